@@ -1,0 +1,1 @@
+"""Tasks → episodes → Hugging Face Datasets. Imports neither torch nor hf_taskdesc."""

@@ -1,0 +1,71 @@
+"""How much a description says: from nats to the widths of its windows on a and b."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_builders.errors import TaskDescError
+
+TOLERANCE_NATS = 0.02
+
+
+@dataclass(frozen=True)
+class Level:
+    """Window widths (Ra, Rb), and the share of episodes that has each pair."""
+
+    name: str
+    nats: float  # Equation 6: ln((p−1)² / mean(Ra·Rb))
+    widths: tuple[tuple[int, int], ...]
+    shares: tuple[float, ...] = (1.0,)
+
+
+def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = None) -> Level:
+    """The level with these widths or, without them, the one that gives `info_nats`."""
+    n = p - 1
+    if widths is None:
+        return _level_from_nats(n, info_nats)
+    if len(widths) != 2 or not all(1 <= width <= n for width in widths):
+        raise TaskDescError(f"widths must be two numbers from 1 to {n} at p = {p}, not {list(widths)}.")
+    ra, rb = widths
+    level = _exact_level(n, ra * rb)
+    if level.widths == ((ra, rb),):
+        return level
+    return Level(f"{level.name}_{ra}x{rb}", level.nats, ((ra, rb),))
+
+
+def window_starts(p: int, value: np.ndarray, width: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last start of the windows of this width that hold the value and lie inside 1..p−1."""
+    return np.maximum(1, value - width + 1), np.minimum(value, p - width)
+
+
+def _level_from_nats(n: int, nats: float) -> Level:
+    most = 2 * math.log(n)
+    if not 0 <= nats <= most + TOLERANCE_NATS:
+        raise TaskDescError(
+            f"info_nats = {nats} is impossible at p = {n + 1}: a description holds from 0 to "
+            f"2·ln(p−1) = {most:.4f} nats."
+        )
+    products = np.unique(np.outer(np.arange(1, n + 1), np.arange(1, n + 1)))
+    wanted = n * n / math.exp(nats)
+    gaps = np.abs(np.log(products / wanted))
+    if gaps.min() <= TOLERANCE_NATS + 1e-12:
+        return _exact_level(n, int(products[gaps.argmin()]))
+    low, high = int(products[products < wanted][-1]), int(products[products > wanted][0])
+    share = (wanted - low) / (high - low)
+    return Level(_name(nats), nats, (_squarest(low), _squarest(high)), (1 - share, share))
+
+
+def _exact_level(n: int, product: int) -> Level:
+    nats = math.log(n * n / product)
+    return Level(_name(nats), nats, (_squarest(product),))
+
+
+def _squarest(product: int) -> tuple[int, int]:
+    ra = max(divisor for divisor in range(1, math.isqrt(product) + 1) if product % divisor == 0)
+    return ra, product // ra
+
+
+def _name(nats: float) -> str:
+    return f"nats_{nats:.3f}"

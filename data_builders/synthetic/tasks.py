@@ -1,0 +1,68 @@
+"""The arithmetic of a task (a, b, op), and the split into training and test tasks."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from data_builders.errors import TaskDescError
+
+OPERATORS = ("+", "-", "/")
+# Splits and references enumerate all 3·(p−1)² tasks.
+MAX_P = 5000
+
+
+def check_prime(p: int) -> None:
+    if p > MAX_P:
+        raise TaskDescError(f"p = {p} is too large: all 3·(p−1)² tasks are enumerated, so p is at most {MAX_P}.")
+    if p < 2 or any(p % divisor == 0 for divisor in range(2, math.isqrt(p) + 1)):
+        raise TaskDescError(f"p = {p} is not prime. Division modulo p needs a prime, such as 5, 7 or 11.")
+    if p == 2:
+        raise TaskDescError("p = 2 has a single (a, b) pair, which leaves no unseen task. Use a prime from 3 up.")
+
+
+@cache
+def inverses(p: int) -> np.ndarray:
+    return np.array([0] + [pow(value, -1, p) for value in range(1, p)])
+
+
+def apply(p: int, a: np.ndarray, b: np.ndarray, op: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(a·x ∘ b·y) mod p, broadcast over the arguments. `op` indexes OPERATORS."""
+    left, right = a * x % p, b * y % p
+    return np.choose(op, [left + right, left - right, left * inverses(p)[right]]) % p
+
+
+def function_ids(p: int) -> np.ndarray:
+    """[op, a−1, b−1] → a number shared by the tasks that compute the same function."""
+    n = p - 1
+    a, b = np.indices((n, n)) + 1
+    plus = (a - 1) * n + b - 1
+    # (a, b, −) is (a, p−b, +), and a quotient depends on a/b alone.
+    return np.stack([plus, plus[:, ::-1], n * n + a * inverses(p)[b] % p - 1])
+
+
+@dataclass(frozen=True)
+class TaskSplit:
+    """Boolean masks over [op, a−1, b−1]."""
+
+    train: np.ndarray
+    leaked: np.ndarray  # test tasks that compute the same function as a training task
+
+
+def split_tasks(p: int, split_by: str, rng: np.random.Generator) -> TaskSplit:
+    """Train on half of the (a, b) pairs, or on half of the distinct functions."""
+    n = p - 1
+    functions = function_ids(p)
+
+    def half(size: int) -> np.ndarray:
+        return rng.permutation(size) < size // 2
+
+    if split_by == "pair":
+        train = np.stack([half(n * n).reshape(n, n)] * len(OPERATORS))
+    elif split_by == "function":
+        # Sums and quotients are halved apart, so that both sides have every operator.
+        train = np.concatenate([half(n * n), half(n)])[functions]
+    else:
+        raise TaskDescError(f"split_by is 'pair' or 'function', not {split_by!r}.")
+    return TaskSplit(train, leaked=~train & np.isin(functions, functions[train]))
