@@ -1,0 +1,66 @@
+"""What ideal learners score on synthetic episodes, by enumerating every task."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from data_builders.synthetic.batch import SyntheticBatch
+from data_builders.synthetic.levels import window_starts
+from data_builders.synthetic.tasks import apply
+
+_CHUNK_ELEMENTS = 2_000_000
+
+
+def chance(p: int) -> float:
+    """The accuracy of the best constant answer, and of any answer that ignores the task."""
+    return 1 / (p - 1)
+
+
+def bayes(batch: SyntheticBatch) -> np.ndarray:
+    """Each episode's credit for the likeliest answer over all tasks that fit its description and examples."""
+    n = batch.p - 1
+    return memoriser(batch, np.ones((3, n, n), dtype=bool))
+
+
+def memoriser(batch: SyntheticBatch, known: np.ndarray) -> np.ndarray:
+    """The same over the `known` tasks ([op, a−1, b−1]) that match most examples. With none in the window: chance."""
+    step = max(1, _CHUNK_ELEMENTS // (known[0].size * batch.equations.shape[1]))
+    return np.concatenate([_credit(batch[start : start + step], known) for start in range(0, len(batch), step)])
+
+
+def true_information(p: int, windows: Sequence[Sequence[int]]) -> float:
+    """The mutual information between (a, b) and windows as wide as these, in nats. Equation 6 is a lower bound."""
+
+    def one_coefficient(width: int) -> float:
+        likelihood = _window_likelihood(p, np.arange(1, p - width + 1), np.arange(width, p))
+        ratio = likelihood / likelihood.mean(axis=1, keepdims=True)
+        return float((likelihood * np.log(np.where(ratio > 0, ratio, 1))).sum() / (p - 1))
+
+    widths, counts = np.unique(np.diff(np.reshape(windows, (-1, 2))) + 1, return_counts=True)
+    return float(counts @ [one_coefficient(width) for width in widths] / len(windows))
+
+
+def _window_likelihood(p: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """[window, value−1] → the probability of that window given the value. Values near an end have fewer windows."""
+    values, low, high = np.arange(1, p), low[:, None], high[:, None]
+    first, last = window_starts(p, values, high - low + 1)
+    return ((low <= values) & (values <= high)) / (last - first + 1)
+
+
+def _credit(batch: SyntheticBatch, known: np.ndarray) -> np.ndarray:
+    p, size = batch.p, len(batch)
+    op = batch.task[:, 2]
+    on_a, on_b = (_window_likelihood(p, *bounds) for bounds in (batch.window.T[:2], batch.window.T[2:]))
+    weight = (on_a[:, :, None] * on_b[:, None, :] * known[op]).reshape(size, -1)  # [episode, candidate]
+
+    a, b = np.indices((p - 1, p - 1)).reshape(2, -1) + 1
+    x, y, r = np.moveaxis(batch.equations, 2, 0)[..., None]
+    outputs = apply(p, a, b, op[:, None, None], x, y)  # [episode, equation, candidate]
+    matches = np.where(weight > 0, (outputs == r)[:, :-1].sum(axis=1), -1)
+    weight *= matches == matches.max(axis=1, keepdims=True)
+
+    rows = np.arange(size)
+    votes = np.bincount((rows[:, None] * p + outputs[:, -1]).ravel(), weight.ravel(), size * p).reshape(size, p)
+    top = votes.max(axis=1, keepdims=True)
+    best = votes >= top * (1 - 1e-9)
+    return np.where(top[:, 0] > 0, best[rows, batch.equations[:, -1, 2]] / best.sum(axis=1), chance(p))

@@ -1,0 +1,1 @@
+"""Episodes → token ids, each with its role in the episode."""

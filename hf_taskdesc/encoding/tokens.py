@@ -1,0 +1,75 @@
+"""The paper's tokens for the synthetic task: `a_low a_high b_low b_high op`, `x y r` for each equation, `a b op`."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from data_builders.synthetic.batch import SyntheticBatch
+from data_builders.synthetic.tasks import OPERATORS
+from hf_taskdesc.encoding.base import Encoded, Encoding, Prompt, Role
+
+
+def build_tokenizer(p: int) -> Any:
+    """A number's id is the number itself, and the operators follow."""
+    words = [*map(str, range(p)), *OPERATORS, "<unk>", "<eos>"]
+    tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        unk_token="<unk>",
+        eos_token="<eos>",
+        pad_token="<eos>",
+        # GPT-2 would add the embeddings of `token_type_ids` to its input.
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+def sequence_length(shots: int) -> int:
+    """With the query's answer and the task label."""
+    return 5 + 3 * (shots + 1) + 3
+
+
+class TokenEncoding(Encoding):
+    label_length = 3
+
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__(tokenizer)
+        self.p = tokenizer.convert_tokens_to_ids(OPERATORS[0])
+
+    def encode(self, episode: Episode, task_label: bool = False) -> Encoded:
+        input_ids, roles = self._arrays([episode], task_label)
+        return Encoded(input_ids[0].tolist(), roles[0].tolist())
+
+    def prompts(self, episodes: Sequence[Episode], candidates: bool) -> list[Prompt]:
+        numbers = [[number] for number in range(self.p)] if candidates else []
+        runs = groupby(episodes, key=lambda episode: len(episode["examples"]))
+        return [Prompt(row[:-1], numbers) for _, run in runs for row in self._arrays(list(run), False)[0].tolist()]
+
+    def collate(self, episodes: Sequence[Episode] | SyntheticBatch, task_label: bool = False) -> dict[str, Any]:
+        if not isinstance(episodes, SyntheticBatch) and len({len(episode["examples"]) for episode in episodes}) > 1:
+            return super().collate(episodes, task_label)
+        input_ids, roles = self._arrays(episodes, task_label)
+        return {"input_ids": torch.from_numpy(input_ids), "roles": torch.from_numpy(roles)}
+
+    def _arrays(self, episodes: Sequence[Episode] | SyntheticBatch, task_label: bool) -> tuple[np.ndarray, np.ndarray]:
+        if not isinstance(episodes, SyntheticBatch) and "window" not in episodes[0]:
+            raise TaskDescError("This model's tokens cover the synthetic task only. Text tasks need a pretrained one.")
+        batch = episodes if isinstance(episodes, SyntheticBatch) else SyntheticBatch.from_episodes(episodes)
+        if batch.p != self.p:
+            raise TaskDescError(f"The model's tokens are for p = {self.p}, but the data has p = {batch.p}.")
+        label = batch.task + np.array([0, 0, self.p])
+        parts = [batch.window, label[:, 2:], batch.equations.reshape(len(batch), -1), label[:, : 3 * task_label]]
+        roles = (
+            [Role.DESCRIPTION] * 5
+            + [Role.EXAMPLE, Role.EXAMPLE, Role.EXAMPLE_ANSWER] * (batch.equations.shape[1] - 1)
+            + [Role.QUERY, Role.QUERY, Role.ANSWER]
+            + [Role.LABEL] * (3 * task_label)
+        )
+        return np.concatenate(parts, axis=1), np.tile(roles, (len(batch), 1))

@@ -1,0 +1,1 @@
+"""Predictors, the metric, and the tables of predictions and results."""

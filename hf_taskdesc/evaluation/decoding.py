@@ -1,0 +1,122 @@
+"""Greedy generation and candidate scoring on token ids. A prefix that many prompts share is computed once."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from os.path import commonprefix
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from data_builders.errors import TaskDescError
+
+Tokens = list[int]
+
+# What one more forward pass costs, in tokens. A shared prefix must save more than this to get a group of its own.
+_PASS_COST = 128
+
+
+@dataclass(frozen=True)
+class State:
+    """A batch that the model has read so far."""
+
+    cache: Any
+    mask: torch.Tensor  # [rows, tokens read]: 0 at padding
+    logprobs: torch.Tensor  # [rows, positions kept, vocabulary]
+
+    def fork(self) -> "State":
+        """A copy to go on from, since reading more tokens changes the cache in place."""
+        return replace(self, cache=copy.deepcopy(self.cache))
+
+
+def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
+    """Groups of prompt indices, each with the length of the prefix that the group shares."""
+    groups = []
+
+    def visit(members: list[int], inherited: int) -> list[int]:
+        """`members` are sorted by their tokens. Returns those that are left for a shorter prefix."""
+        if (len(members) - 1) * (max(len(prompts[index]) for index in members) - inherited) <= _PASS_COST:
+            return members
+        shared = len(commonprefix([prompts[members[0]], prompts[members[-1]]]))
+        branches = [list(run) for _, run in groupby(members, key=lambda index: prompts[index][shared : shared + 1])]
+        left = members if len(branches) == 1 else [index for run in branches for index in visit(run, shared)]
+        if (len(left) - 1) * (shared - inherited) <= inherited + _PASS_COST:
+            return left
+        # Each prompt keeps at least one token of its own, to get logits from.
+        groups.append((min(shared, *(len(prompts[index]) - 1 for index in left)), left))
+        return []
+
+    rest = visit(sorted(range(len(prompts)), key=prompts.__getitem__), 0) if prompts else []
+    return [*groups, (0, rest)] if rest else groups
+
+
+def read_prompts(model: Any, prompts: Sequence[Tokens], batch_size: int) -> Iterator[tuple[list[int], State]]:
+    """Batches of prompt indices, of similar length, each with the model's state after those prompts."""
+    # Padding after a prefix would take up room in a sliding window.
+    window = getattr(model.config, "sliding_window", None)
+    groups = [(0, list(range(len(prompts))))] if window else share_prefixes(prompts)
+    for shared, members in groups:
+        prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
+        members = sorted(members, key=lambda index: len(prompts[index]))
+        for start in range(0, len(members), batch_size):
+            rows, state = members[start : start + batch_size], None
+            if prefix:
+                state = replace(prefix.fork(), mask=prefix.mask.expand(len(rows), -1))
+                state.cache.batch_repeat_interleave(len(rows))
+            yield rows, read(model, state, [prompts[row][shared:] for row in rows])
+
+
+def read(model: Any, state: State | None, rows: Sequence[Tokens], keep: int = 1) -> State:
+    """One forward pass over `rows`, padded on the left, with logits for the last `keep` positions only."""
+
+    def padded(lists: Sequence[Tokens]) -> torch.Tensor:
+        tensors = [torch.tensor(values, dtype=torch.long) for values in lists]
+        return pad_sequence(tensors, batch_first=True, padding_side="left").to(model.device)
+
+    input_ids, mask = padded(rows), padded([[1] * len(row) for row in rows])
+    if state:
+        mask = torch.cat([state.mask, mask], dim=1)
+    output = model(
+        input_ids=input_ids,
+        attention_mask=mask,
+        position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0)[:, -input_ids.shape[1] :],
+        cache=state.cache if state else None,
+        use_cache=True,
+        logits_to_keep=keep,
+    )
+    logprobs = output.logits.float().log_softmax(dim=-1)
+    if logprobs[:, -1].isnan().any():
+        raise TaskDescError("The model's output is NaN: its training diverged, or its dtype is too narrow for it.")
+    return State(output.cache, mask, logprobs)
+
+
+def generate(model: Any, state: State, max_new_tokens: int, is_done: Callable[[Tokens], bool]) -> list[Tokens]:
+    replies: list[Tokens] = [[] for _ in state.mask]
+    active = list(range(len(replies)))
+    while True:
+        for row, token in zip(active, state.logprobs[:, -1].argmax(dim=-1).tolist(), strict=True):
+            replies[row].append(token)
+        going = [i for i, row in enumerate(active) if len(replies[row]) < max_new_tokens and not is_done(replies[row])]
+        if not going:
+            return replies
+        if len(going) < len(active):
+            state.cache.batch_select_indices(torch.tensor(going, device=model.device))
+            state, active = replace(state, mask=state.mask[going]), [active[i] for i in going]
+        state = read(model, state, [replies[row][-1:] for row in active])
+
+
+def score(model: Any, state: State, candidates: Sequence[Sequence[Tokens]]) -> torch.Tensor:
+    """[row, candidate] → the log-probability of that row's continuation. Rows with fewer candidates get −inf."""
+    counts = torch.tensor([len(options) for options in candidates])
+    columns = []
+    for column in range(int(counts.max())):
+        tokens = [options[min(column, len(options) - 1)] for options in candidates]
+        total = state.logprobs[range(len(tokens)), -1, [option[0] for option in tokens]].cpu()
+        if (longest := max(map(len, tokens)) - 1) > 0:
+            later = read(model, state.fork(), [option[:-1] for option in tokens], keep=longest).logprobs
+            for row, option in enumerate(tokens):
+                total[row] += later[row, range(longest - len(option) + 1, longest), option[1:]].sum().cpu()
+        columns.append(total.masked_fill(counts <= column, -torch.inf))
+    return torch.stack(columns, dim=1)

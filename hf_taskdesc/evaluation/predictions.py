@@ -1,0 +1,74 @@
+"""The predictions table: a row for each episode and shot count, whatever the model and the task."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from accelerate.utils import gather_object
+
+from data_builders.episodes import Episode
+from data_builders.files import replacing
+from data_builders.synthetic.batch import SyntheticBatch
+from hf_taskdesc.analysis import references
+from hf_taskdesc.evaluation.predictor import Prediction, Predictor
+from hf_taskdesc.evaluation.query_accuracy.query_accuracy import is_correct
+from hf_taskdesc.runs import FORMAT_VERSION
+
+_KEPT = ("id", "task", "condition", "query", "answers", "p", "a", "b", "op", "window", "info_nats", "leaked")
+_TYPES = {"prediction": "string", "raw": "string", "predicted_task": "string", "correct": "boolean"}
+
+
+def predict_on_all_ranks(
+    predictor: Predictor, episodes: Sequence[Episode], task_label: bool, advance: Callable[[int], object], args: Any
+) -> list[Prediction]:
+    """Each rank takes a slice, so that no row is repeated to even out the batches."""
+    start, stop = (len(episodes) * (args.process_index + end) // args.world_size for end in (0, 1))
+    mine = episodes[start:stop]
+    return gather_object(predictor.predict(mine, task_label, lambda n: advance(n * args.world_size)) if mine else [])
+
+
+def prediction_table(episodes: Sequence[Episode], predictions: Sequence[Prediction], **columns: Any) -> pd.DataFrame:
+    rows = [
+        {
+            **{key: episode[key] for key in _KEPT if key in episode},
+            "draw": episode.get("draw", 0),
+            **columns,
+            "prediction": prediction.answer,
+            "correct": _correct(episode, prediction),
+            "status": prediction.status,
+            "raw": prediction.raw,
+            "predicted_task": prediction.task,
+            "dropped_examples": prediction.dropped_examples,
+        }
+        for episode, prediction in zip(episodes, predictions, strict=True)
+    ]
+    return pd.DataFrame(rows).astype(_TYPES)
+
+
+def reference_columns(episodes: Sequence[Episode], training_tasks: np.ndarray | None) -> Mapping[str, np.ndarray]:
+    """What the ideal learners score on these very episodes."""
+    if "window" not in episodes[0]:
+        return {}
+    batch = SyntheticBatch.from_episodes(episodes)
+    columns = {"repeated_query": batch.repeated_query, "bayes": references.bayes(batch)}
+    if training_tasks is not None:
+        columns["memoriser"] = references.memoriser(batch, training_tasks)
+    return columns
+
+
+def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
+    table = pa.Table.from_pandas(predictions, preserve_index=False)
+    with replacing(path) as temporary:
+        metadata = {**table.schema.metadata, "format_version": str(FORMAT_VERSION)}
+        pq.write_table(table.replace_schema_metadata(metadata), temporary)
+
+
+def _correct(episode: Episode, prediction: Prediction) -> bool | None:
+    """A failed request is neither right nor wrong."""
+    if prediction.status == "failed":
+        return None
+    return prediction.answer is not None and is_correct(prediction.answer, episode["answers"], episode["scoring"])

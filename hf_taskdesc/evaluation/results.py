@@ -1,0 +1,52 @@
+"""Predictions → a row of results for each split, condition and shot count."""
+
+from typing import Any
+
+import pandas as pd
+
+from hf_taskdesc.analysis import references
+from hf_taskdesc.analysis.statistics import proportion
+
+
+def summarise(predictions: pd.DataFrame) -> list[dict[str, Any]]:
+    keys = ["split", "condition", "shots"]
+    rows = []
+    for _, cell in predictions.groupby(keys, sort=False):
+        scored = cell[cell["status"] != "failed"]
+        estimate = proportion(int(scored["correct"].sum()), len(scored)) if len(scored) else (None, None, None)
+        rows.append(
+            {
+                **cell[keys].iloc[:1].to_dict("records")[0],
+                "n": len(scored),
+                **dict(zip(("accuracy", "ci_low", "ci_high"), estimate, strict=True)),
+                "n_unparsed": int((cell["status"] == "unparsed").sum()),
+                "n_failed": len(cell) - len(scored),
+                "n_shortened": int((cell["dropped_examples"] > 0).sum()),
+                **_synthetic(cell, scored),
+            }
+        )
+    return rows
+
+
+def _synthetic(cell: pd.DataFrame, scored: pd.DataFrame) -> dict[str, Any]:
+    p = int(cell["p"].iloc[0])
+    row = {
+        "info_nats": round(float(cell["info_nats"].iloc[0]), 4),
+        "true_info_nats": round(references.true_information(p, cell["window"].tolist()), 4),
+        "chance": references.chance(p),
+        **{key: _mean(scored[key]) for key in ("bayes", "memoriser", "repeated_query") if key in cell},
+    }
+    if cell["split"].iloc[0] == "test":
+        for name, part in (("leaked", scored[scored["leaked"]]), ("clean", scored[~scored["leaked"]])):
+            row |= {f"n_{name}": len(part), f"accuracy_{name}": _mean(part["correct"])}
+            row |= {f"{key}_{name}": _mean(part[key]) for key in ("bayes", "memoriser") if key in part}
+    if scored["predicted_task"].notna().any():
+        labels = scored["predicted_task"].fillna("")
+        row["accuracy_task"] = _mean(labels == scored["task"])
+        for position, key in enumerate("ab"):
+            row[f"accuracy_{key}"] = _mean(labels.str.split().str[position] == scored[key].astype(str))
+    return row
+
+
+def _mean(values: pd.Series) -> float | None:
+    return float(values.fillna(False).mean()) if len(values) else None

@@ -1,0 +1,299 @@
+"""YAML and overrides → typed, validated settings for each run of a grid."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import MISSING, Field, dataclass, fields
+from enum import Enum
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+
+from data_builders.errors import TaskDescError, suggestion
+from data_builders.files import parse_yaml, read_text
+from data_builders.synthetic.levels import choose_level
+from data_builders.synthetic.sampler import Sampler
+from data_builders.synthetic.tasks import check_prime
+from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings
+from hf_taskdesc.terminal import notice
+
+Config = str | os.PathLike[str] | Mapping[str, Any] | None
+Group = TypeVar("Group")
+
+# Keys that change neither the weights nor the results, so they do not make a run a different one.
+_INCIDENTAL = (
+    *("output_dir", "run_name", "project", "report_to", "trackio_", "disable_tqdm", "log_", "logging_", "save_"),
+    *("push_to_hub", "hub_", "dataloader_", "ddp_", "local_rank", "use_cpu"),
+    *("per_device_eval_batch_size", "resume_from_checkpoint"),
+)
+_RENAMED = {
+    "warmup_ratio": "warmup_steps",
+    "evaluation_strategy": "eval_strategy",
+    "dataset_config_name": "dataset_config",
+    "lr": "learning_rate",
+    "batch_size": "per_device_train_batch_size",
+}
+_TRAINING_LIMITS: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("seed", "data_seed"), {"ge": 0, "lt": 2**32}),  # noqa: RUF024
+    **{key: {"ge": 0} for key in ("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm")},
+    **{key: {"ge": 0, "lt": 1} for key in ("adam_beta1", "adam_beta2")},
+    **{f"per_device_{stage}_batch_size": {"ge": 1} for stage in ("train", "eval")},
+    "gradient_accumulation_steps": {"ge": 1},
+    "num_train_epochs": {"gt": 0},
+}
+# TrainingArguments keys that our loss or our reporting rule would silently contradict.
+_UNSUPPORTED = {
+    "load_best_model_at_end": "the validation curves are drawn on test data, so nothing may be selected on them",
+    "label_smoothing_factor": "the loss is plain cross-entropy",
+    "auto_find_batch_size": "the batch size is part of what a run is; lower it and raise gradient_accumulation_steps",
+    "ignore_data_skip": "a resumed run would train on its first batches again",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One run. `values` holds every key, defaults included."""
+
+    values: dict[str, Any]
+
+    @classmethod
+    def stored(cls, settings: Mapping[str, Any]) -> "Recipe":
+        """From `run.json`, which lacks the keys that later releases added."""
+        return cls(defaults() | dict(settings))
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key]
+
+    def group(self, cls: type[Group]) -> Group:
+        return cls(**{field.name: self.values[field.name] for field in fields(cls)})  # type: ignore[arg-type]
+
+    @cached_property
+    def data(self) -> DataSettings:
+        return self.group(DataSettings)
+
+    @cached_property
+    def model(self) -> ModelSettings:
+        return self.group(ModelSettings)
+
+    @property
+    def data_seed(self) -> int:
+        return self["seed"] if self["data_seed"] is None else self["data_seed"]
+
+    @property
+    def eval_shots(self) -> list[int]:
+        wanted = self.data.eval_shots
+        return list(range(self.data.shots + 1)) if wanted == "all" else sorted(set(wanted or [self.data.shots]))
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        data = self.data
+        check_prime(data.p)
+        level = choose_level(data.p, data.info_nats, data.widths)
+        return Sampler(data.p, level, data.shots, self.data_seed, data.split_by, data.distinct_inputs)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the outcome and differ from their defaults."""
+        return identity_of(self.values)
+
+    @cached_property
+    def run_id(self) -> str:
+        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:10]
+
+
+@dataclass(frozen=True)
+class Grid:
+    base: dict[str, Any]
+    axes: dict[str, list[Any]]
+
+    def recipes(self) -> list[Recipe]:
+        """One for each combination, the last axis changing fastest. Combinations that are the same run count once."""
+        combinations = (dict(zip(self.axes, row, strict=True)) for row in itertools.product(*self.axes.values()))
+        recipes = (_resolve(self.base | combination) for combination in combinations)
+        return list({recipe.run_id: recipe for recipe in recipes}.values())
+
+
+def load_grid(config: Config, overrides: Mapping[str, Any]) -> Grid:
+    """Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
+    grid = Grid({}, {})
+    for layer in [*_layers(config), dict(overrides)]:
+        _apply(grid, layer)
+    return grid
+
+
+def load_recipe(config: Config, overrides: Mapping[str, Any]) -> Recipe:
+    """A single run: where the recipe has a grid, its first cell."""
+    grid = load_grid(config, overrides)
+    swept = ", ".join(f"{key} = {values[0]}" for key, values in grid.axes.items() if len(values) > 1)
+    if swept:
+        notice(f"This recipe has a grid, which `taskdesc sweep` runs. Running only its first cell: {swept}.")
+    return _resolve(grid.base | {key: values[0] for key, values in grid.axes.items()})
+
+
+def output_folder(values: Mapping[str, Any]) -> Path:
+    if not values.get("output_dir"):
+        raise TaskDescError("Set output_dir, as in --output_dir outputs/my-run.")
+    return Path(values["output_dir"]).expanduser()
+
+
+def identity_of(values: Mapping[str, Any]) -> dict[str, Any]:
+    # Leaving defaults out keeps a stored run the same run when a later release adds a key.
+    known = defaults()
+    return {
+        key: value
+        for key, value in values.items()
+        if key in known and value != known[key] and not key.startswith(_INCIDENTAL)
+    }
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, str]:
+    """Key → "key is 1 there and 2 here", for the settings that make two runs different."""
+    old, new = defaults() | identity_of(stored), defaults() | identity_of(wanted)
+    return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}
+
+
+def find_packaged(path: str | os.PathLike[str]) -> Path:
+    """`path` itself, or else the copy of `recipes/…` that ships with the package."""
+    package = Path(__file__).parent
+    roots = [root for root in (package, package.parent) if (root / "recipes").is_dir()][:1]
+    for candidate in [Path(path).expanduser(), *(root / folder / path for root in roots for folder in ("", "recipes"))]:
+        if candidate.is_file():
+            return candidate
+    shipped = [file.relative_to(root).as_posix() for root in roots for file in root.glob("recipes/**/*.yaml")]
+    raise TaskDescError(f"There is no recipe at {path}.{suggestion(str(path), shipped)}")
+
+
+@cache
+def defaults() -> dict[str, Any]:
+    def default(field: Field[Any]) -> Any:
+        value = field.default if field.default_factory is MISSING else field.default_factory()
+        return value.value if isinstance(value, Enum) else value
+
+    return {key: default(field) for key, field in _fields().items()} | TRAINING_DEFAULTS
+
+
+@cache
+def _fields() -> dict[str, Field[Any]]:
+    from transformers import TrainingArguments
+
+    return {field.name: field for cls in (TrainingArguments, *GROUPS) for field in fields(cls) if field.init}
+
+
+def _layers(config: Config, children: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+    """The recipe's settings, after those of the recipes that it extends."""
+    if config is None or isinstance(config, Mapping):
+        values, folder = dict(config or {}), Path()
+    else:
+        path = find_packaged(config).resolve()
+        if path in children:
+            raise TaskDescError(f"{config} extends itself.")
+        values, folder, children = parse_yaml(read_text(path), config), path.parent, (*children, path)
+        if not isinstance(values, dict):
+            raise TaskDescError(f"{config} is not a recipe: expected lines of `key: value`.")
+    parent = values.pop("extends", None)
+    if parent is None:
+        return [values]
+    beside = folder / str(parent)
+    return [*_layers(beside if beside.is_file() else str(parent), children), values]
+
+
+def _apply(grid: Grid, layer: dict[str, Any]) -> None:
+    axes = layer.pop("grid", None) or {}
+    if not isinstance(axes, Mapping):
+        raise TaskDescError("`grid` maps keys to lists of values, as in `grid: {shots: [1, 3, 7]}`.")
+    axes = {**axes, **({"seeds": layer.pop("seeds")} if "seeds" in layer else {})}
+
+    # The two ways to set a level replace each other.
+    for key, other in (("info_nats", "widths"), ("widths", "info_nats")):
+        if (layer.get(key) is not None or key in axes) and other not in {*layer, *axes}:
+            grid.base.pop(other, None)
+            grid.axes.pop(other, None)
+
+    for key, value in layer.items():
+        if isinstance(value, list | tuple) and not _takes_lists(_known(key)):
+            axes[key] = value
+        elif key in grid.axes:
+            grid.axes[key] = [_coerce(key, value)]
+        else:
+            grid.base[key] = _coerce(key, value)
+    for name, values in axes.items():
+        key = "seed" if name == "seeds" else name
+        values = values if isinstance(values, list | tuple | range) else [values]
+        if not values:
+            raise TaskDescError(f"The grid has no values for '{name}'.")
+        grid.axes[key] = [_coerce(key, value) for value in values]
+
+
+def _known(key: str) -> str:
+    if key not in _fields():
+        hint = suggestion(_RENAMED.get(key, str(key)), [*_fields(), "grid", "seeds", "extends"])
+        raise TaskDescError(f"Unknown key '{key}'.{hint}")
+    return key
+
+
+def _takes_lists(key: str) -> bool:
+    return "list[" in str(_fields()[key].type)
+
+
+@cache
+def _adapter(key: str) -> pydantic.TypeAdapter[Any]:
+    field = _fields()[key]
+    limits = field.metadata.get("limits") or _TRAINING_LIMITS.get(key, {})
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    kind = str | None if key == "parallelism_config" else field.type  # a Python object, which YAML cannot hold
+    return pydantic.TypeAdapter(Annotated[kind, pydantic.Field(**limits)], config=config)
+
+
+def _coerce(key: str, value: Any) -> Any:
+    """The value as the key's type, in a form that JSON holds. Text from the command line is converted too."""
+    adapter = _adapter(_known(key))
+    if isinstance(value, os.PathLike) or (key == "resume_from_checkpoint" and isinstance(value, bool)):
+        value = str(value)
+    elif value in ("true", "false") and "bool" in str(_fields()[key].type):
+        value = value == "true"
+    problem = ""
+    for form in [value, [value]] if _takes_lists(key) else [value]:
+        try:
+            return adapter.dump_python(adapter.validate_python(form), mode="json")
+        except pydantic.ValidationError as error:
+            problem = problem or " or ".join(item["msg"].removeprefix("Input should be ") for item in error.errors())
+    raise TaskDescError(f"'{key}' cannot be {value!r}: it should be {problem}.")
+
+
+def _resolve(given: dict[str, Any]) -> Recipe:
+    """Fill in defaults, and make every check that needs neither a model nor a download."""
+    recipe = Recipe(defaults() | given)
+    for key, reason in _UNSUPPORTED.items():
+        if recipe.values.get(key):
+            raise TaskDescError(f"'{key}' is not supported: {reason}.")
+    _check_training_choices(recipe)
+
+    level = recipe.sampler.level
+    if recipe.data.widths and "info_nats" in given and abs(given["info_nats"] - level.nats) > 0.02:
+        raise TaskDescError(f"widths {recipe.data.widths} give {level.nats:.3f} nats, not {given['info_nats']}.")
+    if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
+        raise TaskDescError(f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}.")
+    if recipe.model.model_name_or_path is None:
+        if not recipe["do_train"]:
+            raise TaskDescError("There is no model to evaluate. Set model_name_or_path.")
+        if recipe.model.n_embd % recipe.model.n_head:
+            raise TaskDescError(f"n_embd = {recipe['n_embd']} must be a multiple of n_head = {recipe['n_head']}.")
+    if recipe["do_train"] and recipe["max_steps"] < 1:
+        raise TaskDescError("Synthetic training data is endless, so set max_steps to 1 or more.")
+    # 1.39 and 1.386 nats are the same widths, and so the same run.
+    return Recipe(recipe.values | {"info_nats": round(level.nats, 4)})
+
+
+def _check_training_choices(recipe: Recipe) -> None:
+    """These keys accept any string as far as their types go."""
+    for key, field in _fields().items():
+        for kind in getattr(field.type, "__args__", ()):
+            if isinstance(kind, type) and issubclass(kind, Enum):
+                choices = [member.value for member in kind] + (["muon"] if key == "optim" else [])
+                if recipe[key] not in choices:
+                    hint = suggestion(str(recipe[key]), choices) or f" Choose from {', '.join(choices)}."
+                    raise TaskDescError(f"'{key}' cannot be {recipe[key]!r}.{hint}")

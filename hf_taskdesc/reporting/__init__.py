@@ -1,0 +1,1 @@
+"""Figures, sentences and the HTML page, from result files alone."""

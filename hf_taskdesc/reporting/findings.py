@@ -1,0 +1,125 @@
+"""Plain sentences about results on the synthetic task, computed from the numbers."""
+
+import math
+
+import pandas as pd
+
+from hf_taskdesc.analysis import statistics
+from hf_taskdesc.analysis.statistics import ALPHA, Estimate
+from hf_taskdesc.reporting.page import count
+from hf_taskdesc.reporting.plots import SPLITS
+from hf_taskdesc.reporting.synthetic_figures import level_name, task_prediction_gains
+
+
+def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> tuple[Estimate, str] | None:
+    """first − second on the seeds that both have, and what the interval covers. Corrected for `comparisons`."""
+    pairs, alpha = first.merge(second, on="seed"), ALPHA / comparisons
+    if pairs.empty:
+        return None
+    if len(pairs) > 1:
+        differences = (pairs["accuracy_x"] - pairs["accuracy_y"]).to_numpy()
+        return statistics.mean_of(differences, alpha), f"over {len(pairs)} seeds"
+    row = pairs.iloc[0]
+    sides = (statistics.proportion(round(row[f"accuracy_{s}"] * row[f"n_{s}"]), int(row[f"n_{s}"]), alpha) for s in "xy")
+    return statistics.difference_of_proportions(*sides), "over the episodes of one seed; another seed may differ"
+
+
+def describe(estimate: Estimate, basis: str) -> str:
+    return f"difference {estimate.value:+.2f}, 95% interval {estimate.low:+.2f} to {estimate.high:+.2f} {basis}"
+
+
+def stuck_at_chance(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each run's row with most examples, for the runs that are above chance on no split and with no shot count."""
+    above = [statistics.above_chance(row.accuracy, row.chance, row.n) for row in rows.itertuples()]
+    stuck = rows[~rows["run_id"].isin(rows["run_id"][above])]
+    return stuck.sort_values("shots", kind="stable").drop_duplicates("run_id", keep="last")
+
+
+def chance(rows: pd.DataFrame) -> list[str]:
+    stuck = stuck_at_chance(rows)
+    if stuck.empty:
+        return []
+    names = [f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}" for row in stuck.itertuples()]
+    listed = "; ".join(names[:6]) + f"; and {len(names) - 6} more" * (len(names) > 6)
+    total = count(rows["run_id"].nunique(), "run")
+    sentence = f"{len(stuck)} of {total} never left chance ({stuck['chance'].iloc[0]:.2f}): {listed}."
+    if hopeless := sum(not statistics.above_chance(row.bayes, row.chance, row.n) for row in stuck.itertuples()):
+        sentence += f" In {hopeless} of them the prompt says too little for the Bayes-optimal learner too."
+    return [sentence]
+
+
+def dip(rows: pd.DataFrame) -> list[str]:
+    """Does a partial description do worse than none, and does an exact one recover? Judged at the most examples."""
+    rows = rows[rows["shots"] == rows["shots"].max()]
+    exact = (rows["info_nats"] + 2 * rows["chance"].map(math.log)).abs() < 1e-3
+    none, partial = rows[rows["info_nats"] == 0], rows[(rows["info_nats"] > 0) & ~exact]
+    if none.empty or partial.empty:
+        return ["A dip cannot be judged here: that takes results at 0 nats and at a partial level."]
+    sentences = []
+    for split in reversed(SPLITS):
+        base, others, full = (part[part["split"] == split] for part in (none, partial, rows[exact]))
+        levels = others.groupby("condition")
+        found = {level: result for level, part in levels if (result := compare(part, base, len(levels)))}
+        if not found:
+            continue
+        worst = min(found, key=lambda level: (found[level][0].high >= 0, found[level][0].value))
+        estimate, basis = found[worst]
+        lowest = others[(others["condition"] == worst) & others["seed"].isin(base["seed"])]
+        baseline = base[base["seed"].isin(lowest["seed"])]["accuracy"].mean()
+        numbers = f"{lowest['accuracy'].mean():.2f} at {level_name(worst)} against {baseline:.2f} at 0 nats"
+        if estimate.high < 0:
+            verdict = f"there is a dip. Accuracy is {numbers} ({describe(estimate, basis)})."
+        elif estimate.value > -0.005:
+            verdict = f"there is no dip. The worst partial description scores {numbers}."
+        else:
+            verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({describe(estimate, basis)})."
+        if len(stuck_at_chance(base)) == len(base):
+            verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
+        if not full.empty:
+            verdict += f" An exact description scores {full['accuracy'].mean():.2f}"
+            against = compare(full, base)
+            verdict += ", so it does not recover." if against and against[0].high < 0 else "."
+        sentences.append(f"{SPLITS[split]}, {count(rows['shots'].max(), 'example')}: {verdict}")
+    return sentences
+
+
+def leakage(rows: pd.DataFrame) -> list[str]:
+    rows = rows[(rows["split"] == "test") & (rows["shots"] == rows["shots"].max())]
+    if not rows["n_leaked"].sum() or not rows["n_clean"].sum() or rows["memoriser"].isna().all():
+        return []
+    mean = rows.filter(regex="_(leaked|clean)$").astype(float).mean()
+    return [
+        f"{rows['n_leaked'].sum() / rows['n'].sum():.0%} of the unseen episodes are leaked: a training task computes "
+        f"the same function under another label. Accuracy over all levels is {mean['accuracy_leaked']:.2f} on those "
+        f"and {mean['accuracy_clean']:.2f} on the clean ones. A pure memoriser of the training tasks scores "
+        f"{mean['memoriser_leaked']:.2f} and {mean['memoriser_clean']:.2f}."
+    ]
+
+
+def task_prediction(rows: pd.DataFrame) -> list[str]:
+    gains = task_prediction_gains(rows)
+    by_seed = gains[gains["split"] == "test"].groupby("seed")["gain"].mean()
+    if by_seed.empty:
+        return []
+    scope = "on unseen tasks, averaged over levels and shot counts"
+    if len(by_seed) == 1:
+        return [f"Task prediction changes accuracy by {by_seed.iloc[0]:+.2f} {scope}. One seed cannot confirm that."]
+    estimate = statistics.mean_of(by_seed.to_numpy())
+    verdict = "helps" if estimate.low > 0 else "hurts" if estimate.high < 0 else "has no clear effect"
+    return [f"Task prediction {verdict} {scope} ({describe(estimate, f'over {len(by_seed)} seeds')})."]
+
+
+def method(rows: pd.DataFrame) -> list[str]:
+    seeds = rows["seed"].nunique()
+    sentence = (
+        f"Lines are means over {seeds} seeds, with bands of ± one standard deviation."
+        if seeds > 1
+        else "There is one seed, so bands are 95% intervals over episodes and say nothing of other seeds."
+    )
+    trained = rows.dropna(subset="train_shots")
+    if not trained.empty and (trained["train_shots"] == trained["shots"]).all():
+        sentence += " Each shot count has a model of its own."
+    elif not trained.empty:
+        examples = count(int(trained["train_shots"].max()), "example")
+        sentence += f" Each model was trained with {examples} and scored at every shot count shown."
+    return [sentence]

@@ -1,0 +1,74 @@
+"""The parts of a report, and how they are written: one self-contained page, and each figure as PNG, PDF and CSV."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from data_builders.files import replacing, write_text
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    figure: Figure
+    numbers: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    cells: pd.DataFrame
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    sentences: list[str] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+
+
+def write_page(folder: Path, title: str, warnings: list[str], sections: list[Section], footer: str) -> Path:
+    images, illustrated = {}, [section for section in sections if section.charts]
+    for number, section in enumerate(illustrated, 1):
+        for chart in section.charts:
+            stem = folder / "figures" / (chart.name + f"_{number}" * (len(illustrated) > 1))
+            for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
+                with replacing(stem.with_suffix(suffix)) as temporary:
+                    chart.figure.savefig(temporary, dpi=170, metadata=metadata)
+            write_csv(stem.with_suffix(".csv"), chart.numbers)
+            images[id(chart)] = (stem.name, base64.b64encode(stem.with_suffix(".png").read_bytes()).decode())
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
+    page = environment.get_template("report.html").render(
+        title=title, warnings=warnings, sections=sections, footer=footer, image=lambda chart: images[id(chart)]
+    )
+    write_text(folder / "report.html", page)
+    return folder / "report.html"
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    write_text(path, table.map(inert).rename(columns=inert).to_csv(index=False))
+
+
+def mean_and_spread(values: pd.Series) -> str:
+    values = values.dropna().astype(float)
+    if values.empty:
+        return "–"
+    return f"{values.mean():.3f}" + (f" ± {values.std():.3f}" if len(values) > 1 else "")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (int(number) != 1)}"

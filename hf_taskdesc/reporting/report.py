@@ -1,0 +1,81 @@
+"""A run's or a sweep's result files → `report.html` and `figures/`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import pandas as pd
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc import runs
+from hf_taskdesc.reporting.page import Section, Table, count, write_page
+from hf_taskdesc.reporting.plots import STYLE
+from hf_taskdesc.reporting.synthetic import synthetic_section
+from hf_taskdesc.terminal import say
+
+_REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
+_OPTIONAL = (
+    *("ci_low", "ci_high", "info_nats", "true_info_nats", "train_shots", "chance", "bayes", "memoriser"),
+    *(f"{key}_{part}" for key in ("n", "accuracy", "memoriser") for part in ("leaked", "clean")),
+    *("accuracy_a", "accuracy_b", "n_unparsed", "n_failed", "n_shortened"),
+)
+
+
+def write_report(folder: str | os.PathLike[str]) -> Path:
+    """Write the report of an output folder, as `taskdesc report` does. Prints its findings and returns its path."""
+    folder = Path(folder).expanduser()
+    cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []
+    if not (folder / runs.RESULTS).exists():
+        raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
+    results = _read_results(folder / runs.RESULTS)
+    curves = pd.DataFrame(runs.read_rows(folder / runs.CURVES) if (folder / runs.CURVES).exists() else [])
+
+    warnings, unfinished = [], [cell for cell in cells if cell["status"] != "finished"]
+    for status, verb in (("failed", "failed"), ("pending", "did not finish")):
+        if number := sum(cell["status"] == status for cell in cells):
+            warnings.append(f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them.")
+
+    with matplotlib.rc_context(STYLE):
+        sections = [synthetic_section(title, rows, curves) for title, rows in _comparable(results)]
+        if unfinished:
+            listed = pd.DataFrame(unfinished).fillna("").rename(columns=str.capitalize)
+            sections.append(Section("Cells without results", tables=[Table("Run the sweep again to retry", listed)]))
+        footer = _provenance([folder, *(folder / cell["folder"] for cell in cells)])
+        path = write_page(folder, "Does a task description help or hurt?", warnings, sections, footer)
+
+    for section in sections:
+        if section.sentences:
+            say("\n".join([f"\n{section.title}", *(f"- {sentence}" for sentence in section.sentences)]))
+    say("\n".join(["", *warnings, f"Report: {path}"]))
+    return path
+
+
+def _read_results(path: Path) -> pd.DataFrame:
+    results = pd.DataFrame(runs.read_rows(path) or {key: [] for key in _REQUIRED})
+    if missing := [key for key in _REQUIRED if key not in results]:
+        raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
+    numbers = results.reindex(columns=[*_OPTIONAL, "accuracy"]).astype(float)
+    return results.assign(**numbers, variant=results.get("variant", ""))
+
+
+def _comparable(results: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """The groups of rows within which only the level, the shots, task prediction and the seed differ."""
+    groups = []
+    for (model, dataset, variant), rows in results.dropna(subset="accuracy").groupby(["model", "dataset", "variant"]):
+        title = f"{model} on {dataset}" + f" ({variant})" * bool(variant)
+        if rows["train_shots"].nunique() > 1 and (rows["train_shots"] != rows["shots"]).any():
+            groups += [(f"{title}, trained with {shots:g} examples", part) for shots, part in rows.groupby("train_shots")]
+        else:
+            groups.append((title, rows))
+    return groups
+
+
+def _provenance(folders: list[Path]) -> str:
+    def describe(record: dict[str, Any]) -> str:
+        hardware, versions = record["hardware"], record["versions"]
+        libraries = ", ".join(f"{name} {versions.get(name)}" for name in ("hf-taskdesc", "transformers", "torch"))
+        return f"Run on {', '.join(sorted(set(hardware['gpus']))) or hardware['cpu']} with {libraries}."
+
+    records = (runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists())
+    return " ".join(dict.fromkeys(map(describe, records)))

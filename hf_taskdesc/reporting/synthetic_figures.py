@@ -1,0 +1,127 @@
+"""The paper's Figures 1A, 1B, 3B, 4A and 4B, each with seen and unseen tasks side by side.
+
+A function returns None when the results do not vary what its figure shows.
+"""
+
+from typing import Any
+
+import pandas as pd
+
+from hf_taskdesc.reporting import plots
+from hf_taskdesc.reporting.page import Chart, count
+
+NATS, SHOTS = "Information in the description (nats)", "Examples"
+LEVEL = ["condition", "info_nats"]
+
+
+def level_name(condition: str) -> str:
+    """nats_2.303_1x10 → 2.303 nats (1x10)"""
+    if not condition.startswith("nats_"):
+        return condition
+    _, nats, *widths = condition.split("_")
+    return f"{float(nats):g} nats" + "".join(f" ({pair})" for pair in widths)
+
+
+def against_information(rows: pd.DataFrame, value: str = "accuracy") -> Chart | None:
+    if rows["condition"].nunique() < 2:
+        return None
+    numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL], value)
+    shots = plots.spaced(sorted(set(rows["shots"])), 6)
+    figure, axes, splits = _panels(numbers, 1, NATS)
+    for axis, part in zip(axes[0], splits, strict=True):
+        for number, colour in zip(shots, plots.ordered_colours(len(shots)), strict=True):
+            label = count(number, "example")
+            plots.line(axis, part[part["shots"] == number], "info_nats", value, color=colour, label=label)
+        plots.references(axis, part[part["shots"] == shots[-1]], "info_nats")
+    plots.legend(figure)
+    caption = f"Figure 1A. Accuracy against information. The references have {count(shots[-1], 'example')}."
+    return Chart("figure_1a", caption, figure, numbers)
+
+
+def against_shots(rows: pd.DataFrame) -> Chart | None:
+    if rows["shots"].nunique() < 2:
+        return None
+    numbers = plots.over_seeds(rows, ["split", *LEVEL, "shots"])
+    levels = _levels(rows, 6)
+    figure, axes, splits = _panels(numbers, 1, SHOTS)
+    for axis, part in zip(axes[0], splits, strict=True):
+        for level, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
+            plots.line(axis, part[part["condition"] == level], "shots", color=colour, label=level_name(level))
+            plots.references(axis, part[part["condition"] == level], "shots", colour)
+    plots.legend(figure)
+    caption = "Figure 1B. Accuracy against the number of examples. Each level's references have its colour."
+    return Chart("figure_1b", caption, figure, numbers)
+
+
+def learning_curves(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
+    if "accuracy" not in curves:
+        return None
+    final = rows[rows["shots"] == rows["train_shots"]].drop(columns=["accuracy", "ci_low", "ci_high"])
+    points = final.merge(curves[["run_id", "split", "step", "accuracy"]], on=["run_id", "split"])
+    if points.empty:
+        return None
+    numbers = plots.over_seeds(points, ["split", "shots", *LEVEL, "step"])
+    levels, shots = _levels(points, 6), plots.spaced(sorted(set(points["shots"])), 3)
+    figure, axes, splits = _panels(numbers, len(shots), "Training step")
+    for row, number in zip(axes, shots, strict=True):
+        row[0].set_ylabel(f"Query accuracy, {count(number, 'example')}")
+        for axis, part in zip(row, splits, strict=True):
+            for level, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
+                curve = part[(part["condition"] == level) & (part["shots"] == number)]
+                plots.line(axis, curve, "step", color=colour, label=level_name(level))
+                plots.references(axis, curve, "step", colour)
+    plots.legend(figure)
+    caption = "Figure 3B. Learning curves. They are for display: nothing stops or selects on them."
+    return Chart("figure_3b", caption, figure, numbers)
+
+
+def task_prediction_gains(rows: pd.DataFrame) -> pd.DataFrame:
+    """Accuracy with task prediction minus accuracy without, for each seed that has both."""
+    keys = ["split", "shots", *LEVEL, "seed"]
+    on, off = (rows[rows["task_prediction"] == flag].set_index(keys)["accuracy"] for flag in (True, False))
+    return (on - off).dropna().rename("gain").reset_index()
+
+
+def gain_against_information(rows: pd.DataFrame) -> Chart | None:
+    gains = task_prediction_gains(rows)
+    if gains.empty:
+        return None
+    numbers = plots.over_seeds(gains, ["split", "shots", *LEVEL], "gain")
+    shots = plots.spaced(sorted(set(gains["shots"])), 6)
+    figure, axes, splits = _panels(numbers, 1, NATS, "Gain in query accuracy")
+    for axis, part in zip(axes[0], splits, strict=True):
+        axis.axhline(0, color="black", linewidth=0.8)
+        for number, colour in zip(shots, plots.ordered_colours(len(shots)), strict=True):
+            label = count(number, "example")
+            plots.line(axis, part[part["shots"] == number], "info_nats", "gain", color=colour, label=label)
+    plots.legend(figure)
+    return Chart("figure_4a", "Figure 4A. Accuracy with task prediction minus accuracy without.", figure, numbers)
+
+
+def with_and_without_task_prediction(rows: pd.DataFrame) -> Chart | None:
+    if rows["task_prediction"].nunique() < 2:
+        return None
+    numbers = plots.over_seeds(rows, ["split", *LEVEL, "task_prediction", "shots"])
+    levels = _levels(rows, 3)
+    figure, axes, splits = _panels(numbers, len(levels), SHOTS)
+    for row, level in zip(axes, levels, strict=True):
+        row[0].set_ylabel(f"Query accuracy, {level_name(level)}")
+        for axis, part in zip(row, splits, strict=True):
+            cell = part[part["condition"] == level]
+            for flag, label in enumerate(("without task prediction", "with task prediction")):
+                style = {"color": plots.CATEGORIES[flag], "label": label}
+                plots.line(axis, cell[cell["task_prediction"] == bool(flag)], "shots", **style)
+            plots.references(axis, cell.drop_duplicates("shots"), "shots")
+    plots.legend(figure)
+    return Chart("figure_4b", "Figure 4B. Accuracy with and without task prediction.", figure, numbers)
+
+
+def _levels(rows: pd.DataFrame, most: int) -> list[str]:
+    return plots.spaced(list(dict.fromkeys(rows.sort_values("info_nats")["condition"])), most)
+
+
+def _panels(numbers: pd.DataFrame, rows: int, *labels: str) -> tuple[Any, Any, list[pd.DataFrame]]:
+    """A column of panels for each split, and each split's numbers."""
+    splits = [split for split in plots.SPLITS if split in set(numbers["split"])]
+    figure, axes = plots.panels(rows, [plots.SPLITS[split] for split in splits], *labels)
+    return figure, axes, [numbers[numbers["split"] == split] for split in splits]

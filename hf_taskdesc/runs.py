@@ -1,0 +1,149 @@
+"""The files of an output folder, and the rule that a folder holds one run."""
+
+import json
+import os
+import platform
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from data_builders.errors import TaskDescError
+from data_builders.files import read_text, write_text
+from hf_taskdesc.recipe import Recipe, differences
+
+FORMAT_VERSION = 1
+RUN, SWEEP = "run.json", "sweep.json"
+CURVES, PREDICTIONS = "curves.jsonl", "predictions.parquet"
+RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
+
+_LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "numpy")
+# What people keep beside a run: its recipe and the scheduler's or the shell's log.
+_BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    lines = (json.dumps({**row, "format_version": FORMAT_VERSION}, allow_nan=False) + "\n" for row in rows)
+    write_text(path, "".join(lines))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return _parse(read_text(path), path)
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / RESULTS).exists()
+
+
+def check_unused(folder: Path) -> None:
+    """Refuse a folder with anything in it that a new run could overwrite."""
+    if folder.exists() and not folder.is_dir():
+        raise TaskDescError(f"{folder} is a file. Choose a folder as output_dir.")
+    if others := _contents(folder):
+        raise TaskDescError(
+            f"{folder} already holds something else ({', '.join(others[:3])}). Choose another output_dir."
+        )
+
+
+def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
+    """The folder's record if it holds this run, None if it is free, and otherwise an error."""
+    if not (folder / RUN).exists():
+        check_unused(folder)
+        return None
+    record = read_json(folder / RUN)
+    if changed := differences(record["settings"], recipe.values):
+        raise different("run", folder, changed.values())
+    return record
+
+
+def different(kind: str, folder: Path, reasons: Iterable[str]) -> TaskDescError:
+    return TaskDescError(f"{folder} holds a different {kind}: {'; '.join(reasons)}. Choose another output_dir.")
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keep a second process out of the folder. The lock goes with the process, however that ends."""
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise TaskDescError(f"Another process is writing to {folder}. Wait for it, or stop it.") from error
+    try:
+        yield
+    except TaskDescError:
+        # A run that was refused before it stored anything must not block the corrected command.
+        if _contents(folder) == [RUN]:
+            (folder / RUN).unlink()
+        raise
+    finally:
+        lock.release()
+
+
+def record_of_model(model: Path) -> dict[str, Any] | None:
+    """`run.json` of the run that a model folder or checkpoint belongs to."""
+    folder = model.parent if model.name.startswith("checkpoint-") else model
+    return read_json(folder / RUN) if (folder / RUN).is_file() else None
+
+
+def stored_settings(recipe: Recipe) -> dict[str, Any]:
+    return {key: value for key, value in recipe.values.items() if key != "hub_token"}
+
+
+def provenance() -> dict[str, Any]:
+    import torch
+
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    hardware = {"cpu": _cpu_name(), "cores": os.cpu_count(), "threads": torch.get_num_threads(), "gpus": gpus}
+    return {"versions": versions, "git_commit": _git_commit(), "hardware": hardware}
+
+
+def _contents(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("[!.]*") if path.suffix not in _BYSTANDERS)
+
+
+def _parse(text: str, source: object) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+        version = int(content["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise TaskDescError(f"{source} is damaged, or was not written by hf-taskdesc.") from error
+    if version > FORMAT_VERSION:
+        raise TaskDescError(f"{source} has format_version {version}. Upgrade hf-taskdesc to read it.")
+    return content
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _git_commit() -> str | None:
+    """This package's commit, not that of whichever repository it is run from."""
+    root = Path(__file__).parent.parent
+    with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        if (root / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.strip()
+        origin = json.loads(metadata.distribution("hf-taskdesc").read_text("direct_url.json") or "{}")
+        return origin.get("vcs_info", {}).get("commit_id")
+    return None

@@ -1,0 +1,1 @@
+"""Whole experiments: one run, or a grid of them."""

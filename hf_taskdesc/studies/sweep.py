@@ -1,0 +1,129 @@
+"""A grid of runs, side by side, and then its report."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import pandas as pd
+import torch
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc import runs
+from hf_taskdesc.recipe import Config, Recipe, load_grid, output_folder
+from hf_taskdesc.reporting.report import write_report
+from hf_taskdesc.studies.ledger import Ledger
+from hf_taskdesc.studies.worker import Worker, plan_workers
+from hf_taskdesc.terminal import notice, progress_bar, say, say_table
+
+
+def run_sweep(
+    config: Config = None, *, dry_run: bool = False, workers: int | None = None, **overrides: Any
+) -> pd.DataFrame:
+    """Run every cell of a recipe's grid that is not finished yet, as `taskdesc sweep` does.
+
+    Returns the rows of `results.jsonl`; with `dry_run`, the cells and their cost, and nothing is written. `workers`
+    is how many cells run at once. If cells fail, the others still run and are reported before the error is raised.
+    """
+    if workers is not None and workers < 1:
+        raise TaskDescError(f"workers must be 1 or more, not {workers}.")
+    grid = load_grid(config, overrides)
+    if "output_dir" in grid.axes:
+        raise TaskDescError("output_dir cannot be swept: each cell gets a folder inside it.")
+    recipes, axes = grid.recipes(), list(grid.axes)
+    if dry_run:
+        ledger = Ledger.open(output_folder(grid.base), axes, recipes) if grid.base.get("output_dir") else None
+        return _preview(recipes, axes, ledger, workers)
+
+    folder = output_folder(grid.base)
+    Ledger.open(folder, axes, recipes)  # refuses a foreign folder before the lock is put into it
+    with runs.claimed(folder):
+        ledger = Ledger.open(folder, axes, recipes)
+        todo = [recipe for recipe in recipes if ledger.cells[recipe.run_id]["status"] != "finished"]
+        notice(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
+        ledger.save()
+        try:
+            if todo:
+                _run_cells(todo, ledger, plan_workers(len(todo), workers, recipes[0]["use_cpu"]))
+        finally:
+            ledger.gather()
+        report = write_report(folder)
+
+    if failed := [recipe.run_id for recipe in todo if ledger.cells[recipe.run_id]["status"] == "failed"]:
+        raise TaskDescError(
+            f"{len(failed)} of {len(recipes)} cells failed, and {report} lists them apart. "
+            f"The first, logged in {ledger.log_of(failed[0])}: {ledger.cells[failed[0]]['error']}"
+        )
+    return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
+
+
+def _run_cells(recipes: list[Recipe], ledger: Ledger, workers: list[Worker]) -> None:
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+    # Longer prompts and more steps take longer, which the estimate of the time left should know.
+    weights = {recipe.run_id: max(recipe["max_steps"], 1) * (recipe.data.shots + 3) for recipe in recipes}
+    done, lock = dict.fromkeys(weights, 0.0), threading.Lock()
+    bar = progress_bar(f"{len(recipes)} cells, {len(workers)} at a time", sum(weights.values()))
+
+    def advance(run_id: str, fraction: float) -> None:
+        with lock:
+            bar.update(min(weights[run_id] * (fraction - done[run_id]), bar.total - bar.n))
+            done[run_id] = fraction
+
+    def run(recipe: Recipe) -> str | None:
+        run_id, worker = recipe.run_id, idle.get()
+        ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
+        values = recipe.values | {"output_dir": str(ledger.folder_of(run_id))}
+        if recipe["hub_model_id"]:
+            values["hub_model_id"] += f"-{run_id}"
+        try:
+            return worker.run(values, ledger.log_of(run_id), lambda fraction: advance(run_id, fraction))
+        finally:
+            idle.put(worker)
+
+    with bar, ThreadPoolExecutor(len(workers)) as pool:
+        try:
+            futures = {pool.submit(run, recipe): recipe.run_id for recipe in recipes}
+            for count, future in enumerate(as_completed(futures), 1):
+                run_id, error = futures[future], future.result()
+                advance(run_id, 1.0)
+                ledger.record(run_id, error)
+                ledger.save()
+                outcome = f"FAILED: {error}" if error else "finished"
+                notice(f"[{count}/{len(recipes)}] {Path(ledger.cells[run_id]['folder']).name} {outcome}")
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for worker in workers:
+                worker.stop()
+
+
+def _preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, workers: int | None) -> pd.DataFrame:
+    from hf_taskdesc.studies.cost import estimate
+
+    use_cpu = recipes[0]["use_cpu"] or not torch.cuda.is_available()
+    rows = []
+    for recipe in recipes:
+        cost, status = estimate(recipe), ledger.cells[recipe.run_id]["status"] if ledger else "pending"
+        measures = {"tokens": cost.tokens, "flops": cost.flops, "seconds": cost.seconds("cpu" if use_cpu else "cuda")}
+        rows.append({**{key: recipe[key] for key in axes}, "status": status, **measures})
+    say_table(
+        [*axes, "status", "tokens", "time"],
+        ([*(row[key] for key in [*axes, "status"]), f"{row['tokens']:,}", _duration(row["seconds"])] for row in rows),
+    )
+    cells = pd.DataFrame(rows)
+    todo = cells[cells["status"] != "finished"]
+    at_once = len(plan_workers(len(todo), workers, use_cpu))
+    say(
+        f"{len(cells)} cells, {len(todo)} to run: {todo['tokens'].sum():,} tokens and {todo['flops'].sum():.1e} FLOPs. "
+        f"Estimated time here, {at_once} at a time: roughly {_duration(todo['seconds'].sum() / at_once)}."
+    )
+    return cells
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} s"

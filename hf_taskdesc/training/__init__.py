@@ -1,0 +1,1 @@
+"""The Trainer subclass, its optimiser and its checkpoints."""

@@ -1,0 +1,62 @@
+"""Telling whole checkpoints from damaged ones. Trainer alone would resume from either, and silently diverge."""
+
+import zlib
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc.runs import read_json, write_json
+from hf_taskdesc.terminal import notice
+
+MANIFEST = "manifest.json"
+
+
+class SealCheckpoints(TrainerCallback):
+    """Lists a checkpoint's files with their checksums, once every rank has written its own."""
+
+    def __init__(self, accelerator: Any) -> None:
+        self.accelerator = accelerator
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.accelerator.wait_for_everyone()
+        if args.should_save and not args.save_only_model:
+            folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
+            write_json(folder / MANIFEST, {"crc32": {str(path.relative_to(folder)): _crc(path) for path in files}})
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
+    """The newest whole checkpoint, unless `resume_from_checkpoint` names another one, or is false."""
+    checkpoints = [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
+    if str(wanted).lower() == "false":
+        return None
+    if wanted and wanted.lower() != "true":
+        if Path(wanted).resolve() not in map(Path.resolve, checkpoints) or not is_whole(Path(wanted)):
+            raise TaskDescError(f"resume_from_checkpoint: {wanted} is not a whole checkpoint of the run in {folder}.")
+        return Path(wanted)
+    for checkpoint in sorted(checkpoints, key=step_of, reverse=True):
+        if is_whole(checkpoint):
+            return checkpoint
+        notice(f"Passing over {checkpoint}, which is incomplete or damaged.")
+    return None
+
+
+def is_whole(checkpoint: Path) -> bool:
+    try:
+        return all(_crc(checkpoint / name) == crc for name, crc in read_json(checkpoint / MANIFEST)["crc32"].items())
+    except (OSError, TaskDescError):
+        return False
+
+
+def _crc(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            crc = zlib.crc32(block, crc)
+    return crc

@@ -1,0 +1,49 @@
+"""TrainingArguments with our loss and optimiser."""
+
+import os
+from dataclasses import dataclass, fields
+
+import torch
+from transformers import TrainingArguments
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.settings import ObjectiveSettings
+from hf_taskdesc.terminal import notice
+
+_GPU_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
+_GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
+
+
+@dataclass
+class TaskDescConfig(ObjectiveSettings, TrainingArguments):
+    """`TrainingArguments`, the fields of `ObjectiveSettings`, and `optim="muon"`."""
+
+    def __post_init__(self) -> None:
+        self.remove_unused_columns = False  # the collator reads whole episodes
+        self.logging_nan_inf_filter = False  # it would hide the loss that we stop on
+        muon = getattr(self, "optim", None) == "muon"
+        if muon:  # TrainingArguments accepts only the optimisers that it knows
+            self.optim = "adamw_torch"
+        super().__post_init__()
+        if muon:
+            self.optim = "muon"
+
+
+def config_from(recipe: Recipe) -> TaskDescConfig:
+    values = {field.name: recipe[field.name] for field in fields(TaskDescConfig) if field.init}
+    if values["use_cpu"] or not torch.accelerator.is_available():
+        # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
+        fallbacks: dict[str, object] = {key: False for key in _GPU_PRECISION if values[key]}
+        if any(word in values["optim"] for word in _GPU_OPTIMISERS):
+            fallbacks["optim"] = "adamw_torch"
+        if fallbacks:
+            notice("Running on the CPU, so " + ", ".join(f"{key} = {value}" for key, value in fallbacks.items()) + ".")
+        values |= {"use_cpu": True, **fallbacks}
+    try:
+        config = TaskDescConfig(**values)
+    except (ValueError, TypeError, ImportError) as error:
+        raise TaskDescError(f"The training settings do not fit together: {error}") from error
+    if config.world_size != (launched := int(os.environ.get("WORLD_SIZE", config.world_size))):
+        raise TaskDescError(f"{launched} processes were launched, but this one is in a group of {config.world_size}.")
+    return config

@@ -1,0 +1,67 @@
+"""Training as a recipe describes it, up to the saved model and its learning curves."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, set_seed
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc import runs
+from hf_taskdesc.data import Data, EpisodeStream
+from hf_taskdesc.evaluation.loading import load_model
+from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.training.checkpoints import SealCheckpoints
+from hf_taskdesc.training.config import TaskDescConfig
+from hf_taskdesc.training.trainer import TaskDescTrainer
+
+_LOSSES = ("loss", "answer_loss", "task_loss")
+
+
+class _Progress(TrainerCallback):
+    def __init__(self, report: Callable[[float], object]) -> None:
+        self.report = report
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.report(state.global_step / state.max_steps)
+
+
+def fit(
+    recipe: Recipe, args: TaskDescConfig, data: Data, checkpoint: Path | None, report: Callable[[float], object]
+) -> None:
+    set_seed(args.seed)
+    model, encoding = load_model(recipe, recipe.model.model_name_or_path, args.device)
+    per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+    trainer = TaskDescTrainer(
+        model,
+        args,
+        train_dataset=EpisodeStream(data.train, per_step, args.max_steps),
+        eval_dataset=data.tests,
+        processing_class=encoding.tokenizer,
+        encoding=encoding,
+        callbacks=[_Progress(report)],
+    )
+    trainer.add_callback(SealCheckpoints(trainer.accelerator))
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
+        raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
+
+    model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
+    trainer.save_model(_internal_call=True)
+    if args.should_save:
+        rows = _curves(trainer.state.log_history, data)
+        runs.write_rows(Path(args.output_dir, runs.CURVES), ({"run_id": recipe.run_id, **row} for row in rows))
+    trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.free_memory()
+
+
+def _curves(history: list[dict[str, Any]], data: Data) -> list[dict[str, Any]]:
+    rows = []
+    for entry in history:
+        if "loss" in entry:
+            rows.append({"step": entry["step"], "split": "train", **{k: entry[k] for k in _LOSSES if k in entry}})
+        for split in data.tests:
+            if f"eval_{split}_accuracy" in entry:
+                measured = {key: entry[f"eval_{split}_{key}"] for key in ("loss", "accuracy")}
+                rows.append({"step": entry["step"], "split": split, **measured})
+    return rows

@@ -1,0 +1,80 @@
+"""Muon for the blocks' matrices and AdamW for the rest, as one optimiser.
+
+`torch.optim.Muon` works in bf16 and one matrix at a time, which is slow on a CPU, and it takes GPT-2's transposed
+weights for ordinary ones.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+MOMENTUM = 0.95
+# Muon's published quintic: five rounds take every singular value to about 1.
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+ROUNDS = 5
+
+
+def orthogonalise(matrices: torch.Tensor) -> torch.Tensor:
+    """[count, rows, columns] → nearly orthogonal matrices with the same singular vectors."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(ROUNDS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class MuonWithAdamW(torch.optim.AdamW):
+    """Groups with a `muon_scale` take Muon's update. Each holds matrices of one shape, so they update together."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        groups = self.param_groups
+        self.param_groups = [group for group in groups if "muon_scale" not in group]
+        try:
+            super().step()
+        finally:
+            self.param_groups = groups
+        for group in groups:
+            if "muon_scale" in group:
+                self._muon_step(group)
+
+    def _muon_step(self, group: dict[str, Any]) -> None:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if not weights:
+            return
+        directions = []
+        for weight in weights:
+            state = self.state[weight]
+            if not state:  # AdamW expects a `step` in every state that it loads
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+            directions.append(weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM))
+        for weight, update in zip(weights, orthogonalise(torch.stack(directions).float()), strict=True):
+            weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update * (group["lr"] * group["muon_scale"]))
+
+
+def build_muon(model: Any, args: Any, decayed: list[str]) -> MuonWithAdamW:
+    """`decayed` names the parameters to which AdamW applies `args.weight_decay`."""
+    matrices = defaultdict(list)
+    for module in model.modules():
+        is_matrix = isinstance(module, Conv1D | nn.Linear) and module is not model.get_output_embeddings()
+        if is_matrix and module.weight.requires_grad:
+            shape = tuple(module.weight.shape)
+            fan_out, fan_in = shape[::-1] if isinstance(module, Conv1D) else shape
+            matrices[shape, max(1, fan_out / fan_in) ** 0.5].append(module.weight)
+    taken = {weight for weights in matrices.values() for weight in weights}
+    rest = {name: weight for name, weight in model.named_parameters() if weight.requires_grad and weight not in taken}
+
+    muon = {"lr": args.muon_learning_rate, "weight_decay": args.muon_weight_decay}
+    groups = [
+        {"params": [rest[name] for name in rest if name in decayed], "weight_decay": args.weight_decay},
+        {"params": [rest[name] for name in rest if name not in decayed], "weight_decay": 0.0},
+        *({"params": weights, "muon_scale": scale, **muon} for (_, scale), weights in matrices.items()),
+    ]
+    betas = (args.adam_beta1, args.adam_beta2)
+    return MuonWithAdamW(groups, lr=args.learning_rate, betas=betas, eps=args.adam_epsilon, fused=True)

@@ -1,0 +1,32 @@
+# Four small decoders, from no description to an exact one. A few minutes on two CPU cores.
+#   taskdesc sweep --config recipes/quickstart.yaml --output_dir outputs/quickstart
+p: 5
+shots: 7
+eval_shots: all
+max_eval_samples: 1024
+
+n_layer: 2
+n_embd: 64
+n_head: 4
+init: fan_in
+
+max_steps: 1800
+per_device_train_batch_size: 64
+optim: muon
+muon_learning_rate: 0.01
+muon_weight_decay: 0.2
+learning_rate: 3e-3
+adam_beta2: 0.98
+warmup_steps: 100
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: {num_decay_steps: 540, decay_type: linear}
+
+per_device_eval_batch_size: 256
+eval_strategy: steps
+eval_steps: 150
+logging_steps: 50
+save_steps: 600
+
+grid:
+  info_nats: [0, 0.575, 1.386, 2.773]  # windows of width 4, 3, 2 and 1
+seeds: [0]
