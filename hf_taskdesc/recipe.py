@@ -51,6 +51,7 @@ _UNSUPPORTED = {
     "label_smoothing_factor": "the loss is plain cross-entropy",
     "auto_find_batch_size": "the batch size is part of what a run is; lower it and raise gradient_accumulation_steps",
     "ignore_data_skip": "a resumed run would train on its first batches again",
+    "hub_token": "Trainer would store it beside the model; set HF_TOKEN, or run `hf auth login`",
 }
 
 

@@ -98,10 +98,6 @@ def record_of_model(model: Path) -> dict[str, Any] | None:
     return read_json(folder / RUN) if (folder / RUN).is_file() else None
 
 
-def stored_settings(recipe: Recipe) -> dict[str, Any]:
-    return {key: value for key, value in recipe.values.items() if key != "hub_token"}
-
-
 def provenance() -> dict[str, Any]:
     import torch
 

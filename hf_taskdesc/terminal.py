@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -21,12 +21,12 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     """A result, on standard output."""
-    tqdm.write(printable(text), file=sys.stdout)
+    _write(text, sys.stdout)
 
 
 def notice(text: str) -> None:
     """Anything else, on standard error."""
-    tqdm.write(printable(text), file=sys.stderr)
+    _write(text, sys.stderr)
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -39,12 +39,31 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def progress_bar(description: str, total: float, disable: bool = False) -> Any:
-    return tqdm(
+    return (tqdm if sys.stderr.isatty() else _LoggedBar)(
         desc=printable(description),
         total=total,
         disable=disable,
         smoothing=0,
         miniters=0,
-        mininterval=0.2 if sys.stderr.isatty() else 30,  # a log file needs few updates
+        mininterval=0.2 if sys.stderr.isatty() else 30,
         bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} so far, {remaining} left",
     )
+
+
+class _LoggedBar(tqdm):
+    """For a log file: a whole line now and then, and nothing to redraw around messages."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if 0 < self.n < self.total:
+            print(self, file=self.fp, flush=True)
+
+    def close(self) -> None:
+        self.leave = False
+        super().close()
+
+
+def _write(text: str, stream: TextIO) -> None:
+    if sys.stderr.isatty():
+        tqdm.write(printable(text), file=stream)
+    else:
+        print(printable(text), file=stream, flush=True)

@@ -88,7 +88,7 @@ def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tu
         notice(f"Resuming from {checkpoint}.")
     record = {
         "run_id": recipe.run_id,
-        "settings": runs.stored_settings(recipe),
+        "settings": recipe.values,
         **runs.provenance(),
         "world_size": args.world_size,
         "data_fingerprint": data.fingerprint,
@@ -102,13 +102,15 @@ def _predict(recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[
     # A trained model is read back from its folder, so that the results describe what was saved.
     name = args.output_dir if args.do_train else recipe.model.model_name_or_path
     predictor = LocalPredictor(*load_model(recipe, name, args.device), args.per_device_eval_batch_size)
-    parts = []
+    parts, scored = [], 0
     total = sum(map(len, data.tests.values())) * len(recipe.eval_shots)
     with progress_bar("Scoring", total, disable=args.disable_tqdm or args.process_index > 0) as bar:
 
         def advance(done: int) -> None:
+            nonlocal scored
+            scored += done
             bar.update(done)
-            report(1.0 if args.do_train else bar.n / total)
+            report(1.0 if args.do_train else scored / total)
 
         for split, whole in data.tests.items():
             for shots in recipe.eval_shots:

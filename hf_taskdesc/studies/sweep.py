@@ -75,7 +75,7 @@ def _run_cells(recipes: list[Recipe], ledger: Ledger, workers: list[Worker]) -> 
     def run(recipe: Recipe) -> str | None:
         run_id, worker = recipe.run_id, idle.get()
         ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
-        values = recipe.values | {"output_dir": str(ledger.folder_of(run_id))}
+        values = recipe.values | {"output_dir": str(ledger.folder_of(run_id)), "disable_tqdm": True}
         if recipe["hub_model_id"]:
             values["hub_model_id"] += f"-{run_id}"
         try:

@@ -56,11 +56,13 @@ class QueryAccuracy(evaluate.Metric):
         )
 
     def add_batch(self, *, predictions: Any = None, references: Any = None) -> None:
+        """Add several queries. (`evaluate` appends to this docstring and the next, so both must exist.)"""
         if len(predictions) != len(references):
             raise ValueError(f"There are {len(predictions)} predictions but {len(references)} references.")
         super().add_batch(predictions=list(map(_text, predictions)), references=list(map(_texts, references)))
 
     def add(self, *, prediction: Any = None, reference: Any = None) -> None:
+        """Add one query."""
         self.add_batch(predictions=[prediction], references=[reference])
 
     def _compute(self, predictions: list[str], references: list[list[str]], scoring: str = "exact") -> dict[str, float]:
