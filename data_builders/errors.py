@@ -1,7 +1,7 @@
 """The one exception that means "the input is at fault, and the message says how"."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class TaskDescError(ValueError):
@@ -12,3 +12,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def one_of(key: str, value: str, known: Collection[str]) -> str:
+    if value not in known:
+        raise TaskDescError(f"There is no {key} '{value}'. Choose from {', '.join(known)}.{suggestion(value, known)}")
+    return value
+
+
+def at_least(lowest: int, **values: int) -> None:
+    for key, value in values.items():
+        if value < lowest:
+            raise TaskDescError(f"{key} must be {lowest} or more, not {value}.")

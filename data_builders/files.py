@@ -11,6 +11,8 @@ import yaml
 
 from data_builders.errors import TaskDescError
 
+Folder = str | os.PathLike[str]
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

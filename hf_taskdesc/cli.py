@@ -30,7 +30,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except (TaskDescError, OSError) as error:
-        from hf_taskdesc.terminal import notice
+        from data_builders.terminal import notice
 
         if os.environ.get("TASKDESC_DEBUG"):
             raise

@@ -18,8 +18,8 @@ from data_builders.files import parse_yaml, read_text
 from data_builders.synthetic.levels import choose_level
 from data_builders.synthetic.sampler import Sampler
 from data_builders.synthetic.tasks import check_prime
+from data_builders.terminal import notice
 from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings
-from hf_taskdesc.terminal import notice
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 Group = TypeVar("Group")
@@ -246,7 +246,8 @@ def _adapter(key: str) -> pydantic.TypeAdapter[Any]:
     limits = field.metadata.get("limits") or _TRAINING_LIMITS.get(key, {})
     config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     kind = str | None if key == "parallelism_config" else field.type  # a Python object, which YAML cannot hold
-    return pydantic.TypeAdapter(Annotated[kind, pydantic.Field(**limits)], config=config)
+    limited: Any = Annotated[kind, pydantic.Field(**limits)]
+    return pydantic.TypeAdapter(limited, config=config)
 
 
 def _coerce(key: str, value: Any) -> Any:

@@ -32,14 +32,19 @@ class ModelSettings:
     """Model"""
 
     model_name_or_path: str | None = setting(None, "A Hub id or a folder. Without one, a new decoder is built.")
+    attn_implementation: str | None = setting(None, "As in transformers. On a CPU, 'eager' is faster for tiny models.")
     n_layer: int = setting(2, "New decoder: layers.", ge=1)
     n_embd: int = setting(64, "New decoder: width.", ge=1)
     n_head: int = setting(4, "New decoder: attention heads.", ge=1)
+    n_inner: int | None = setting(None, "New decoder: the MLP's width. By default 4 × n_embd.", ge=1)
     dropout: float = setting(0.0, "New decoder: embedding, attention and residual dropout.", ge=0, lt=1)
     activation_function: str = setting("gelu", "New decoder: as in GPT2Config.")
     tie_word_embeddings: bool = setting(False, "New decoder: share the input and output embeddings.")
     init: Literal["gpt2", "fan_in"] = setting(
         "gpt2", "New decoder: GPT-2's std 0.02, or std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
+    )
+    position_init: Literal["independent", "factored"] = setting(
+        "independent", "New decoder: 'factored' starts each position as a random equation vector plus a slot vector."
     )
 
 

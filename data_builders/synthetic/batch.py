@@ -43,6 +43,9 @@ class SyntheticBatch:
     def __getitem__(self, rows: slice | np.ndarray) -> "SyntheticBatch":
         return replace(self, task=self.task[rows], window=self.window[rows], equations=self.equations[rows])
 
+    def with_shots(self, shots: int) -> "SyntheticBatch":
+        return replace(self, equations=self.equations[:, -shots - 1 :])
+
     @property
     def repeated_query(self) -> np.ndarray:
         inputs = self.equations[..., :2]

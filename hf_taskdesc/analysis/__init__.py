@@ -1,1 +1,1 @@
-"""Exact references and statistics."""
+"""Statistics."""

@@ -15,6 +15,8 @@ from data_builders.synthetic.batch import SyntheticBatch
 from data_builders.synthetic.tasks import OPERATORS
 from hf_taskdesc.encoding.base import Encoded, Encoding, Prompt, Role
 
+DESCRIPTION_LENGTH, EQUATION_LENGTH, LABEL_LENGTH = 5, 3, 3
+
 
 def build_tokenizer(p: int) -> Any:
     """A number's id is the number itself, and the operators follow."""
@@ -33,11 +35,11 @@ def build_tokenizer(p: int) -> Any:
 
 def sequence_length(shots: int) -> int:
     """With the query's answer and the task label."""
-    return 5 + 3 * (shots + 1) + 3
+    return DESCRIPTION_LENGTH + EQUATION_LENGTH * (shots + 1) + LABEL_LENGTH
 
 
 class TokenEncoding(Encoding):
-    label_length = 3
+    label_length = LABEL_LENGTH
 
     def __init__(self, tokenizer: Any) -> None:
         super().__init__(tokenizer)
@@ -65,11 +67,16 @@ class TokenEncoding(Encoding):
         if batch.p != self.p:
             raise TaskDescError(f"The model's tokens are for p = {self.p}, but the data has p = {batch.p}.")
         label = batch.task + np.array([0, 0, self.p])
-        parts = [batch.window, label[:, 2:], batch.equations.reshape(len(batch), -1), label[:, : 3 * task_label]]
+        parts = [
+            batch.window,
+            label[:, 2:],
+            batch.equations.reshape(len(batch), -1),
+            label[:, : LABEL_LENGTH * task_label],
+        ]
         roles = (
-            [Role.DESCRIPTION] * 5
+            [Role.DESCRIPTION] * DESCRIPTION_LENGTH
             + [Role.EXAMPLE, Role.EXAMPLE, Role.EXAMPLE_ANSWER] * (batch.equations.shape[1] - 1)
             + [Role.QUERY, Role.QUERY, Role.ANSWER]
-            + [Role.LABEL] * (3 * task_label)
+            + [Role.LABEL] * (LABEL_LENGTH * task_label)
         )
         return np.concatenate(parts, axis=1), np.tile(roles, (len(batch), 1))

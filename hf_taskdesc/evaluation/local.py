@@ -24,7 +24,7 @@ class LocalPredictor:
     ) -> list[Prediction]:
         self.model.eval()
         prompts = self.encoding.prompts(episodes, candidates=True)
-        found = {}
+        found: dict[int, Prediction] = {}
         for rows, state in decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], self.batch_size):
             best = decoding.score(self.model, state, [prompts[row].candidates for row in rows]).argmax(dim=1)
             found |= {row: Prediction(episodes[row]["choices"][i]) for row, i in zip(rows, best.tolist(), strict=True)}
@@ -35,7 +35,7 @@ class LocalPredictor:
     def _task_labels(self, episodes: Sequence[Episode]) -> dict[int, str]:
         """Generated after the true answer, which is where training puts the label."""
         prompts = [self.encoding.encode(episode, task_label=True).before(Role.LABEL) for episode in episodes]
-        labels = {}
+        labels: dict[int, str] = {}
         for rows, state in decoding.read_prompts(self.model, prompts, self.batch_size):
             replies = decoding.generate(self.model, state, self.encoding.label_length, lambda _: False)
             labels |= {row: self.encoding.decode(reply) for row, reply in zip(rows, replies, strict=True)}

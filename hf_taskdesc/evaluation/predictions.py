@@ -12,8 +12,8 @@ from accelerate.utils import gather_object
 
 from data_builders.episodes import Episode
 from data_builders.files import replacing
+from data_builders.synthetic import references
 from data_builders.synthetic.batch import SyntheticBatch
-from hf_taskdesc.analysis import references
 from hf_taskdesc.evaluation.predictor import Prediction, Predictor
 from hf_taskdesc.evaluation.query_accuracy.query_accuracy import is_correct
 from hf_taskdesc.runs import FORMAT_VERSION

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from hf_taskdesc.analysis import references
+from data_builders.synthetic import references
 from hf_taskdesc.analysis.statistics import proportion
 
 

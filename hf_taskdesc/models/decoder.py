@@ -7,6 +7,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from transformers.activations import ACT2CLS
 
 from data_builders.errors import TaskDescError, suggestion
+from hf_taskdesc.encoding.tokens import DESCRIPTION_LENGTH, EQUATION_LENGTH
 from hf_taskdesc.settings import ModelSettings
 
 EMBEDDING_STD = 0.3
@@ -21,6 +22,7 @@ def decoder_config(settings: ModelSettings, tokenizer: Any, n_positions: int) ->
         n_layer=settings.n_layer,
         n_embd=settings.n_embd,
         n_head=settings.n_head,
+        n_inner=settings.n_inner,
         embd_pdrop=settings.dropout,
         attn_pdrop=settings.dropout,
         resid_pdrop=settings.dropout,
@@ -29,6 +31,7 @@ def decoder_config(settings: ModelSettings, tokenizer: Any, n_positions: int) ->
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
+        attn_implementation=settings.attn_implementation,
         taskdesc_encoding="tokens",
     )
 
@@ -43,4 +46,12 @@ def build_decoder(settings: ModelSettings, tokenizer: Any, n_positions: int) -> 
                 # GPT-2's Conv1D stores [in, out]; the head is a Linear, with [out, in].
                 fan_in = weight.shape[1 if name.startswith("lm_head") else 0]
                 torch.nn.init.normal_(weight, std=(3 * fan_in) ** -0.5)
+    if settings.position_init == "factored":
+        _factor(model.transformer.wpe.weight.data[DESCRIPTION_LENGTH:].view(-1, EQUATION_LENGTH, settings.n_embd))
     return model
+
+
+def _factor(positions: torch.Tensor) -> None:
+    """[equation, slot, width], in place. The slow part of learning is tying r to its x and y, which this shortens."""
+    equations, slots, width = positions.shape
+    positions.copy_((torch.randn(equations, 1, width) + torch.randn(slots, width)) * positions.std() / 2**0.5)

@@ -20,7 +20,9 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
         differences = (pairs["accuracy_x"] - pairs["accuracy_y"]).to_numpy()
         return statistics.mean_of(differences, alpha), f"over {len(pairs)} seeds"
     row = pairs.iloc[0]
-    sides = (statistics.proportion(round(row[f"accuracy_{s}"] * row[f"n_{s}"]), int(row[f"n_{s}"]), alpha) for s in "xy")
+    sides = (
+        statistics.proportion(round(row[f"accuracy_{s}"] * row[f"n_{s}"]), int(row[f"n_{s}"]), alpha) for s in "xy"
+    )
     return statistics.difference_of_proportions(*sides), "over the episodes of one seed; another seed may differ"
 
 
@@ -39,7 +41,9 @@ def chance(rows: pd.DataFrame) -> list[str]:
     stuck = stuck_at_chance(rows)
     if stuck.empty:
         return []
-    names = [f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}" for row in stuck.itertuples()]
+    names = [
+        f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}" for row in stuck.itertuples()
+    ]
     listed = "; ".join(names[:6]) + f"; and {len(names) - 6} more" * (len(names) > 6)
     total = count(rows["run_id"].nunique(), "run")
     sentence = f"{len(stuck)} of {total} never left chance ({stuck['chance'].iloc[0]:.2f}): {listed}."

@@ -8,11 +8,11 @@ import matplotlib
 import pandas as pd
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import say
 from hf_taskdesc import runs
 from hf_taskdesc.reporting.page import Section, Table, count, write_page
 from hf_taskdesc.reporting.plots import STYLE
 from hf_taskdesc.reporting.synthetic import synthetic_section
-from hf_taskdesc.terminal import say
 
 _REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
 _OPTIONAL = (
@@ -65,7 +65,9 @@ def _comparable(results: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     for (model, dataset, variant), rows in results.dropna(subset="accuracy").groupby(["model", "dataset", "variant"]):
         title = f"{model} on {dataset}" + f" ({variant})" * bool(variant)
         if rows["train_shots"].nunique() > 1 and (rows["train_shots"] != rows["shots"]).any():
-            groups += [(f"{title}, trained with {shots:g} examples", part) for shots, part in rows.groupby("train_shots")]
+            groups += [
+                (f"{title}, trained with {shots:g} examples", part) for shots, part in rows.groupby("train_shots")
+            ]
         else:
             groups.append((title, rows))
     return groups

@@ -10,6 +10,7 @@ from accelerate.utils import broadcast_object_list
 
 from data_builders.episodes import with_shots
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice, progress_bar
 from hf_taskdesc import runs
 from hf_taskdesc.data import Data, load_data
 from hf_taskdesc.evaluation import predictions as tables
@@ -19,7 +20,6 @@ from hf_taskdesc.evaluation.results import summarise
 from hf_taskdesc.recipe import Config, Recipe, load_recipe, output_folder
 from hf_taskdesc.reporting.model_card import write_model_card
 from hf_taskdesc.reporting.report import write_report
-from hf_taskdesc.terminal import notice, progress_bar
 from hf_taskdesc.training import checkpoints
 from hf_taskdesc.training.config import TaskDescConfig, config_from
 from hf_taskdesc.training.fit import fit

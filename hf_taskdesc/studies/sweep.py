@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice, progress_bar, say, say_table
 from hf_taskdesc import runs
 from hf_taskdesc.recipe import Config, Recipe, load_grid, output_folder
 from hf_taskdesc.reporting.report import write_report
 from hf_taskdesc.studies.ledger import Ledger
 from hf_taskdesc.studies.worker import Worker, plan_workers
-from hf_taskdesc.terminal import notice, progress_bar, say, say_table
 
 
 def run_sweep(
@@ -77,7 +77,7 @@ def _run_cells(recipes: list[Recipe], ledger: Ledger, workers: list[Worker]) -> 
         ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
         values = recipe.values | {"output_dir": str(ledger.folder_of(run_id)), "disable_tqdm": True}
         if recipe["hub_model_id"]:
-            values["hub_model_id"] += f"-{run_id}"
+            values["hub_model_id"] = f"{recipe['hub_model_id']}-{run_id}"
         try:
             return worker.run(values, ledger.log_of(run_id), lambda fraction: advance(run_id, fraction))
         finally:

@@ -7,8 +7,8 @@ from typing import Any
 from transformers import TrainerCallback
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
 from hf_taskdesc.runs import read_json, write_json
-from hf_taskdesc.terminal import notice
 
 MANIFEST = "manifest.json"
 

@@ -7,9 +7,9 @@ import torch
 from transformers import TrainingArguments
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.settings import ObjectiveSettings
-from hf_taskdesc.terminal import notice
 
 _GPU_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
 _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
@@ -44,6 +44,6 @@ def config_from(recipe: Recipe) -> TaskDescConfig:
         config = TaskDescConfig(**values)
     except (ValueError, TypeError, ImportError) as error:
         raise TaskDescError(f"The training settings do not fit together: {error}") from error
-    if config.world_size != (launched := int(os.environ.get("WORLD_SIZE", config.world_size))):
+    if config.world_size != (launched := int(os.environ.get("WORLD_SIZE") or config.world_size)):
         raise TaskDescError(f"{launched} processes were launched, but this one is in a group of {config.world_size}.")
     return config

@@ -10,16 +10,19 @@ seed: 0
 n_layer: 3
 n_embd: 64
 n_head: 4
+n_inner: 128
 init: fan_in
+position_init: factored
+attn_implementation: eager
 
 max_steps: 4000
-per_device_train_batch_size: 64
+per_device_train_batch_size: 96
 optim: muon
-muon_learning_rate: 0.01
+muon_learning_rate: 0.015
 muon_weight_decay: 0.2
 learning_rate: 3e-3
 adam_beta2: 0.98
-warmup_steps: 100
+warmup_steps: 50
 lr_scheduler_type: warmup_stable_decay
 lr_scheduler_kwargs: {num_decay_steps: 1200, decay_type: linear}
 

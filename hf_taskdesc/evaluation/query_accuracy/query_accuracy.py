@@ -17,7 +17,7 @@ _NUMBER = r"(?<![\w.])-?\.?\d+(?:[.,:/]\d+)*"
 def words(text: str) -> list[str]:
     """Words, numbers and symbols, without case or punctuation. Text that is all punctuation stays as it is."""
     text = unicodedata.normalize("NFKC", text).casefold()
-    found = []
+    found: list[str] = []
     for index, part in enumerate(re.split(f"({_NUMBER})", text)):
         if index % 2 == 0:
             part = "".join(" " if unicodedata.category(char).startswith("P") else char for char in part)

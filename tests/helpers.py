@@ -1,0 +1,59 @@
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "p": 5,
+    "shots": 3,
+    "info_nats": 1.386,
+    "n_layer": 1,
+    "n_embd": 16,
+    "n_head": 2,
+    "init": "fan_in",
+    "max_steps": 4,
+    "per_device_train_batch_size": 8,
+    "learning_rate": 0.01,
+    "logging_steps": 1,
+    "max_eval_samples": 24,
+    "seed": 100,
+}
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def weights_of(folder, name="model.safetensors"):
+    import torch
+    from safetensors.torch import load_file
+
+    return torch.cat([weight.flatten() for _, weight in sorted(load_file(folder / name).items())])
+
+
+def recipe_file(folder, values):
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(values))
+    return str(folder / "recipe.yaml")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def python(*arguments, **options):
+    """Run a real process, which must succeed, and return what it printed."""
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def on_two_ranks(*arguments):
+    config = ROOT / "accelerate_configs/two_cpu_ranks.yaml"
+    launch = ["-m", "accelerate.commands.launch", "--config_file", config, "--main_process_port", free_port()]
+    return python(*launch, *arguments)

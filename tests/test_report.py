@@ -1,0 +1,63 @@
+import itertools
+import re
+
+import pandas as pd
+import pytest
+
+from hf_taskdesc import runs, write_report
+from hf_taskdesc.reporting.page import write_csv
+
+LEVELS = (0, 1.3863, 2.7726)
+
+
+def report(folder, by_level, seeds=(0, 1, 2), shots=(7,), task_prediction=(False,), model="decoder"):
+    """The page for made-up results: `by_level` is the accuracy at no, a partial and an exact description."""
+    rows, curves = [], []
+    for level, seed, k, flag, split in itertools.product(
+        range(3), seeds, shots, task_prediction, ("test", "test_seen")
+    ):
+        accuracy = by_level[level] + 0.004 * seed * (level - 1) + (0.05 + 0.002 * seed) * flag
+        run = {"run_id": f"{level}{seed}{flag}", "split": split}
+        rows.append(
+            run
+            | {"model": model, "dataset": "synthetic", "condition": f"nats_{LEVELS[level]:.3f}", "shots": k}
+            | {"seed": seed, "task_prediction": flag, "n": 1000, "accuracy": accuracy, "info_nats": LEVELS[level]}
+            | {"ci_low": accuracy - 0.03, "ci_high": accuracy + 0.03, "train_shots": 7, "chance": 0.25, "bayes": 1}
+        )
+        curves += [run | {"step": step, "accuracy": accuracy * step / 2} for step in (1, 2) if k == 7]
+    runs.write_rows(folder / "results.jsonl", rows)
+    runs.write_rows(folder / "curves.jsonl", curves)
+    return write_report(folder).read_text()
+
+
+@pytest.mark.parametrize(
+    ("by_level", "seeds", "sentence"),
+    [
+        ((0.8, 0.4, 0.9), (0, 1, 2), "there is a dip. Accuracy is 0.40 at 1.386 nats against 0.80 at 0 nats"),
+        ((0.8, 0.4, 0.1), (0,), "An exact description scores 0.10, so it does not recover"),
+        ((0.5, 0.7, 0.9), (0, 1, 2), "there is no dip. The worst partial description scores 0.70"),
+        ((0.5, 0.48, 0.9), (0,), "there is no dip beyond the noise"),
+        ((0.26, 0.25, 0.9), (0,), "2 of 3 runs never left chance (0.25)"),
+    ],
+)
+def test_sentences_follow_the_numbers(by_level, seeds, sentence, tmp_path):
+    page = report(tmp_path, by_level, seeds)
+    assert sentence in page
+    assert ("never left chance" in page) == (min(by_level) <= 0.25)
+
+
+def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
+    page = report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7), task_prediction=(False, True), model="<b>$x_$</b>")
+    expected = {f"figure_{name}.{kind}" for name in ("1a", "1b", "3b", "4a", "4b") for kind in ("png", "pdf", "csv")}
+    assert {path.name for path in (tmp_path / "figures").iterdir()} == expected
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 5
+    assert "Task prediction helps" in page
+    assert "&lt;b&gt;$x_$" in page and "<b>" not in page
+    numbers = pd.read_csv(tmp_path / "figures/figure_1a.csv").query("split == 'test' and shots == 7")
+    assert numbers["accuracy"].tolist() == pytest.approx([0.796, 0.4, 0.904])
+    assert numbers["sd"].tolist() == pytest.approx([0.004, 0, 0.004])
+
+
+def test_exported_text_is_never_a_formula(tmp_path):
+    write_csv(tmp_path / "t.csv", pd.DataFrame({"=a": ["=1+1", "@x", "ok"], "b": [-1, 2, 3]}))
+    assert (tmp_path / "t.csv").read_text().split() == ["'=a,b", "'=1+1,-1", "'@x,2", "ok,3"]

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+from helpers import TINY, rows_of
+
+from hf_taskdesc import TaskDescError, run_sweep
+
+GRID = TINY | {"max_grad_norm": 0, "grid": {"info_nats": [0, 1.386], "learning_rate": [0.01, 1e30]}}
+
+
+def test_a_sweep_reports_failed_cells_apart_and_skips_finished_ones(tmp_path, capsys):
+    with pytest.raises(TaskDescError, match=r"2 of 4 cells failed.*NaN"):
+        run_sweep(GRID, output_dir=tmp_path, workers=2)
+    rows = rows_of(tmp_path / "results.jsonl")
+    assert sorted((row["info_nats"], row["learning_rate"]) for row in rows) == [(0, 0.01)] * 2 + [(1.3863, 0.01)] * 2
+    cells = json.loads((tmp_path / "sweep.json").read_text())["cells"].values()
+    assert [cell["status"] for cell in cells] == ["finished", "failed"] * 2
+    assert "2 of 4 cells failed" in (tmp_path / "report.html").read_text()
+    assert "[4/4]" in capsys.readouterr().err
+
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*")}
+    assert len(run_sweep(GRID, output_dir=tmp_path, learning_rate=0.01)) == 4
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/*")} == written
+
+    grown = run_sweep(GRID, output_dir=tmp_path, learning_rate=0.01, seeds=[100, 101], dry_run=True)
+    assert grown["status"].tolist() == ["finished", "pending"] * 2
+    with pytest.raises(TaskDescError, match="different sweep: shots is 3 there and 2 here"):
+        run_sweep(GRID, output_dir=tmp_path, shots=2)
+
+
+def test_a_dry_run_lists_cells_and_cost_and_writes_nothing(tmp_path, capsys):
+    cells = run_sweep("recipes/synthetic/figure4.yaml", output_dir=tmp_path / "out", dry_run=True)
+    assert len(cells) == 21 * 6 * 3 * 2
+    assert cells.groupby("shots")["flops"].mean().is_monotonic_increasing
+    assert "756 cells, 756 to run" in capsys.readouterr().out
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_bad_cell_stops_the_sweep_before_it_starts(tmp_path):
+    with pytest.raises(TaskDescError, match="shots = 99 is too many"):
+        run_sweep(TINY, output_dir=tmp_path / "out", shots=[1, 99])
+    assert not list(tmp_path.iterdir())
