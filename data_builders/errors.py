@@ -24,3 +24,8 @@ def at_least(lowest: int, **values: int) -> None:
     for key, value in values.items():
         if value < lowest:
             raise TaskDescError(f"{key} must be {lowest} or more, not {value}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, as one sentence to quote."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(". ") + "."

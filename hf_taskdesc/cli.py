@@ -58,22 +58,64 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="taskdesc", description="Does a task description help or hurt in-context learning?")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add(name: str, function: str, summary: str, **kwargs: Any) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary, **kwargs)
-        command.set_defaults(function=function)
-        return command
-
     for name, summary in _RECIPE_COMMANDS.items():
-        command = add(name, f"run_{name}", summary, epilog=_keys_help())
+        command = _add(commands, name, f"run_{name}", summary, epilog=_keys_help())
         command.add_argument("--config", metavar="RECIPE", help="a YAML file, or a packaged recipes/… path")
-        command.add_argument("--output_dir", metavar="DIR", default=argparse.SUPPRESS, help="where the files go")
+        command.add_argument("--output_dir", metavar="DIR", help="where the files go")
         if name == "sweep":
             command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their cost")
             command.add_argument("--workers", type=int, metavar="N", help="cells at once (default: GPUs, or cores)")
 
-    command = add("report", "write_report", "Write report.html and figures/ from an output folder's results.")
+    _add_builders(commands.add_parser("build", help="Publish a task family as a Hugging Face dataset."))
+
+    command = _add(commands, "merge", "merge_adapter", "Fold a LoRA adapter into its full-precision base model.")
+    command.add_argument("run_dir", metavar="RUN_DIR", help="a run, a checkpoint, or an adapter's Hub id")
+    command.add_argument("--output_dir", metavar="DIR", required=True, help="a new folder for the merged model")
+    command.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="default: the base model's")
+    command.add_argument("--trust_remote_code", action="store_true", help="run the code that comes with the model")
+
+    command = _add(commands, "report", "write_report", "Write report.html and figures/ from a folder's results.")
     command.add_argument("folder", metavar="DIR")
     return parser
+
+
+def _add(commands: Any, name: str, function: str, summary: str, **kwargs: Any) -> argparse.ArgumentParser:
+    # An option that is not given is not passed, so the defaults are the function's own.
+    command = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS, **kwargs)
+    command.set_defaults(function=function)
+    return command
+
+
+def _add_builders(build: argparse.ArgumentParser) -> None:
+    families = build.add_subparsers(required=True, metavar="FAMILY")
+
+    def add(name: str, summary: str, shots: int) -> argparse.ArgumentParser:
+        command = _add(families, name, f"build_{name}", summary)
+        command.add_argument("--output_dir", metavar="DIR", required=True, help="the dataset's folder")
+        command.add_argument("--shots", type=int, metavar="N", help=f"examples in each row [{shots}]")
+        command.add_argument("--seed", type=int, metavar="N", help="decides the splits and the examples [0]")
+        command.add_argument("--push_to_hub", metavar="REPO", help="also upload it, as in my-name/my-dataset")
+        command.add_argument("--private", action="store_true", help="make a new repo private")
+        return command
+
+    command = add("synthetic", "Modular arithmetic, with a config for each information level.", 15)
+    command.add_argument("--p", type=int, help="the prime modulus [11]")
+    command.add_argument("--info_nats", type=float, nargs="+", metavar="NATS", help="the levels [up to ten]")
+    command.add_argument("--size", type=int, metavar="N", help="rows in each config's train split [20000]")
+    command.add_argument("--test_size", type=int, metavar="N", help="rows in its test and test_seen splits [2000]")
+    command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out half of [pair]")
+    command.add_argument("--distinct_inputs", type=_boolean, metavar="BOOL", help="no input twice in a row [true]")
+
+    cofe = add("cofe", "CoFE's 12 tasks under a full, a partial and no description.", 10)
+    cofe.add_argument("--variant", metavar="NAME", help="which of upstream's six files [only_primitive_coverage]")
+    for command in (cofe, add("spelling", "Four spelling tasks under four kinds of instruction.", 10)):
+        command.add_argument("--source", metavar="DIR", help="a local copy of upstream, in place of a download")
+
+
+def _boolean(word: str) -> bool:
+    if word.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not '{word}'")
+    return word.lower() == "true"
 
 
 def _keys_help() -> str:

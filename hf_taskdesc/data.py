@@ -3,34 +3,85 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from datasets import Dataset
 
-from data_builders.episodes import Episode
-from data_builders.synthetic.batch import SyntheticBatch
+from data_builders import cofe, episodes, spelling
+from data_builders.episodes import Episode, with_shots
+from data_builders.errors import TaskDescError, one_of
+from data_builders.loading import config_names, load_splits
+from data_builders.synthetic.levels import TOLERANCE_NATS
 from data_builders.synthetic.sampler import Sampler
+from data_builders.synthetic.tasks import OPERATORS
+from data_builders.terminal import notice
 from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.settings import DataSettings
+
+_TEST_SPLITS = ("test", "test_seen")
+_SAMPLE = 64
 
 
 @dataclass(frozen=True)
 class Data:
     name: str
-    train: Sampler
+    train: Any  # a Sampler, a Dataset or None
     tests: dict[str, list[Episode]]
     training_tasks: np.ndarray | None = None  # synthetic data: [op, a−1, b−1], for the memoriser
+    stored: dict[str, Any] = field(default_factory=dict)  # each split whole, unless it is sampled
 
     @property
+    def example(self) -> Episode:
+        return next(iter(self.tests.values()))[0]
+
+    @property
+    def p(self) -> int | None:
+        return self.example["p"] if "window" in self.example else None
+
+    @property
+    def info_nats(self) -> float | None:
+        return round(self.example["info_nats"], 4) if self.p else None
+
+    @cached_property
+    def training_sample(self) -> list[Episode]:
+        if isinstance(self.train, Sampler):
+            return self.train.table("train", _SAMPLE).to_pylist()
+        size = 0 if self.train is None else len(self.train)
+        return [self.train[index] for index in range(0, size, size // _SAMPLE + 1)]
+
+    @cached_property
     def fingerprint(self) -> str:
-        train = self.train.table("train", 64).to_pylist()
-        return hashlib.sha256(json.dumps([train, self.tests], sort_keys=True).encode()).hexdigest()[:16]
+        size = len(self.train) if isinstance(self.train, Dataset) else None
+        content = json.dumps([size, self.training_sample, self.tests], sort_keys=True, default=str)
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
 def load_data(recipe: Recipe) -> Data:
-    sampler = recipe.sampler
-    tests = {split: sampler.table(split, recipe.data.max_eval_samples).to_pylist() for split in ("test", "test_seen")}
-    return Data("synthetic", sampler, tests, sampler.tasks.train)
+    settings = recipe.data
+    if recipe.samples_synthetic:
+        sampler, size = recipe.sampler, settings.max_train_samples
+        splits: Sequence[str] = settings.eval_splits or _TEST_SPLITS
+        tests = {split: sampler.table(split, settings.max_eval_samples).to_pylist() for split in splits}
+        return Data("synthetic", Dataset(sampler.table("train", size)) if size else sampler, tests, sampler.tasks.train)
+
+    name = settings.dataset_name or settings.task_family
+    stored = _load(name, settings) if settings.dataset_name else _build(settings, recipe.data_seed)
+    splits = settings.eval_splits or [split for split in _TEST_SPLITS if split in stored] or ["test"]
+    for split in [*splits, *["train"] * recipe["do_train"]]:
+        _check(name, stored[one_of(f"split of {name}", split, stored)], settings.shots)
+    tests = {
+        split: [with_shots(row, settings.shots) for row in _subset(stored[split], settings.max_eval_samples, settings)]
+        for split in splits
+    }
+    train = None
+    if recipe["do_train"]:
+        train = _subset(stored["train"], settings.max_train_samples)
+        train = train.with_transform(partial(_with_shots, shots=settings.shots))
+    return Data(name, train, tests, _training_tasks(stored.get("train")), stored)
 
 
 @dataclass(frozen=True)
@@ -44,6 +95,7 @@ class EpisodeStream:
     sampler: Sampler
     per_step: int
     steps: int
+    as_arrays: bool  # much faster than rows, where the encoding takes them
 
     def __len__(self) -> int:
         return self.per_step * self.steps
@@ -51,6 +103,71 @@ class EpisodeStream:
     def __getitem__(self, index: int) -> Any:
         return self.__getitems__([index])
 
-    def __getitems__(self, indices: Sequence[int]) -> SyntheticBatch:
+    def __getitems__(self, indices: Sequence[int]) -> Any:
         step, start = divmod(indices[0], self.per_step)
-        return self.sampler.sample("train", self.per_step, step)[start : start + len(indices)]
+        if self.as_arrays:
+            return self.sampler.sample("train", self.per_step, step)[start : start + len(indices)]
+        return self.sampler.table("train", self.per_step, step).slice(start, len(indices)).to_pylist()
+
+
+def _build(settings: DataSettings, seed: int) -> dict[str, Any]:
+    condition = settings.condition or "full"
+    if settings.task_family == "cofe":
+        cases = cofe.read_cases(settings.cofe_variant, settings.source)
+        splits = cofe.cofe_splits(cases, condition, max(settings.shots, cofe.MAX_SHOTS), seed)
+    else:
+        splits = spelling.spelling_splits(spelling.read_files(settings.source), condition, settings.shots, seed)
+    return {split: Dataset(episodes.to_table(rows)) for split, rows in splits.items()}
+
+
+def _load(name: str, settings: DataSettings) -> dict[str, Any]:
+    names = config_names(name, settings.dataset_revision)
+    wanted = settings.dataset_config or settings.condition
+    if wanted is None and settings.widths:
+        raise TaskDescError(f"Choose a level of {name} with info_nats or dataset_config, not widths.")
+    if wanted is None:
+        gaps = {n: abs(float(n.split("_")[1]) - settings.info_nats) for n in names if n.startswith("nats_")}
+        if gaps and min(gaps.values()) <= TOLERANCE_NATS:
+            wanted = min(gaps, key=gaps.__getitem__)
+        elif settings.info_nats:
+            wanted = f"nats_{settings.info_nats:.3f}"
+        else:
+            notice(f"Using the first config of {name}, '{names[0]}'. Set dataset_config to choose.")
+    return load_splits(name, one_of(f"config of {name}", wanted or names[0], names), settings.dataset_revision)
+
+
+def _check(name: str, split: Any, shots: int) -> None:
+    if missing := [key for key in episodes.SCHEMA.names if key not in split.column_names]:
+        raise TaskDescError(
+            f"{name} does not hold episodes: it lacks {', '.join(missing)}. `taskdesc build pairs` makes episodes "
+            "from inputs and outputs."
+        )
+    if not len(split):
+        raise TaskDescError(f"A split of {name} is empty.")
+    fewest = min(np.diff(chunk.offsets).min() for chunk in split.data.column("examples").chunks if len(chunk))
+    if fewest < shots:
+        raise TaskDescError(f"shots = {shots} is too many: {name} has {fewest} examples a row. Pass --shots {fewest}.")
+
+
+def _subset(split: Any, size: int | None, settings: DataSettings | None = None) -> Any:
+    """A fixed random choice with as many rows of each task as there can be. It is the same in every config."""
+    wanted = settings and settings.tasks
+    if not wanted and (size is None or size >= len(split)):
+        return split
+    tasks = pd.Series(split.data.column("task").to_pandas()).sample(frac=1, random_state=0)
+    if wanted:
+        tasks = tasks[tasks.isin([one_of("task", task, sorted(set(tasks))) for task in wanted])]
+    return split.select(sorted(tasks.groupby(tasks).cumcount().sort_values(kind="stable").index[:size]))
+
+
+def _with_shots(batch: dict[str, list[Any]], shots: int) -> dict[str, list[Any]]:
+    return batch | {"examples": [with_shots({"examples": shown}, shots)["examples"] for shown in batch["examples"]]}
+
+
+def _training_tasks(train: Any) -> np.ndarray | None:
+    if train is None or "window" not in train.column_names:
+        return None
+    known = np.zeros((len(OPERATORS), train[0]["p"] - 1, train[0]["p"] - 1), dtype=bool)
+    for task in train.data.table.group_by(["op", "a", "b"]).aggregate([]).to_pylist():
+        known[OPERATORS.index(task["op"]), task["a"] - 1, task["b"] - 1] = True
+    return known

@@ -9,17 +9,16 @@ from dataclasses import MISSING, Field, dataclass, fields
 from enum import Enum
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
-
-import pydantic
+from typing import Any, TypeVar
 
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.files import parse_yaml, read_text
-from data_builders.synthetic.levels import choose_level
+from data_builders.synthetic.levels import TOLERANCE_NATS, choose_level
 from data_builders.synthetic.sampler import Sampler
 from data_builders.synthetic.tasks import check_prime
 from data_builders.terminal import notice
-from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings
+from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings, PromptSettings
+from hf_taskdesc.validation import check_run, coerce, takes_lists
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 Group = TypeVar("Group")
@@ -28,7 +27,8 @@ Group = TypeVar("Group")
 _INCIDENTAL = (
     *("output_dir", "run_name", "project", "report_to", "trackio_", "disable_tqdm", "log_", "logging_", "save_"),
     *("push_to_hub", "hub_", "dataloader_", "ddp_", "local_rank", "use_cpu"),
-    *("per_device_eval_batch_size", "resume_from_checkpoint"),
+    *("per_device_eval_batch_size", "resume_from_checkpoint", "source", "trust_remote_code"),
+    *("api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
 )
 _RENAMED = {
     "warmup_ratio": "warmup_steps",
@@ -37,22 +37,8 @@ _RENAMED = {
     "lr": "learning_rate",
     "batch_size": "per_device_train_batch_size",
 }
-_TRAINING_LIMITS: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("seed", "data_seed"), {"ge": 0, "lt": 2**32}),  # noqa: RUF024
-    **{key: {"ge": 0} for key in ("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm")},
-    **{key: {"ge": 0, "lt": 1} for key in ("adam_beta1", "adam_beta2")},
-    **{f"per_device_{stage}_batch_size": {"ge": 1} for stage in ("train", "eval")},
-    "gradient_accumulation_steps": {"ge": 1},
-    "num_train_epochs": {"gt": 0},
-}
-# TrainingArguments keys that our loss or our reporting rule would silently contradict.
-_UNSUPPORTED = {
-    "load_best_model_at_end": "the validation curves are drawn on test data, so nothing may be selected on them",
-    "label_smoothing_factor": "the loss is plain cross-entropy",
-    "auto_find_batch_size": "the batch size is part of what a run is; lower it and raise gradient_accumulation_steps",
-    "ignore_data_skip": "a resumed run would train on its first batches again",
-    "hub_token": "Trainer would store it beside the model; set HF_TOKEN, or run `hf auth login`",
-}
+# Each of these says which description to use, so setting one replaces the others.
+_DESCRIPTION_KEYS = ("info_nats", "widths", "condition", "dataset_config")
 
 
 @dataclass(frozen=True)
@@ -79,6 +65,14 @@ class Recipe:
     @cached_property
     def model(self) -> ModelSettings:
         return self.group(ModelSettings)
+
+    @cached_property
+    def prompt(self) -> PromptSettings:
+        return self.group(PromptSettings)
+
+    @property
+    def samples_synthetic(self) -> bool:
+        return self.data.task_family == "synthetic" and not self.data.dataset_name
 
     @property
     def data_seed(self) -> int:
@@ -208,94 +202,48 @@ def _apply(grid: Grid, layer: dict[str, Any]) -> None:
         raise TaskDescError("`grid` maps keys to lists of values, as in `grid: {shots: [1, 3, 7]}`.")
     axes = {**axes, **({"seeds": layer.pop("seeds")} if "seeds" in layer else {})}
 
-    # The two ways to set a level replace each other.
-    for key, other in (("info_nats", "widths"), ("widths", "info_nats")):
-        if (layer.get(key) is not None or key in axes) and other not in {*layer, *axes}:
-            grid.base.pop(other, None)
-            grid.axes.pop(other, None)
+    if chosen := [key for key in _DESCRIPTION_KEYS if layer.get(key) is not None or key in axes]:
+        for key in set(_DESCRIPTION_KEYS) - set(chosen):
+            grid.base.pop(key, None)
+            grid.axes.pop(key, None)
+
+    # OpenAI's models have no "/" in their names. One that has, given to a recipe for OpenAI's, is a local model.
+    to_local = "/" in str(layer.get("model_name_or_path")) and "endpoint" not in layer
+    if to_local and str(grid.base.get("endpoint")).startswith("https://api.openai.com"):
+        del grid.base["endpoint"]
 
     for key, value in layer.items():
-        if isinstance(value, list | tuple) and not _takes_lists(_known(key)):
+        if isinstance(value, list | tuple) and not takes_lists(_field(key)):
             axes[key] = value
         elif key in grid.axes:
-            grid.axes[key] = [_coerce(key, value)]
+            grid.axes[key] = [coerce(_field(key), value)]
         else:
-            grid.base[key] = _coerce(key, value)
+            grid.base[key] = coerce(_field(key), value)
     for name, values in axes.items():
         key = "seed" if name == "seeds" else name
         values = values if isinstance(values, list | tuple | range) else [values]
         if not values:
             raise TaskDescError(f"The grid has no values for '{name}'.")
-        grid.axes[key] = [_coerce(key, value) for value in values]
+        grid.axes[key] = [coerce(_field(key), value) for value in values]
 
 
-def _known(key: str) -> str:
+def _field(key: str) -> Field[Any]:
     if key not in _fields():
         hint = suggestion(_RENAMED.get(key, str(key)), [*_fields(), "grid", "seeds", "extends"])
         raise TaskDescError(f"Unknown key '{key}'.{hint}")
-    return key
-
-
-def _takes_lists(key: str) -> bool:
-    return "list[" in str(_fields()[key].type)
-
-
-@cache
-def _adapter(key: str) -> pydantic.TypeAdapter[Any]:
-    field = _fields()[key]
-    limits = field.metadata.get("limits") or _TRAINING_LIMITS.get(key, {})
-    config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-    kind = str | None if key == "parallelism_config" else field.type  # a Python object, which YAML cannot hold
-    limited: Any = Annotated[kind, pydantic.Field(**limits)]
-    return pydantic.TypeAdapter(limited, config=config)
-
-
-def _coerce(key: str, value: Any) -> Any:
-    """The value as the key's type, in a form that JSON holds. Text from the command line is converted too."""
-    adapter = _adapter(_known(key))
-    if isinstance(value, os.PathLike) or (key == "resume_from_checkpoint" and isinstance(value, bool)):
-        value = str(value)
-    elif value in ("true", "false") and "bool" in str(_fields()[key].type):
-        value = value == "true"
-    problem = ""
-    for form in [value, [value]] if _takes_lists(key) else [value]:
-        try:
-            return adapter.dump_python(adapter.validate_python(form), mode="json")
-        except pydantic.ValidationError as error:
-            problem = problem or " or ".join(item["msg"].removeprefix("Input should be ") for item in error.errors())
-    raise TaskDescError(f"'{key}' cannot be {value!r}: it should be {problem}.")
+    return _fields()[key]
 
 
 def _resolve(given: dict[str, Any]) -> Recipe:
     """Fill in defaults, and make every check that needs neither a model nor a download."""
     recipe = Recipe(defaults() | given)
-    for key, reason in _UNSUPPORTED.items():
-        if recipe.values.get(key):
-            raise TaskDescError(f"'{key}' is not supported: {reason}.")
-    _check_training_choices(recipe)
-
-    level = recipe.sampler.level
-    if recipe.data.widths and "info_nats" in given and abs(given["info_nats"] - level.nats) > 0.02:
-        raise TaskDescError(f"widths {recipe.data.widths} give {level.nats:.3f} nats, not {given['info_nats']}.")
+    check_run(recipe.values)
     if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
         raise TaskDescError(f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}.")
-    if recipe.model.model_name_or_path is None:
-        if not recipe["do_train"]:
-            raise TaskDescError("There is no model to evaluate. Set model_name_or_path.")
-        if recipe.model.n_embd % recipe.model.n_head:
-            raise TaskDescError(f"n_embd = {recipe['n_embd']} must be a multiple of n_head = {recipe['n_head']}.")
-    if recipe["do_train"] and recipe["max_steps"] < 1:
-        raise TaskDescError("Synthetic training data is endless, so set max_steps to 1 or more.")
+    if not recipe.samples_synthetic:
+        return recipe
+    level = recipe.sampler.level
+    if recipe.data.widths and "info_nats" in given and abs(given["info_nats"] - level.nats) > TOLERANCE_NATS:
+        raise TaskDescError(f"widths {recipe.data.widths} give {level.nats:.3f} nats, not {given['info_nats']}.")
     # 1.39 and 1.386 nats are the same widths, and so the same run.
     return Recipe(recipe.values | {"info_nats": round(level.nats, 4)})
-
-
-def _check_training_choices(recipe: Recipe) -> None:
-    """These keys accept any string as far as their types go."""
-    for key, field in _fields().items():
-        for kind in getattr(field.type, "__args__", ()):
-            if isinstance(kind, type) and issubclass(kind, Enum):
-                choices = [member.value for member in kind] + (["muon"] if key == "optim" else [])
-                if recipe[key] not in choices:
-                    hint = suggestion(str(recipe[key]), choices) or f" Choose from {', '.join(choices)}."
-                    raise TaskDescError(f"'{key}' cannot be {recipe[key]!r}.{hint}")

@@ -21,7 +21,7 @@ RUN, SWEEP = "run.json", "sweep.json"
 CURVES, PREDICTIONS = "curves.jsonl", "predictions.parquet"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 
-_LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "numpy")
+_LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "bitsandbytes")
 # What people keep beside a run: its recipe and the scheduler's or the shell's log.
 _BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
 
@@ -46,6 +46,11 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 def is_finished(folder: Path) -> bool:
     return (folder / RESULTS).exists()
+
+
+def has_failed_requests(folder: Path) -> bool:
+    """Such a run has results, but running it again retries those requests."""
+    return any(row.get("n_failed") for row in read_rows(folder / RESULTS))
 
 
 def check_unused(folder: Path) -> None:

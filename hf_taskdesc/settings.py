@@ -13,11 +13,23 @@ def setting(default: Any, help: str, **limits: float) -> Any:
 class DataSettings:
     """Data"""
 
+    task_family: Literal["synthetic", "cofe", "spelling"] = setting(
+        "synthetic", "The data to build, where there is no dataset_name."
+    )
+    dataset_name: str | None = setting(None, "A dataset from `taskdesc build`: its Hub id or folder.")
+    dataset_config: str | None = setting(None, "Its config. By default the one that `condition` or `info_nats` names.")
+    dataset_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
     shots: int = setting(7, "Examples in each prompt.", ge=0)
     eval_shots: list[int] | Literal["all"] | None = setting(
         None, "Shot counts to score, or 'all' for 0 to `shots`. By default only `shots`."
     )
     max_eval_samples: int = setting(1024, "Episodes scored in each test split.", ge=1)
+    max_train_samples: int | None = setting(None, "Train on a fixed set of at most this many episodes.", ge=1)
+    eval_splits: list[Literal["test", "test_seen"]] | None = setting(None, "The splits to score. By default all.")
+    condition: str | None = setting(None, "Text tasks: the description. full (the default), partial, none or vague.")
+    tasks: list[str] | None = setting(None, "Text tasks: score only these.")
+    source: str | None = setting(None, "CoFE and spelling: a local copy of upstream, in place of a download.")
+    cofe_variant: str = setting("only_primitive_coverage", "CoFE: which of upstream's six files.")
     p: int = setting(11, "Synthetic task: the prime modulus.")
     info_nats: float = setting(0.0, "Synthetic task: the description's information, from 0 to 2·ln(p−1).")
     widths: list[int] | None = setting(None, "Synthetic task: window widths [Ra, Rb], in place of `info_nats`.")
@@ -31,20 +43,80 @@ class DataSettings:
 class ModelSettings:
     """Model"""
 
-    model_name_or_path: str | None = setting(None, "A Hub id or a folder. Without one, a new decoder is built.")
+    model_name_or_path: str | None = setting(
+        None, "A model or an adapter (Hub id or folder), or an endpoint's model. Without one, a new decoder is built."
+    )
+    model_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
+    trust_remote_code: bool = setting(False, "Run the Python code that comes with the model.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = setting(
+        "auto", "The weights' type. auto is float32 on a CPU and for full fine-tuning, and otherwise 16 bits."
+    )
     attn_implementation: str | None = setting(None, "As in transformers. On a CPU, 'eager' is faster for tiny models.")
-    n_layer: int = setting(2, "New decoder: layers.", ge=1)
-    n_embd: int = setting(64, "New decoder: width.", ge=1)
-    n_head: int = setting(4, "New decoder: attention heads.", ge=1)
-    n_inner: int | None = setting(None, "New decoder: the MLP's width. By default 4 × n_embd.", ge=1)
-    dropout: float = setting(0.0, "New decoder: embedding, attention and residual dropout.", ge=0, lt=1)
-    activation_function: str = setting("gelu", "New decoder: as in GPT2Config.")
-    tie_word_embeddings: bool = setting(False, "New decoder: share the input and output embeddings.")
+    load_in_4bit: bool = setting(False, "Quantise to nf4 with bitsandbytes. With use_peft, this is QLoRA.")
+    load_in_8bit: bool = setting(False, "Quantise to int8 with bitsandbytes.")
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    """LoRA"""
+
+    use_peft: bool = setting(False, "Train a LoRA adapter in place of all weights.")
+    lora_r: int = setting(16, "Its rank.", ge=1)
+    lora_alpha: int = setting(32, "Its scale is lora_alpha / lora_r.", ge=1)
+    lora_dropout: float = setting(0.05, "Dropout on its input.", ge=0, lt=1)
+    lora_target_modules: list[str] | None = setting(None, "By default all linear layers but the head.")
+
+
+@dataclass(frozen=True)
+class PromptSettings:
+    """Prompts and replies"""
+
+    encoding: Literal["auto", "text", "paper"] = setting(
+        "auto", "The model's own tokenizer, or the paper's token ids (synthetic task and CoFE). auto: what it knows."
+    )
+    prompt_format: Literal["auto", "plain", "chat", "vicuna"] = setting(
+        "auto", "auto is the format that the model was trained with here, else chat if it has a template, else plain."
+    )
+    max_length: int | None = setting(None, "The most tokens in prompt and reply. By default the model's.", ge=1)
+    drop_examples: bool = setting(False, "Let a prompt that does not fit lose its first examples, and record that.")
+    eval_method: Literal["auto", "generate", "rank"] = setting(
+        "auto", "Generate greedily, or rank the closed set of answers. auto ranks where it can."
+    )
+    max_new_tokens: int | None = setting(None, "The longest reply. By default, ample for the answer.", ge=1)
+    reply: Literal["answer", "task_and_answer", "explanation"] = setting(
+        "answer", "Synthetic task, without training: also ask for a and b, or for those and an explanation."
+    )
+
+
+@dataclass(frozen=True)
+class EndpointSettings:
+    """Endpoint"""
+
+    endpoint: str | None = setting(None, "An OpenAI-compatible URL, such as http://127.0.0.1:8000/v1.")
+    api_key_env: str = setting("OPENAI_API_KEY", "The environment variable that holds the key, if one is needed.")
+    concurrency: int = setting(8, "Requests at once.", ge=1)
+    max_retries: int = setting(4, "Retries after a time-out, a 429 or a server error.", ge=0)
+    request_timeout: float = setting(120.0, "Seconds.", gt=0)
+    request_options: dict[str, Any] | None = setting(None, "Fields to add to each request. null removes a field.")
+    cache_dir: str | None = setting(None, "Where replies are kept. By default in Hugging Face's assets cache.")
+
+
+@dataclass(frozen=True)
+class DecoderSettings:
+    """New decoder"""
+
+    n_layer: int = setting(2, "Layers.", ge=1)
+    n_embd: int = setting(64, "Width.", ge=1)
+    n_head: int = setting(4, "Attention heads.", ge=1)
+    n_inner: int | None = setting(None, "The MLP's width. By default 4 × n_embd.", ge=1)
+    dropout: float = setting(0.0, "Embedding, attention and residual dropout.", ge=0, lt=1)
+    activation_function: str = setting("gelu", "As in GPT2Config.")
+    tie_word_embeddings: bool = setting(False, "Share the input and output embeddings.")
     init: Literal["gpt2", "fan_in"] = setting(
-        "gpt2", "New decoder: GPT-2's std 0.02, or std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
+        "gpt2", "GPT-2's std 0.02, or std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
     )
     position_init: Literal["independent", "factored"] = setting(
-        "independent", "New decoder: 'factored' starts each position as a random equation vector plus a slot vector."
+        "independent", "'factored' starts each position as a random equation vector plus a slot vector."
     )
 
 
@@ -59,7 +131,10 @@ class ObjectiveSettings:
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
 
 
-GROUPS = (DataSettings, ModelSettings, ObjectiveSettings)
+GROUPS = (
+    *(DataSettings, ModelSettings, AdapterSettings, DecoderSettings),
+    *(ObjectiveSettings, PromptSettings, EndpointSettings),
+)
 
 # Where our defaults differ from TrainingArguments'.
 TRAINING_DEFAULTS: dict[str, Any] = {"do_train": True, "save_total_limit": 2}

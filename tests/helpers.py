@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 ROOT = Path(__file__).parent.parent
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = {
     "p": 5,
     "shots": 3,
@@ -33,6 +34,24 @@ def weights_of(folder, name="model.safetensors"):
     from safetensors.torch import load_file
 
     return torch.cat([weight.flatten() for _, weight in sorted(load_file(folder / name).items())])
+
+
+def tiny_copy(name, folder, **sizes):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    torch.manual_seed(0)
+    config = AutoConfig.from_pretrained(name, initializer_range=0.2, dtype="float32", **sizes)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return str(folder)
+
+
+def text_episode(query="cat", answer="a", examples=(("dog", "o"), ("bird", "i")), **fields):
+    from data_builders.episodes import episode
+
+    fields = {"task": "second letter", "condition": "full", "description": "Give the second letter."} | fields
+    return episode("row-1", examples=examples, query=query, answers=[answer], **fields)
 
 
 def recipe_file(folder, values):

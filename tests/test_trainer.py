@@ -5,8 +5,9 @@ from torch.nn import functional
 
 from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
-from hf_taskdesc.encoding.base import Role
-from hf_taskdesc.evaluation.loading import load_model
+from hf_taskdesc.data import load_data
+from hf_taskdesc.encoding.wording import Role
+from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.recipe import load_recipe
 from hf_taskdesc.training.muon import orthogonalise
 
@@ -14,7 +15,7 @@ from hf_taskdesc.training.muon import orthogonalise
 def parts(tmp_path, **options):
     recipe = load_recipe(TINY, {})
     torch.manual_seed(0)
-    model, encoding = load_model(recipe, None, "cpu")
+    model, encoding = model_to_train(recipe, load_data(recipe), "cpu")
     episodes = recipe.sampler.table("train", 8).to_pylist()
     args = TaskDescConfig(output_dir=str(tmp_path), use_cpu=True, **options)
     return TaskDescTrainer(model, args, processing_class=encoding.tokenizer, train_dataset=episodes), episodes

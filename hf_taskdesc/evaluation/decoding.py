@@ -92,19 +92,19 @@ def read(model: Any, state: State | None, rows: Sequence[Tokens], keep: int = 1)
     return State(output.cache, mask, logprobs)
 
 
-def generate(model: Any, state: State, max_new_tokens: int, is_done: Callable[[Tokens], bool]) -> list[Tokens]:
-    replies: list[Tokens] = [[] for _ in state.mask]
-    active = list(range(len(replies)))
+def generate(model: Any, rows: list[int], state: State, is_done: Callable[[int, Tokens], bool]) -> dict[int, Tokens]:
+    """Greedily, until `is_done(row, reply)`. A row that is done leaves the batch."""
+    replies: dict[int, Tokens] = {row: [] for row in rows}
     while True:
-        for row, token in zip(active, state.logprobs[:, -1].argmax(dim=-1).tolist(), strict=True):
+        for row, token in zip(rows, state.logprobs[:, -1].argmax(dim=-1).tolist(), strict=True):
             replies[row].append(token)
-        going = [i for i, row in enumerate(active) if len(replies[row]) < max_new_tokens and not is_done(replies[row])]
+        going = [i for i, row in enumerate(rows) if not is_done(row, replies[row])]
         if not going:
             return replies
-        if len(going) < len(active):
+        if len(going) < len(rows):
             state.cache.batch_select_indices(torch.tensor(going, device=model.device))
-            state, active = replace(state, mask=state.mask[going]), [active[i] for i in going]
-        state = read(model, state, [replies[row][-1:] for row in active])
+            state, rows = replace(state, mask=state.mask[going]), [rows[i] for i in going]
+        state = read(model, state, [replies[row][-1:] for row in rows])
 
 
 def score(model: Any, state: State, candidates: Sequence[Sequence[Tokens]]) -> torch.Tensor:

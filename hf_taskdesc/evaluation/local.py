@@ -1,15 +1,18 @@
 """Predictions from a model in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from data_builders.episodes import Episode
-from hf_taskdesc.encoding.base import Encoding, Role
+from data_builders.errors import TaskDescError
+from hf_taskdesc.encoding.base import Encoding, Prompt
+from hf_taskdesc.encoding.wording import Role, is_one_line
 from hf_taskdesc.evaluation import decoding
 from hf_taskdesc.evaluation.predictor import Prediction
+from hf_taskdesc.evaluation.replies import first_turn, parse_reply
 
 
 @dataclass(frozen=True)
@@ -19,24 +22,43 @@ class LocalPredictor:
     batch_size: int
 
     @torch.no_grad()
-    def predict(
-        self, episodes: Sequence[Episode], task_label: bool, advance: Callable[[int], object]
-    ) -> list[Prediction]:
-        self.model.eval()
-        prompts = self.encoding.prompts(episodes, candidates=True)
-        found: dict[int, Prediction] = {}
-        for rows, state in decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], self.batch_size):
-            best = decoding.score(self.model, state, [prompts[row].candidates for row in rows]).argmax(dim=1)
-            found |= {row: Prediction(episodes[row]["choices"][i]) for row, i in zip(rows, best.tolist(), strict=True)}
-            advance(len(rows))
+    def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
+        reply, rank = self.encoding.settings.reply, self._ranks(episodes)
+        prompts = [self.encoding.prompt(episode, rank) for episode in episodes]
         labels = self._task_labels(episodes) if task_label else {}
-        return [replace(found[row], task=labels.get(row)) for row in range(len(episodes))]
+        if rank:
+            found = ((row, Prediction(episodes[row]["choices"][best])) for row, best in self._rank(prompts))
+        else:
+            replies = self._generate(prompts, [is_one_line(episode, reply) for episode in episodes])
+            found = ((row, parse_reply(episodes[row], text, reply)) for row, text in replies)
+        for row, prediction in found:
+            task = labels.get(row, prediction.task)
+            yield row, replace(prediction, task=task, dropped_examples=prompts[row].dropped_examples)
+
+    def _ranks(self, episodes: Sequence[Episode]) -> bool:
+        settings, closed = self.encoding.settings, all(episode["choices"] for episode in episodes)
+        if settings.eval_method == "rank" and not closed:
+            raise TaskDescError("eval_method: rank needs a closed set of answers, and these episodes have no choices.")
+        return closed and settings.eval_method != "generate" and settings.reply == "answer"
+
+    def _batches(self, prompts: Sequence[Prompt]) -> Iterator[tuple[list[int], decoding.State]]:
+        return decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], self.batch_size)
+
+    def _rank(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, int]]:
+        for rows, state in self._batches(prompts):
+            scores = decoding.score(self.model, state, [prompts[row].candidates for row in rows])
+            yield from zip(rows, scores.argmax(dim=1).tolist(), strict=True)
+
+    def _generate(self, prompts: Sequence[Prompt], one_line: Sequence[bool]) -> Iterator[tuple[int, str]]:
+        def is_done(row: int, tokens: list[int]) -> bool:
+            return len(tokens) >= prompts[row].reply_length or self.encoding.is_complete(tokens, one_line[row])
+
+        for rows, state in self._batches(prompts):
+            for row, tokens in decoding.generate(self.model, rows, state, is_done).items():
+                yield row, self.encoding.decode(tokens)
 
     def _task_labels(self, episodes: Sequence[Episode]) -> dict[int, str]:
         """Generated after the true answer, which is where training puts the label."""
-        prompts = [self.encoding.encode(episode, task_label=True).before(Role.LABEL) for episode in episodes]
-        labels: dict[int, str] = {}
-        for rows, state in decoding.read_prompts(self.model, prompts, self.batch_size):
-            replies = decoding.generate(self.model, state, self.encoding.label_length, lambda _: False)
-            labels |= {row: self.encoding.decode(reply) for row, reply in zip(rows, replies, strict=True)}
-        return labels
+        encoded = (self.encoding.encode(episode, task_label=True) for episode in episodes)
+        prompts = [Prompt(whole.before(Role.LABEL), whole.roles.count(Role.LABEL)) for whole in encoded]
+        return {row: first_turn(text, True) for row, text in self._generate(prompts, [True] * len(prompts))}

@@ -1,6 +1,6 @@
 """The predictions table: a row for each episode and shot count, whatever the model and the task."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,27 +8,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from accelerate.utils import gather_object
 
 from data_builders.episodes import Episode
 from data_builders.files import replacing
 from data_builders.synthetic import references
 from data_builders.synthetic.batch import SyntheticBatch
-from hf_taskdesc.evaluation.predictor import Prediction, Predictor
-from hf_taskdesc.evaluation.query_accuracy.query_accuracy import is_correct
+from hf_taskdesc.evaluation.predictor import Prediction
 from hf_taskdesc.runs import FORMAT_VERSION
 
-_KEPT = ("id", "task", "condition", "query", "answers", "p", "a", "b", "op", "window", "info_nats", "leaked")
-_TYPES = {"prediction": "string", "raw": "string", "predicted_task": "string", "correct": "boolean"}
-
-
-def predict_on_all_ranks(
-    predictor: Predictor, episodes: Sequence[Episode], task_label: bool, advance: Callable[[int], object], args: Any
-) -> list[Prediction]:
-    """Each rank takes a slice, so that no row is repeated to even out the batches."""
-    start, stop = (len(episodes) * (args.process_index + end) // args.world_size for end in (0, 1))
-    mine = episodes[start:stop]
-    return gather_object(predictor.predict(mine, task_label, lambda n: advance(n * args.world_size)) if mine else [])
+_KEPT = (
+    *("id", "task", "condition", "description", "query", "answers"),
+    *("p", "a", "b", "op", "window", "info_nats", "leaked", "category", "target"),
+)
+_TYPES = dict.fromkeys(("prediction", "raw", "predicted_task"), "string")
+_TYPES |= dict.fromkeys(("correct", "cites_example"), "boolean")
 
 
 def prediction_table(episodes: Sequence[Episode], predictions: Sequence[Prediction], **columns: Any) -> pd.DataFrame:
@@ -38,11 +31,12 @@ def prediction_table(episodes: Sequence[Episode], predictions: Sequence[Predicti
             "draw": episode.get("draw", 0),
             **columns,
             "prediction": prediction.answer,
-            "correct": _correct(episode, prediction),
+            "correct": prediction.is_correct(episode),
             "status": prediction.status,
             "raw": prediction.raw,
             "predicted_task": prediction.task,
             "dropped_examples": prediction.dropped_examples,
+            "cites_example": prediction.cites_example,
         }
         for episode, prediction in zip(episodes, predictions, strict=True)
     ]
@@ -65,10 +59,3 @@ def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
     with replacing(path) as temporary:
         metadata = {**table.schema.metadata, "format_version": str(FORMAT_VERSION)}
         pq.write_table(table.replace_schema_metadata(metadata), temporary)
-
-
-def _correct(episode: Episode, prediction: Prediction) -> bool | None:
-    """A failed request is neither right nor wrong."""
-    if prediction.status == "failed":
-        return None
-    return prediction.answer is not None and is_correct(prediction.answer, episode["answers"], episode["scoring"])

@@ -1,15 +1,17 @@
-"""Predictions → a row of results for each split, condition and shot count."""
+"""Predictions → a row of results for each split, condition and shot count, and for each text task."""
 
 from typing import Any
 
 import pandas as pd
 
+from data_builders.episodes import majority
 from data_builders.synthetic import references
 from hf_taskdesc.analysis.statistics import proportion
 
 
 def summarise(predictions: pd.DataFrame) -> list[dict[str, Any]]:
-    keys = ["split", "condition", "shots"]
+    synthetic = "window" in predictions
+    keys = ["split", "condition", "shots"] + ["task"] * (not synthetic)
     rows = []
     for _, cell in predictions.groupby(keys, sort=False):
         scored = cell[cell["status"] != "failed"]
@@ -22,10 +24,15 @@ def summarise(predictions: pd.DataFrame) -> list[dict[str, Any]]:
                 "n_unparsed": int((cell["status"] == "unparsed").sum()),
                 "n_failed": len(cell) - len(scored),
                 "n_shortened": int((cell["dropped_examples"] > 0).sum()),
-                **_synthetic(cell, scored),
+                **(_synthetic(cell, scored) if synthetic else _text(cell)),
+                **_beyond_answers(scored),
             }
         )
     return rows
+
+
+def _text(cell: pd.DataFrame) -> dict[str, Any]:
+    return {"majority": majority(cell["answers"].tolist()), "description": cell["description"].iloc[0]}
 
 
 def _synthetic(cell: pd.DataFrame, scored: pd.DataFrame) -> dict[str, Any]:
@@ -40,11 +47,18 @@ def _synthetic(cell: pd.DataFrame, scored: pd.DataFrame) -> dict[str, Any]:
         for name, part in (("leaked", scored[scored["leaked"]]), ("clean", scored[~scored["leaked"]])):
             row |= {f"n_{name}": len(part), f"accuracy_{name}": _mean(part["correct"])}
             row |= {f"{key}_{name}": _mean(part[key]) for key in ("bayes", "memoriser") if key in part}
+    return row
+
+
+def _beyond_answers(scored: pd.DataFrame) -> dict[str, Any]:
+    row = {}
     if scored["predicted_task"].notna().any():
         labels = scored["predicted_task"].fillna("")
         row["accuracy_task"] = _mean(labels == scored["task"])
-        for position, key in enumerate("ab"):
+        for position, key in enumerate("ab" if "window" in scored else ""):
             row[f"accuracy_{key}"] = _mean(labels.str.split().str[position] == scored[key].astype(str))
+    if scored["cites_example"].notna().any():
+        row["example_analyzing_rate"] = _mean(scored["cites_example"])
     return row
 
 

@@ -8,12 +8,12 @@ from transformers.activations import ACT2CLS
 
 from data_builders.errors import TaskDescError, suggestion
 from hf_taskdesc.encoding.tokens import DESCRIPTION_LENGTH, EQUATION_LENGTH
-from hf_taskdesc.settings import ModelSettings
+from hf_taskdesc.settings import DecoderSettings
 
 EMBEDDING_STD = 0.3
 
 
-def decoder_config(settings: ModelSettings, tokenizer: Any, n_positions: int) -> Any:
+def decoder_config(settings: DecoderSettings, tokenizer: Any, n_positions: int) -> Any:
     if (activation := settings.activation_function) not in ACT2CLS:
         raise TaskDescError(f"Unknown activation_function '{activation}'.{suggestion(activation, ACT2CLS)}")
     return GPT2Config(
@@ -31,12 +31,10 @@ def decoder_config(settings: ModelSettings, tokenizer: Any, n_positions: int) ->
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
-        attn_implementation=settings.attn_implementation,
-        taskdesc_encoding="tokens",
     )
 
 
-def build_decoder(settings: ModelSettings, tokenizer: Any, n_positions: int) -> Any:
+def build_decoder(settings: DecoderSettings, tokenizer: Any, n_positions: int) -> Any:
     model = GPT2LMHeadModel(decoder_config(settings, tokenizer, n_positions))
     if settings.init == "fan_in":
         for name, weight in model.named_parameters():

@@ -1,4 +1,4 @@
-"""Plain sentences about results on the synthetic task, computed from the numbers."""
+"""Plain sentences about results, computed from the numbers."""
 
 import math
 
@@ -88,7 +88,7 @@ def dip(rows: pd.DataFrame) -> list[str]:
 
 
 def leakage(rows: pd.DataFrame) -> list[str]:
-    rows = rows[(rows["split"] == "test") & (rows["shots"] == rows["shots"].max())]
+    rows = rows[(rows["split"] == "test") & (rows["shots"] == rows["shots"].max()) & rows["train_shots"].notna()]
     if not rows["n_leaked"].sum() or not rows["n_clean"].sum() or rows["memoriser"].isna().all():
         return []
     mean = rows.filter(regex="_(leaked|clean)$").astype(float).mean()
@@ -105,12 +105,23 @@ def task_prediction(rows: pd.DataFrame) -> list[str]:
     by_seed = gains[gains["split"] == "test"].groupby("seed")["gain"].mean()
     if by_seed.empty:
         return []
-    scope = "on unseen tasks, averaged over levels and shot counts"
+    scope = "on unseen tasks, averaged over descriptions and shot counts"
     if len(by_seed) == 1:
         return [f"Task prediction changes accuracy by {by_seed.iloc[0]:+.2f} {scope}. One seed cannot confirm that."]
     estimate = statistics.mean_of(by_seed.to_numpy())
     verdict = "helps" if estimate.low > 0 else "hurts" if estimate.high < 0 else "has no clear effect"
     return [f"Task prediction {verdict} {scope} ({describe(estimate, f'over {len(by_seed)} seeds')})."]
+
+
+def unparsed(rows: pd.DataFrame) -> list[str]:
+    if not (number := int(rows["n_unparsed"].sum())):
+        return []
+    total = int(rows["n"].sum())
+    right = round((rows["accuracy"] * rows["n"]).sum())
+    return [
+        f"Of {total:,} replies, {right:,} were right, {total - right - number:,} were wrong, and {number:,} could not "
+        "be parsed. Accuracy is the share of all replies that were right."
+    ]
 
 
 def method(rows: pd.DataFrame) -> list[str]:
@@ -121,6 +132,8 @@ def method(rows: pd.DataFrame) -> list[str]:
         else "There is one seed, so bands are 95% intervals over episodes and say nothing of other seeds."
     )
     trained = rows.dropna(subset="train_shots")
+    if rows["shots"].nunique() == 1:
+        return [sentence]
     if not trained.empty and (trained["train_shots"] == trained["shots"]).all():
         sentence += " Each shot count has a model of its own."
     elif not trained.empty:

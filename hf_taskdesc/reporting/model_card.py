@@ -5,33 +5,52 @@ from typing import Any
 
 import yaml
 
+from data_builders.cards import markdown_table
 from data_builders.files import write_text
+from hf_taskdesc.data import Data
 from hf_taskdesc.recipe import Recipe
 
-_TOKENS = """
-## Input
+_PURPOSE = (
+    "Trained with hf-taskdesc, to study whether a task description helps or hurts in-context learning. "
+    "It is a research model, of no use beyond that task."
+)
+_TOKENS = (
+    "Tokens are separated by spaces: `a_low a_high b_low b_high op`, then `x y r` for each example, then the query's "
+    "`x y`. The next token is the answer, r = (a·x op b·y) mod {p}."
+)
 
-Tokens are separated by spaces: `a_low a_high b_low b_high op`, then `x y r` for each example, then the query's `x y`.
-The next token is the answer, r = (a·x op b·y) mod {p}.
-"""
 
-
-def write_model_card(folder: Path, recipe: Recipe, results: list[dict[str, Any]]) -> None:
-    header = {"library_name": "transformers", "pipeline_tag": "text-generation", "tags": ["hf-taskdesc"]}
-    lines = [
-        f"| {row['split']} | {row['condition']} | {row['shots']} | {row['n']} | {row['accuracy']:.3f} |"
-        for row in results
-    ]
+def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[dict[str, Any]]) -> None:
+    base, is_adapter = recipe.model.model_name_or_path, (folder / "adapter_config.json").exists()
+    library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
+    columns = [key for key in ("split", "task", "condition", "shots", "n") if key in results[0]]
+    rows = [[*(row[key] for key in columns), f"{row['accuracy']:.3f}"] for row in results]
     sections = [
-        f"---\n{yaml.safe_dump(header)}---",
-        f"# {results[0]['model']}, trained on {results[0]['dataset']}",
-        "Trained with hf-taskdesc, to study whether a task description helps or hurts in-context learning. "
-        "It is a research model, of no use beyond that task.",
-        _TOKENS.format(p=recipe.data.p).strip(),
+        _header(library, base, recipe.data.dataset_name),
+        f"# {results[0]['model']}{' with LoRA' * is_adapter}, trained on {data.name}",
+        _PURPOSE + " The base model's licence applies." * bool(base),
+        "## Use",
+        f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
+        "`taskdesc eval` writes prompts in the format that the model was trained on."
+        if base
+        else _TOKENS.format(p=data.p),
         "## Results",
-        "Query accuracy of the final weights. `test` holds unseen tasks, and `test_seen` the training tasks.",
-        "\n".join(["| Split | Condition | Examples | Episodes | Accuracy |", "|---|---|---|---|---|", *lines]),
+        "Query accuracy of the final weights. `test` is held out. `test_seen`, if any, has the training tasks.",
+        markdown_table([*columns, "accuracy"], rows),
         "## Recipe",
         f"```yaml\n{yaml.safe_dump(recipe.identity)}```",
     ]
     write_text(folder / "README.md", "\n\n".join(sections) + "\n")
+
+
+def write_merged_card(folder: Path, base: str) -> None:
+    sections = [_header("transformers", base), f"# {base}, merged with a LoRA adapter", _PURPOSE]
+    write_text(folder / "README.md", "\n\n".join(sections) + " The base model's licence applies.\n")
+
+
+def _header(library: str, base: str | None, dataset: str | None = None) -> str:
+    header = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["hf-taskdesc"]}
+    # The Hub refuses a card that names a local folder here.
+    named = {"base_model": base, "datasets": dataset}
+    header |= {key: [name] for key, name in named.items() if name and not Path(name).expanduser().exists()}
+    return f"---\n{yaml.safe_dump(header)}---"

@@ -30,11 +30,14 @@ CATEGORIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 REFERENCES: dict[str, dict[str, Any]] = {
     "bayes": {"label": "Bayes-optimal", "linestyle": (0, (5, 3))},
     "memoriser": {"label": "memoriser", "linestyle": (0, (1, 1.5))},
+    "majority": {"label": "majority answer", "linestyle": "-.", "color": "0.55"},
     "chance": {"label": "chance", "linestyle": "-.", "color": "0.55"},
 }
 
 
-def panels(rows: int, titles: Sequence[str], xlabel: str, ylabel: str = "Query accuracy") -> tuple[Figure, Any]:
+def panels(
+    rows: int, titles: Sequence[str], xlabel: str, ylabel: str = "Query accuracy", *, shares: bool = True
+) -> tuple[Figure, Any]:
     figure = Figure(figsize=(2.2 + 3.2 * min(len(titles), 3), 0.8 + 2.5 * rows), layout="constrained")
     axes = figure.subplots(rows, len(titles), sharex=True, sharey=True, squeeze=False)
     for axis, title in zip(axes[0], titles, strict=True):
@@ -43,7 +46,7 @@ def panels(rows: int, titles: Sequence[str], xlabel: str, ylabel: str = "Query a
         axis.set_xlabel(xlabel)
     for axis in axes[:, 0]:
         axis.set_ylabel(ylabel)
-    if ylabel == "Query accuracy":
+    if shares:
         axes[0, 0].set_ylim(-0.03, 1.03)
     if "nats" not in xlabel:
         axes[0, 0].xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
@@ -57,7 +60,7 @@ def over_seeds(rows: pd.DataFrame, keys: list[str], value: str = "accuracy") -> 
     for side, sign in (("low", -1), ("high", 1)):
         alone = groups[f"ci_{side}"].mean() if value == "accuracy" and f"ci_{side}" in rows else table[value]
         table[side] = (table[value] + sign * table["sd"]).fillna(alone)
-    drawn = [name for name in (*REFERENCES, "majority") if name in rows and rows[name].notna().any()]
+    drawn = [name for name in REFERENCES if name in rows and rows[name].notna().any()]
     return table.join(groups[drawn].mean()).reset_index()
 
 
@@ -87,6 +90,10 @@ def legend(figure: Figure, title: str | None = None) -> None:
         if f"_{name}" in lines
     ]
     figure.legend(handles=handles, title=title, loc="outside right center", alignment="left")
+
+
+def colour(index: int) -> Any:
+    return CATEGORIES[index] if index < len(CATEGORIES) else matplotlib.colormaps["tab20b"](index * 7 % 20)
 
 
 def ordered_colours(count: int) -> Any:

@@ -13,12 +13,14 @@ from hf_taskdesc import runs
 from hf_taskdesc.reporting.page import Section, Table, count, write_page
 from hf_taskdesc.reporting.plots import STYLE
 from hf_taskdesc.reporting.synthetic import synthetic_section
+from hf_taskdesc.reporting.text import text_section
 
 _REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
 _OPTIONAL = (
     *("ci_low", "ci_high", "info_nats", "true_info_nats", "train_shots", "chance", "bayes", "memoriser"),
     *(f"{key}_{part}" for key in ("n", "accuracy", "memoriser") for part in ("leaked", "clean")),
     *("accuracy_a", "accuracy_b", "n_unparsed", "n_failed", "n_shortened"),
+    *("accuracy_task", "example_analyzing_rate", "majority"),
 )
 
 
@@ -36,8 +38,18 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         if number := sum(cell["status"] == status for cell in cells):
             warnings.append(f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them.")
 
+    if failed := int(results["n_failed"].sum()):
+        warnings.append(f"{count(failed, 'request')} failed, and no accuracy counts them. Run it again to retry them.")
+    if shortened := int(results["n_shortened"].sum()):
+        warnings.append(f"{count(shortened, 'scored prompt')} lost examples in order to fit.")
+    if "n_shortened" in curves:
+        warnings.append(f"{count(int(curves['n_shortened'].sum()), 'training prompt')} lost examples in order to fit.")
+
     with matplotlib.rc_context(STYLE):
-        sections = [synthetic_section(title, rows, curves) for title, rows in _comparable(results)]
+        sections = [
+            synthetic_section(title, rows, curves) if rows["chance"].notna().any() else text_section(title, rows)
+            for title, rows in _comparable(results)
+        ]
         if unfinished:
             listed = pd.DataFrame(unfinished).fillna("").rename(columns=str.capitalize)
             sections.append(Section("Cells without results", tables=[Table("Run the sweep again to retry", listed)]))

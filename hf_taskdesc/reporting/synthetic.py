@@ -23,18 +23,21 @@ def synthetic_section(title: str, rows: pd.DataFrame, curves: pd.DataFrame) -> S
         *findings.dip(plain),
         *findings.leakage(plain),
         *findings.task_prediction(rows),
+        *findings.unparsed(rows),
         *findings.method(rows),
     ]
     if len(plain) < len(rows):
         sentences.append("Figures 1 and 3, and the findings on the dip, are for the runs without task prediction.")
     charts = [
+        figures.answer_and_task(plain[plain["train_shots"].isna()]),
         figures.against_information(plain),
         figures.against_shots(plain),
         figures.learning_curves(plain, curves),
         figures.gain_against_information(rows),
         figures.with_and_without_task_prediction(rows),
     ]
-    return Section(title, sentences, [chart for chart in charts if chart], [_by_level(plain), _every_cell(rows)])
+    tables = [_by_level(plain), *_level_by_shots(plain), _every_cell(rows)]
+    return Section(title, sentences, [chart for chart in charts if chart], tables)
 
 
 def _by_level(rows: pd.DataFrame) -> Table:
@@ -44,11 +47,28 @@ def _by_level(rows: pd.DataFrame) -> Table:
         seen, unseen = level[level["split"] == "test_seen"], level[level["split"] == "test"]
         line = {"Level": figures.level_name(condition), "True information": f"{level['true_info_nats'].mean():.3f}"}
         line |= {"Seen": mean_and_spread(seen["accuracy"]), "Unseen": mean_and_spread(unseen["accuracy"])}
-        for part in ("leaked", "clean"):
+        # To a model that was never trained here, no task is leaked.
+        for part in ("leaked", "clean") if level["train_shots"].notna().any() else ():
             line[f"Unseen, {part}"] = mean_and_spread(unseen[f"accuracy_{part}"])
             line[f"Memoriser, {part}"] = mean_and_spread(unseen[f"memoriser_{part}"])
+        line["Unparsed"] = mean_and_spread(unseen["n_unparsed"] / unseen["n"]) if rows["n_unparsed"].any() else "–"
+        line["Example Analyzing Rate"] = mean_and_spread(unseen["example_analyzing_rate"])
         lines.append(line | {"Bayes, unseen": mean_and_spread(unseen["bayes"])})
-    return Table(f"Accuracy with {count(shots, 'example')} (± one standard deviation over seeds)", pd.DataFrame(lines))
+    cells = pd.DataFrame(lines)
+    caption = f"Accuracy with {count(shots, 'example')} (± one standard deviation over seeds), as in Tables 4 and 5"
+    return Table(caption, cells.loc[:, (cells != "–").any()])
+
+
+def _level_by_shots(rows: pd.DataFrame) -> list[Table]:
+    rows = rows[rows["split"] == "test"]
+    if rows["shots"].nunique() < 2:
+        return []
+    lines = [
+        {"Level": figures.level_name(condition)}
+        | {count(shots, "example"): mean_and_spread(cell["accuracy"]) for shots, cell in level.groupby("shots")}
+        for (_, condition), level in rows.groupby(["info_nats", "condition"])
+    ]
+    return [Table("Unseen accuracy by level and examples, as in Tables 3 and 7", pd.DataFrame(lines).fillna("–"))]
 
 
 def _every_cell(rows: pd.DataFrame) -> Table:

@@ -1,4 +1,4 @@
-"""The paper's Figures 1A, 1B, 3B, 4A and 4B, each with seen and unseen tasks side by side.
+"""The paper's Figures 1A, 1B, 3B, 4A, 4B and 5A, with seen and unseen tasks side by side.
 
 A function returns None when the results do not vary what its figure shows.
 """
@@ -22,16 +22,14 @@ def level_name(condition: str) -> str:
     return f"{float(nats):g} nats" + "".join(f" ({pair})" for pair in widths)
 
 
-def against_information(rows: pd.DataFrame, value: str = "accuracy") -> Chart | None:
+def against_information(rows: pd.DataFrame) -> Chart | None:
     if rows["condition"].nunique() < 2:
         return None
-    numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL], value)
+    numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL])
     shots = plots.spaced(sorted(set(rows["shots"])), 6)
     figure, axes, splits = _panels(numbers, 1, NATS)
     for axis, part in zip(axes[0], splits, strict=True):
-        for number, colour in zip(shots, plots.ordered_colours(len(shots)), strict=True):
-            label = count(number, "example")
-            plots.line(axis, part[part["shots"] == number], "info_nats", value, color=colour, label=label)
+        _line_per_shot_count(axis, part, shots, "accuracy")
         plots.references(axis, part[part["shots"] == shots[-1]], "info_nats")
     plots.legend(figure)
     caption = f"Figure 1A. Accuracy against information. The references have {count(shots[-1], 'example')}."
@@ -88,12 +86,10 @@ def gain_against_information(rows: pd.DataFrame) -> Chart | None:
         return None
     numbers = plots.over_seeds(gains, ["split", "shots", *LEVEL], "gain")
     shots = plots.spaced(sorted(set(gains["shots"])), 6)
-    figure, axes, splits = _panels(numbers, 1, NATS, "Gain in query accuracy")
+    figure, axes, splits = _panels(numbers, 1, NATS, "Gain in query accuracy", shares=False)
     for axis, part in zip(axes[0], splits, strict=True):
         axis.axhline(0, color="black", linewidth=0.8)
-        for number, colour in zip(shots, plots.ordered_colours(len(shots)), strict=True):
-            label = count(number, "example")
-            plots.line(axis, part[part["shots"] == number], "info_nats", "gain", color=colour, label=label)
+        _line_per_shot_count(axis, part, shots, "gain")
     plots.legend(figure)
     return Chart("figure_4a", "Figure 4A. Accuracy with task prediction minus accuracy without.", figure, numbers)
 
@@ -109,19 +105,41 @@ def with_and_without_task_prediction(rows: pd.DataFrame) -> Chart | None:
         for axis, part in zip(row, splits, strict=True):
             cell = part[part["condition"] == level]
             for flag, label in enumerate(("without task prediction", "with task prediction")):
-                style = {"color": plots.CATEGORIES[flag], "label": label}
+                style = {"color": plots.colour(flag), "label": label}
                 plots.line(axis, cell[cell["task_prediction"] == bool(flag)], "shots", **style)
             plots.references(axis, cell.drop_duplicates("shots"), "shots")
     plots.legend(figure)
     return Chart("figure_4b", "Figure 4B. Accuracy with and without task prediction.", figure, numbers)
 
 
+def answer_and_task(rows: pd.DataFrame) -> Chart | None:
+    rows = rows[rows["split"] == "test"].dropna(subset="accuracy_task")
+    if rows.empty:
+        return None
+    measures = {"accuracy": "The answer", "accuracy_task": "The task (a and b)"}
+    parts = [plots.over_seeds(rows, ["shots", *LEVEL], measure) for measure in measures]
+    shots = plots.spaced(sorted(set(rows["shots"])), 6)
+    figure, axes = plots.panels(1, list(measures.values()), NATS, "Accuracy")
+    for axis, part, measure in zip(axes[0], parts, measures, strict=True):
+        _line_per_shot_count(axis, part, shots, measure)
+    plots.references(axes[0, 0], parts[0][parts[0]["shots"] == shots[-1]], "info_nats")
+    plots.legend(figure)
+    numbers = parts[0].assign(accuracy_task=parts[1]["accuracy_task"])
+    return Chart("figure_5a", "Figure 5A. How often the model gives the answer, and names the task.", figure, numbers)
+
+
+def _line_per_shot_count(axis: Any, numbers: pd.DataFrame, shots: list[int], value: str) -> None:
+    for number, colour in zip(shots, plots.ordered_colours(len(shots)), strict=True):
+        label = count(number, "example")
+        plots.line(axis, numbers[numbers["shots"] == number], "info_nats", value, color=colour, label=label)
+
+
 def _levels(rows: pd.DataFrame, most: int) -> list[str]:
     return plots.spaced(list(dict.fromkeys(rows.sort_values("info_nats")["condition"])), most)
 
 
-def _panels(numbers: pd.DataFrame, rows: int, *labels: str) -> tuple[Any, Any, list[pd.DataFrame]]:
+def _panels(numbers: pd.DataFrame, rows: int, *labels: str, **options: Any) -> tuple[Any, Any, list[pd.DataFrame]]:
     """A column of panels for each split, and each split's numbers."""
     splits = [split for split in plots.SPLITS if split in set(numbers["split"])]
-    figure, axes = plots.panels(rows, [plots.SPLITS[split] for split in splits], *labels)
+    figure, axes = plots.panels(rows, [plots.SPLITS[split] for split in splits], *labels, **options)
     return figure, axes, [numbers[numbers["split"] == split] for split in splits]

@@ -1,33 +1,85 @@
-"""Roughly what a run will cost, without running it."""
+"""Roughly what a run will cost, without running it. What cannot be known, such as an endpoint's speed, is NaN."""
 
+import math
 import time
-from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 
+from data_builders.episodes import with_shots
+from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
+from hf_taskdesc.data import Data, load_data
+from hf_taskdesc.encoding import wording
 from hf_taskdesc.encoding.tokens import sequence_length
 from hf_taskdesc.recipe import Recipe
 
-
-@dataclass(frozen=True)
-class Cost:
-    tokens: int
-    flops: float
-    width: int
-
-    def seconds(self, device: str) -> float:
-        return self.flops / _flops_per_second(min(self.width, 512), device)
+_CHARACTERS_PER_TOKEN = 3  # fewer than in prose, since prompts are full of numbers and markup
 
 
-def estimate(recipe: Recipe) -> Cost:
-    """Six operations per weight and token in training, and two in scoring."""
-    model = recipe.model
-    weights = 12 * model.n_layer * model.n_embd**2
-    per_step = recipe["per_device_train_batch_size"] * recipe["gradient_accumulation_steps"]
-    trained = recipe["do_train"] * recipe["max_steps"] * per_step * sequence_length(recipe.data.shots)
-    scored = 2 * recipe.data.max_eval_samples * sum(map(sequence_length, recipe.eval_shots))
-    return Cost(trained + scored, weights * (6.0 * trained + 2.0 * scored), model.n_embd)
+class Estimator:
+    def __init__(self) -> None:
+        self._data: dict[Any, Data | None] = {}
+        self._shapes: dict[Any, tuple[float, int]] = {}
+
+    def cost(self, recipe: Recipe) -> dict[str, float]:
+        """Six operations per weight and token in training (four for an adapter), and two in scoring."""
+        data, settings = self._sample_data(recipe), recipe.data
+        if data is None:
+            return {"prompts": settings.max_eval_samples * len(recipe.eval_shots)} | dict.fromkeys(
+                ("tokens", "flops", "seconds"), math.nan
+            )
+
+        def length(shots: int) -> float:
+            if not recipe.model.model_name_or_path:
+                return sequence_length(shots)
+            text = wording.prompt_text(with_shots(data.example, shots), wording.PLAIN, recipe.prompt.reply)
+            return len(text) / _CHARACTERS_PER_TOKEN
+
+        episodes = recipe["max_steps"] * recipe["per_device_train_batch_size"] * recipe["gradient_accumulation_steps"]
+        if recipe["do_train"] and recipe["max_steps"] < 1:
+            episodes = recipe["num_train_epochs"] * len(data.train)
+        queries = sum(map(len, data.tests.values()))
+        trained = recipe["do_train"] * episodes * length(settings.shots)
+        scored = queries * sum(map(length, recipe.eval_shots))
+        weights, width = self._shape(recipe)
+        flops = weights * ((4 if recipe["use_peft"] else 6) * trained + 2 * scored)
+        device = "cpu" if recipe["use_cpu"] or not torch.cuda.is_available() else "cuda"
+        seconds = flops / _flops_per_second(min(width, 512), device)
+        prompts = queries * len(recipe.eval_shots)
+        return {"prompts": prompts, "tokens": round(trained + scored), "flops": flops, "seconds": seconds}
+
+    def _sample_data(self, recipe: Recipe) -> Data | None:
+        """Cells that differ only in their seed or description are about as long as each other."""
+        alike = {"info_nats": 0, "widths": None, "condition": None}
+        key = repr(vars(recipe.data) | alike), recipe["do_train"]
+        if key not in self._data:
+            try:
+                self._data[key] = load_data(recipe)
+            except TaskDescError as error:
+                if not any(data is None for data in self._data.values()):
+                    notice(f"The cost is unknown. {error}")
+                self._data[key] = None
+        return self._data[key]
+
+    def _shape(self, recipe: Recipe) -> tuple[float, int]:
+        """The number of weights in the blocks, and the model's width."""
+        if not recipe.model.model_name_or_path:
+            width = recipe["n_embd"]
+            return recipe["n_layer"] * width * (4 * width + 2 * (recipe["n_inner"] or 4 * width)), width
+        if recipe["endpoint"]:
+            return math.nan, 1
+        if recipe.model not in self._shapes:
+            from hf_taskdesc.models.pretrained import locate
+
+            try:
+                model = locate(recipe.model).skeleton()
+                self._shapes[recipe.model] = model.num_parameters(exclude_embeddings=True), model.config.hidden_size
+            except TaskDescError as error:
+                notice(f"The time is unknown. {error}")
+                self._shapes[recipe.model] = math.nan, 1
+        return self._shapes[recipe.model]
 
 
 @cache

@@ -9,7 +9,7 @@ from hf_taskdesc import runs
 from hf_taskdesc.recipe import Recipe, differences
 
 # The report draws these along its axes. Each combination of the other swept keys is a variant, reported apart.
-_PLOTTED = ("seed", "info_nats", "widths", "condition", "shots", "task_prediction")
+_PLOTTED = ("seed", "info_nats", "widths", "condition", "dataset_config", "shots", "task_prediction")
 
 
 @dataclass
@@ -37,6 +37,9 @@ class Ledger:
 
     def log_of(self, run_id: str) -> Path:
         return self.folder_of(run_id) / "run.log"
+
+    def has_work(self, run_id: str) -> bool:
+        return self.cells[run_id]["status"] != "finished" or runs.has_failed_requests(self.folder_of(run_id))
 
     def record(self, run_id: str, error: str | None = None) -> None:
         status = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"

@@ -1,26 +1,29 @@
 """One run: claim a folder, train if asked to, score the model, and write the results."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from accelerate.utils import broadcast_object_list
 
-from data_builders.episodes import with_shots
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice, progress_bar
+from data_builders.files import Folder
+from data_builders.terminal import notice
 from hf_taskdesc import runs
 from hf_taskdesc.data import Data, load_data
-from hf_taskdesc.evaluation import predictions as tables
-from hf_taskdesc.evaluation.loading import load_model
-from hf_taskdesc.evaluation.local import LocalPredictor
+from hf_taskdesc.evaluation.predictions import write_predictions
 from hf_taskdesc.evaluation.results import summarise
+from hf_taskdesc.models import memory
 from hf_taskdesc.recipe import Config, Recipe, load_recipe, output_folder
 from hf_taskdesc.reporting.model_card import write_model_card
 from hf_taskdesc.reporting.report import write_report
-from hf_taskdesc.training import checkpoints
+from hf_taskdesc.settings import DataSettings
+from hf_taskdesc.studies.scoring import score
+from hf_taskdesc.training import checkpoints, hub
 from hf_taskdesc.training.config import TaskDescConfig, config_from
 from hf_taskdesc.training.fit import fit
 
@@ -34,7 +37,14 @@ def run_train(config: Config = None, **overrides: Any) -> pd.DataFrame:
 
 
 def run_eval(config: Config = None, **overrides: Any) -> pd.DataFrame:
-    """Score `model_name_or_path` without training, as `taskdesc eval` does. Arguments as for `run_train`."""
+    """Score `model_name_or_path` without training, as `taskdesc eval` does. Arguments as for `run_train`.
+
+    Without a recipe, a run or checkpoint of ours is scored on the data that it was trained for.
+    """
+    if config is None and (theirs := _training_recipe(overrides.get("model_name_or_path"))):
+        kept = {"seed", "data_seed", "task_prediction", "load_in_4bit", "load_in_8bit", "drop_examples"}
+        kept |= {field.name for field in fields(DataSettings)} - ({"info_nats"} if theirs["widths"] else set())
+        config = {key: theirs[key] for key in kept}
     return _run_and_report(load_recipe(config, overrides | {"do_train": False}))
 
 
@@ -45,22 +55,21 @@ def execute(recipe: Recipe, report: Callable[[float], object] = lambda _: None) 
     runs.check_same_run(folder, recipe)
     with ExitStack() as stack:
         data = load_data(recipe)
-        trained_on = _training_record(recipe, data)
+        trained_on = _trained_on(recipe, data)
+        repo = hub.create_repo(args) if is_main and args.do_train and args.push_to_hub else None
         if is_main:
             stack.enter_context(runs.claimed(folder))
+        stack.enter_context(memory.explained())
         # One rank reads the folder, so that all agree on what is left to do.
         finished, checkpoint = broadcast_object_list([_begin(folder, recipe, args, data) if is_main else None])[0]
-        if finished:
-            return is_main
-        if args.do_train:
-            fit(recipe, args, data, checkpoint, report)
-        predictions = _predict(recipe, args, data, report)
-        if is_main:
-            tables.write_predictions(folder / runs.PREDICTIONS, predictions)
-            rows = [_run_columns(recipe, data, row, trained_on) | row for row in summarise(predictions)]
+        if not finished:
             if args.do_train:
-                write_model_card(folder, recipe, rows)
-            runs.write_rows(folder / runs.RESULTS, rows)
+                fit(recipe, args, data, checkpoint, report)
+            predictions = score(recipe, args, data, (lambda _: None) if args.do_train else report)
+            if is_main:
+                _write_results(folder, recipe, data, predictions, trained_on)
+        if repo:
+            hub.upload_run(folder, repo, args)
     return is_main
 
 
@@ -77,7 +86,7 @@ def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tu
     stored = runs.check_same_run(folder, recipe)
     if stored and stored["data_fingerprint"] != data.fingerprint:
         raise runs.different("run", folder, ["the data has changed"])
-    if stored and runs.is_finished(folder):
+    if stored and runs.is_finished(folder) and not runs.has_failed_requests(folder):
         notice(f"{folder} holds this run, finished.")
         return True, None
 
@@ -98,62 +107,52 @@ def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tu
     return False, checkpoint
 
 
-def _predict(recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[[float], object]) -> pd.DataFrame:
-    # A trained model is read back from its folder, so that the results describe what was saved.
-    name = args.output_dir if args.do_train else recipe.model.model_name_or_path
-    predictor = LocalPredictor(*load_model(recipe, name, args.device), args.per_device_eval_batch_size)
-    parts, scored = [], 0
-    total = sum(map(len, data.tests.values())) * len(recipe.eval_shots)
-    with progress_bar("Scoring", total, disable=args.disable_tqdm or args.process_index > 0) as bar:
-
-        def advance(done: int) -> None:
-            nonlocal scored
-            scored += done
-            bar.update(done)
-            report(1.0 if args.do_train else scored / total)
-
-        for split, whole in data.tests.items():
-            for shots in recipe.eval_shots:
-                episodes = [with_shots(episode, shots) for episode in whole]
-                # The label was trained at one place only: after the last answer of a full prompt.
-                task_label = args.task_prediction and shots == recipe.data.shots
-                predictions = tables.predict_on_all_ranks(predictor, episodes, task_label, advance, args)
-                table = tables.prediction_table(episodes, predictions, split=split, shots=shots)
-                parts.append(table.assign(**tables.reference_columns(episodes, data.training_tasks)))
-    return pd.concat(parts, ignore_index=True)
+def _training_recipe(name: Folder | None) -> Recipe | None:
+    """How a model was trained, if it is a run or a checkpoint of ours."""
+    stored = runs.record_of_model(Path(name).expanduser()) if isinstance(name, str | os.PathLike) else None
+    return Recipe.stored(stored["settings"]) if stored and stored["settings"]["do_train"] else None
 
 
-def _training_record(recipe: Recipe, data: Data) -> dict[str, Any]:
-    """What the starting model was trained on, if it is a run or checkpoint of ours on the synthetic task."""
+def _trained_on(recipe: Recipe, data: Data) -> dict[str, Any]:
+    """The results' columns on training. Refuses a split under which training tasks would be scored as unseen."""
     name = recipe.model.model_name_or_path
-    stored = name and runs.record_of_model(Path(name))
-    if not stored or not stored["settings"]["do_train"]:
-        return {}
-    theirs = Recipe.stored(stored["settings"])
-    for key, was, now in (
-        ("p", theirs["p"], recipe["p"]),
-        ("data_seed", theirs.data_seed, recipe.data_seed),
-        ("split_by", theirs["split_by"], recipe["split_by"]),
-    ):
-        if was != now:
-            raise TaskDescError(
-                f"{name} was trained with {key} = {was}, not {now}, so its training tasks would be scored as unseen. "
-                f"Pass --{key} {was}."
-            )
-    return {"train_shots": theirs["shots"], "train_info_nats": theirs["info_nats"]}
-
-
-def _run_columns(recipe: Recipe, data: Data, row: dict[str, Any], trained_on: dict[str, Any]) -> dict[str, Any]:
-    model = recipe.model
+    theirs = None if recipe["endpoint"] else _training_recipe(name)
+    sources = [(each.data.dataset_name or each.data.task_family) for each in (theirs or recipe, recipe)]
+    if sources[0] != sources[1]:
+        notice(f"{name} was trained on {sources[0]}, so the test tasks of {sources[1]} may not be new to it.")
+    elif theirs and not recipe.data.dataset_name:
+        for key, was, now in (
+            ("p", theirs["p"], recipe["p"]),
+            ("data_seed", theirs.data_seed, recipe.data_seed),
+            ("split_by", theirs["split_by"], recipe["split_by"]),
+        ):
+            if was != now:
+                raise TaskDescError(
+                    f"{name} was trained with {key} = {was}, not {now}, so its training tasks would be scored as "
+                    f"unseen. Pass --{key} {was}."
+                )
     if recipe["do_train"]:
-        trained_on = {"train_shots": recipe.data.shots, "train_info_nats": row["info_nats"]}
-    return {
+        return {"train_shots": recipe.data.shots, "train_info_nats": data.info_nats}
+    if theirs:
+        nats = theirs["info_nats"] if theirs.samples_synthetic else None
+        return {"train_shots": theirs.data.shots, "train_info_nats": nats}
+    return {"train_shots": None, "train_info_nats": None}
+
+
+def _write_results(
+    folder: Path, recipe: Recipe, data: Data, predictions: pd.DataFrame, trained_on: dict[str, Any]
+) -> None:
+    if (predictions["status"] == "failed").all():
+        raise TaskDescError(f"Every request failed, so there is nothing to score. The first: {predictions['raw'][0]}")
+    write_predictions(folder / runs.PREDICTIONS, predictions)
+    run = {
         "run_id": recipe.run_id,
-        "model": model.model_name_or_path or f"decoder {model.n_layer}×{model.n_embd}",
+        "model": recipe.model.model_name_or_path or f"decoder {recipe['n_layer']}×{recipe['n_embd']}",
         "dataset": data.name,
         "seed": recipe["seed"],
         "task_prediction": recipe["task_prediction"],
-        "train_shots": None,
-        "train_info_nats": None,
-        **trained_on,
     }
+    rows = [run | trained_on | row for row in summarise(predictions)]
+    if recipe["do_train"]:
+        write_model_card(folder, recipe, data, rows)
+    runs.write_rows(folder / runs.RESULTS, rows)

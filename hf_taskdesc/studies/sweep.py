@@ -1,5 +1,6 @@
 """A grid of runs, side by side, and then its report."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -7,7 +8,6 @@ from queue import SimpleQueue
 from typing import Any
 
 import pandas as pd
-import torch
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice, progress_bar, say, say_table
@@ -40,12 +40,12 @@ def run_sweep(
     Ledger.open(folder, axes, recipes)  # refuses a foreign folder before the lock is put into it
     with runs.claimed(folder):
         ledger = Ledger.open(folder, axes, recipes)
-        todo = [recipe for recipe in recipes if ledger.cells[recipe.run_id]["status"] != "finished"]
+        todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
         notice(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
         ledger.save()
         try:
             if todo:
-                _run_cells(todo, ledger, plan_workers(len(todo), workers, recipes[0]["use_cpu"]))
+                _run_cells(todo, ledger, _workers(todo, workers))
         finally:
             ledger.gather()
         report = write_report(folder)
@@ -76,8 +76,8 @@ def _run_cells(recipes: list[Recipe], ledger: Ledger, workers: list[Worker]) -> 
         run_id, worker = recipe.run_id, idle.get()
         ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
         values = recipe.values | {"output_dir": str(ledger.folder_of(run_id)), "disable_tqdm": True}
-        if recipe["hub_model_id"]:
-            values["hub_model_id"] = f"{recipe['hub_model_id']}-{run_id}"
+        if recipe["push_to_hub"]:
+            values["hub_model_id"] = f"{recipe['hub_model_id'] or ledger.folder.resolve().name}-{run_id}"
         try:
             return worker.run(values, ledger.log_of(run_id), lambda fraction: advance(run_id, fraction))
         finally:
@@ -99,30 +99,41 @@ def _run_cells(recipes: list[Recipe], ledger: Ledger, workers: list[Worker]) -> 
                 worker.stop()
 
 
-def _preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, workers: int | None) -> pd.DataFrame:
-    from hf_taskdesc.studies.cost import estimate
+def _workers(recipes: list[Recipe], workers: int | None) -> list[Worker]:
+    # An endpoint's load is set by `concurrency`, and should not grow with this machine's cores.
+    remote = any(recipe["endpoint"] for recipe in recipes)
+    return plan_workers(len(recipes), workers or (1 if remote else None), any(recipe["use_cpu"] for recipe in recipes))
 
-    use_cpu = recipes[0]["use_cpu"] or not torch.cuda.is_available()
-    rows = []
+
+def _preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, workers: int | None) -> pd.DataFrame:
+    from hf_taskdesc.studies.cost import Estimator
+
+    estimator, rows, todo = Estimator(), [], []
     for recipe in recipes:
-        cost, status = estimate(recipe), ledger.cells[recipe.run_id]["status"] if ledger else "pending"
-        measures = {"tokens": cost.tokens, "flops": cost.flops, "seconds": cost.seconds("cpu" if use_cpu else "cuda")}
-        rows.append({**{key: recipe[key] for key in axes}, "status": status, **measures})
+        status = ledger.cells[recipe.run_id]["status"] if ledger else "pending"
+        rows.append({**{key: recipe[key] for key in axes}, "status": status, **estimator.cost(recipe)})
+        todo += [recipe] * (status != "finished")
     say_table(
         [*axes, "status", "tokens", "time"],
-        ([*(row[key] for key in [*axes, "status"]), f"{row['tokens']:,}", _duration(row["seconds"])] for row in rows),
+        ([*(row[key] for key in [*axes, "status"]), _tokens(row["tokens"]), _duration(row["seconds"])] for row in rows),
     )
     cells = pd.DataFrame(rows)
-    todo = cells[cells["status"] != "finished"]
-    at_once = len(plan_workers(len(todo), workers, use_cpu))
+    left = cells.loc[cells["status"] != "finished", ["prompts", "tokens", "seconds"]].sum(skipna=False)
+    at_once = len(_workers(todo, workers))
     say(
-        f"{len(cells)} cells, {len(todo)} to run: {todo['tokens'].sum():,} tokens and {todo['flops'].sum():.1e} FLOPs. "
-        f"Estimated time here, {at_once} at a time: roughly {_duration(todo['seconds'].sum() / at_once)}."
+        f"{len(cells)} cells, {len(todo)} to run, with {left['prompts']:,.0f} prompts to score at most. Tokens in all: "
+        f"{_tokens(left['tokens'])}. Rough time here, {at_once} at a time: {_duration(left['seconds'] / at_once)}."
     )
     return cells
 
 
+def _tokens(tokens: float) -> str:
+    return "unknown" if math.isnan(tokens) else f"{tokens:,.0f}"
+
+
 def _duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "unknown"
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 1.5 * length:
             return f"{seconds / length:,.1f} {unit}"

@@ -32,6 +32,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
 
 def config_from(recipe: Recipe) -> TaskDescConfig:
     values = {field.name: recipe[field.name] for field in fields(TaskDescConfig) if field.init}
+    values["push_to_hub"] = values["push_to_hub"] and values["do_train"]
     if values["use_cpu"] or not torch.accelerator.is_available():
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
         fallbacks: dict[str, object] = {key: False for key in _GPU_PRECISION if values[key]}

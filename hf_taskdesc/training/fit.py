@@ -1,5 +1,6 @@
 """Training as a recipe describes it, up to the saved model and its learning curves."""
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,17 @@ from typing import Any
 from transformers import TrainerCallback, set_seed
 
 from data_builders.errors import TaskDescError
+from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import runs
 from hf_taskdesc.data import Data, EpisodeStream
-from hf_taskdesc.evaluation.loading import load_model
+from hf_taskdesc.encoding.tokens import TokenEncoding
+from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.trainer import TaskDescTrainer
 
-_LOSSES = ("loss", "answer_loss", "task_loss")
+_LOGGED = ("loss", "answer_loss", "task_loss", "n_shortened")
 
 
 class _Progress(TrainerCallback):
@@ -30,12 +33,18 @@ def fit(
     recipe: Recipe, args: TaskDescConfig, data: Data, checkpoint: Path | None, report: Callable[[float], object]
 ) -> None:
     set_seed(args.seed)
-    model, encoding = load_model(recipe, recipe.model.model_name_or_path, args.device)
-    per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+    model, encoding = model_to_train(recipe, data, args.device)
+    # A prompt that does not fit should stop the run now, and not once it has been trained.
+    for episode in itertools.chain(data.training_sample, *data.tests.values()):
+        encoding.encode(episode, args.task_prediction)
+    train_dataset: Any = data.train
+    if isinstance(data.train, Sampler):
+        per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        train_dataset = EpisodeStream(data.train, per_step, args.max_steps, isinstance(encoding, TokenEncoding))
     trainer = TaskDescTrainer(
         model,
         args,
-        train_dataset=EpisodeStream(data.train, per_step, args.max_steps),
+        train_dataset=train_dataset,
         eval_dataset=data.tests,
         processing_class=encoding.tokenizer,
         encoding=encoding,
@@ -59,7 +68,7 @@ def _curves(history: list[dict[str, Any]], data: Data) -> list[dict[str, Any]]:
     rows = []
     for entry in history:
         if "loss" in entry:
-            rows.append({"step": entry["step"], "split": "train", **{k: entry[k] for k in _LOSSES if k in entry}})
+            rows.append({"step": entry["step"], "split": "train", **{k: entry[k] for k in _LOGGED if k in entry}})
         for split in data.tests:
             if f"eval_{split}_accuracy" in entry:
                 measured = {key: entry[f"eval_{split}_{key}"] for key in ("loss", "accuracy")}

@@ -11,9 +11,11 @@ from transformers import Trainer
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.data import EpisodeStream
-from hf_taskdesc.encoding.base import Encoding, Role
+from hf_taskdesc.encoding.base import Encoding
 from hf_taskdesc.encoding.choose import encoding_for
+from hf_taskdesc.encoding.wording import Role
 from hf_taskdesc.evaluation.query_accuracy.query_accuracy import QueryAccuracy
+from hf_taskdesc.settings import PromptSettings
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.muon import build_muon
 
@@ -41,12 +43,12 @@ class TaskDescTrainer(Trainer):
         args = args or TaskDescConfig()
         if not isinstance(args, TaskDescConfig):
             raise TaskDescError(f"TaskDescTrainer takes a TaskDescConfig as args, not {type(args).__name__}.")
-        self.encoding = encoding or encoding_for(processing_class, model.config)
+        self.encoding = encoding or encoding_for(processing_class, model.config, PromptSettings())
         kwargs.setdefault("data_collator", partial(self.encoding.collate, task_label=args.task_prediction))
         kwargs.setdefault("compute_metrics", self._query_accuracy)
         super().__init__(model, args, processing_class=processing_class, **kwargs)
-        # Since the last log: the summed answer loss, the summed task loss, and the number of steps.
-        self._logged = torch.zeros(3, device=args.device)
+        # Sums since the last log: answer loss, task loss, steps, and prompts that lost examples.
+        self._logged = torch.zeros(4, device=args.device)
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
         """Each loss is a mean over its own tokens, so each needs its own count over all micro-batches and ranks."""
@@ -54,6 +56,8 @@ class TaskDescTrainer(Trainer):
         counts = torch.zeros(2, dtype=torch.long, device=device)
         for batch in batches:
             counts += self._targets(batch["roles"]).sum(dim=(1, 2)).to(device)
+            if "dropped_examples" in batch:
+                self._logged[3] += batch["dropped_examples"].count_nonzero().to(device)
         self._logged[2] += bool(batches)
         return batches, self.accelerator.reduce(counts, "sum")
 
@@ -93,11 +97,13 @@ class TaskDescTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            answer, task, steps = self.accelerator.reduce(self._logged, "mean").tolist()
+            answer, task, steps, shortened = self.accelerator.reduce(self._logged, "sum").tolist()
             self._logged.zero_()
             logs["answer_loss"] = answer / steps
             if self.args.task_prediction:
                 logs["task_loss"] = task / steps
+            if shortened:
+                logs["n_shortened"] = shortened
         super().log(logs, start_time)
 
     def create_optimizer(self, model: Any = None) -> Any:

@@ -1,0 +1,42 @@
+"""`load_dataset`, with messages that name the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+from data_builders.errors import TaskDescError, first_line
+
+
+def config_names(name: str, revision: str | None) -> list[str]:
+    with _errors(name):
+        return datasets.get_dataset_config_names(_located(name), revision=revision)
+
+
+def load_splits(name: str, config: str | None, revision: str | None, streaming: bool = False) -> dict[str, Any]:
+    with _errors(name):
+        return dict(datasets.load_dataset(_located(name), config, revision=revision, streaming=streaming))
+
+
+def _located(name: str) -> str:
+    path = Path(name).expanduser()
+    if path.is_file():
+        raise TaskDescError(f"{name} is a file, not a dataset. `taskdesc build pairs` makes one from a table of pairs.")
+    if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise TaskDescError(f"There is no dataset folder at {name}. `taskdesc build` makes one.")
+    return str(path.resolve()) if path.is_dir() else name
+
+
+@contextmanager
+def _errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TaskDescError:
+        raise
+    except Exception as error:  # `datasets`, pyarrow and the HTTP client share no base class
+        hint = "" if Path(name).is_dir() else " It is no folder here, so check the name, the network and your login."
+        raise TaskDescError(
+            f"Cannot load the dataset '{name}': {first_line(error.__cause__ or error)}{hint}"
+        ) from error

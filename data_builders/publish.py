@@ -1,0 +1,113 @@
+"""Tables of episodes → a folder that `load_dataset` reads, and its upload to the Hub."""
+
+import hashlib
+import itertools
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from huggingface_hub import HfApi
+
+from data_builders.cards import Card, render
+from data_builders.errors import TaskDescError
+from data_builders.files import Folder, read_text
+from data_builders.terminal import progress_bar, say
+
+FORMAT_VERSION = 1
+RECORD = "build.json"
+TABLES_PER_SHARD = 100
+
+Configs = Mapping[str, Mapping[str, Iterable[pa.Table]]]  # config → split → its rows, a table at a time
+
+
+def publish(output_dir: Folder, configs: Configs, rows: int, card: Card, repo: str | None, private: bool) -> Path:
+    """The folder changes only once everything is written. A rebuild replaces the earlier build's files alone."""
+    folder = Path(output_dir).expanduser()
+    earlier = _earlier_build(folder)
+    folder.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".building-", dir=folder if folder.exists() else folder.parent) as name:
+        staging = Path(name)
+        with progress_bar("Building", rows) as bar:
+            written = {config: _write_config(staging / config, splits, bar) for config, splits in configs.items()}
+        (staging / "README.md").write_text(render(card, written, _sample(staging, configs)), encoding="utf-8")
+        files = sorted(path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
+        record = {"format_version": FORMAT_VERSION, "builder": card.builder, "settings": card.settings, "files": files}
+        (staging / RECORD).write_text(json.dumps(record, indent=2) + "\n")
+        _swap(staging, folder, earlier, files)
+    say(f"Wrote {rows:,} episodes to {folder}. Configs: {', '.join(configs)}.")
+
+    if repo:
+        with hub_errors(f"Cannot upload to {repo}", f"The dataset is whole in {folder}."):
+            repo = HfApi().create_repo(repo, repo_type="dataset", private=private or None, exist_ok=True).repo_id
+            HfApi().upload_folder(
+                repo_id=repo,
+                repo_type="dataset",
+                folder_path=folder,
+                allow_patterns=[RECORD, *files],
+                commit_message=f"Build {card.builder}",
+            )
+        say(f'Uploaded. Load it with load_dataset("{repo}", "{next(iter(configs))}").')
+    return folder
+
+
+@contextmanager
+def hub_errors(action: str, comfort: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub's client also lets its HTTP library's own errors through
+        hint = "Check the name, the network, and that `hf auth login` has a token that may write."
+        raise TaskDescError(f"{action}: {' '.join(str(error).split())}\n{hint} {comfort}") from error
+
+
+def _earlier_build(folder: Path) -> list[Path]:
+    if folder.is_file():
+        raise TaskDescError(f"{folder} is a file. Choose a folder as output_dir.")
+    if not (folder / RECORD).exists():
+        if others := sorted(path.name for path in folder.glob("[!.]*")):
+            raise TaskDescError(f"{folder} already holds something else ({others[0]}). Choose another output_dir.")
+        return []
+    try:
+        listed = set(json.loads(read_text(folder / RECORD))["files"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise TaskDescError(f"{folder / RECORD} was not written by hf-taskdesc. Choose another output_dir.") from error
+    return [path for path in folder.glob("*/*.parquet") if path.relative_to(folder).as_posix() in listed]
+
+
+def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: Any) -> dict[str, Any]:
+    folder.mkdir()
+    digest = hashlib.sha256()
+    rows, files = dict.fromkeys(splits, 0), {split: list[str]() for split in splits}
+    for split, tables in splits.items():
+        remaining = iter(tables)
+        for shard, first in enumerate(remaining):
+            path = folder / f"{split}-{shard:05d}.parquet"
+            schema = first.schema.with_metadata({"format_version": str(FORMAT_VERSION)})
+            with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+                for table in itertools.chain([first], itertools.islice(remaining, TABLES_PER_SHARD - 1)):
+                    writer.write_table(table)
+                    rows[split] += len(table)
+                    bar.update(len(table))
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+            files[split].append(f"{folder.name}/{path.name}")
+    return {"rows": rows, "files": files, "hash": digest.hexdigest()[:16]}
+
+
+def _sample(folder: Path, configs: Configs) -> dict[str, Any]:
+    with pq.ParquetFile(folder / next(iter(configs)) / "test-00000.parquet") as file:
+        return next(file.iter_batches(1)).to_pylist()[0]
+
+
+def _swap(staging: Path, folder: Path, earlier: list[Path], files: list[str]) -> None:
+    for name in [RECORD, *sorted(files, key=lambda name: name == "README.md")]:  # readers go by the card
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).replace(folder / name)
+    for path in set(earlier) - {folder / name for name in files}:
+        path.unlink()
+        if not any(path.parent.iterdir()):
+            path.parent.rmdir()

@@ -1,0 +1,106 @@
+"""The spelling tasks of Honovich et al. (2022), under instructions that say more or less."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from data_builders.episodes import TEXT_CONDITIONS, Splits, episode
+from data_builders.errors import one_of
+from data_builders.files import Folder
+from data_builders.pairs import Pair, Pool, distinct
+from data_builders.sources import Upstream
+
+
+@dataclass(frozen=True)
+class Task:
+    full: str
+    partial: str
+    vague: str  # true but incomplete, where `partial` arguably describes another task
+    scoring: str = "exact"
+    none: str = ""
+
+
+# The first two tasks' full and partial instructions are the paper's.
+TASKS = {
+    "second_word_letter": Task(
+        "Extract the second letter of the input word.",
+        "Extract letter of the input word.",
+        "Extract one particular letter of the input word.",
+    ),
+    "orthography_starts_with": Task(
+        "Extract the words starting with a given letter from the input sentence.",
+        "Extract words from the input sentence.",
+        "Extract the words that meet a certain condition from the input sentence.",
+        scoring="word_set",
+    ),
+    "first_word_letter": Task(
+        "Extract the first letter of the input word.",
+        "Extract letter of the input word.",
+        "Extract one particular letter of the input word.",
+    ),
+    "letters_list": Task(
+        "Write the letters of the input word in order, separated by spaces.",
+        "Write letters of the input word.",
+        "Write the letters of the input word in a particular format.",
+    ),
+}
+CONDITIONS = TEXT_CONDITIONS
+_CHECKSUMS = {
+    "execute/first_word_letter": "78b9505522fd8377cb47981bc9a4b726bcc4bf3d90c5b37503bb3fe6b701bcee",
+    "execute/letters_list": "1f0a5ff36636724df0dd022495f20adc96f3aac0875d60e007cef70d2653fb71",
+    "execute/orthography_starts_with": "15c30f329c0b295cf9b604d2732b8c537e7ea9514c5a4be46daeaa3e55bede53",
+    "execute/second_word_letter": "f38ddfb4ab4d25295499adf45e73d36971c5634747286e4a570ce4f0bf690ef4",
+    "induce/first_word_letter": "d092fd9bade25e3267010bc1296ba06262d902fa3ea8265b55de27225e7f15d1",
+    "induce/letters_list": "8205abde9e8265342af1c9d8a4f40208847a592c4a069bde6be57d0f61867ccb",
+    "induce/orthography_starts_with": "0b93d80f0347819124d80a3009a8fd1fc134ec78f4e3d474105fb0f373017a3c",
+    "induce/second_word_letter": "c60c2a2802fc8a01c28bdf47a121dca594ac689eccd0520ee876d64af0ee66ae",
+}
+UPSTREAM = Upstream(
+    "instruction-induction",
+    "orhonovich/instruction-induction",
+    "f7304ae0a35239c9819a08f93fd58426f6b4e4c1",
+    {f"data/raw/{name}.json": checksum for name, checksum in _CHECKSUMS.items()},
+)
+
+Files = dict[str, tuple[list[Pair], list[Pair]]]  # task → its `induce` and `execute` pairs
+
+
+def parse_pairs(text: str) -> list[Pair]:
+    """A sentence asked about with another letter is in the same group."""
+    examples = json.loads(text)["examples"].values()
+    return [Pair.of(row["input"], [row["output"]], group=row.get("sentence")) for row in examples]
+
+
+def read_files(source: Folder | None = None) -> Files:
+    def read(part: str, task: str) -> list[Pair]:
+        return UPSTREAM.read(f"data/raw/{part}/{task}.json", source, parse_pairs)
+
+    return {task: (read("induce", task), read("execute", task)) for task in TASKS}
+
+
+def spelling_splits(files: Files, condition: str, shots: int, seed: int) -> Splits:
+    """`test` asks upstream's `execute` queries. `train` asks `induce` ones, which supply all examples too."""
+    one_of("condition", condition, CONDITIONS)
+    rng = np.random.default_rng(seed)
+    held_out = {pair.group for _, execute in files.values() for pair in execute}
+    splits: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
+    for name, (induce, execute) in files.items():
+        known = distinct([pair for pair in induce if pair.group not in held_out])
+        pool, task = Pool(known), TASKS[name]
+        for split, queries in (("train", known), ("test", execute)):
+            splits[split] += [
+                episode(
+                    f"{name}-{split}-{number}",
+                    task=name,
+                    condition=condition,
+                    description=getattr(task, condition),
+                    examples=pool.draw(shots, rng).examples_for(query),
+                    query=query.input,
+                    answers=query.outputs,
+                    scoring=task.scoring,
+                )
+                for number, query in enumerate(queries)
+            ]
+    return splits

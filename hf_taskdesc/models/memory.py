@@ -1,0 +1,67 @@
+"""Whether a model fits, judged before its weights are downloaded."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc.settings import ModelSettings
+
+_NF4_BYTES = 4.127 / 8  # four bits, and the doubly quantised scales
+_REMEDY = "Try load_in_4bit (with use_peft, to train), dtype: bfloat16, or a smaller model_name_or_path."
+
+
+def estimate(skeleton: Any, settings: ModelSettings, dtype: torch.dtype, training: bool) -> float:
+    """Bytes for the weights and, in training, gradients and Adam's two moments. Activations come on top."""
+    block_bytes = _NF4_BYTES if settings.load_in_4bit else 1 if settings.load_in_8bit else dtype.itemsize
+    embeddings = {
+        weight
+        for module in skeleton.modules()
+        if isinstance(module, torch.nn.Embedding)
+        for weight in module.parameters()
+    }
+    unquantised = {*embeddings, *skeleton.get_output_embeddings().parameters()}
+    total = 0.0
+    for name, weight in skeleton.named_parameters():
+        if training and weight.requires_grad:
+            total += weight.numel() * 4 * (4 if "lora_" in name else dtype.itemsize)
+        else:
+            total += weight.numel() * (
+                block_bytes if weight.ndim >= 2 and weight not in unquantised else dtype.itemsize
+            )
+    return total
+
+
+def check(name: str, needed: float, device: torch.device) -> None:
+    sharded = any(os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true" for kind in ("FSDP", "DEEPSPEED"))
+    if not sharded and needed > (there := _capacity(device)):
+        raise TaskDescError(
+            f"'{name}' is too large for memory: with these settings it needs {needed / 1e9:.1f} GB before activations, "
+            f"and the {'GPU' if device.type == 'cuda' else 'machine'} has {there / 1e9:.1f} GB. {_REMEDY}"
+        )
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise TaskDescError(
+            f"Out of memory. Lower the batch size (and raise gradient_accumulation_steps), use fewer shots, or set "
+            f"activation_checkpointing. {_REMEDY}"
+        ) from error
+
+
+def _capacity(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    with suppress(OSError, ValueError):  # a container may be allowed less than it sees
+        return min(psutil.virtual_memory().total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return psutil.virtual_memory().total

@@ -1,0 +1,196 @@
+"""Pretrained models and adapters: finding, quantising and loading them, and saying why that failed."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
+from transformers.utils import cached_file
+
+from data_builders.errors import TaskDescError, first_line
+from hf_taskdesc.models import memory
+from hf_taskdesc.settings import AdapterSettings, ModelSettings
+
+_SMALL = "To try the command with a small model, pass --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct."
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model's parts are. For an adapter, `base` is the model that it adapts."""
+
+    settings: ModelSettings
+    name: str
+    base: str
+    base_revision: str | None
+    config: Any
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.base != self.name
+
+    def tokenizer(self) -> Any:
+        with _explained(self.name):
+            own = not self.is_adapter or _file(self.name, "tokenizer_config.json", self.settings.model_revision)
+            name, revision = (self.name, self.settings.model_revision) if own else (self.base, self.base_revision)
+            return AutoTokenizer.from_pretrained(
+                name, revision=revision, trust_remote_code=self.settings.trust_remote_code
+            )
+
+    def skeleton(self, adapter: AdapterSettings | None = None) -> Any:
+        """The model on the meta device: every shape, and no memory."""
+        with _explained(self.base), torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=self.settings.trust_remote_code)
+            return add_lora(model, adapter) if adapter and (adapter.use_peft or self.is_adapter) else model
+
+
+def locate(settings: ModelSettings) -> Source:
+    """Reads configuration files only."""
+    name = base = _absolute(str(settings.model_name_or_path))
+    revision = settings.model_revision
+    with _explained(name):
+        if adapter_file := _file(name, "adapter_config.json", revision):
+            adapter = json.loads(Path(adapter_file).read_text())
+            base, revision = adapter["base_model_name_or_path"], adapter.get("revision")
+    base = _absolute(base)
+    with _explained(base):
+        config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=settings.trust_remote_code)
+    return Source(settings, name, base, revision, config)
+
+
+def load_pretrained(source: Source, device: Any, training: AdapterSettings | None = None) -> Any:
+    settings, device = source.settings, torch.device(device)
+    tunes_all = training is not None and not training.use_peft and not source.is_adapter
+    dtype = _dtype(settings, device, tunes_all)
+    needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
+    memory.check(source.base, needed, device)
+    quantisation = _quantisation(settings, dtype)
+    with _explained(source.base):
+        model = AutoModelForCausalLM.from_pretrained(
+            source.base,
+            revision=source.base_revision,
+            trust_remote_code=settings.trust_remote_code,
+            dtype=dtype,
+            attn_implementation=settings.attn_implementation,
+            # In training, Trainer places the model, unless it is quantised. `device` is this rank's own.
+            device_map={"": device} if quantisation or training is None else None,
+            **({"quantization_config": quantisation} if quantisation else {}),
+        )
+    _make_saveable(model)
+    if source.is_adapter:
+        from peft import PeftModel
+
+        with _explained(source.name):
+            options = {"revision": settings.model_revision, "is_trainable": training is not None}
+            return PeftModel.from_pretrained(model, source.name, **options)
+    return add_lora(model, training, source.base_revision) if training and training.use_peft else model
+
+
+def add_lora(model: Any, settings: AdapterSettings, revision: str | None = None) -> Any:
+    from peft import LoraConfig, get_peft_model
+    from transformers.pytorch_utils import Conv1D
+
+    targets = settings.lora_target_modules
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=settings.lora_r,
+        lora_alpha=settings.lora_alpha,
+        lora_dropout=settings.lora_dropout,
+        target_modules="all-linear" if targets in (None, ["all-linear"]) else targets,
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+        revision=revision,
+    )
+    layers = {
+        name.rpartition(".")[2] for name, part in model.named_modules() if isinstance(part, Conv1D | torch.nn.Linear)
+    }
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        raise TaskDescError(f"lora_target_modules: {first_line(error)} The model has {sorted(layers)}.") from error
+
+
+def _absolute(name: str) -> str:
+    """An adapter records its base, and must find it again from any working directory."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        if not any((path / file).exists() for file in ("config.json", "adapter_config.json")):
+            raise TaskDescError(f"{name} holds no model: it has neither config.json nor adapter_config.json.")
+        return str(path.resolve())
+    if name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise TaskDescError(f"The model is missing: there is no folder {name}. Give a model's folder, or a Hub id.")
+    return name
+
+
+def _file(name: str, file: str, revision: str | None) -> str | None:
+    quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    return cached_file(name, file, revision=revision, **quiet)
+
+
+def _dtype(settings: ModelSettings, device: torch.device, tunes_all: bool) -> torch.dtype:
+    if settings.dtype != "auto":
+        return getattr(torch, settings.dtype)
+    if device.type == "cpu" or tunes_all:  # small updates would vanish in 16-bit weights
+        return torch.float32
+    return torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported() else torch.float16
+
+
+def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> Any:
+    if not (settings.load_in_4bit or settings.load_in_8bit):
+        return None
+    if not find_spec("bitsandbytes"):
+        raise TaskDescError("Quantised models need bitsandbytes. Run `pip install bitsandbytes`.")
+    return BitsAndBytesConfig(
+        load_in_4bit=settings.load_in_4bit,
+        load_in_8bit=settings.load_in_8bit,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+
+
+def _make_saveable(model: Any) -> None:
+    """Vicuna sets a temperature with sampling off, and transformers refuses to save that."""
+    try:
+        model.generation_config.validate(strict=True)
+    except ValueError:
+        kept = {f"{name}_token_id" for name in ("bos", "eos")}
+        model.generation_config = GenerationConfig(**{key: getattr(model.generation_config, key) for key in kept})
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TaskDescError:
+        raise
+    except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
+        raise TaskDescError(f"Cannot load the model '{name}': {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    """transformers wraps the Hub's answer in errors that blame the network."""
+    chain = [error]
+    while cause := chain[-1].__cause__ or chain[-1].__context__:
+        chain.append(cause)
+    statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain}
+    if any(isinstance(link, RevisionNotFoundError) for link in chain):
+        return "the Hub has no such revision of it. Check model_revision."
+    if any(isinstance(link, GatedRepoError) for link in chain):
+        return f"it is gated. Accept its terms on its Hub page, and run `hf auth login`. {_SMALL}"
+    if 403 in statuses:
+        return f"the Hub refused it (403), so it is missing, gated or blocked here. Try `hf auth login`. {_SMALL}"
+    if statuses & {401, 404}:
+        return "it is missing. It is no folder here, and the Hub has no such model. If it is private, `hf auth login`."
+    if "trust_remote_code" in str(error):
+        return "it comes with Python code of its own. If you trust that code, pass --trust_remote_code."
+    if "couldn't connect" in str(error):
+        return "it is not in the cache, and the Hub cannot be reached. Check the network, or give a local folder."
+    if "Unrecognized configuration class" in str(error):
+        return "it is not a causal language model."
+    return first_line(error)

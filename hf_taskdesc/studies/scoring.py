@@ -1,0 +1,49 @@
+"""A run's model on its test episodes, at each shot count."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from accelerate.utils import gather_object
+
+from data_builders.episodes import with_shots
+from data_builders.terminal import progress_bar
+from hf_taskdesc.data import Data
+from hf_taskdesc.evaluation.choose import predictor_for
+from hf_taskdesc.evaluation.predictions import prediction_table, reference_columns
+from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.settings import EndpointSettings
+
+
+def score(recipe: Recipe, args: Any, data: Data, report: Callable[[float], object]) -> pd.DataFrame:
+    model = recipe.model
+    if args.do_train:
+        # A trained model is read back from its folder, so that the results describe what was saved.
+        model = replace(model, model_name_or_path=args.output_dir, model_revision=None)
+        gc.collect()
+    endpoint = recipe.group(EndpointSettings)
+    predictor = predictor_for(model, recipe.prompt, endpoint, args.per_device_eval_batch_size, args.device, data)
+
+    parts, scored = [], 0
+    total = sum(map(len, data.tests.values())) * len(recipe.eval_shots)
+    with progress_bar("Scoring", total, disable=args.disable_tqdm or args.process_index > 0) as bar:
+        for split, whole in data.tests.items():
+            for shots in reversed(recipe.eval_shots):  # the longest prompts first: if any do not fit, these will not
+                episodes = [with_shots(episode, shots) for episode in whole]
+                # The label was trained at one place only: after the last answer of a full prompt.
+                task_label = args.task_prediction and shots == recipe.data.shots
+                # Each rank takes a slice, so that no row is repeated to even out the batches.
+                start, stop = (len(episodes) * (args.process_index + end) // args.world_size for end in (0, 1))
+                found = {}
+                for row, prediction in predictor.predict(episodes[start:stop], task_label):
+                    found[row] = prediction
+                    step = min(args.world_size, total - scored)
+                    scored += step
+                    bar.update(step)
+                    report(round(scored / total, 2))
+                predictions = gather_object([found[row] for row in range(stop - start)])
+                table = prediction_table(episodes, predictions, split=split, shots=shots)
+                parts.append(table.assign(**reference_columns(episodes, data.training_tasks)))
+    return pd.concat(parts).sort_values(["split", "shots"], kind="stable", ignore_index=True)

@@ -1,0 +1,28 @@
+"""`push_to_hub`. Trainer's own final push would replace our model card, and come before the results."""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi
+
+from data_builders.publish import hub_errors
+from data_builders.terminal import say
+
+
+def create_repo(args: Any) -> str:
+    """Called before training, so that a missing login costs no time."""
+    name = args.hub_model_id or Path(args.output_dir).resolve().name
+    with hub_errors(f"Cannot create {name} on the Hub", "Nothing was trained."):
+        return HfApi().create_repo(name, private=args.hub_private_repo, exist_ok=True).repo_id
+
+
+def upload_run(folder: Path, repo: str, args: Any) -> None:
+    with hub_errors(f"Cannot upload to {repo}", f"The run is whole in {folder}, and the same command uploads it."):
+        HfApi().upload_folder(
+            repo_id=repo,
+            folder_path=folder,
+            revision=args.hub_revision,
+            ignore_patterns=["checkpoint-*", ".*", "*.log", "*.out", "*.err", "*.sh"],
+            commit_message="End of training",
+        )
+    say(f"Uploaded {folder} to {repo}.")

@@ -1,0 +1,141 @@
+"""Whether a value suits its key, and whether a run's values suit each other."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import Field
+from enum import Enum
+from functools import cache
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import pydantic
+
+from data_builders.errors import TaskDescError, suggestion
+
+_TRAINING_LIMITS: dict[str, dict[str, Any]] = {
+    **{key: {"ge": 0, "lt": 2**32} for key in ("seed", "data_seed")},
+    **{key: {"ge": 0} for key in ("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm")},
+    **{key: {"ge": 0, "lt": 1} for key in ("adam_beta1", "adam_beta2")},
+    **{f"per_device_{stage}_batch_size": {"ge": 1} for stage in ("train", "eval")},
+    "gradient_accumulation_steps": {"ge": 1},
+    "num_train_epochs": {"gt": 0},
+}
+# TrainingArguments keys that our loss or our reporting rule would silently contradict.
+_UNSUPPORTED = {
+    "load_best_model_at_end": "the validation curves are drawn on test data, so nothing may be selected on them",
+    "label_smoothing_factor": "the loss is plain cross-entropy",
+    "auto_find_batch_size": "the batch size is part of what a run is; lower it and raise gradient_accumulation_steps",
+    "ignore_data_skip": "a resumed run would train on its first batches again",
+    "hub_token": "Trainer would store it beside the model; set HF_TOKEN, or run `hf auth login`",
+}
+
+
+def takes_lists(field: Field[Any]) -> bool:
+    return "list[" in str(field.type)
+
+
+def coerce(field: Field[Any], value: Any) -> Any:
+    """The value as the field's type, in a form that JSON holds. Text from the command line is converted too."""
+    adapter = _adapter(field)
+    if isinstance(value, os.PathLike) or (field.name == "resume_from_checkpoint" and isinstance(value, bool)):
+        value = str(value)
+    elif value in ("true", "false") and "bool" in str(field.type):
+        value = value == "true"
+    problem = ""
+    for form in [value, [value]] if takes_lists(field) else [value]:
+        try:
+            return _checked_choice(field, adapter.dump_python(adapter.validate_python(form), mode="json"))
+        except pydantic.ValidationError as error:
+            problem = problem or " or ".join(item["msg"].removeprefix("Input should be ") for item in error.errors())
+    raise TaskDescError(f"'{field.name}' cannot be {value!r}: it should be {problem}.")
+
+
+def check_run(values: Mapping[str, Any]) -> None:
+    for key, reason in _UNSUPPORTED.items():
+        if values.get(key):
+            raise TaskDescError(f"'{key}' is not supported: {reason}.")
+    check_predictor(values)
+    training, pretrained, stored = values["do_train"], values["model_name_or_path"], values["dataset_name"]
+    synthetic = values["task_family"] == "synthetic"
+    endless = synthetic and not stored and not values["max_train_samples"]
+    adapter = values["use_peft"]
+    _refuse(
+        (not training and not pretrained, "There is no model to evaluate. Set model_name_or_path."),
+        (training and values["endpoint"], "An endpoint cannot be trained. Use `taskdesc eval`, or do_train: false."),
+        (values["endpoint"] and values["task_prediction"], "Ask an endpoint for the task with reply: task_and_answer."),
+        (training and values["reply"] != "answer", f"reply: {values['reply']} is for evaluation, not training."),
+        (not pretrained and (adapter or values["encoding"] == "text"), "LoRA and text need model_name_or_path."),
+        (
+            training and not adapter and (values["load_in_4bit"] or values["load_in_8bit"]),
+            "Quantised weights cannot be trained. Set use_peft, to train an adapter on them.",
+        ),
+        (
+            not pretrained and values["n_embd"] % values["n_head"],
+            f"n_embd = {values['n_embd']} must be a multiple of n_head = {values['n_head']}.",
+        ),
+        (
+            training and endless and values["max_steps"] < 1,
+            "Synthetic training data is endless, so set max_steps, or max_train_samples and num_train_epochs.",
+        ),
+        (
+            not stored and (values["dataset_config"] or values["dataset_revision"]),
+            "dataset_config and dataset_revision need a dataset_name.",
+        ),
+        (
+            not stored and synthetic and (values["condition"] or values["tasks"]),
+            "condition and tasks are for text tasks. Set task_family or dataset_name, or use info_nats.",
+        ),
+        (
+            not stored and not synthetic and (values["info_nats"] or values["widths"]),
+            f"info_nats and widths are for the synthetic task. For {values['task_family']}, use condition.",
+        ),
+    )
+
+
+def check_predictor(values: Mapping[str, Any]) -> None:
+    """The checks on model, prompt and endpoint keys alone."""
+    _refuse(
+        (values["load_in_4bit"] and values["load_in_8bit"], "Choose one of load_in_4bit and load_in_8bit."),
+        (values["eval_method"] == "rank" and values["reply"] != "answer", "Only a plain answer can be ranked."),
+    )
+    if not values["endpoint"]:
+        return
+    try:
+        url = urlsplit(values["endpoint"])
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        url, valid = urlsplit(""), False
+    _refuse(
+        (not valid, "endpoint must be a URL, such as http://127.0.0.1:8000/v1."),
+        (url.username or url.query, "endpoint is stored with the results, so it may hold no key and no query string."),
+        (not values["api_key_env"].isidentifier(), "api_key_env is the name of a variable, and not the key itself."),
+        (values["eval_method"] == "rank", "An endpoint can only generate. Ranking needs a local model."),
+        (values["drop_examples"] or values["max_length"], "drop_examples and max_length need a local model."),
+        (values["encoding"] == "paper", "An endpoint reads text, and not the paper's token ids."),
+    )
+
+
+def _refuse(*rules: tuple[object, str]) -> None:
+    for broken, message in rules:
+        if broken:
+            raise TaskDescError(message)
+
+
+@cache
+def _adapter(field: Field[Any]) -> pydantic.TypeAdapter[Any]:
+    limits = field.metadata.get("limits") or _TRAINING_LIMITS.get(field.name, {})
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    kind = str | None if field.name == "parallelism_config" else field.type  # a Python object, which YAML cannot hold
+    limited: Any = Annotated[kind, pydantic.Field(**limits)]
+    return pydantic.TypeAdapter(limited, config=config)
+
+
+def _checked_choice(field: Field[Any], value: Any) -> Any:
+    """TrainingArguments' choices accept any string as far as their types go."""
+    for kind in getattr(field.type, "__args__", ()):
+        if isinstance(kind, type) and issubclass(kind, Enum):
+            choices = [member.value for member in kind] + ["muon"] * (field.name == "optim")
+            if value not in choices:
+                hint = suggestion(str(value), choices) or f" Choose from {', '.join(choices)}."
+                raise TaskDescError(f"'{field.name}' cannot be {value!r}.{hint}")
+    return value

@@ -1,0 +1,98 @@
+"""Stand-ins, on loopback, for the services that tests cannot reach."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
+
+
+@contextmanager
+def serving(respond):
+    """Yields a URL. `respond(request)` returns a status, a body (bytes, or anything as JSON) and perhaps headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            path = unquote(urlsplit(self.path).path)
+            status, content, *extra = respond(SimpleNamespace(path=path, body=body, headers=self.headers, url=url))
+            data = content if isinstance(content, bytes) else json.dumps(content).encode()
+            with suppress(ConnectionError):
+                self.send_response(status)
+                for name, value in {
+                    "Content-Length": len(data),
+                    "Content-Type": "application/json",
+                    **dict(*extra),
+                }.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(data * (self.command != "HEAD"))
+
+        do_GET = do_HEAD = do_POST = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield url
+        finally:
+            server.shutdown()
+
+
+def completion(text):
+    return 200, {"choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]}
+
+
+class Hub:
+    """Enough of the Hugging Face Hub to upload a folder, and to load any of its commits again."""
+
+    def __init__(self):
+        self.commits = {}  # repo → commit → path → content
+
+    def __call__(self, request):
+        if request.path == "/api/repos/create":
+            asked = json.loads(request.body)
+            repo = f"{asked['organization']}/{asked['name']}"
+            self.commits.setdefault(repo, {"0" * 40: {}})
+            return 200, {"url": f"{request.url}/{'datasets/' * (asked.get('type') == 'dataset')}{repo}"}
+        if request.path == "/api/validate-yaml":
+            return 200, {}
+        route = re.fullmatch(r"(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+)/?([^/]*)/?([^/]*)/?(.*)", request.path)
+        repo, action, revision, path = route.groups() if route else [""] * 4
+        if repo not in self.commits:
+            return 401, {}, {"X-Error-Code": "GatedRepo" if "gated" in repo else "RepoNotFound"}
+        commit = self.latest(repo) if revision in ("", "main") else revision
+        if commit not in self.commits[repo]:
+            return 404, {}, {"X-Error-Code": "RevisionNotFound"}
+        files = self.commits[repo][commit]
+
+        if action == "preupload":
+            asked = json.loads(request.body)["files"]
+            return 200, {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in asked]}
+        if action == "commit":
+            added = [line["value"] for line in map(json.loads, request.body.splitlines()) if line["key"] == "file"]
+            commit = hashlib.sha1(request.body).hexdigest()
+            self.commits[repo][commit] = files | {file["path"]: base64.b64decode(file["content"]) for file in added}
+            return 200, {"commitUrl": f"{request.url}/{repo}/commit/{commit}", "commitOid": commit}
+        if action == "resolve" and path in files:
+            return 200, files[path], {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[path]).hexdigest()}
+        if action == "resolve":
+            return 404, {}, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+        if action in ("tree", "paths-info"):
+            listed = [{"type": "file", "path": name, "size": len(data), "oid": ""} for name, data in files.items()]
+            asked = unquote(request.body.decode())
+            return 200, [item for item in listed if (item["path"] in asked if asked else item["path"].startswith(path))]
+        return 200, {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+
+    def latest(self, repo):
+        return list(self.commits[repo])[-1]
+
+    def files(self, repo):
+        return self.commits[repo][self.latest(repo)]

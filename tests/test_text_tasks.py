@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_builders import cofe, spelling
+from data_builders.episodes import majority
+from data_builders.pairs import Pair, Pool
+
+
+@pytest.mark.parametrize(
+    ("parse", "slots"),
+    [
+        ("LEND ( OWL , ON ( CUP , IN ( BOX , VAN ) ) , ZOE )", "LEND OWL ON ZOE"),
+        ("HOPE ( OWL , NONE , NONE ) CCOMP SEE ( ZOE , CUP , NONE )", "HOPE OWL NONE NONE"),
+        ("ZOE", "NONE ZOE NONE NONE"),
+        ("CRAWL", "CRAWL NONE NONE NONE"),
+    ],
+)
+def test_slots_come_from_the_first_clause(parse, slots):
+    assert cofe.slots_of(parse) == slots.split()
+
+
+@pytest.mark.parametrize("parse", ["SEE ( OWL , CUP )", "SEE ( OWL , CUP , NONE", "SEE ( , CUP , NONE )", "AN OWL", ""])
+def test_a_malformed_parse_is_refused(parse):
+    with pytest.raises(ValueError, match="is not PREDICATE"):
+        cofe.slots_of(parse)
+
+
+def test_fewer_examples_keep_the_last_and_show_the_querys_slot():
+    context = "input: Zoe\noutput: ZOE\n\ninput: An owl saw Zoe .\noutput: SEE ( OWL , ZOE , NONE )\n\ninput: {} .\n"
+    rows = [
+        {
+            "context": context.format(f"Zoe hid {category} {n}"),
+            "ground_truth": "HIDE ( ZOE , CUP , NONE )",
+            "category": category,
+        }
+        for category in (*cofe.CATEGORIES, "Longer Chain")
+        for n in range(2)
+    ]
+    cases = cofe.parse_cases("\r\n".join(map(json.dumps, rows)))
+    splits = cofe.cofe_splits(cases, "partial", 1, 0)
+    assert (len(cases), len(splits["train"]), len(splits["test"])) == (6, 4, 8)
+    expected = {
+        "predicate": ("SEE", "HIDE"),
+        "agent": ("OWL", "ZOE"),
+        "theme": ("ZOE", "CUP"),
+        "recipient": ("NONE",) * 2,
+    }
+    for row in splits["test"]:
+        shown, answer = expected[row["target"]]
+        assert (row["examples"], row["answers"]) == ([{"input": "An owl saw Zoe .", "output": shown}], [answer])
+        assert row["category"].lower() in row["description"] and row["target"] not in row["description"]
+
+
+@pytest.fixture(scope="module")
+def cases(upstream):
+    return cofe.read_cases(source=upstream)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_cofe_rows_convert_and_training_shows_no_test_task_or_query(cases, seed):
+    train, test = cofe.cofe_splits(cases, "full", 10, seed).values()
+    assert len(cases) == len({row["query"] for row in train + test}) == 2800
+    assert {len(row["examples"]) for row in train + test} == {10}
+    trained, tested = ({row["task"] for row in rows} for rows in (train, test))
+    assert (len(trained), len(tested), len(trained | tested)) == (4, 8, 12)
+    assert {row["target"] for row in train} == set(cofe.TARGETS)
+    shown = {row["query"] for row in train} | {example["input"] for row in train for example in row["examples"]}
+    assert not shown & {row["query"] for row in test}
+
+
+@pytest.mark.parametrize(
+    ("query", "category", "slots"),
+    [
+        ("The shark drew a boy .", "Primitive Substitution", "DRAW SHARK BOY NONE"),
+        ("A teacher baked the chicken .", "Primitive Structural Alternation", "BAKE TEACHER CHICKEN NONE"),
+        ("A visitor in the pile rolled a resident .", "Phrase Recombination", "ROLL IN RESIDENT NONE"),
+    ],
+)
+def test_the_papers_table_6(cases, query, category, slots):
+    (case,) = (case for case in cases if case.query == query)
+    assert (case.category, case.slots) == (category, slots.split())
+
+
+def test_no_spelling_query_is_among_its_examples_and_conditions_differ_in_words_alone(upstream):
+    files = spelling.read_files(upstream)
+    full, none = (spelling.spelling_splits(files, condition, 10, 0) for condition in ("full", "none"))
+
+    def sentence(text):
+        return text.split(" [")[0].casefold()
+
+    held_out = {sentence(row["query"]) for row in full["test"]}
+    for row in full["train"] + full["test"]:
+        shown = {sentence(example["input"]) for example in row["examples"]}
+        assert len(shown) == 10 and sentence(row["query"]) not in shown and not shown & held_out
+    assert not held_out & {sentence(row["query"]) for row in full["train"]}
+    assert [row | {"condition": "none", "description": ""} for row in full["test"]] == none["test"]
+    assert len(full["test"]) == 400
+    assert majority([row["answers"] for row in full["test"] if row["task"] == "second_word_letter"]) == 0.16
+
+
+@given(st.lists(st.text("aA b", min_size=1, max_size=3), min_size=1), st.data())
+def test_a_draw_never_shows_the_query_however_it_is_repeated(inputs, data):
+    pairs = [Pair.of(text, ["x"]) for text in inputs]
+    pool = Pool(pairs)
+    shots = data.draw(st.integers(0, len(pool.groups) - 1))
+    draw = pool.draw(shots, np.random.default_rng(0))
+    for query in pairs:
+        shown = [text.lower().split() for text, _ in draw.examples_for(query)]
+        assert len(shown) == shots and query.input.lower().split() not in shown
