@@ -34,7 +34,8 @@ def test_a_prompt_scores_and_goes_on_the_same_alone_and_in_a_padded_batch(name, 
             prompt = prompts[row]
             for candidate, score in zip(candidates, found, strict=True):
                 logits = model(torch.tensor([prompt + candidate[:-1]]), logits_to_keep=len(candidate)).logits[0]
-                assert score == pytest.approx(logits.log_softmax(-1)[range(len(candidate)), candidate].sum(), abs=1e-3)
+                expected = logits.log_softmax(-1)[range(len(candidate)), candidate].sum()
+                assert score.item() == pytest.approx(expected.item(), abs=1e-3)
             alone = model.generate(torch.tensor([prompt]), max_new_tokens=row % 4 + 1, do_sample=False)
             assert replies[row] == alone[0, len(prompt) :].tolist()
 

@@ -12,6 +12,7 @@ from helpers import SMOL, free_port, text_episode
 from servers import completion, serving
 
 from hf_taskdesc import TaskDescError, run_eval
+from hf_taskdesc.encoding.wording import messages
 from hf_taskdesc.evaluation.choose import predictor_for
 from hf_taskdesc.recipe import load_recipe
 from hf_taskdesc.settings import EndpointSettings, ModelSettings, PromptSettings
@@ -74,17 +75,11 @@ def test_requests_run_concurrently_and_a_rerun_costs_nothing(tmp_path):
 
 def test_failed_requests_are_left_out_of_accuracy_and_retried_by_a_rerun(tmp_path):
     episodes = load_recipe({"p": 5, "shots": 2, "max_steps": 1}, {}).sampler.table("test", 12).to_pylist()
-    answers = {(row["examples"][1]["input"], row["query"]): row["answers"][0] for row in episodes}
-    calls = []
+    answers, calls = {json.dumps(messages(row), sort_keys=True): row["answers"][0] for row in episodes}, []
 
     def respond(request):
-        calls.append(request)
-        last_example = json.loads(request.body)["messages"][2]["content"].removeprefix("Input: ")
-        return (
-            (500, {})
-            if len(calls) <= 3
-            else completion("?" if len(calls) == 4 else answers[last_example, query_of(request)])
-        )
+        calls.append(json.dumps(json.loads(request.body)["messages"], sort_keys=True))
+        return (500, {}) if len(calls) <= 3 else completion("?" if len(calls) == 4 else answers[calls[-1]])
 
     with serving(respond) as url:
         (row,) = evaluate(url, tmp_path, concurrency=1).to_dict("records")
