@@ -4,24 +4,29 @@ All take `push_to_hub`, a repo id to upload the folder to, and `private`, which 
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from data_builders import cofe, spelling
 from data_builders.cards import Card, markdown_table
-from data_builders.episodes import Splits, majority, to_table
-from data_builders.errors import at_least
+from data_builders.episodes import SCORINGS, Splits, majority, to_table
+from data_builders.errors import TaskDescError, at_least, one_of
 from data_builders.files import Folder
+from data_builders.pairs import pair_splits
 from data_builders.publish import publish
 from data_builders.sources import Upstream
 from data_builders.synthetic import references
 from data_builders.synthetic.levels import choose_level
 from data_builders.synthetic.sampler import SPLITS, Sampler
 from data_builders.synthetic.tasks import check_prime
+from data_builders.user_files.descriptions import BASELINE, read_descriptions
+from data_builders.user_files.tables import read_pairs
 
 PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
 _NUMBERS_PER_TABLE = 600_000  # this bounds the memory of a build, whatever its size
@@ -135,6 +140,55 @@ def build_spelling(
         _majority_baselines(configs),
         "apache-2.0",
         _credit(spelling.UPSTREAM, "Apache-2.0", "The inputs and outputs are by Honovich et al. (2022)."),
+    )
+    return _publish_text(output_dir, configs, card, push_to_hub, private)
+
+
+def build_pairs(
+    output_dir: Folder,
+    *,
+    source: Folder,
+    descriptions: Folder | Mapping[str, str],
+    shots: int = 10,
+    seed: int = 0,
+    test_share: float = 0.2,
+    scoring: str = "normalised",
+    license: str = "unknown",
+    push_to_hub: str | None = None,
+    private: bool = False,
+    **columns: Any,
+) -> Path:
+    """Your own task, with a config for each description and one for `none`.
+
+    `source` and `descriptions` are as for `run_audit`, and so are `columns`: `input_column`, `output_column`, `sheet`,
+    `dataset_config`, `dataset_split` and `dataset_revision`.
+    """
+    at_least(0, shots=shots, seed=seed)
+    if not 0 < test_share < 1:
+        raise TaskDescError(f"test_share must lie between 0 and 1, not {test_share}.")
+    described = read_descriptions(descriptions) | {BASELINE: ""}
+    names = {re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:80]: text for name, text in described.items()}  # they name folders
+    if len({name.casefold() for name in names}) < len(described):
+        raise TaskDescError("Descriptions name configs here, so their names must differ in ASCII letters or digits.")
+    task, pairs = Path(source).stem, read_pairs(source, **columns)
+    common = {"task": task, "scoring": one_of("scoring", scoring, SCORINGS), "condition": "", "description": ""}
+    splits = pair_splits(pairs, test_share, shots, seed, **common)
+    configs = {
+        name: {
+            split: [row | {"condition": name, "description": text} for row in rows] for split, rows in splits.items()
+        }
+        for name, text in names.items()
+    }
+    settings = {"source": Path(source).name, "descriptions": "FILE", **columns, "shots": shots, "seed": seed}
+    card = Card(
+        "pairs",
+        settings | {"test_share": test_share, "scoring": scoring, "license": license},
+        f"{task}, with and without task descriptions",
+        "`train` and `test` hold the same task on different inputs. All examples come from `train`'s inputs.\n\n"
+        + markdown_table(["Config", "Description"], names.items()),
+        _majority_baselines(configs),
+        license,
+        "The inputs, outputs and descriptions belong to their authors. hf-taskdesc only arranged them as episodes.",
     )
     return _publish_text(output_dir, configs, card, push_to_hub, private)
 

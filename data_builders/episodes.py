@@ -10,6 +10,7 @@ import pyarrow as pa
 Episode = Mapping[str, Any]
 Splits = Mapping[str, Sequence[Episode]]
 
+SCORINGS = ("exact", "normalised", "word_set", "contains")
 TEXT_CONDITIONS = ("full", "partial", "none", "vague")
 
 SCHEMA = pa.schema(

@@ -7,7 +7,7 @@ from typing import Any
 
 import datasets
 
-from data_builders.errors import TaskDescError, first_line
+from data_builders.errors import TaskDescError, first_line, one_of
 
 
 def config_names(name: str, revision: str | None) -> list[str]:
@@ -18,6 +18,19 @@ def config_names(name: str, revision: str | None) -> list[str]:
 def load_splits(name: str, config: str | None, revision: str | None, streaming: bool = False) -> dict[str, Any]:
     with _errors(name):
         return dict(datasets.load_dataset(_located(name), config, revision=revision, streaming=streaming))
+
+
+def stream_records(name: str, config: str | None, split: str | None, revision: str | None) -> Iterator[dict[str, Any]]:
+    """Class labels come as their names. Without `split`: the first there is of test, validation and train."""
+    splits = load_splits(name, config, revision, streaming=True)
+    split = split or next(known for known in ("test", "validation", "train", *splits) if known in splits)
+    rows = splits[one_of(f"split of {name}", split, splits)]
+    labels = {key: kind for key, kind in (rows.features or {}).items() if isinstance(kind, datasets.ClassLabel)}
+    with _errors(name):
+        for row in rows:
+            yield row | {
+                key: None if row[key] in (None, -1) else kind.int2str(row[key]) for key, kind in labels.items()
+            }
 
 
 def _located(name: str) -> str:

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from data_builders.episodes import episode
 from data_builders.errors import TaskDescError
 
 
@@ -35,9 +37,10 @@ class Draw:
 
     pairs: list[Pair]
 
-    def examples_for(self, query: Pair) -> list[tuple[str, str]]:
-        others = [(pair.input, pair.outputs[0]) for pair in self.pairs if pair.group != query.group]
-        return others[len(others) - len(self.pairs) + 1 :]
+    def examples_for(self, query: Pair, shots: int) -> list[tuple[str, str]]:
+        spare, *others = self.pairs
+        shown = (spare if pair.group == query.group else pair for pair in others[len(others) - shots :])
+        return [(pair.input, pair.outputs[0]) for pair in shown]
 
 
 class Pool:
@@ -47,6 +50,21 @@ class Pool:
             groups[pair.group].append(pair)
         self.groups = list(groups.values())
 
+    def episodes(
+        self, queries: Iterable[Pair], prefix: str, shots: int, rng: np.random.Generator, **fields: Any
+    ) -> list[dict[str, Any]]:
+        """Each query with examples of its own."""
+        return [
+            episode(
+                f"{prefix}-{number}",
+                examples=self.draw(shots, rng).examples_for(query, shots),
+                query=query.input,
+                answers=query.outputs,
+                **fields,
+            )
+            for number, query in enumerate(queries)
+        ]
+
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
         if shots >= len(self.groups):
             raise TaskDescError(
@@ -55,3 +73,19 @@ class Pool:
             )
         groups = (self.groups[index] for index in rng.choice(len(self.groups), shots + 1, replace=False))
         return Draw([group[rng.integers(len(group))] for group in groups])
+
+
+def pair_splits(
+    pairs: list[Pair], test_share: float, shots: int, seed: int, **fields: Any
+) -> dict[str, list[dict[str, Any]]]:
+    """A test query occurs nowhere in training, since all examples come from the training pairs."""
+    rng, groups = np.random.default_rng(seed), Pool(pairs).groups
+    held_out = set(rng.permutation(len(groups))[: max(1, round(test_share * len(groups)))].tolist())
+    train, test = (
+        [pair for i, group in enumerate(groups) if (i in held_out) == side for pair in group] for side in (False, True)
+    )
+    pool = Pool(train)
+    return {
+        split: pool.episodes(queries, split, shots, rng, **fields)
+        for split, queries in (("train", train), ("test", test))
+    }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.episodes import TEXT_CONDITIONS, Splits, episode
+from data_builders.episodes import TEXT_CONDITIONS, Splits
 from data_builders.errors import one_of
 from data_builders.files import Folder
 from data_builders.pairs import Pair, Pool, distinct
@@ -89,18 +89,12 @@ def spelling_splits(files: Files, condition: str, shots: int, seed: int) -> Spli
     for name, (induce, execute) in files.items():
         known = distinct([pair for pair in induce if pair.group not in held_out])
         pool, task = Pool(known), TASKS[name]
+        fields = {
+            "task": name,
+            "condition": condition,
+            "description": getattr(task, condition),
+            "scoring": task.scoring,
+        }
         for split, queries in (("train", known), ("test", execute)):
-            splits[split] += [
-                episode(
-                    f"{name}-{split}-{number}",
-                    task=name,
-                    condition=condition,
-                    description=getattr(task, condition),
-                    examples=pool.draw(shots, rng).examples_for(query),
-                    query=query.input,
-                    answers=query.outputs,
-                    scoring=task.scoring,
-                )
-                for number, query in enumerate(queries)
-            ]
+            splits[split] += pool.episodes(queries, f"{name}-{split}", shots, rng, **fields)
     return splits

@@ -4,18 +4,22 @@ import argparse
 import os
 import sys
 import textwrap
-from dataclasses import fields
+from collections.abc import Iterable
+from dataclasses import Field, fields
+from functools import partial
 from typing import Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
-from hf_taskdesc.settings import GROUPS
+from hf_taskdesc.settings import AUDIT_GROUPS, GROUPS, TableSettings
 
 _RECIPE_COMMANDS = {
     "sweep": "Run a recipe's grid, then write its report.",
     "train": "Train and score one model.",
     "eval": "Score a model without training it.",
 }
+_DATA_HELP = "inputs and outputs: CSV, TSV, .txt, JSON, JSON Lines, xlsx or Parquet (up to 20 MB), or a Hub dataset"
+_DESCRIPTIONS_HELP = "YAML that maps names to descriptions"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,7 +54,17 @@ def _run(argv: list[str]) -> int:
         options |= parse_overrides(rest)
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    getattr(hf_taskdesc, function)(**options)
+    fail_if_hurts = options.pop("fail_if_hurts", False)
+    result = getattr(hf_taskdesc, function)(**options)
+    return _gate(result) if fail_if_hurts and not options.get("dry_run") else 0
+
+
+def _gate(audit: dict[str, Any]) -> int:
+    """Ablations and controls are not the user's descriptions, so they cannot fail it."""
+    if any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"]):
+        return 1
+    if audit["n_failed"]:
+        raise TaskDescError("Some requests failed, so --fail_if_hurts cannot pass. Run the same command again.")
     return 0
 
 
@@ -65,6 +79,14 @@ def _parser() -> argparse.ArgumentParser:
         if name == "sweep":
             command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their cost")
             command.add_argument("--workers", type=int, metavar="N", help="cells at once (default: GPUs, or cores)")
+
+    command = _add(commands, "audit", "run_audit", "Find out whether your own task descriptions help or hurt.")
+    command.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    command.add_argument("--descriptions", metavar="FILE", required=True, help=_DESCRIPTIONS_HELP)
+    command.add_argument("--output_dir", metavar="DIR", help="where the files go")
+    command.add_argument("--dry_run", "--dry-run", action="store_true", help="show a prompt, the calls and the tokens")
+    command.add_argument("--fail_if_hurts", action="store_true", help="exit with status 1 if a description hurts")
+    _add_settings(command, AUDIT_GROUPS)
 
     _add_builders(commands.add_parser("build", help="Publish a task family as a Hugging Face dataset."))
 
@@ -111,6 +133,30 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     for command in (cofe, add("spelling", "Four spelling tasks under four kinds of instruction.", 10)):
         command.add_argument("--source", metavar="DIR", help="a local copy of upstream, in place of a download")
 
+    command = add("pairs", "Your own task, with a config for each description.", 10)
+    command.add_argument("--source", metavar="FILE", required=True, help=_DATA_HELP)
+    command.add_argument("--descriptions", metavar="FILE", required=True, help=_DESCRIPTIONS_HELP)
+    command.add_argument("--test_share", type=float, metavar="SHARE", help="of the inputs, held out [0.2]")
+    command.add_argument("--scoring", metavar="NAME", help="exact, normalised, word_set or contains [normalised]")
+    command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
+    _add_settings(command, [TableSettings])
+
+
+def _add_settings(command: argparse.ArgumentParser, groups: Iterable[Any]) -> None:
+    """Values stay text here. The command converts and checks them, as it does a recipe's."""
+    for group in groups:
+        section = command.add_argument_group(group.__doc__)
+        for field in fields(group):
+            shape: dict[str, Any] = {"nargs": "?", "const": True} if field.type is bool else {}
+            shape |= {"nargs": "+"} if field.name == "shots" else {}
+            convert = partial(_value, field.name) if "dict" in str(field.type) else str
+            section.add_argument(f"--{field.name}", type=convert, metavar="X", help=_help(field), **shape)
+
+
+def _help(field: Field[Any]) -> str:
+    default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    return field.metadata["help"] + ("" if default is None else f" [{default}]")
+
 
 def _boolean(word: str) -> bool:
     if word.lower() not in ("true", "false"):
@@ -126,10 +172,8 @@ def _keys_help() -> str:
     for group in GROUPS:
         lines += ["", f"{group.__doc__}:"]
         for field in fields(group):
-            default = "" if field.default is None else f" [{field.default}]"
             start = f"  --{field.name}".ljust(31) + " "
-            text = field.metadata["help"] + default
-            lines += textwrap.wrap(text, 116, initial_indent=start, subsequent_indent=" " * 32)
+            lines += textwrap.wrap(_help(field), 116, initial_indent=start, subsequent_indent=" " * 32)
     return "\n".join(lines)
 
 

@@ -3,25 +3,26 @@
 import hashlib
 import itertools
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, fields
 from enum import Enum
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from data_builders.errors import TaskDescError, suggestion
-from data_builders.files import parse_yaml, read_text
+from data_builders.files import Folder, parse_yaml, read_text
 from data_builders.synthetic.levels import TOLERANCE_NATS, choose_level
 from data_builders.synthetic.sampler import Sampler
 from data_builders.synthetic.tasks import check_prime
 from data_builders.terminal import notice
 from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings, PromptSettings
-from hf_taskdesc.validation import check_run, coerce, takes_lists
+from hf_taskdesc.validation import Group, check_run, coerce, group_of, takes_lists
 
-Config = str | os.PathLike[str] | Mapping[str, Any] | None
-Group = TypeVar("Group")
+# A wheel has recipes/ and examples/ inside the package, and a checkout has them beside it.
+_SHIPPED = next((root for root in Path(__file__).parents[:2] if (root / "recipes").is_dir()), Path())
+
+Config = Folder | Mapping[str, Any] | None
 
 # Keys that change neither the weights nor the results, so they do not make a run a different one.
 _INCIDENTAL = (
@@ -56,7 +57,7 @@ class Recipe:
         return self.values[key]
 
     def group(self, cls: type[Group]) -> Group:
-        return cls(**{field.name: self.values[field.name] for field in fields(cls)})  # type: ignore[arg-type]
+        return group_of(cls, self.values)
 
     @cached_property
     def data(self) -> DataSettings:
@@ -135,9 +136,9 @@ def output_folder(values: Mapping[str, Any]) -> Path:
     return Path(values["output_dir"]).expanduser()
 
 
-def identity_of(values: Mapping[str, Any]) -> dict[str, Any]:
+def identity_of(values: Mapping[str, Any], known: Mapping[str, Any] | None = None) -> dict[str, Any]:
     # Leaving defaults out keeps a stored run the same run when a later release adds a key.
-    known = defaults()
+    known = known or defaults()
     return {
         key: value
         for key, value in values.items()
@@ -151,14 +152,18 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[st
     return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}
 
 
-def find_packaged(path: str | os.PathLike[str]) -> Path:
-    """`path` itself, or else the copy of `recipes/…` that ships with the package."""
-    package = Path(__file__).parent
-    roots = [root for root in (package, package.parent) if (root / "recipes").is_dir()][:1]
-    for candidate in [Path(path).expanduser(), *(root / folder / path for root in roots for folder in ("", "recipes"))]:
+def packaged(path: Folder) -> Folder:
+    """`path` itself or, where there is no such file, the copy of `recipes/…` or `examples/…` in the package."""
+    shipped = _SHIPPED / path
+    is_ours = Path(path).parts[:1] in (("recipes",), ("examples",))
+    return shipped if is_ours and not Path(path).exists() and shipped.is_file() else path
+
+
+def _find_recipe(path: Folder) -> Path:
+    for candidate in (Path(packaged(path)).expanduser(), Path(packaged(Path("recipes", path)))):
         if candidate.is_file():
             return candidate
-    shipped = [file.relative_to(root).as_posix() for root in roots for file in root.glob("recipes/**/*.yaml")]
+    shipped = [file.relative_to(_SHIPPED).as_posix() for file in _SHIPPED.glob("recipes/**/*.yaml")]
     raise TaskDescError(f"There is no recipe at {path}.{suggestion(str(path), shipped)}")
 
 
@@ -183,7 +188,7 @@ def _layers(config: Config, children: tuple[Path, ...] = ()) -> list[dict[str, A
     if config is None or isinstance(config, Mapping):
         values, folder = dict(config or {}), Path()
     else:
-        path = find_packaged(config).resolve()
+        path = _find_recipe(config).resolve()
         if path in children:
             raise TaskDescError(f"{config} extends itself.")
         values, folder, children = parse_yaml(read_text(path), config), path.parent, (*children, path)

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import subprocess
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -17,7 +18,7 @@ from data_builders.files import read_text, write_text
 from hf_taskdesc.recipe import Recipe, differences
 
 FORMAT_VERSION = 1
-RUN, SWEEP = "run.json", "sweep.json"
+RUN, SWEEP, AUDIT = "run.json", "sweep.json", "audit.json"
 CURVES, PREDICTIONS = "curves.jsonl", "predictions.parquet"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 
@@ -69,6 +70,8 @@ def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
         check_unused(folder)
         return None
     record = read_json(folder / RUN)
+    if record.get("kind") == "audit":
+        raise different("run", folder, ["it is an audit"])
     if changed := differences(record["settings"], recipe.values):
         raise different("run", folder, changed.values())
     return record
@@ -104,14 +107,14 @@ def record_of_model(model: Path) -> dict[str, Any] | None:
 
 
 def provenance() -> dict[str, Any]:
-    import torch
-
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    hardware = {"cpu": _cpu_name(), "cores": os.cpu_count(), "threads": torch.get_num_threads(), "gpus": gpus}
+    hardware: dict[str, Any] = {"cpu": _cpu_name(), "cores": os.cpu_count(), "gpus": []}
+    if torch := sys.modules.get("torch"):  # an endpoint's audit never imports it
+        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+        hardware |= {"threads": torch.get_num_threads(), "gpus": gpus}
     return {"versions": versions, "git_commit": _git_commit(), "hardware": hardware}
 
 

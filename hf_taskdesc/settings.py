@@ -1,4 +1,4 @@
-"""Every recipe key that TrainingArguments does not define. `taskdesc train --help` prints this file's help texts."""
+"""Every recipe key that TrainingArguments does not define, and an audit's options. `--help` prints their texts."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -131,6 +131,35 @@ class ObjectiveSettings:
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
 
 
+@dataclass(frozen=True)
+class TableSettings:
+    """Your data"""
+
+    input_column: str = setting("input", "Its name, in any case.")
+    output_column: str = setting("output", "Its name, in any case.")
+    sheet: str | None = setting(None, "xlsx: the sheet, where several have both columns.")
+    dataset_config: str | None = setting(None, "A Hub dataset's config.")
+    dataset_split: str | None = setting(None, "Its split. By default test, else validation, else train.")
+    dataset_revision: str | None = setting(None, "Its branch, tag or commit.")
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    """Audit"""
+
+    shots: list[int] = setting((0, 2, 8), "The numbers of examples to compare at.")
+    draws: int = setting(5, "Sets of examples. Every query is asked with each.", ge=2)
+    max_eval_samples: int = setting(200, "Queries, chosen at random.", ge=4)
+    scoring: Literal["exact", "normalised", "word_set", "contains"] = setting(
+        "normalised", "exact; normalised, without case and punctuation; word_set, in any order too; or contains."
+    )
+    ablate: bool = setting(False, "Also test each description with one sentence left out at a time.")
+    controls: bool = setting(False, "Also test an irrelevant description of the same length.")
+    seed: int = setting(0, "Decides the queries and the examples.", ge=0)
+    per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
+
+
+AUDIT_GROUPS = (AuditSettings, TableSettings, ModelSettings, PromptSettings, EndpointSettings)
 GROUPS = (
     *(DataSettings, ModelSettings, AdapterSettings, DecoderSettings),
     *(ObjectiveSettings, PromptSettings, EndpointSettings),

@@ -1,17 +1,20 @@
 """Whether a value suits its key, and whether a run's values suit each other."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import Field
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, fields
 from enum import Enum
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 import pydantic
 
 from data_builders.errors import TaskDescError, suggestion
 
+Group = TypeVar("Group")
+
+_SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
 _TRAINING_LIMITS: dict[str, dict[str, Any]] = {
     **{key: {"ge": 0, "lt": 2**32} for key in ("seed", "data_seed")},
     **{key: {"ge": 0} for key in ("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm")},
@@ -41,6 +44,8 @@ def coerce(field: Field[Any], value: Any) -> Any:
         value = str(value)
     elif value in ("true", "false") and "bool" in str(field.type):
         value = value == "true"
+    elif field.name == "scoring":
+        value = _SPELLINGS.get(str(value), value)
     problem = ""
     for form in [value, [value]] if takes_lists(field) else [value]:
         try:
@@ -48,6 +53,18 @@ def coerce(field: Field[Any], value: Any) -> Any:
         except pydantic.ValidationError as error:
             problem = problem or " or ".join(item["msg"].removeprefix("Input should be ") for item in error.errors())
     raise TaskDescError(f"'{field.name}' cannot be {value!r}: it should be {problem}.")
+
+
+def values_for(groups: Iterable[Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every key of these settings classes, defaults included."""
+    known = {field.name: field for group in groups for field in fields(group)}
+    if unknown := [key for key in given if key not in known]:
+        raise TaskDescError(f"Unknown option '{unknown[0]}'.{suggestion(unknown[0], known)}")
+    return {key: coerce(field, given.get(key, field.default)) for key, field in known.items()}
+
+
+def group_of(group: type[Group], values: Mapping[str, Any]) -> Group:
+    return group(**{field.name: values[field.name] for field in fields(group)})  # type: ignore[arg-type]
 
 
 def check_run(values: Mapping[str, Any]) -> None:

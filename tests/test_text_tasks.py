@@ -109,5 +109,5 @@ def test_a_draw_never_shows_the_query_however_it_is_repeated(inputs, data):
     shots = data.draw(st.integers(0, len(pool.groups) - 1))
     draw = pool.draw(shots, np.random.default_rng(0))
     for query in pairs:
-        shown = [text.lower().split() for text, _ in draw.examples_for(query)]
+        shown = [text.lower().split() for text, _ in draw.examples_for(query, shots)]
         assert len(shown) == shots and query.input.lower().split() not in shown

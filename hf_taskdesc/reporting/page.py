@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from data_builders.files import replacing, write_text
+from hf_taskdesc import runs
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,13 @@ def mean_and_spread(values: pd.Series) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (int(number) != 1)}"
+
+
+def provenance(folders: list[Path]) -> str:
+    def describe(record: dict[str, Any]) -> str:
+        hardware, versions = record["hardware"], record["versions"]
+        libraries = ", ".join(f"{name} {versions.get(name)}" for name in ("hf-taskdesc", "transformers", "torch"))
+        return f"Run on {', '.join(sorted(set(hardware['gpus']))) or hardware['cpu']} with {libraries}."
+
+    records = (runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists())
+    return " ".join(dict.fromkeys(map(describe, records)))

@@ -1,8 +1,7 @@
-"""A run's or a sweep's result files → `report.html` and `figures/`."""
+"""An output folder's result files → `report.html` and `figures/`."""
 
 import os
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -10,7 +9,8 @@ import pandas as pd
 from data_builders.errors import TaskDescError
 from data_builders.terminal import say
 from hf_taskdesc import runs
-from hf_taskdesc.reporting.page import Section, Table, count, write_page
+from hf_taskdesc.reporting.audit import write_audit_report
+from hf_taskdesc.reporting.page import Section, Table, count, provenance, write_page
 from hf_taskdesc.reporting.plots import STYLE
 from hf_taskdesc.reporting.synthetic import synthetic_section
 from hf_taskdesc.reporting.text import text_section
@@ -27,6 +27,8 @@ _OPTIONAL = (
 def write_report(folder: str | os.PathLike[str]) -> Path:
     """Write the report of an output folder, as `taskdesc report` does. Prints its findings and returns its path."""
     folder = Path(folder).expanduser()
+    if (folder / runs.AUDIT).exists():
+        return write_audit_report(folder)
     cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
@@ -53,7 +55,7 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         if unfinished:
             listed = pd.DataFrame(unfinished).fillna("").rename(columns=str.capitalize)
             sections.append(Section("Cells without results", tables=[Table("Run the sweep again to retry", listed)]))
-        footer = _provenance([folder, *(folder / cell["folder"] for cell in cells)])
+        footer = provenance([folder, *(folder / cell["folder"] for cell in cells)])
         path = write_page(folder, "Does a task description help or hurt?", warnings, sections, footer)
 
     for section in sections:
@@ -83,13 +85,3 @@ def _comparable(results: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
         else:
             groups.append((title, rows))
     return groups
-
-
-def _provenance(folders: list[Path]) -> str:
-    def describe(record: dict[str, Any]) -> str:
-        hardware, versions = record["hardware"], record["versions"]
-        libraries = ", ".join(f"{name} {versions.get(name)}" for name in ("hf-taskdesc", "transformers", "torch"))
-        return f"Run on {', '.join(sorted(set(hardware['gpus']))) or hardware['cpu']} with {libraries}."
-
-    records = (runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists())
-    return " ".join(dict.fromkeys(map(describe, records)))

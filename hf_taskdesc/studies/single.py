@@ -110,7 +110,7 @@ def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tu
 def _training_recipe(name: Folder | None) -> Recipe | None:
     """How a model was trained, if it is a run or a checkpoint of ours."""
     stored = runs.record_of_model(Path(name).expanduser()) if isinstance(name, str | os.PathLike) else None
-    return Recipe.stored(stored["settings"]) if stored and stored["settings"]["do_train"] else None
+    return Recipe.stored(stored["settings"]) if stored and stored["settings"].get("do_train") else None
 
 
 def _trained_on(recipe: Recipe, data: Data) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+"""JSON: lines of records, a list of them, or an object that holds the records or the columns. Numbers stay text."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from data_builders.errors import TaskDescError, one_of
+from data_builders.user_files.columns import MAX_ROWS, Columns, Row, numbered
+
+_NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
+
+
+def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
+    values = _values(text)
+    return columns.of_records(
+        numbered("record", _records(values[0][1], columns, split)) if len(values) == 1 else values
+    )
+
+
+def _values(text: str) -> list[tuple[str, Any]]:
+    def unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        record: dict[str, Any] = {}
+        for key, value in items:
+            if key in record:
+                raise TaskDescError(f"the value at line {line} has the key '{key}' twice.")
+            record[key] = value
+        return record
+
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=unique, strict=False
+    )
+    values: list[tuple[str, Any]] = []
+    start, end, line = 0, 0, 1
+    while (following := _NEXT_VALUE.search(text, end)) and len(values) <= 2 * MAX_ROWS:  # enough to be refused
+        start, line = following.start(), line + text.count("\n", start, following.start())
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise TaskDescError(f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.") from error
+        except RecursionError as error:
+            raise TaskDescError(f"the value at line {line} is nested too deeply.") from error
+        values.append((f"line {line}", value))
+    return values
+
+
+def _records(value: Any, columns: Columns, split: str | None) -> Sequence[Any]:
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    parts = {key: list(part.values()) if isinstance(part, dict) else part for key, part in value.items()}
+    if columns.are_in(value):
+        inputs, outputs = (list(parts.values())[position] for position in columns.positions(list(value)))
+        if not isinstance(inputs, list):
+            return [value]
+        if not isinstance(outputs, list) or len(inputs) != len(outputs):
+            raise TaskDescError(f"'{columns.input}' and '{columns.output}' are not lists of the same length.")
+        return [{columns.input: given, columns.output: wanted} for given, wanted in zip(inputs, outputs, strict=True)]
+
+    lists = {key: part for key, part in parts.items() if isinstance(part, list) and part and isinstance(part[0], dict)}
+    if len(lists) > 1 and not split:
+        raise TaskDescError(f"it has several lists of records ({', '.join(lists)}). Choose one with --dataset_split.")
+    if lists:
+        return lists[one_of("list of records", split or next(iter(lists)), lists)]
+    return list(value.values()) if all(isinstance(part, dict) for part in value.values()) else [value]

@@ -1,0 +1,83 @@
+"""An xlsx workbook's cells, as the text that the spreadsheet shows."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from data_builders.errors import TaskDescError, first_line, one_of
+from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row
+
+
+@dataclass(frozen=True)
+class Unclear:
+    """A cell whose text cannot be known. That is an error only in a column that is used."""
+
+    reason: str
+
+
+def unpacked_size(path: Path) -> int:
+    with _errors(), zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
+def read(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
+    """From the one visible sheet that has both columns. A formula gives its saved value."""
+    import openpyxl
+
+    with _errors(), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        visible = {each.title: each for each in book.worksheets if each.sheet_state == "visible"}
+        names = [one_of("sheet", sheet, visible)] if sheet else visible
+        heads = {name: [cells for _, cells in islice(_rows(visible[name]), HEADER_WITHIN)] for name in names}
+        starts = columns.header_rows(heads)
+        if len(starts) > 1:
+            raise TaskDescError(f"several sheets have these columns ({', '.join(starts)}). Choose one with --sheet.")
+        ((name, start),) = starts.items()
+        yield from columns.of_grid(islice(_rows(visible[name]), start, None))
+
+
+def _rows(sheet: Any) -> Iterator[tuple[str, list[Any]]]:
+    sheet.reset_dimensions()  # some programs record the wrong ones
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        if any(cell.value is not None for cell in cells):
+            yield f"row {number} of sheet '{sheet.title}'", [_shown(cell) for cell in cells]
+
+
+def _shown(cell: Any) -> str | Unclear:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if value is None or isinstance(value, bool):
+        return "" if value is None else str(value).upper()
+    if cell.data_type == "e":
+        return Unclear(f"cell {cell.coordinate} holds the error {value}.")
+    if isinstance(value, str):
+        return unescape(value)
+    form = cell.number_format
+    if form in ("General", "@") and not cell.is_date:
+        return format(Decimal(f"{value:.15g}"), "f")
+    if digits := re.fullmatch(r"(0+)(?:\.(0+))?", form):
+        places = len(digits[2] or "")
+        rounded = Decimal(str(value)).quantize(Decimal(10) ** -places, context=Context(400, ROUND_HALF_UP))
+        return format(rounded, f"0{len(form) + (rounded < 0)}f")
+    return Unclear(
+        f"cell {cell.coordinate} is a date or a number in the format {form}, whose text depends on the spreadsheet's "
+        "language. Type it as text, or export the sheet as CSV."
+    )
+
+
+@contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except TaskDescError:
+        raise
+    except Exception as error:  # a damaged workbook fails in zipfile, zlib, the XML parser or openpyxl
+        raise TaskDescError(f"it is not a whole xlsx workbook: {first_line(error)}") from error
