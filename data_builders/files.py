@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,7 +41,7 @@ def read_text(path: Path) -> str:
     head = data[:200]
     if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
         encodings = ["utf-32" if head[2:4] == b"\0\0" else "utf-16"]
-    elif b"\0" in head:
+    elif head.count(0) > len(head) / 8:
         encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
     else:
         encodings = ["utf-8-sig", "cp1252"]
@@ -50,6 +51,12 @@ def read_text(path: Path) -> str:
         except UnicodeDecodeError:
             continue
     raise TaskDescError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def tidy(text: str) -> str:
+    """Without the differences that nobody sees: line endings, no-break spaces, stray marks and composed accents."""
+    text = re.sub(r"\r\n?", "\n", text.encode(errors="replace").decode())
+    return unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", text).replace("\xa0", " ")).strip()
 
 
 class TextLoader(yaml.SafeLoader):

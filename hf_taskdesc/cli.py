@@ -1,6 +1,7 @@
 """The `taskdesc` command. It only parses: each command is a function of the package, imported when needed."""
 
 import argparse
+import io
 import os
 import sys
 import textwrap
@@ -31,6 +32,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a character must not stop a run
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except (TaskDescError, OSError) as error:

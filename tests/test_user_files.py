@@ -43,6 +43,7 @@ def workbook(path, *sheets):
         ("crlf.csv", CSV.replace("\n", "\r\n")),
         ("title.csv", "My pairs, 2026\n\n" + CSV.replace("input,output", " Input , OUTPUT ") + ",\n\n"),
         ("spaces.csv", CSV.replace('",', '" , ')),
+        ("invisible.csv", CSV.replace(", ", ",\xa0").replace("007", "007\0").replace("é", "e\u0301")),
         ("joined.csv", CSV + "\ufeff" + CSV),
         ("semicolons.csv", 'sep=;\nid;output;input\n1;007;café, noir\n;;\n2;NA;"say ""hi"""\n3;1.10;"two\nlines"'),
         ("tabs.txt", 'input\toutput\ncafé, noir\t007\nsay "hi"\tNA\n"two\nlines"\t1.10'),

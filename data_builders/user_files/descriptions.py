@@ -1,7 +1,6 @@
 """A user's descriptions, and variations on them that show what in a description matters."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from itertools import accumulate, cycle, islice
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import yaml
 
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, TextLoader, parse_yaml, read_text
+from data_builders.files import Folder, TextLoader, parse_yaml, read_text, tidy
 
 BASELINE = "none"
 MAX_BYTES = 1_000_000
@@ -32,7 +31,7 @@ def read_descriptions(source: Folder | Mapping[str, str]) -> dict[str, str]:
         where, path = str(source), Path(source).expanduser()
         if path.is_file() and path.stat().st_size > MAX_BYTES:
             raise TaskDescError(f"{where} is larger than {MAX_BYTES // 10**6} MB, the limit for descriptions.")
-        given = _parse(read_text(path), where)
+        given = _parse(read_text(path).replace("\xa0", " "), where)
     if isinstance(given, Mapping) and isinstance(inner := given.get("descriptions"), Mapping) and len(given) == 1:
         given = inner
     if not isinstance(given, Mapping):
@@ -43,7 +42,7 @@ def read_descriptions(source: Folder | Mapping[str, str]) -> dict[str, str]:
         name = str(key).strip()
         if text is not None and not isinstance(text, str):
             raise TaskDescError(f"{where}: '{name}' is a {type(text).__name__}, not text. Put the text in quotes.")
-        if not (text := unicodedata.normalize("NFC", text or "").strip()):
+        if not (text := tidy(text or "")):
             if name.casefold() in (BASELINE, "baseline", "empty"):
                 continue
             raise TaskDescError(f"{where}: '{name}' is empty. The no-description baseline is always included.")

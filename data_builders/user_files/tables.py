@@ -2,14 +2,13 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError, first_line
-from data_builders.files import Folder, read_text
+from data_builders.files import Folder, read_text, tidy
 from data_builders.pairs import Pair, distinct
 from data_builders.terminal import notice
 from data_builders.user_files import delimited, records, sheets
@@ -43,7 +42,7 @@ def read_pairs(
         if len(found) > MAX_ROWS:
             raise TaskDescError(f"it has more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them.")
     except TaskDescError as error:
-        raise TaskDescError(f"{source}: {error}") from error
+        raise TaskDescError(str(error) if str(error).startswith(f"{path} is not") else f"{source}: {error}") from error
     pairs = distinct(found)
     if repeats := len(found) - len(pairs):
         notice(f"Rows that repeat an input: {repeats}. Each input counts once, and any of its outputs is right.")
@@ -109,9 +108,8 @@ def _text(cell: Any, where: str) -> str:
         raise TaskDescError(cell.reason)
     if isinstance(cell, list | dict | bytes):
         raise TaskDescError(f"{where} holds a {type(cell).__name__} where text is expected.")
-    text = json.dumps(cell) if isinstance(cell, bool) else "" if cell is None or cell != cell else str(cell)
-    text = re.sub(r"\r\n?", "\n", text.encode(errors="replace").decode())
-    return unicodedata.normalize("NFC", re.sub(r"^[\s\ufeff\u200b]+", "", text).rstrip())
+    missing = cell is None or cell != cell  # NaN
+    return "" if missing else json.dumps(cell) if isinstance(cell, bool) else tidy(str(cell))
 
 
 def _check_size(size: int, limit: int) -> None:
