@@ -7,13 +7,13 @@ max_eval_samples: 1024
 
 n_layer: 2
 n_embd: 64
-n_head: 4
+n_head: 8
 n_inner: 128
 init: fan_in
 position_init: factored
 attn_implementation: eager
 
-max_steps: 1200
+max_steps: 1100
 per_device_train_batch_size: 96
 optim: muon
 muon_learning_rate: 0.015
@@ -22,13 +22,13 @@ learning_rate: 3e-3
 adam_beta2: 0.98
 warmup_steps: 50
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 360, decay_type: linear}
+lr_scheduler_kwargs: {num_decay_steps: 275, decay_type: linear}
 
 per_device_eval_batch_size: 256
 eval_strategy: steps
-eval_steps: 150
+eval_steps: 220
 logging_steps: 50
-save_steps: 600
+save_steps: 550
 
 grid:
   info_nats: [0, 0.575, 1.386, 2.773]  # windows of width 4, 3, 2 and 1

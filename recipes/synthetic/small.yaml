@@ -9,7 +9,7 @@ seed: 0
 
 n_layer: 3
 n_embd: 64
-n_head: 4
+n_head: 8
 n_inner: 128
 init: fan_in
 position_init: factored
