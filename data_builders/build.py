@@ -149,7 +149,7 @@ def build_pairs(
     *,
     source: Folder,
     descriptions: Folder | Mapping[str, str],
-    shots: int = 10,
+    shots: int | None = None,
     seed: int = 0,
     test_share: float = 0.2,
     scoring: str = "normalised",
@@ -161,9 +161,9 @@ def build_pairs(
     """Your own task, with a config for each description and one for `none`.
 
     `source` and `descriptions` are as for `run_audit`, and so are `columns`: `input_column`, `output_column`, `sheet`,
-    `dataset_config`, `dataset_split` and `dataset_revision`.
+    `dataset_config`, `dataset_split` and `dataset_revision`. `shots` is 10 where there are enough pairs.
     """
-    at_least(0, shots=shots, seed=seed)
+    at_least(0, shots=shots or 0, seed=seed)
     if not 0 < test_share < 1:
         raise TaskDescError(f"test_share must lie between 0 and 1, not {test_share}.")
     described = read_descriptions(descriptions) | {BASELINE: ""}
@@ -173,6 +173,7 @@ def build_pairs(
     task, pairs = Path(source).stem, read_pairs(source, **columns)
     common = {"task": task, "scoring": one_of("scoring", scoring, SCORINGS), "condition": "", "description": ""}
     splits = pair_splits(pairs, test_share, shots, seed, **common)
+    shots = len(splits["test"][0]["examples"])
     configs = {
         name: {
             split: [row | {"condition": name, "description": text} for row in rows] for split, rows in splits.items()

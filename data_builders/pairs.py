@@ -76,7 +76,7 @@ class Pool:
 
 
 def pair_splits(
-    pairs: list[Pair], test_share: float, shots: int, seed: int, **fields: Any
+    pairs: list[Pair], test_share: float, shots: int | None, seed: int, **fields: Any
 ) -> dict[str, list[dict[str, Any]]]:
     """A test query occurs nowhere in training, since all examples come from the training pairs."""
     rng, groups = np.random.default_rng(seed), Pool(pairs).groups
@@ -85,6 +85,7 @@ def pair_splits(
         [pair for i, group in enumerate(groups) if (i in held_out) == side for pair in group] for side in (False, True)
     )
     pool = Pool(train)
+    shots = min(10, max(len(pool.groups) - 1, 0)) if shots is None else shots
     return {
         split: pool.episodes(queries, split, shots, rng, **fields)
         for split, queries in (("train", train), ("test", test))

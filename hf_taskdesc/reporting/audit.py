@@ -64,10 +64,9 @@ def _interval(row: dict[str, Any]) -> str:
 
 def _missed(audit: Audit) -> Iterator[str]:
     if sizes := [row["could_have_missed"] for row in audit["comparisons"] if row["verdict"] == "inconclusive"]:
-        span = " to ".join(dict.fromkeys(f"{size:.2f}" for size in (min(sizes), max(sizes))))
         yield (
-            f"Inconclusive does not mean no effect: the data could have missed any within a row's interval, so as much "
-            f"as {span}. More queries and draws narrow that."
+            "Inconclusive does not mean no effect. The data could have missed any effect inside a row's interval, "
+            f"which here is up to {max(sizes):.2f}. More queries and draws narrow that."
         )
 
 

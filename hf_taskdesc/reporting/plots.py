@@ -89,7 +89,8 @@ def legend(figure: Figure, title: str | None = None) -> None:
         for name, style in REFERENCES.items()
         if f"_{name}" in lines
     ]
-    figure.legend(handles=handles, title=title, loc="outside right center", alignment="left")
+    labels = [str(handle.get_label()).strip() for handle in handles]  # a space guards users' names that start with "_"
+    figure.legend(handles, labels, title=title, loc="outside right center", alignment="left")
 
 
 def colour(index: int) -> Any:

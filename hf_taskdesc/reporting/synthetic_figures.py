@@ -26,7 +26,7 @@ def against_information(rows: pd.DataFrame) -> Chart | None:
     if rows["condition"].nunique() < 2:
         return None
     numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL])
-    shots = plots.spaced(sorted(set(rows["shots"])), 6)
+    shots = _shot_counts(rows)
     figure, axes, splits = _panels(numbers, 1, NATS)
     for axis, part in zip(axes[0], splits, strict=True):
         _line_per_shot_count(axis, part, shots, "accuracy")
@@ -85,7 +85,7 @@ def gain_against_information(rows: pd.DataFrame) -> Chart | None:
     if gains.empty:
         return None
     numbers = plots.over_seeds(gains, ["split", "shots", *LEVEL], "gain")
-    shots = plots.spaced(sorted(set(gains["shots"])), 6)
+    shots = _shot_counts(gains)
     figure, axes, splits = _panels(numbers, 1, NATS, "Gain in query accuracy", shares=False)
     for axis, part in zip(axes[0], splits, strict=True):
         axis.axhline(0, color="black", linewidth=0.8)
@@ -118,7 +118,7 @@ def answer_and_task(rows: pd.DataFrame) -> Chart | None:
         return None
     measures = {"accuracy": "The answer", "accuracy_task": "The task (a and b)"}
     parts = [plots.over_seeds(rows, ["shots", *LEVEL], measure) for measure in measures]
-    shots = plots.spaced(sorted(set(rows["shots"])), 6)
+    shots = _shot_counts(rows)
     figure, axes = plots.panels(1, list(measures.values()), NATS, "Accuracy")
     for axis, part, measure in zip(axes[0], parts, measures, strict=True):
         _line_per_shot_count(axis, part, shots, measure)
@@ -126,6 +126,13 @@ def answer_and_task(rows: pd.DataFrame) -> Chart | None:
     plots.legend(figure)
     numbers = parts[0].assign(accuracy_task=parts[1]["accuracy_task"])
     return Chart("figure_5a", "Figure 5A. How often the model gives the answer, and names the task.", figure, numbers)
+
+
+def _shot_counts(rows: pd.DataFrame) -> list[int]:
+    """Of many, those at the paper's spacing (0, 1, 3, 7, …), since curves crowd together as examples are added."""
+    shots = sorted(set(rows["shots"]))
+    doubling = [number for number in shots if (number + 1).bit_count() == 1 or number == shots[-1]]
+    return plots.spaced(doubling if len(shots) > 6 and len(doubling) > 3 else shots, 6)
 
 
 def _line_per_shot_count(axis: Any, numbers: pd.DataFrame, shots: list[int], value: str) -> None:

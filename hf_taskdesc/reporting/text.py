@@ -81,19 +81,21 @@ def _against_shots(pooled: pd.DataFrame) -> Chart:
 
 
 def _by_task(rows: pd.DataFrame) -> list[Table]:
-    tables, conditions = [], _conditions(rows)
-    for (shots, flag), part in reversed(list(rows.groupby(["shots", "task_prediction"]))):
+    tables = []
+    for (shots, flag), part in rows.groupby(["shots", "task_prediction"]):
         lines = []
         for task, cells in part.groupby("task"):
-            scores = [mean_and_spread(cells.loc[cells["condition"] == name, "accuracy"]) for name in conditions]
-            label = [mean_and_spread(cells["accuracy_task"])] * flag
-            unparsed = f"{cells['n_unparsed'].sum():.0f} of {cells['n'].sum()}"
-            lines.append(
-                [task, cells["n"].max(), *scores, mean_and_spread(cells["majority"].agg(["mean"])), unparsed, *label]
-            )
-        header = ["Task", "Queries", *conditions, "Majority answer", "Unparsed", *["Task label right"] * flag]
+            each = {f"‘{name}’": cells[cells["condition"] == name] for name in _conditions(rows)}
+            line = {"Task": task, "Queries": cells["n"].max()}
+            line |= {name: mean_and_spread(cell["accuracy"]) for name, cell in each.items()}
+            line |= {"Majority answer": f"{cells['majority'].mean():.3f}"}
+            line |= {"Unparsed": f"{cells['n_unparsed'].sum():.0f} of {cells['n'].sum()}"}
+            line |= {
+                f"Task label, {name}": mean_and_spread(cell["accuracy_task"]) for name, cell in each.items() if flag
+            }
+            lines.append(line)
         caption = f"{_setting(flag, rows)}, {count(shots, 'example')}: accuracy by description, as in Table 2"
-        tables.append(Table(caption, pd.DataFrame(lines, columns=header), folded=shots < rows["shots"].max()))
+        tables.append(Table(caption, pd.DataFrame(lines), folded=shots < rows["shots"].max()))
     return tables
 
 
