@@ -104,7 +104,7 @@ def test_an_override_of_the_model_runs_a_recipe_locally(recipe, shown, tiny_llam
 
 def test_lost_examples_are_recorded(tiny_gpt2, tmp_path):
     options = SHORT | {"model_name_or_path": tiny_gpt2, "shots": 15, "max_length": 100, "prompt_format": "plain"}
-    options |= {"lora_target_modules": None, "output_dir": tmp_path}
+    options |= {"lora_target_modules": None, "logging_steps": 50, "output_dir": tmp_path}
     with pytest.raises(TaskDescError, match="does not fit"):
         run_train(LORA, **options)
     assert run_train(LORA, drop_examples=True, **options)["n_shortened"].tolist() == [9, 9]

@@ -67,8 +67,8 @@ def fit(
 def _curves(history: list[dict[str, Any]], data: Data) -> list[dict[str, Any]]:
     rows = []
     for entry in history:
-        if "loss" in entry:
-            rows.append({"step": entry["step"], "split": "train", **{k: entry[k] for k in _LOGGED if k in entry}})
+        if logged := {key: entry[key] for key in _LOGGED if key in entry}:
+            rows.append({"step": entry["step"], "split": "train", **logged})
         for split in data.tests:
             if f"eval_{split}_accuracy" in entry:
                 measured = {key: entry[f"eval_{split}_{key}"] for key in ("loss", "accuracy")}

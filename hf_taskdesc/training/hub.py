@@ -12,7 +12,7 @@ from data_builders.terminal import say
 def create_repo(args: Any) -> str:
     """Called before training, so that a missing login costs no time."""
     name = args.hub_model_id or Path(args.output_dir).resolve().name
-    with hub_errors(f"Cannot create {name} on the Hub", "Nothing was trained."):
+    with hub_errors(f"Cannot create {name} on the Hub", "Or leave out push_to_hub."):
         return HfApi().create_repo(name, private=args.hub_private_repo, exist_ok=True).repo_id
 
 

@@ -96,14 +96,15 @@ class TaskDescTrainer(Trainer):
         return loss, predicted.masked_fill(elsewhere, IGNORE), expected.masked_fill(elsewhere, IGNORE)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:
+        if "loss" in logs or "train_loss" in logs:  # the second is the summary at the end
             answer, task, steps, shortened = self.accelerator.reduce(self._logged, "sum").tolist()
             self._logged.zero_()
-            logs["answer_loss"] = answer / steps
-            if self.args.task_prediction:
-                logs["task_loss"] = task / steps
             if shortened:
                 logs["n_shortened"] = shortened
+            if "loss" in logs:
+                logs |= {"answer_loss": answer / steps} | (
+                    {"task_loss": task / steps} if self.args.task_prediction else {}
+                )
         super().log(logs, start_time)
 
     def create_optimizer(self, model: Any = None) -> Any:
