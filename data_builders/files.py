@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,23 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def contents(folder: Path, ignored: Collection[str] = ()) -> list[str]:
+    """The names in a folder, without hidden ones and those with an `ignored` suffix."""
+    return sorted(path.name for path in folder.glob("[!.]*") if path.suffix not in ignored)
+
+
+def check_empty(folder: Path, ignored: Collection[str] = ()) -> None:
+    """Refuse an output folder with anything in it that could be overwritten."""
+    if folder.exists() and not folder.is_dir():
+        raise TaskDescError(f"{folder} is a file. Choose a folder as output_dir.")
+    if others := ", ".join(contents(folder, ignored)[:3]):
+        raise TaskDescError(f"{folder} already holds something else ({others}). Choose another output_dir.")
+
+
+def cannot_be_hub_id(name: str) -> bool:
+    return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
 def write_text(path: Path, text: str) -> None:

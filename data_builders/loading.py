@@ -8,6 +8,7 @@ from typing import Any
 import datasets
 
 from data_builders.errors import TaskDescError, first_line, one_of
+from data_builders.files import cannot_be_hub_id
 
 
 def config_names(name: str, revision: str | None) -> list[str]:
@@ -37,7 +38,7 @@ def _located(name: str) -> str:
     path = Path(name).expanduser()
     if path.is_file():
         raise TaskDescError(f"{name} is a file, not a dataset. `taskdesc build pairs` makes one from a table of pairs.")
-    if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+    if not path.is_dir() and cannot_be_hub_id(name):
         raise TaskDescError(f"There is no dataset folder at {name}. `taskdesc build` makes one.")
     return str(path.resolve()) if path.is_dir() else name
 

@@ -15,7 +15,7 @@ from huggingface_hub import HfApi
 
 from data_builders.cards import Card, render
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, read_text
+from data_builders.files import Folder, check_empty, read_text
 from data_builders.terminal import progress_bar, say
 
 FORMAT_VERSION = 1
@@ -65,11 +65,8 @@ def hub_errors(action: str, comfort: str) -> Iterator[None]:
 
 
 def _earlier_build(folder: Path) -> list[Path]:
-    if folder.is_file():
-        raise TaskDescError(f"{folder} is a file. Choose a folder as output_dir.")
     if not (folder / RECORD).exists():
-        if others := sorted(path.name for path in folder.glob("[!.]*")):
-            raise TaskDescError(f"{folder} already holds something else ({others[0]}). Choose another output_dir.")
+        check_empty(folder)
         return []
     try:
         listed = set(json.loads(read_text(folder / RECORD))["files"])

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
-from data_builders.files import read_text, write_text
+from data_builders.files import check_empty, contents, read_text, write_text
 from hf_taskdesc.recipe import Recipe, differences
 
 FORMAT_VERSION = 1
@@ -55,13 +55,7 @@ def has_failed_requests(folder: Path) -> bool:
 
 
 def check_unused(folder: Path) -> None:
-    """Refuse a folder with anything in it that a new run could overwrite."""
-    if folder.exists() and not folder.is_dir():
-        raise TaskDescError(f"{folder} is a file. Choose a folder as output_dir.")
-    if others := _contents(folder):
-        raise TaskDescError(
-            f"{folder} already holds something else ({', '.join(others[:3])}). Choose another output_dir."
-        )
+    check_empty(folder, _BYSTANDERS)
 
 
 def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
@@ -93,7 +87,7 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
     except TaskDescError:
         # A run that was refused before it stored anything must not block the corrected command.
-        if _contents(folder) == [RUN]:
+        if contents(folder, _BYSTANDERS) == [RUN]:
             (folder / RUN).unlink()
         raise
     finally:
@@ -116,10 +110,6 @@ def provenance() -> dict[str, Any]:
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         hardware |= {"threads": torch.get_num_threads(), "gpus": gpus}
     return {"versions": versions, "git_commit": _git_commit(), "hardware": hardware}
-
-
-def _contents(folder: Path) -> list[str]:
-    return sorted(path.name for path in folder.glob("[!.]*") if path.suffix not in _BYSTANDERS)
 
 
 def _parse(text: str, source: object) -> dict[str, Any]:

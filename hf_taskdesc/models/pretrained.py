@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAn
 from transformers.utils import cached_file
 
 from data_builders.errors import TaskDescError, first_line
+from data_builders.files import cannot_be_hub_id
 from hf_taskdesc.models import memory
 from hf_taskdesc.settings import AdapterSettings, ModelSettings
 
@@ -122,7 +123,7 @@ def _absolute(name: str) -> str:
         if not any((path / file).exists() for file in ("config.json", "adapter_config.json")):
             raise TaskDescError(f"{name} holds no model: it has neither config.json nor adapter_config.json.")
         return str(path.resolve())
-    if name.startswith((".", "/", "~")) or name.count("/") > 1:
+    if cannot_be_hub_id(name):
         raise TaskDescError(f"The model is missing: there is no folder {name}. Give a model's folder, or a Hub id.")
     return name
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from data_builders.errors import TaskDescError
+from data_builders.errors import TaskDescError, at_least
 from data_builders.terminal import notice, progress_bar, say, say_table
 from hf_taskdesc import runs
 from hf_taskdesc.recipe import Config, Recipe, load_grid, output_folder
@@ -26,8 +26,8 @@ def run_sweep(
     Returns the rows of `results.jsonl`; with `dry_run`, the cells and their cost, and nothing is written. `workers`
     is how many cells run at once. If cells fail, the others still run and are reported before the error is raised.
     """
-    if workers is not None and workers < 1:
-        raise TaskDescError(f"workers must be 1 or more, not {workers}.")
+    if workers is not None:
+        at_least(1, workers=workers)
     grid = load_grid(config, overrides)
     if "output_dir" in grid.axes:
         raise TaskDescError("output_dir cannot be swept: each cell gets a folder inside it.")
