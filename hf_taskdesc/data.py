@@ -33,6 +33,7 @@ class Data:
     tests: dict[str, list[Episode]]
     training_tasks: np.ndarray | None = None  # synthetic data: [op, a−1, b−1], for the memoriser
     stored: dict[str, Any] = field(default_factory=dict)  # each split whole, unless it is sampled
+    probes: list[tuple[str, dict[str, list[Episode]]]] = field(default_factory=list)  # more tests, each with its name
 
     @property
     def example(self) -> Episode:
@@ -63,10 +64,15 @@ class Data:
 def load_data(recipe: Recipe) -> Data:
     settings = recipe.data
     if recipe.samples_synthetic:
-        sampler, size = recipe.sampler, settings.max_train_samples
+        sampler, size = recipe.training_sampler, settings.max_train_samples
         splits: Sequence[str] = settings.eval_splits or _TEST_SPLITS
-        tests = {split: sampler.table(split, settings.max_eval_samples).to_pylist() for split in splits}
-        return Data("synthetic", Dataset(sampler.table("train", size)) if size else sampler, tests, sampler.tasks.train)
+
+        def tests_of(source: Sampler) -> dict[str, list[Episode]]:
+            return {split: source.table(split, settings.max_eval_samples).to_pylist() for split in splits}
+
+        train = Dataset(sampler.table("train", size)) if size else sampler
+        probes = [(name, tests_of(probe)) for name, probe in recipe.probes]
+        return Data("synthetic", train, tests_of(recipe.sampler), sampler.tasks.train, probes=probes)
 
     name = settings.dataset_name or settings.task_family
     stored = _load(name, settings) if settings.dataset_name else _build(settings, recipe.data_seed)
@@ -80,6 +86,8 @@ def load_data(recipe: Recipe) -> Data:
     train = None
     if recipe["do_train"]:
         train = _subset(stored["train"], settings.max_train_samples)
+        if dropout := recipe["description_dropout"]:
+            train = _without_descriptions(train, dropout, recipe.data_seed)
         train = train.with_transform(partial(_with_shots, shots=settings.shots))
     return Data(name, train, tests, _training_tasks(stored.get("train")), stored)
 
@@ -158,6 +166,13 @@ def _subset(split: Any, size: int | None, settings: DataSettings | None = None) 
     if wanted:
         tasks = tasks[tasks.isin([one_of("task", task, sorted(set(tasks))) for task in wanted])]
     return split.select(sorted(tasks.groupby(tasks).cumcount().sort_values(kind="stable").index[:size]))
+
+
+def _without_descriptions(train: Any, share: float, seed: int) -> Any:
+    """The same rows lose theirs in every epoch, so that a resumed run sees what an unbroken one would."""
+    dropped = np.random.default_rng(seed).random(len(train)) < share
+    texts = ["" if drop else text for drop, text in zip(dropped, train["description"], strict=True)]
+    return train.remove_columns("description").add_column("description", texts)
 
 
 def _with_shots(batch: dict[str, list[Any]], shots: int) -> dict[str, list[Any]]:

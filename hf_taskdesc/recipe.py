@@ -1,28 +1,20 @@
-"""YAML and overrides → typed, validated settings for each run of a grid."""
+"""One run's settings, and which of them make it the run that it is."""
 
 import hashlib
-import itertools
 import json
 from collections.abc import Mapping
-from dataclasses import MISSING, Field, dataclass, fields
+from dataclasses import MISSING, Field, dataclass, fields, replace
 from enum import Enum
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from data_builders.errors import TaskDescError, suggestion
-from data_builders.files import Folder, parse_yaml, read_text
-from data_builders.synthetic.levels import TOLERANCE_NATS, choose_level
+from data_builders.errors import TaskDescError
+from data_builders.synthetic.levels import blend, can_be_wrong, choose_level
 from data_builders.synthetic.sampler import Sampler
 from data_builders.synthetic.tasks import check_prime
-from data_builders.terminal import notice
 from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings, PromptSettings
-from hf_taskdesc.validation import Group, check_run, coerce, group_of, takes_lists
-
-# A wheel has recipes/ and examples/ inside the package, and a checkout has them beside it.
-_SHIPPED = next((root for root in Path(__file__).parents[:2] if (root / "recipes").is_dir()), Path())
-
-Config = Folder | Mapping[str, Any] | None
+from hf_taskdesc.validation import Group, group_of
 
 # Keys that change neither the weights nor the results, so they do not make a run a different one.
 _INCIDENTAL = (
@@ -31,15 +23,6 @@ _INCIDENTAL = (
     *("per_device_eval_batch_size", "resume_from_checkpoint", "source", "trust_remote_code"),
     *("api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
 )
-_RENAMED = {
-    "warmup_ratio": "warmup_steps",
-    "evaluation_strategy": "eval_strategy",
-    "dataset_config_name": "dataset_config",
-    "lr": "learning_rate",
-    "batch_size": "per_device_train_batch_size",
-}
-# Each of these says which description to use, so setting one replaces the others.
-_DESCRIPTION_KEYS = ("info_nats", "widths", "condition", "dataset_config")
 
 
 @dataclass(frozen=True)
@@ -89,7 +72,29 @@ class Recipe:
         data = self.data
         check_prime(data.p)
         level = choose_level(data.p, data.info_nats, data.widths)
-        return Sampler(data.p, level, data.shots, self.data_seed, data.split_by, data.distinct_inputs)
+        return Sampler(data.p, level, data.shots, self.data_seed, data.split_by, data.distinct_inputs, self["control"])
+
+    @cached_property
+    def training_sampler(self) -> Sampler:
+        """Both remedies are mixtures of levels."""
+        p, level, dropout = self.data.p, self.sampler.level, self["description_dropout"]
+        if mixed := self["mix_info_nats"]:
+            level = blend(p, [(choose_level(p, nats), 1 / len(mixed)) for nats in mixed])
+        if dropout:
+            level = blend(p, [(level, 1 - dropout), (choose_level(p), dropout)])
+        return replace(self.sampler, level=level)
+
+    @cached_property
+    def probes(self) -> list[tuple[str, Sampler]]:
+        """The run's test tasks and queries again, at other levels and under controls. Each has its name."""
+        own, p = self.sampler, self.data.p
+        levels = dict.fromkeys(choose_level(p, nats) for nats in self["eval_info_nats"] or ())
+        controls = [name for name in dict.fromkeys(self["eval_controls"] or ()) if name != own.control]
+        return [("other_level", replace(own, level=level)) for level in levels if level != own.level] + [
+            (name, replace(own, control=name))
+            for name in controls
+            if name != "wrong_description" or can_be_wrong(p, own.level)
+        ]
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -99,35 +104,6 @@ class Recipe:
     @cached_property
     def run_id(self) -> str:
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:10]
-
-
-@dataclass(frozen=True)
-class Grid:
-    base: dict[str, Any]
-    axes: dict[str, list[Any]]
-
-    def recipes(self) -> list[Recipe]:
-        """One for each combination, the last axis changing fastest. Combinations that are the same run count once."""
-        combinations = (dict(zip(self.axes, row, strict=True)) for row in itertools.product(*self.axes.values()))
-        recipes = (_resolve(self.base | combination) for combination in combinations)
-        return list({recipe.run_id: recipe for recipe in recipes}.values())
-
-
-def load_grid(config: Config, overrides: Mapping[str, Any]) -> Grid:
-    """Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
-    grid = Grid({}, {})
-    for layer in [*_layers(config), dict(overrides)]:
-        _apply(grid, layer)
-    return grid
-
-
-def load_recipe(config: Config, overrides: Mapping[str, Any]) -> Recipe:
-    """A single run: where the recipe has a grid, its first cell."""
-    grid = load_grid(config, overrides)
-    swept = ", ".join(f"{key} = {values[0]}" for key, values in grid.axes.items() if len(values) > 1)
-    if swept:
-        notice(f"This recipe has a grid, which `taskdesc sweep` runs. Running only its first cell: {swept}.")
-    return _resolve(grid.base | {key: values[0] for key, values in grid.axes.items()})
 
 
 def output_folder(values: Mapping[str, Any]) -> Path:
@@ -152,103 +128,17 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[st
     return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}
 
 
-def packaged(path: Folder) -> Folder:
-    """`path` itself or, where there is no such file, the copy of `recipes/…` or `examples/…` in the package."""
-    shipped = _SHIPPED / path
-    is_ours = Path(path).parts[:1] in (("recipes",), ("examples",))
-    return shipped if is_ours and not Path(path).exists() and shipped.is_file() else path
-
-
-def _find_recipe(path: Folder) -> Path:
-    for candidate in (Path(packaged(path)).expanduser(), Path(packaged(Path("recipes", path)))):
-        if candidate.is_file():
-            return candidate
-    shipped = [file.relative_to(_SHIPPED).as_posix() for file in _SHIPPED.glob("recipes/**/*.yaml")]
-    raise TaskDescError(f"There is no recipe at {path}.{suggestion(str(path), shipped)}")
-
-
 @cache
 def defaults() -> dict[str, Any]:
     def default(field: Field[Any]) -> Any:
         value = field.default if field.default_factory is MISSING else field.default_factory()
         return value.value if isinstance(value, Enum) else value
 
-    return {key: default(field) for key, field in _fields().items()} | TRAINING_DEFAULTS
+    return {key: default(field) for key, field in known_fields().items()} | TRAINING_DEFAULTS
 
 
 @cache
-def _fields() -> dict[str, Field[Any]]:
+def known_fields() -> dict[str, Field[Any]]:
     from transformers import TrainingArguments
 
     return {field.name: field for cls in (TrainingArguments, *GROUPS) for field in fields(cls) if field.init}
-
-
-def _layers(config: Config, children: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
-    """The recipe's settings, after those of the recipes that it extends."""
-    if config is None or isinstance(config, Mapping):
-        values, folder = dict(config or {}), Path()
-    else:
-        path = _find_recipe(config).resolve()
-        if path in children:
-            raise TaskDescError(f"{config} extends itself.")
-        values, folder, children = parse_yaml(read_text(path), config), path.parent, (*children, path)
-        if not isinstance(values, dict):
-            raise TaskDescError(f"{config} is not a recipe: expected lines of `key: value`.")
-    parent = values.pop("extends", None)
-    if parent is None:
-        return [values]
-    beside = folder / str(parent)
-    return [*_layers(beside if beside.is_file() else str(parent), children), values]
-
-
-def _apply(grid: Grid, layer: dict[str, Any]) -> None:
-    axes = layer.pop("grid", None) or {}
-    if not isinstance(axes, Mapping):
-        raise TaskDescError("`grid` maps keys to lists of values, as in `grid: {shots: [1, 3, 7]}`.")
-    axes = {**axes, **({"seeds": layer.pop("seeds")} if "seeds" in layer else {})}
-
-    if chosen := [key for key in _DESCRIPTION_KEYS if layer.get(key) is not None or key in axes]:
-        for key in set(_DESCRIPTION_KEYS) - set(chosen):
-            grid.base.pop(key, None)
-            grid.axes.pop(key, None)
-
-    # OpenAI's models have no "/" in their names. One that has, given to a recipe for OpenAI's, is a local model.
-    to_local = "/" in str(layer.get("model_name_or_path")) and "endpoint" not in layer
-    if to_local and str(grid.base.get("endpoint")).startswith("https://api.openai.com"):
-        del grid.base["endpoint"]
-
-    for key, value in layer.items():
-        if isinstance(value, list | tuple) and not takes_lists(_field(key)):
-            axes[key] = value
-        elif key in grid.axes:
-            grid.axes[key] = [coerce(_field(key), value)]
-        else:
-            grid.base[key] = coerce(_field(key), value)
-    for name, values in axes.items():
-        key = "seed" if name == "seeds" else name
-        values = values if isinstance(values, list | tuple | range) else [values]
-        if not values:
-            raise TaskDescError(f"The grid has no values for '{name}'.")
-        grid.axes[key] = [coerce(_field(key), value) for value in values]
-
-
-def _field(key: str) -> Field[Any]:
-    if key not in _fields():
-        hint = suggestion(_RENAMED.get(key, str(key)), [*_fields(), "grid", "seeds", "extends"])
-        raise TaskDescError(f"Unknown key '{key}'.{hint}")
-    return _fields()[key]
-
-
-def _resolve(given: dict[str, Any]) -> Recipe:
-    """Fill in defaults, and make every check that needs neither a model nor a download."""
-    recipe = Recipe(defaults() | given)
-    check_run(recipe.values)
-    if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
-        raise TaskDescError(f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}.")
-    if not recipe.samples_synthetic:
-        return recipe
-    level = recipe.sampler.level
-    if recipe.data.widths and "info_nats" in given and abs(given["info_nats"] - level.nats) > TOLERANCE_NATS:
-        raise TaskDescError(f"widths {recipe.data.widths} give {level.nats:.3f} nats, not {given['info_nats']}.")
-    # 1.39 and 1.386 nats are the same widths, and so the same run.
-    return Recipe(recipe.values | {"info_nats": round(level.nats, 4)})

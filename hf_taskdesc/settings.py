@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+Control = Literal["wrong_description", "uninformative_description", "shuffled_labels"]
+
 
 def setting(default: Any, help: str, **limits: float) -> Any:
     """A dataclass field with help text and pydantic's numeric limits (`ge`, `gt`, `le`, `lt`)."""
@@ -40,6 +42,19 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
+class ProbeSettings:
+    """Controls and remedies"""
+
+    control: Control | None = setting(
+        None, "Synthetic task, in training and test: wrong_description, uninformative_description or shuffled_labels."
+    )
+    eval_controls: list[Control] | None = setting(None, "Also score the model under each of these controls.")
+    eval_info_nats: list[float] | None = setting(None, "Also score the model with descriptions of these levels.")
+    mix_info_nats: list[float] | None = setting(None, "Train on an even mix of these levels, in place of `info_nats`.")
+    description_dropout: float = setting(0.0, "The share of training episodes with no description.", ge=0, le=1)
+
+
+@dataclass(frozen=True)
 class ModelSettings:
     """Model"""
 
@@ -71,8 +86,10 @@ class AdapterSettings:
 class PromptSettings:
     """Prompts and replies"""
 
-    encoding: Literal["auto", "text", "paper"] = setting(
-        "auto", "The model's own tokenizer, or the paper's token ids (synthetic task and CoFE). auto: what it knows."
+    encoding: Literal["auto", "text", "paper", "pairs", "equations"] = setting(
+        "auto",
+        "text: the model's own tokenizer. paper: the paper's token ids (synthetic task and CoFE). pairs: one token for "
+        "x and y. equations: the answer's token names x and y too, which learns fastest. auto: what the model knows.",
     )
     prompt_format: Literal["auto", "plain", "chat", "vicuna"] = setting(
         "auto", "auto is the format that the model was trained with here, else chat if it has a template, else plain."
@@ -161,7 +178,7 @@ class AuditSettings:
 
 AUDIT_GROUPS = (AuditSettings, TableSettings, ModelSettings, PromptSettings, EndpointSettings)
 GROUPS = (
-    *(DataSettings, ModelSettings, AdapterSettings, DecoderSettings),
+    *(DataSettings, ProbeSettings, ModelSettings, AdapterSettings, DecoderSettings),
     *(ObjectiveSettings, PromptSettings, EndpointSettings),
 )
 

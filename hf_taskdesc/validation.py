@@ -106,6 +106,14 @@ def check_run(values: Mapping[str, Any]) -> None:
             not stored and not synthetic and (values["info_nats"] or values["widths"]),
             f"info_nats and widths are for the synthetic task. For {values['task_family']}, use condition.",
         ),
+        *(
+            ((stored or not synthetic) and values[key], f"{key} is for the synthetic task, without a dataset_name.")
+            for key in ("control", "eval_controls", "eval_info_nats", "mix_info_nats")
+        ),
+        (
+            stored and values["description_dropout"],
+            "description_dropout needs the data that a recipe builds itself. Set task_family in place of dataset_name.",
+        ),
     )
 
 
@@ -128,7 +136,7 @@ def check_predictor(values: Mapping[str, Any]) -> None:
         (not values["api_key_env"].isidentifier(), "api_key_env is the name of a variable, and not the key itself."),
         (values["eval_method"] == "rank", "An endpoint can only generate. Ranking needs a local model."),
         (values["drop_examples"] or values["max_length"], "drop_examples and max_length need a local model."),
-        (values["encoding"] == "paper", "An endpoint reads text, and not the paper's token ids."),
+        (values["encoding"] not in ("auto", "text"), "An endpoint reads text, and not token ids."),
     )
 
 

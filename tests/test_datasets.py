@@ -14,7 +14,7 @@ from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import TaskDescError, build_synthetic, run_train
 from hf_taskdesc.cli import main
 from hf_taskdesc.data import load_data
-from hf_taskdesc.recipe import load_recipe
+from hf_taskdesc.grid import load_recipe
 
 SMALL = {"p": 5, "info_nats": [0, 1.386], "size": 200, "test_size": 30, "shots": 4}
 

@@ -14,7 +14,7 @@ from servers import completion, serving
 from hf_taskdesc import TaskDescError, run_eval
 from hf_taskdesc.encoding.wording import messages
 from hf_taskdesc.evaluation.choose import predictor_for
-from hf_taskdesc.recipe import load_recipe
+from hf_taskdesc.grid import load_recipe
 from hf_taskdesc.settings import EndpointSettings, ModelSettings, PromptSettings
 
 KEY = "sk-stand-in-0123456789"

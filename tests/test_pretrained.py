@@ -10,9 +10,9 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from hf_taskdesc import TaskDescError, merge_adapter, run_eval, run_sweep, run_train
+from hf_taskdesc.grid import load_recipe
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.pretrained import locate
-from hf_taskdesc.recipe import load_recipe
 from hf_taskdesc.settings import AdapterSettings
 
 LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"

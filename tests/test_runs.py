@@ -7,7 +7,7 @@ from helpers import TINY, rows_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import TaskDescError, run_eval, run_train, runs, write_report
-from hf_taskdesc.recipe import load_recipe
+from hf_taskdesc.grid import load_recipe
 
 
 def snapshot(folder):

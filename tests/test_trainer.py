@@ -7,8 +7,8 @@ from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
 from hf_taskdesc.data import load_data
 from hf_taskdesc.encoding.wording import Role
+from hf_taskdesc.grid import load_recipe
 from hf_taskdesc.models.loading import model_to_train
-from hf_taskdesc.recipe import load_recipe
 from hf_taskdesc.training.muon import orthogonalise
 
 

@@ -35,6 +35,19 @@ def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = 
     return Level(f"{level.name}_{ra}x{rb}", level.nats, ((ra, rb),))
 
 
+def blend(p: int, parts: Sequence[tuple[Level, float]]) -> Level:
+    """Each episode comes from one of these levels, by their shares."""
+    widths = tuple(pair for level, _ in parts for pair in level.widths)
+    shares = tuple(share * within for level, share in parts for within in level.shares)
+    nats = abs(math.log((p - 1) ** 2 / np.dot(np.prod(widths, axis=1), shares)))
+    return Level(_name(nats), nats, widths, shares)
+
+
+def can_be_wrong(p: int, level: Level) -> bool:
+    """A window over more than half of the range always holds the middle value."""
+    return all(2 * min(pair) <= p - 1 for pair in level.widths)
+
+
 def window_starts(p: int, value: np.ndarray, width: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """The first and last start of the windows of this width that hold the value and lie inside 1..p−1."""
     return np.maximum(1, value - width + 1), np.minimum(value, p - width)

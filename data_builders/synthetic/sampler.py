@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from data_builders.errors import TaskDescError
 from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.levels import Level, window_starts
+from data_builders.synthetic.levels import Level, can_be_wrong, window_starts
 from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
 
 SPLITS = ("train", "test", "test_seen")
@@ -22,6 +22,7 @@ class Sampler:
     seed: int
     split_by: str = "pair"
     distinct_inputs: bool = True
+    control: str | None = None  # wrong_description, uninformative_description or shuffled_labels
 
     def __post_init__(self) -> None:
         check_prime(self.p)
@@ -30,6 +31,11 @@ class Sampler:
             raise TaskDescError(
                 f"shots = {self.shots} is too many: p = {self.p} has {inputs} distinct inputs, and the query needs "
                 f"one. Use at most {inputs - 1} shots, a larger p, or distinct_inputs: false."
+            )
+        if self.control == "wrong_description" and not can_be_wrong(self.p, self.level):
+            raise TaskDescError(
+                f"A description of {self.level.nats:.3f} nats cannot be wrong for every task at p = {self.p}: that "
+                f"takes a window of at most {(self.p - 1) // 2} values."
             )
 
     @cached_property
@@ -48,7 +54,9 @@ class Sampler:
 
         x, y = self._inputs(input_rng, size)
         r = apply(self.p, task[:, :1], task[:, 1:2], task[:, 2:], x, y)
-        return SyntheticBatch(self.p, task, self._windows(window_rng, task[:, :2]), np.stack([x, y, r], axis=2))
+        if self.control == "shuffled_labels":
+            r[:, :-1] = input_rng.permuted(r[:, :-1], axis=1)
+        return SyntheticBatch(self.p, task, self._describe(window_rng, task[:, :2]), np.stack([x, y, r], axis=2))
 
     def table(self, split: str, size: int, index: int = 0) -> pa.Table:
         """`sample`, as dataset rows."""
@@ -71,6 +79,15 @@ class Sampler:
                 picks[i + 1 :] += picks[i + 1 :] >= picks[i]
         x, y = np.divmod(picks[::-1].T, n)  # the query is drawn first and placed last
         return x + 1, y + 1
+
+    def _describe(self, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
+        if self.control not in ("wrong_description", "uninformative_description"):
+            return self._windows(rng, values)
+        windows = self._windows(rng, rng.integers(1, self.p, values.shape))  # of a task drawn afresh
+        holds = ((windows[:, ::2] <= values) & (values <= windows[:, 1::2])).all(axis=1)
+        if self.control == "wrong_description" and holds.any():
+            windows[holds] = self._describe(rng, values[holds])
+        return windows
 
     def _windows(self, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
         widths = rng.choice(self.level.widths, len(values), p=self.level.shares)

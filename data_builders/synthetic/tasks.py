@@ -8,7 +8,8 @@ import numpy as np
 
 from data_builders.errors import TaskDescError
 
-OPERATORS = ("+", "-", "/")
+OPERATOR_NAMES = {"+": "plus", "-": "minus", "/": "divide"}
+OPERATORS = tuple(OPERATOR_NAMES)
 # Splits and references enumerate all 3·(p−1)² tasks.
 MAX_P = 5000
 

@@ -11,7 +11,7 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from hf_taskdesc.encoding import wording
 from hf_taskdesc.encoding.base import MARK, Encoded, Encoding, Prompt
-from hf_taskdesc.encoding.wording import Layout, Piece
+from hf_taskdesc.encoding.wording import Layout, Piece, Role
 from hf_taskdesc.settings import PromptSettings
 
 
@@ -57,7 +57,7 @@ class TextEncoding(Encoding):
         """As one text. A token has the role of the piece in which it ends."""
         text, ends = "".join(piece.text for piece in pieces), list(accumulate(len(piece.text) for piece in pieces))
         tokens = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        input_ids, roles = [*self._start], [pieces[0].role] * len(self._start)
+        input_ids, roles = [*self._start], [Role.OPENING] * len(self._start)
         for id, (start, stop) in zip(tokens.input_ids, tokens.offset_mapping, strict=True):
             piece, ids = pieces[bisect_left(ends, stop)], [id]
             if id in self._special and not piece.is_markup and self._special[id] in piece.text:

@@ -13,12 +13,13 @@ class Role(IntEnum):
     """In the order of a sequence. The label comes after the answer, so a causal model's answers never see it."""
 
     PAD = 0
-    DESCRIPTION = 1
-    EXAMPLE = 2
-    EXAMPLE_ANSWER = 3
-    QUERY = 4
-    ANSWER = 5
-    LABEL = 6
+    OPENING = 1  # a start token or a chat template's preamble
+    DESCRIPTION = 2
+    EXAMPLE = 3
+    EXAMPLE_ANSWER = 4
+    QUERY = 5
+    ANSWER = 6
+    LABEL = 7
 
 
 class Turn(NamedTuple):
@@ -91,7 +92,7 @@ def messages(episode: Episode, reply: str = "answer") -> list[dict[str, str]]:
 
 
 def pieces(episode: Episode, conversation: list[Turn], layout: Layout) -> list[Piece]:
-    found = [Piece(layout.opening, Role.DESCRIPTION, True), Piece(_preamble(episode), Role.DESCRIPTION)]
+    found = [Piece(layout.opening, Role.OPENING, True), Piece(_preamble(episode), Role.DESCRIPTION)]
     for number, turn in enumerate(conversation):
         ask = layout.last_ask if turn.answer_role == Role.ANSWER else layout.ask
         found += [Piece(layout.between * bool(number), turn.role, True), Piece(turn.question, turn.role)]

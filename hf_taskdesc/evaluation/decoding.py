@@ -8,7 +8,6 @@ from os.path import commonprefix
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from data_builders.errors import TaskDescError
 
@@ -23,8 +22,10 @@ class State:
     """A batch that the model has read so far."""
 
     cache: Any
-    mask: torch.Tensor  # [rows, tokens read]: 0 at padding
+    mask: torch.Tensor  # [rows, tokens read]: 0 at padding and at hidden tokens
+    lengths: torch.Tensor  # [rows, 1]: the tokens read, without padding
     logprobs: torch.Tensor  # [rows, positions kept, vocabulary]
+    attentions: Any = None  # of the last pass, if they were asked for
 
     def fork(self) -> "State":
         """A copy to go on from, since reading more tokens changes the cache in place."""
@@ -68,28 +69,41 @@ def read_prompts(model: Any, prompts: Sequence[Tokens], batch_size: int) -> Iter
             yield rows, read(model, state, [prompts[row][shared:] for row in rows])
 
 
-def read(model: Any, state: State | None, rows: Sequence[Tokens], keep: int = 1) -> State:
-    """One forward pass over `rows`, padded on the left, with logits for the last `keep` positions only."""
+def read(
+    model: Any,
+    state: State | None,
+    rows: Sequence[Tokens],
+    keep: int = 1,
+    visible: Sequence[Tokens] | None = None,
+    **options: Any,
+) -> State:
+    """One forward pass over `rows`, padded on the left, with logits for the last `keep` positions only.
+
+    Nothing attends to a token whose `visible` is 0, but it keeps its position.
+    """
 
     def padded(lists: Sequence[Tokens]) -> torch.Tensor:
-        tensors = [torch.tensor(values, dtype=torch.long) for values in lists]
-        return pad_sequence(tensors, batch_first=True, padding_side="left").to(model.device)
+        width = max(map(len, lists))
+        return torch.tensor([[0] * (width - len(values)) + values for values in lists], device=model.device)
 
     input_ids, mask = padded(rows), padded([[1] * len(row) for row in rows])
+    lengths = mask.cumsum(dim=1) + (state.lengths if state else 0)
+    mask = padded(visible) if visible else mask
     if state:
         mask = torch.cat([state.mask, mask], dim=1)
     output = model(
         input_ids=input_ids,
         attention_mask=mask,
-        position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0)[:, -input_ids.shape[1] :],
+        position_ids=(lengths - 1).clamp(min=0),
         cache=state.cache if state else None,
         use_cache=True,
         logits_to_keep=keep,
+        **options,
     )
     logprobs = output.logits.float().log_softmax(dim=-1)
     if logprobs[:, -1].isnan().any():
         raise TaskDescError("The model's output is NaN: its training diverged, or its dtype is too narrow for it.")
-    return State(output.cache, mask, logprobs)
+    return State(output.cache, mask, lengths[:, -1:], logprobs, output.attentions)
 
 
 def generate(model: Any, rows: list[int], state: State, is_done: Callable[[int, Tokens], bool]) -> dict[int, Tokens]:
@@ -103,7 +117,7 @@ def generate(model: Any, rows: list[int], state: State, is_done: Callable[[int, 
             return replies
         if len(going) < len(rows):
             state.cache.batch_select_indices(torch.tensor(going, device=model.device))
-            state, rows = replace(state, mask=state.mask[going]), [rows[i] for i in going]
+            state, rows = replace(state, mask=state.mask[going], lengths=state.lengths[going]), [rows[i] for i in going]
         state = read(model, state, [replies[row][-1:] for row in rows])
 
 

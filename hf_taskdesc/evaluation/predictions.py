@@ -1,6 +1,7 @@
 """The predictions table: a row for each episode and shot count, whatever the model and the task."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,19 @@ def prediction_table(episodes: Sequence[Episode], predictions: Sequence[Predicti
     return pd.DataFrame(rows).astype(_TYPES)
 
 
-def reference_columns(episodes: Sequence[Episode], training_tasks: np.ndarray | None) -> Mapping[str, np.ndarray]:
-    """What the ideal learners score on these very episodes."""
+def reference_columns(
+    episodes: Sequence[Episode], training_tasks: np.ndarray | None, control: str | None = None
+) -> Mapping[str, np.ndarray]:
+    """What the ideal learners score on these very episodes. They ignore the part that a control has spoilt."""
     if "window" not in episodes[0]:
         return {}
     batch = SyntheticBatch.from_episodes(episodes)
-    columns = {"repeated_query": batch.repeated_query, "bayes": references.bayes(batch)}
+    columns = {"repeated_query": batch.repeated_query}
+    if control == "shuffled_labels":
+        batch = batch.with_shots(0)
+    elif control:
+        batch = replace(batch, window=np.tile([1, batch.p - 1], (len(batch), 2)))
+    columns["bayes"] = references.bayes(batch)
     if training_tasks is not None:
         columns["memoriser"] = references.memoriser(batch, training_tasks)
     return columns

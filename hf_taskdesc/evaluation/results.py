@@ -6,14 +6,17 @@ import pandas as pd
 
 from data_builders.episodes import majority
 from data_builders.synthetic import references
+from data_builders.synthetic.tasks import OPERATOR_NAMES
 from hf_taskdesc.analysis.statistics import proportion
+
+_CONTROL_NATS = {"uninformative_description": 0.0, "wrong_description": None}
 
 
 def summarise(predictions: pd.DataFrame) -> list[dict[str, Any]]:
     synthetic = "window" in predictions
-    keys = ["split", "condition", "shots"] + ["task"] * (not synthetic)
+    keys = ["split", "condition", "shots"] + (["probe", "control"] if synthetic else ["task"])
     rows = []
-    for _, cell in predictions.groupby(keys, sort=False):
+    for _, cell in predictions.groupby(keys, sort=False, dropna=False):
         scored = cell[cell["status"] != "failed"]
         estimate = proportion(int(scored["correct"].sum()), len(scored)) if len(scored) else (None, None, None)
         rows.append(
@@ -37,12 +40,14 @@ def _text(cell: pd.DataFrame) -> dict[str, Any]:
 
 def _synthetic(cell: pd.DataFrame, scored: pd.DataFrame) -> dict[str, Any]:
     p = int(cell["p"].iloc[0])
-    row = {
+    row: dict[str, Any] = {
         "info_nats": round(float(cell["info_nats"].iloc[0]), 4),
         "true_info_nats": round(references.true_information(p, cell["window"].tolist()), 4),
         "chance": references.chance(p),
         **{key: _mean(scored[key]) for key in ("bayes", "memoriser", "repeated_query") if key in cell},
     }
+    row["true_info_nats"] = _CONTROL_NATS.get(cell["control"].iloc[0], row["true_info_nats"])
+    row |= {f"accuracy_{name}": _mean(scored["correct"][scored["op"] == op]) for op, name in OPERATOR_NAMES.items()}
     if cell["split"].iloc[0] == "test":
         for name, part in (("leaked", scored[scored["leaked"]]), ("clean", scored[~scored["leaked"]])):
             row |= {f"n_{name}": len(part), f"accuracy_{name}": _mean(part["correct"])}

@@ -7,7 +7,8 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from transformers.activations import ACT2CLS
 
 from data_builders.errors import TaskDescError, suggestion
-from hf_taskdesc.encoding.tokens import DESCRIPTION_LENGTH, EQUATION_LENGTH
+from hf_taskdesc.encoding.base import MARK
+from hf_taskdesc.encoding.tokens import DESCRIPTION_LENGTH, EQUATION_LENGTHS
 from hf_taskdesc.settings import DecoderSettings
 
 EMBEDDING_STD = 0.3
@@ -45,7 +46,11 @@ def build_decoder(settings: DecoderSettings, tokenizer: Any, n_positions: int) -
                 fan_in = weight.shape[1 if name.startswith("lm_head") else 0]
                 torch.nn.init.normal_(weight, std=(3 * fan_in) ** -0.5)
     if settings.position_init == "factored":
-        _factor(model.transformer.wpe.weight.data[DESCRIPTION_LENGTH:].view(-1, EQUATION_LENGTH, settings.n_embd))
+        positions, slots = (
+            model.transformer.wpe.weight.data[DESCRIPTION_LENGTH:],
+            EQUATION_LENGTHS[tokenizer.init_kwargs[MARK]],
+        )
+        _factor(positions[: len(positions) // slots * slots].view(-1, slots, settings.n_embd))
     return model
 
 

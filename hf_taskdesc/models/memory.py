@@ -8,6 +8,8 @@ from typing import Any
 
 import psutil
 import torch
+from accelerate.utils import patch_environment
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.settings import ModelSettings
@@ -37,9 +39,20 @@ def estimate(skeleton: Any, settings: ModelSettings, dtype: torch.dtype, trainin
     return total
 
 
+def is_sharded() -> bool:
+    return any(os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true" for kind in ("FSDP", "DEEPSPEED"))
+
+
+@contextmanager
+def unsharded() -> Iterator[None]:
+    """In a sharded launch, transformers would load a part of the weights on each rank, or none at all."""
+    unset_hf_deepspeed_config()
+    with patch_environment(accelerate_use_fsdp="false", accelerate_use_deepspeed="false"):
+        yield
+
+
 def check(name: str, needed: float, device: torch.device) -> None:
-    sharded = any(os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true" for kind in ("FSDP", "DEEPSPEED"))
-    if not sharded and needed > (there := _capacity(device)):
+    if needed > (there := _capacity(device)):
         raise TaskDescError(
             f"'{name}' is too large for memory: with these settings it needs {needed / 1e9:.1f} GB before activations, "
             f"and the {'GPU' if device.type == 'cuda' else 'machine'} has {there / 1e9:.1f} GB. {_REMEDY}"

@@ -69,7 +69,12 @@ def load_pretrained(source: Source, device: Any, training: AdapterSettings | Non
     settings, device = source.settings, torch.device(device)
     tunes_all = training is not None and not training.use_peft and not source.is_adapter
     dtype = _dtype(settings, device, tunes_all)
-    needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
+    if training and memory.is_sharded():
+        if settings.load_in_4bit or settings.load_in_8bit:
+            raise TaskDescError("Quantised weights cannot be sharded. Use accelerate_configs/ddp.yaml for QLoRA.")
+        needed = 0.0
+    else:
+        needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
     memory.check(source.base, needed, device)
     quantisation = _quantisation(settings, dtype)
     with _explained(source.base):

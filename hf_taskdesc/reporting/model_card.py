@@ -15,16 +15,17 @@ _PURPOSE = (
     "It is a research model, of no use beyond that task."
 )
 _TOKENS = (
-    "Tokens are separated by spaces: `a_low a_high b_low b_high op`, then `x y r` for each example, then the query's "
-    "`x y`. The next token is the answer, r = (a·x op b·y) mod {p}."
+    "Tokens are separated by spaces: `a_low a_high b_low b_high op`, then `{0} {1}` for each example, then the query's "
+    "`{0}`. The next token is `{1}`, where r = (a·x op b·y) mod {p}."
 )
+_EQUATIONS = {"pairs": ("x,y", "r"), "equations": ("x,y", "x,y=r")}
 
 
 def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[dict[str, Any]]) -> None:
     base, is_adapter = recipe.model.model_name_or_path, (folder / "adapter_config.json").exists()
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
     columns = [key for key in ("split", "task", "condition", "shots", "n") if key in results[0]]
-    rows = [[*(row[key] for key in columns), f"{row['accuracy']:.3f}"] for row in results]
+    rows = [[*(row[key] for key in columns), f"{row['accuracy']:.3f}"] for row in results if not row.get("probe")]
     sections = [
         _header(library, base, recipe.data.dataset_name),
         f"# {results[0]['model']}{' with LoRA' * is_adapter}, trained on {data.name}",
@@ -33,7 +34,7 @@ def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[dic
         f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
         "`taskdesc eval` writes prompts in the format that the model was trained on."
         if base
-        else _TOKENS.format(p=data.p),
+        else _TOKENS.format(*_EQUATIONS.get(recipe["encoding"], ("x y", "r")), p=data.p),
         "## Results",
         "Query accuracy of the final weights. `test` is held out. `test_seen`, if any, has the training tasks.",
         markdown_table([*columns, "accuracy"], rows),

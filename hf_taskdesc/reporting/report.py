@@ -32,7 +32,8 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
     cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
-    results = _read_results(folder / runs.RESULTS)
+    everything = _read_results(folder / runs.RESULTS)
+    results = everything[everything["probe"].isna()]
     curves = pd.DataFrame(runs.read_rows(folder / runs.CURVES) if (folder / runs.CURVES).exists() else [])
 
     warnings, unfinished = [], [cell for cell in cells if cell["status"] != "finished"]
@@ -70,7 +71,7 @@ def _read_results(path: Path) -> pd.DataFrame:
     if missing := [key for key in _REQUIRED if key not in results]:
         raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
     numbers = results.reindex(columns=[*_OPTIONAL, "accuracy"]).astype(float)
-    return results.assign(**numbers, variant=results.get("variant", ""))
+    return results.assign(**numbers, variant=results.get("variant", ""), probe=results.get("probe"))
 
 
 def _comparable(results: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:

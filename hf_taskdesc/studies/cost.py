@@ -12,7 +12,7 @@ from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
 from hf_taskdesc.data import Data, load_data
 from hf_taskdesc.encoding import wording
-from hf_taskdesc.encoding.tokens import sequence_length
+from hf_taskdesc.encoding.tokens import mark_of, sequence_length
 from hf_taskdesc.recipe import Recipe
 
 _CHARACTERS_PER_TOKEN = 3  # fewer than in prose, since prompts are full of numbers and markup
@@ -33,7 +33,7 @@ class Estimator:
 
         def length(shots: int) -> float:
             if not recipe.model.model_name_or_path:
-                return sequence_length(shots)
+                return sequence_length(shots, mark_of(recipe.prompt.encoding))
             text = wording.prompt_text(with_shots(data.example, shots), wording.PLAIN, recipe.prompt.reply)
             return len(text) / _CHARACTERS_PER_TOKEN
 
@@ -42,18 +42,18 @@ class Estimator:
             episodes = recipe["num_train_epochs"] * len(data.train)
         queries = sum(map(len, data.tests.values()))
         trained = recipe["do_train"] * episodes * length(settings.shots)
-        scored = queries * sum(map(length, recipe.eval_shots))
+        scored = queries * (sum(map(length, recipe.eval_shots)) + len(data.probes) * length(settings.shots))
         weights, width = self._shape(recipe)
         flops = weights * ((4 if recipe["use_peft"] else 6) * trained + 2 * scored)
         device = "cpu" if recipe["use_cpu"] or not torch.cuda.is_available() else "cuda"
         seconds = flops / _flops_per_second(min(width, 512), device)
-        prompts = queries * len(recipe.eval_shots)
+        prompts = queries * (len(recipe.eval_shots) + len(data.probes))
         return {"prompts": prompts, "tokens": round(trained + scored), "flops": flops, "seconds": seconds}
 
     def _sample_data(self, recipe: Recipe) -> Data | None:
         """Cells that differ only in their seed or description are about as long as each other."""
         alike = {"info_nats": 0, "widths": None, "condition": None}
-        key = repr(vars(recipe.data) | alike), recipe["do_train"]
+        key = repr(vars(recipe.data) | alike), recipe["do_train"], recipe.samples_synthetic and len(recipe.probes)
         if key not in self._data:
             try:
                 self._data[key] = load_data(recipe)

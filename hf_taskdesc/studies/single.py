@@ -17,8 +17,9 @@ from hf_taskdesc import runs
 from hf_taskdesc.data import Data, load_data
 from hf_taskdesc.evaluation.predictions import write_predictions
 from hf_taskdesc.evaluation.results import summarise
+from hf_taskdesc.grid import Config, load_recipe
 from hf_taskdesc.models import memory
-from hf_taskdesc.recipe import Config, Recipe, load_recipe, output_folder
+from hf_taskdesc.recipe import Recipe, output_folder
 from hf_taskdesc.reporting.model_card import write_model_card
 from hf_taskdesc.reporting.report import write_report
 from hf_taskdesc.settings import DataSettings
@@ -132,9 +133,12 @@ def _trained_on(recipe: Recipe, data: Data) -> dict[str, Any]:
                     f"unseen. Pass --{key} {was}."
                 )
     if recipe["do_train"]:
-        return {"train_shots": recipe.data.shots, "train_info_nats": data.info_nats}
+        return {
+            "train_shots": recipe.data.shots,
+            "train_info_nats": None if recipe["mix_info_nats"] else data.info_nats,
+        }
     if theirs:
-        nats = theirs["info_nats"] if theirs.samples_synthetic else None
+        nats = theirs["info_nats"] if theirs.samples_synthetic and not theirs["mix_info_nats"] else None
         return {"train_shots": theirs.data.shots, "train_info_nats": nats}
     return {"train_shots": None, "train_info_nats": None}
 

@@ -12,7 +12,8 @@ import pandas as pd
 from data_builders.errors import TaskDescError, at_least
 from data_builders.terminal import notice, progress_bar, say, say_table
 from hf_taskdesc import runs
-from hf_taskdesc.recipe import Config, Recipe, load_grid, output_folder
+from hf_taskdesc.grid import Config, load_grid
+from hf_taskdesc.recipe import Recipe, output_folder
 from hf_taskdesc.reporting.report import write_report
 from hf_taskdesc.studies.ledger import Ledger
 from hf_taskdesc.studies.worker import Worker, plan_workers
@@ -29,9 +30,9 @@ def run_sweep(
     if workers is not None:
         at_least(1, workers=workers)
     grid = load_grid(config, overrides)
-    if "output_dir" in grid.axes:
+    if "output_dir" in grid.swept:
         raise TaskDescError("output_dir cannot be swept: each cell gets a folder inside it.")
-    recipes, axes = grid.recipes(), list(grid.axes)
+    recipes, axes = grid.recipes(), grid.swept
     if dry_run:
         ledger = Ledger.open(output_folder(grid.base), axes, recipes) if grid.base.get("output_dir") else None
         return _preview(recipes, axes, ledger, workers)

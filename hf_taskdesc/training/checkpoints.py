@@ -1,5 +1,6 @@
 """Telling whole checkpoints from damaged ones. Trainer alone would resume from either, and silently diverge."""
 
+import shutil
 import zlib
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,27 @@ MANIFEST = "manifest.json"
 
 
 class SealCheckpoints(TrainerCallback):
-    """Lists a checkpoint's files with their checksums, once every rank has written its own."""
+    """Lists a checkpoint's files with their checksums, once every rank has written its own.
 
-    def __init__(self, accelerator: Any) -> None:
-        self.accelerator = accelerator
+    Only then do older checkpoints go. Trainer would remove them sooner, and count damaged ones among those it keeps.
+    """
+
+    def __init__(self, accelerator: Any, keep: int | None) -> None:
+        self.accelerator, self.keep = accelerator, keep
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.accelerator.wait_for_everyone()
-        if args.should_save and not args.save_only_model:
+        if args.should_save:
             folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
-            files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
-            write_json(folder / MANIFEST, {"crc32": {str(path.relative_to(folder)): _crc(path) for path in files}})
+            if not args.save_only_model:
+                files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
+                write_json(folder / MANIFEST, {"crc32": {str(path.relative_to(folder)): _crc(path) for path in files}})
+            if self.keep:
+                earlier = [path for path in _newest_first(folder.parent) if step_of(path) <= state.global_step]
+                kept = [path for path in earlier if args.save_only_model or (path / MANIFEST).exists()][: self.keep]
+                for path in set(earlier) - set(kept):
+                    shutil.rmtree(path, ignore_errors=True)
+        self.accelerator.wait_for_everyone()
 
 
 def step_of(checkpoint: Path) -> int:
@@ -33,14 +44,14 @@ def step_of(checkpoint: Path) -> int:
 
 def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
     """The newest whole checkpoint, unless `resume_from_checkpoint` names another one, or is false."""
-    checkpoints = [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
+    checkpoints = _newest_first(folder)
     if str(wanted).lower() == "false":
         return None
     if wanted and wanted.lower() != "true":
         if Path(wanted).resolve() not in map(Path.resolve, checkpoints) or not is_whole(Path(wanted)):
             raise TaskDescError(f"resume_from_checkpoint: {wanted} is not a whole checkpoint of the run in {folder}.")
         return Path(wanted)
-    for checkpoint in sorted(checkpoints, key=step_of, reverse=True):
+    for checkpoint in checkpoints:
         if is_whole(checkpoint):
             return checkpoint
         notice(f"Passing over {checkpoint}, which is incomplete or damaged.")
@@ -50,8 +61,13 @@ def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
 def is_whole(checkpoint: Path) -> bool:
     try:
         return all(_crc(checkpoint / name) == crc for name, crc in read_json(checkpoint / MANIFEST)["crc32"].items())
-    except (OSError, TaskDescError):
+    except (OSError, KeyError, TaskDescError):
         return False
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit())
+    return sorted(found, key=step_of, reverse=True)
 
 
 def _crc(path: Path) -> int:

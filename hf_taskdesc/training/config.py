@@ -8,6 +8,7 @@ from transformers import TrainingArguments
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
+from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.settings import ObjectiveSettings
 
@@ -45,6 +46,18 @@ def config_from(recipe: Recipe) -> TaskDescConfig:
         config = TaskDescConfig(**values)
     except (ValueError, TypeError, ImportError) as error:
         raise TaskDescError(f"The training settings do not fit together: {error}") from error
+    _check_launch(config)
+    return config
+
+
+def _check_launch(config: TaskDescConfig) -> None:
     if config.world_size != (launched := int(os.environ.get("WORLD_SIZE") or config.world_size)):
         raise TaskDescError(f"{launched} processes were launched, but this one is in a group of {config.world_size}.")
-    return config
+    # Asked for several processes, accelerate's simple launcher sets an address for them, and then starts one.
+    if {"ACCELERATE_USE_CPU", "MASTER_ADDR"} <= os.environ.keys() and not launched > 1 and "RANK" not in os.environ:
+        raise TaskDescError(
+            "accelerate was asked for several processes and started one, as it does for distributed_type MULTI_CPU or "
+            "NO. Use a file from accelerate_configs/. If one process is meant, unset MASTER_ADDR."
+        )
+    if config.use_cpu and is_sharded():
+        raise TaskDescError("FSDP and DeepSpeed need GPUs. On a CPU, use accelerate_configs/two_cpu_ranks.yaml.")

@@ -1,7 +1,9 @@
 """Training as a recipe describes it, up to the saved model and its learning curves."""
 
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,13 @@ from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
+from hf_taskdesc.training.signals import SaveOnSignal
 from hf_taskdesc.training.trainer import TaskDescTrainer
 
 _LOGGED = ("loss", "answer_loss", "task_loss", "n_shortened")
+_FAILED_WRITE = re.compile(
+    "No space left|File too large|quota exceeded|file write failed|unexpected pos|iostream error"
+)
 
 
 class _Progress(TrainerCallback):
@@ -26,12 +32,10 @@ class _Progress(TrainerCallback):
         self.report = report
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.report(state.global_step / state.max_steps)
+        self.report(round(state.global_step / state.max_steps, 3))
 
 
-def fit(
-    recipe: Recipe, args: TaskDescConfig, data: Data, checkpoint: Path | None, report: Callable[[float], object]
-) -> None:
+def trainer_for(recipe: Recipe, args: TaskDescConfig, data: Data) -> TaskDescTrainer:
     set_seed(args.seed)
     model, encoding = model_to_train(recipe, data, args.device)
     # A prompt that does not fit should stop the run now, and not once it has been trained.
@@ -41,27 +45,51 @@ def fit(
     if isinstance(data.train, Sampler):
         per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         train_dataset = EpisodeStream(data.train, per_step, args.max_steps, isinstance(encoding, TokenEncoding))
-    trainer = TaskDescTrainer(
+    return TaskDescTrainer(
         model,
         args,
         train_dataset=train_dataset,
         eval_dataset=data.tests,
         processing_class=encoding.tokenizer,
         encoding=encoding,
-        callbacks=[_Progress(report)],
     )
-    trainer.add_callback(SealCheckpoints(trainer.accelerator))
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
-        raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
 
-    model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
-    trainer.save_model(_internal_call=True)
+
+def fit(
+    recipe: Recipe, args: TaskDescConfig, data: Data, checkpoint: Path | None, report: Callable[[float], object]
+) -> None:
+    trainer = trainer_for(recipe, args, data)
+    model = trainer.model
+    trainer.add_callback(_Progress(report))
+    # SealCheckpoints takes over the removal of old checkpoints.
+    trainer.add_callback(SealCheckpoints(trainer.accelerator, recipe["save_total_limit"]))
+    args.save_total_limit = None
+    trainer.add_callback(on_signal := SaveOnSignal(trainer.accelerator))
+    with _writing(args.output_dir):
+        with on_signal.listening():
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
+            raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
+        model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
+        trainer.save_model(_internal_call=True)
     if args.should_save:
         rows = _curves(trainer.state.log_history, data)
         runs.write_rows(Path(args.output_dir, runs.CURVES), ({"run_id": recipe.run_id, **row} for row in rows))
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()
+
+
+@contextmanager
+def _writing(folder: str) -> Iterator[None]:
+    """torch, safetensors and tokenizers each have their own exception for a full disk."""
+    try:
+        yield
+    except Exception as error:
+        if not _FAILED_WRITE.search(f"{error} {error.__context__}"):
+            raise
+        raise TaskDescError(
+            f"Cannot write to {folder}: its disk is full, or over a limit. Make room, and run the same command again."
+        ) from error
 
 
 def _curves(history: list[dict[str, Any]], data: Data) -> list[dict[str, Any]]:

@@ -48,14 +48,14 @@ class MuonWithAdamW(torch.optim.AdamW):
         weights = [weight for weight in group["params"] if weight.grad is not None]
         if not weights:
             return
-        directions = []
         for weight in weights:
-            state = self.state[weight]
-            if not state:  # AdamW expects a `step` in every state that it loads
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-            directions.append(weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM))
-        for weight, update in zip(weights, orthogonalise(torch.stack(directions).float()), strict=True):
-            weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update * (group["lr"] * group["muon_scale"]))
+            if not self.state[weight]:  # AdamW expects a `step` in every state that it loads
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        gradients, momenta = [weight.grad for weight in weights], [self.state[weight]["momentum"] for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        updates = orthogonalise(torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM)).float())
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(weights, (updates * (group["lr"] * group["muon_scale"])).contiguous().unbind())
 
 
 def build_muon(model: Any, args: Any, decayed: list[str]) -> MuonWithAdamW:

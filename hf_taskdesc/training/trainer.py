@@ -1,7 +1,9 @@
 """A Trainer for episodes: the answer loss, the task-prediction loss, and query accuracy while training."""
 
+import math
 from collections.abc import Iterator
-from functools import partial
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,13 +15,13 @@ from data_builders.errors import TaskDescError
 from hf_taskdesc.data import EpisodeStream
 from hf_taskdesc.encoding.base import Encoding
 from hf_taskdesc.encoding.choose import encoding_for
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.evaluation.query_accuracy.query_accuracy import QueryAccuracy
 from hf_taskdesc.settings import PromptSettings
+from hf_taskdesc.training.collate import collate
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.muon import build_muon
 
 IGNORE = -100
+_GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
 class TaskDescTrainer(Trainer):
@@ -44,68 +46,83 @@ class TaskDescTrainer(Trainer):
         if not isinstance(args, TaskDescConfig):
             raise TaskDescError(f"TaskDescTrainer takes a TaskDescConfig as args, not {type(args).__name__}.")
         self.encoding = encoding or encoding_for(processing_class, model.config, PromptSettings())
-        kwargs.setdefault("data_collator", partial(self.encoding.collate, task_label=args.task_prediction))
+        options = {"task_label": args.task_prediction, "all_tokens": args.loss_on_all_tokens}
+        kwargs.setdefault("data_collator", partial(collate, encoding=self.encoding, **options))
         kwargs.setdefault("compute_metrics", self._query_accuracy)
         super().__init__(model, args, processing_class=processing_class, **kwargs)
-        # Sums since the last log: answer loss, task loss, steps, and prompts that lost examples.
-        self._logged = torch.zeros(4, device=args.device)
+        # Sums since the last log: answer loss, task loss, and prompts that lost examples.
+        self._logged, self._logged_steps = torch.zeros(3, device=args.device), 0
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
         """Each loss is a mean over its own tokens, so each needs its own count over all micro-batches and ranks."""
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         counts = torch.zeros(2, dtype=torch.long, device=device)
         for batch in batches:
-            counts += self._targets(batch["roles"]).sum(dim=(1, 2)).to(device)
+            counts += batch["in_loss"].sum(dim=(0, 1)).to(device)
             if "dropped_examples" in batch:
-                self._logged[3] += batch["dropped_examples"].count_nonzero().to(device)
-        self._logged[2] += bool(batches)
-        return batches, self.accelerator.reduce(counts, "sum")
+                self._logged[2] += batch["dropped_examples"].count_nonzero().to(device)
+        self._logged_steps += bool(batches)
+        return batches, self.accelerator.reduce(counts, "sum") if self.accelerator.num_processes > 1 else counts
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        targets = self._targets(inputs["roles"])
-        scored = targets.any(dim=0)
-        outputs = model(input_ids=inputs["input_ids"][:, :-1], logits_to_keep=scored, use_cache=False)
-        losses = functional.cross_entropy(outputs.logits.float(), inputs["input_ids"][:, 1:][scored], reduction="none")
-        sums = (losses * targets[:, scored]).sum(dim=1)
+        outputs = model(input_ids=inputs["input_ids"], logits_to_keep=inputs["positions"], use_cache=False)
+        logits, in_loss = outputs.logits.float().flatten(0, 1), inputs["in_loss"].flatten(0, 1)
+        losses = functional.cross_entropy(logits, inputs["targets"].flatten(), reduction="none")
+        sums = (losses[:, None] * in_loss).sum(dim=0)
         if num_items_in_batch is None:
-            parts = sums / targets.sum(dim=(1, 2)).clamp(min=1)
+            parts = sums / in_loss.sum(dim=0).clamp(min=1)
         else:
             # Gradients are averaged over ranks, while these parts should add up.
             parts = sums / num_items_in_batch.clamp(min=1) * self.accelerator.num_processes
             self._logged[:2] += parts.detach()
         loss = parts[0] + self.args.task_loss_weight * parts[1]
-        if not loss.isfinite():
-            raise TaskDescError(
-                f"The loss is {'NaN' if loss.isnan() else 'infinite'} at step {self.state.global_step + 1}: training "
-                "has diverged. Lower the learning rate, add warmup_steps or max_grad_norm, or use bf16 for fp16."
-            )
+        if loss.is_cpu or self.state.global_step % _GPU_CHECK_STEPS == 0:
+            self._check_finite(loss.item(), self.state.global_step + 1)
         return (loss, outputs) if return_outputs else loss
 
     def prediction_step(self, model: Any, inputs: dict[str, Any], prediction_loss_only: bool, **_: Any) -> Any:
         """Token ids in place of logits, which would otherwise be kept for the whole evaluation set."""
         inputs = self._prepare_inputs(inputs)
-        with torch.no_grad(), self.compute_loss_context_manager():
+        # A compiled model would be compiled again for each shape of batch here.
+        with torch.no_grad(), self.compute_loss_context_manager(), self._uncompiled():
             loss, outputs = self.compute_loss(model, inputs, return_outputs=True)
         if prediction_loss_only:
             return loss, None, None
-        expected = inputs["input_ids"][:, 1:]
-        predicted = expected.masked_scatter(self._targets(inputs["roles"]).any(dim=0), outputs.logits.argmax(dim=-1))
-        elsewhere = inputs["roles"][:, 1:] != Role.ANSWER
-        return loss, predicted.masked_fill(elsewhere, IGNORE), expected.masked_fill(elsewhere, IGNORE)
+        token_ids = outputs.logits.argmax(dim=-1), inputs["targets"]
+        return loss, *(each.masked_fill(~inputs["is_query"], IGNORE) for each in token_ids)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs or "train_loss" in logs:  # the second is the summary at the end
-            answer, task, steps, shortened = self.accelerator.reduce(self._logged, "sum").tolist()
+            *sums, shortened = self.accelerator.reduce(self._logged, "mean").tolist()
+            answer, task = (total / max(self._logged_steps, 1) for total in sums)
             self._logged.zero_()
+            self._logged_steps = 0
+            self._check_finite(answer + task, self.state.global_step)
             if shortened:
-                logs["n_shortened"] = shortened
+                logs["n_shortened"] = round(shortened * self.accelerator.num_processes)
             if "loss" in logs:
-                logs |= {"answer_loss": answer / steps} | (
-                    {"task_loss": task / steps} if self.args.task_prediction else {}
-                )
+                logs |= {"answer_loss": answer} | ({"task_loss": task} if self.args.task_prediction else {})
         super().log(logs, start_time)
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        """As Trainer's, which counts the parameters again at every step."""
+        return 6 * inputs["input_ids"].numel() * self._parameter_count
+
+    @cached_property
+    def _parameter_count(self) -> int:
+        return self.model.num_parameters(exclude_embeddings=True)
+
+    def _uncompiled(self) -> Any:
+        return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()
+
+    def _check_finite(self, loss: float, step: int) -> None:
+        if not math.isfinite(loss):
+            raise TaskDescError(
+                f"The loss is {'NaN' if math.isnan(loss) else 'infinite'} at step {step}: training has diverged. "
+                "Lower the learning rate, add warmup_steps or max_grad_norm, or use bf16 for fp16."
+            )
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.args.optim == "muon" and getattr(self, "optimizer", None) is None:
@@ -114,21 +131,19 @@ class TaskDescTrainer(Trainer):
             self.optimizer = build_muon(self.model, self.args, self.get_decay_parameter_names(self.model))
         return super().create_optimizer(model)
 
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from its last step in the middle of an epoch, Trainer would take one step more.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         if isinstance(self.train_dataset, EpisodeStream):
             return SequentialSampler(self.train_dataset)
         return super()._get_train_sampler(train_dataset)
 
-    def _targets(self, roles: torch.Tensor) -> torch.Tensor:
-        """[answer loss or task loss, episode, position] → whether that position's next token counts."""
-        roles = roles[:, 1:]
-        if self.args.loss_on_all_tokens:
-            answers = (roles != Role.PAD) & (roles != Role.LABEL)
-        else:
-            answers = (roles == Role.EXAMPLE_ANSWER) | (roles == Role.ANSWER)
-        return torch.stack([answers, roles == Role.LABEL])
-
     def _query_accuracy(self, evaluation: Any) -> dict[str, float]:
+        from hf_taskdesc.evaluation.query_accuracy.query_accuracy import QueryAccuracy  # `evaluate` is slow to import
+
         predictions, references = (
             [" ".join(map(str, row[row != IGNORE])) for row in token_ids]
             for token_ids in (evaluation.predictions, evaluation.label_ids)
