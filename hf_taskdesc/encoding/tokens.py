@@ -74,7 +74,10 @@ class TokenEncoding(Encoding):
 
     def collate(self, episodes: Sequence[Episode] | SyntheticBatch, task_label: bool = False) -> dict[str, Any]:
         if not isinstance(episodes, SyntheticBatch):
-            return super().collate(episodes, task_label)
+            first = self.encode(episodes[0], task_label)
+            if first.dropped_examples or len({len(episode["examples"]) for episode in episodes}) > 1:
+                return super().collate(episodes, task_label)
+            episodes = SyntheticBatch.from_episodes(episodes)
         input_ids, roles = self._arrays(episodes, task_label)
         return {"input_ids": torch.from_numpy(input_ids), "roles": torch.from_numpy(roles)}
 
