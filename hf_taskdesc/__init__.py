@@ -17,6 +17,7 @@ _HOMES = {
     "build_synthetic": "data_builders.build",
     "merge_adapter": "hf_taskdesc.studies.merge",
     "metric_path": "hf_taskdesc.evaluation.query_accuracy",
+    "run_attention": "hf_taskdesc.studies.attention",
     "run_audit": "hf_taskdesc.studies.audit",
     "run_eval": "hf_taskdesc.studies.single",
     "run_sweep": "hf_taskdesc.studies.sweep",

@@ -82,6 +82,10 @@ def _parser() -> argparse.ArgumentParser:
         if name == "sweep":
             command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their cost")
             command.add_argument("--workers", type=int, metavar="N", help="cells at once (default: GPUs, or cores)")
+            slurm_help = "run as a job array, as in '{partition: gpu, gpus_per_node: 1, timeout_min: 240}'"
+            command.add_argument(
+                "--slurm", type=partial(_value, "slurm"), nargs="?", const={}, metavar="OPTIONS", help=slurm_help
+            )
 
     command = _add(commands, "audit", "run_audit", "Find out whether your own task descriptions help or hurt.")
     command.add_argument("data", metavar="DATA", help=_DATA_HELP)
@@ -98,6 +102,12 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--output_dir", metavar="DIR", required=True, help="a new folder for the merged model")
     command.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="default: the base model's")
     command.add_argument("--trust_remote_code", action="store_true", help="run the code that comes with the model")
+
+    command = _add(
+        commands, "attention", "run_attention", "Measure where a run's model attends, and add that to its report."
+    )
+    command.add_argument("run_dir", metavar="RUN_DIR", help="a finished run or sweep")
+    command.add_argument("--max_eval_samples", type=int, metavar="N", help="episodes of each split [256]")
 
     command = _add(commands, "report", "write_report", "Write report.html and figures/ from a folder's results.")
     command.add_argument("folder", metavar="DIR")

@@ -19,12 +19,17 @@ from hf_taskdesc.recipe import Recipe, differences
 
 FORMAT_VERSION = 1
 RUN, SWEEP, AUDIT = "run.json", "sweep.json", "audit.json"
-CURVES, PREDICTIONS = "curves.jsonl", "predictions.parquet"
+CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
+LOCK = ".lock"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 
 _LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "bitsandbytes")
 # What people keep beside a run: its recipe and the scheduler's or the shell's log.
 _BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
+
+
+class FolderInUse(TaskDescError):
+    pass
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -78,11 +83,11 @@ def different(kind: str, folder: Path, reasons: Iterable[str]) -> TaskDescError:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keep a second process out of the folder. The lock goes with the process, however that ends."""
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK)
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
-        raise TaskDescError(f"Another process is writing to {folder}. Wait for it, or stop it.") from error
+        raise FolderInUse(f"Another process is writing to {folder}. Wait for it, or stop it.") from error
     try:
         yield
     except TaskDescError:
@@ -92,6 +97,14 @@ def claimed(folder: Path) -> Iterator[None]:
         raise
     finally:
         lock.release()
+
+
+def is_locked(lock: Path) -> bool:
+    try:
+        with FileLock(lock, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def record_of_model(model: Path) -> dict[str, Any] | None:

@@ -1,9 +1,14 @@
-"""`sweep.json`: which cells a sweep's folder holds, and how each has fared."""
+"""`sweep.json`: which cells a sweep's folder holds, and how each has fared. Several sweeps may share one."""
 
 import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from hf_taskdesc import runs
 from hf_taskdesc.recipe import Recipe, differences
@@ -17,20 +22,48 @@ class Ledger:
     folder: Path
     axes: list[str]
     cells: dict[str, dict[str, Any]]  # run_id → folder, status, error
+    settings: dict[str, Any]  # of one cell, for other sweeps to compare theirs with
 
     @classmethod
     def open(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> "Ledger":
         """Add these cells to those already there. A grid may grow, but whatever is not swept must stay the same."""
-        ledger = cls(folder, axes, {})
+        ledger = cls(folder, axes, {}, recipes[0].identity)
         if (folder / runs.SWEEP).exists():
-            ledger._adopt(runs.read_json(folder / runs.SWEEP), recipes[0])
+            ledger._adopt(runs.read_json(folder / runs.SWEEP))
         else:
             runs.check_unused(folder)
         for recipe in recipes:
-            name = re.sub(r"[^\w.=,-]+", "_", ",".join(f"{key}={recipe[key]}" for key in axes))[:100]
+            # A list of grids has many axes, and most cells leave most of them alone.
+            named = [key for key in axes if len(axes) <= 4 or key == "seed" or key in recipe.identity]
+            name = re.sub(r"[^\w.=,-]+", "_", ",".join(f"{key}={recipe[key]}" for key in named))[:100]
             ledger.cells.setdefault(recipe.run_id, {"folder": f"runs/{name}{'-' * bool(name)}{recipe.run_id}"})
             ledger.record(recipe.run_id)
         return ledger
+
+    @classmethod
+    @contextmanager
+    def joined(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> Iterator["Ledger"]:
+        """`open` and save, and show other sweeps that this one is alive."""
+        cls.open(folder, axes, recipes)  # refuses a foreign folder before a lock is put into it
+        alive = FileLock(folder / f".sweep-{uuid.uuid4().hex}.lock")
+        try:
+            with FileLock(folder / runs.LOCK):
+                ledger = cls.open(folder, axes, recipes)
+                ledger._save()
+                alive.acquire()
+            yield ledger
+        finally:
+            alive.release()
+            Path(alive.lock_file).unlink(missing_ok=True)
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """One sweep at a time, on what the others have written meanwhile."""
+        with FileLock(self.folder / runs.LOCK):
+            stored = runs.read_json(self.folder / runs.SWEEP)
+            self.axes, self.cells = stored["axes"], self.cells | stored["cells"]
+            yield
+            self._save()
 
     def folder_of(self, run_id: str) -> Path:
         return self.folder / self.cells[run_id]["folder"]
@@ -38,21 +71,29 @@ class Ledger:
     def log_of(self, run_id: str) -> Path:
         return self.folder_of(run_id) / "run.log"
 
+    def values_of(self, recipe: Recipe) -> dict[str, Any]:
+        """What a worker needs in order to run this cell."""
+        values = recipe.values | {"output_dir": str(self.folder_of(recipe.run_id)), "disable_tqdm": True}
+        if recipe["push_to_hub"]:
+            values["hub_model_id"] = f"{recipe['hub_model_id'] or self.folder.resolve().name}-{recipe.run_id}"
+        return values
+
     def has_work(self, run_id: str) -> bool:
-        return self.cells[run_id]["status"] != "finished" or runs.has_failed_requests(self.folder_of(run_id))
+        return not runs.is_finished(self.folder_of(run_id)) or runs.has_failed_requests(self.folder_of(run_id))
 
     def record(self, run_id: str, error: str | None = None) -> None:
         status = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"
         self.cells[run_id] |= {"status": status, "error": error}
 
-    def save(self) -> None:
-        runs.write_json(self.folder / runs.SWEEP, {"axes": self.axes, "cells": self.cells})
+    def _save(self) -> None:
+        runs.write_json(self.folder / runs.SWEEP, {"axes": self.axes, "settings": self.settings, "cells": self.cells})
 
     def gather(self) -> None:
         """The finished cells' results and curves, in one file each."""
         results, curves = [], []
         for run_id in self.cells:
             if runs.is_finished(folder := self.folder_of(run_id)):
+                self.record(run_id)  # its sweep may have been stopped before it could
                 settings = Recipe.stored(runs.read_json(folder / runs.RUN)["settings"])
                 swept = {key: settings[key] for key in self.axes}
                 variant = ", ".join(f"{key} = {value}" for key, value in swept.items() if key not in _PLOTTED)
@@ -63,17 +104,19 @@ class Ledger:
         runs.write_rows(self.folder / runs.CURVES, curves)
         runs.write_rows(self.folder / runs.RESULTS, results)
 
-    def _adopt(self, stored: dict[str, Any], recipe: Recipe) -> None:
-        # A cell that stored nothing, perhaps over a mistake that is now corrected, has no say.
-        self.cells = {
+    def _adopt(self, stored: dict[str, Any]) -> None:
+        started = {
             run_id: cell
             for run_id, cell in stored["cells"].items()
             if (self.folder / cell["folder"] / runs.RUN).exists()
         }
+        # A cell that stored nothing, perhaps over a mistake that is now corrected, has no say once its sweep is over.
+        running = any(map(runs.is_locked, self.folder.glob(".sweep-*.lock")))
+        self.cells = stored["cells"] if running else started
         if not self.cells:
             return
         self.axes = list(dict.fromkeys([*stored["axes"], *self.axes]))
         free = {"seed", *self.axes, *(("widths", "info_nats") if {"widths", "info_nats"} & {*self.axes} else ())}
-        settings = runs.read_json(self.folder_of(next(iter(self.cells))) / runs.RUN)["settings"]
-        if changed := [reason for key, reason in differences(settings, recipe.values).items() if key not in free]:
+        record = runs.read_json(self.folder_of(next(iter(started))) / runs.RUN) if started else stored
+        if changed := [why for key, why in differences(record["settings"], self.settings).items() if key not in free]:
             raise runs.different("sweep", self.folder, changed)

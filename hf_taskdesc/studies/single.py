@@ -21,7 +21,6 @@ from hf_taskdesc.grid import Config, load_recipe
 from hf_taskdesc.models import memory
 from hf_taskdesc.recipe import Recipe, output_folder
 from hf_taskdesc.reporting.model_card import write_model_card
-from hf_taskdesc.reporting.report import write_report
 from hf_taskdesc.settings import DataSettings
 from hf_taskdesc.studies.scoring import score
 from hf_taskdesc.training import checkpoints, hub
@@ -78,6 +77,8 @@ def _run_and_report(recipe: Recipe) -> pd.DataFrame:
     folder = output_folder(recipe.values)
     if not execute(recipe):
         return pd.DataFrame()
+    from hf_taskdesc.reporting.report import write_report  # which a sweep's workers never need
+
     write_report(folder)
     return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
 

@@ -2,9 +2,9 @@
 
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
-from queue import SimpleQueue
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -14,18 +14,24 @@ from data_builders.terminal import notice, progress_bar, say, say_table
 from hf_taskdesc import runs
 from hf_taskdesc.grid import Config, load_grid
 from hf_taskdesc.recipe import Recipe, output_folder
-from hf_taskdesc.reporting.report import write_report
+from hf_taskdesc.studies import job_array
 from hf_taskdesc.studies.ledger import Ledger
-from hf_taskdesc.studies.worker import Worker, plan_workers
+from hf_taskdesc.studies.pool import Outcomes, Worker, plan_workers, run_cells
 
 
 def run_sweep(
-    config: Config = None, *, dry_run: bool = False, workers: int | None = None, **overrides: Any
+    config: Config = None,
+    *,
+    dry_run: bool = False,
+    workers: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    **overrides: Any,
 ) -> pd.DataFrame:
     """Run every cell of a recipe's grid that is not finished yet, as `taskdesc sweep` does.
 
     Returns the rows of `results.jsonl`; with `dry_run`, the cells and their cost, and nothing is written. `workers`
-    is how many cells run at once. If cells fail, the others still run and are reported before the error is raised.
+    is how many cells run at once. With `slurm`, a mapping of job options, they run as a job array. If cells fail,
+    the others still run and are reported before the error is raised.
     """
     if workers is not None:
         at_least(1, workers=workers)
@@ -38,18 +44,23 @@ def run_sweep(
         return _preview(recipes, axes, ledger, workers)
 
     folder = output_folder(grid.base)
-    Ledger.open(folder, axes, recipes)  # refuses a foreign folder before the lock is put into it
-    with runs.claimed(folder):
-        ledger = Ledger.open(folder, axes, recipes)
+    executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
+    with Ledger.joined(folder, axes, recipes) as ledger:
         todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
         notice(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
-        ledger.save()
         try:
-            if todo:
-                _run_cells(todo, ledger, _workers(todo, workers))
+            if todo and executor:
+                _follow(todo, ledger, "on Slurm", partial(job_array.run_cells, executor))
+            elif todo:
+                team = _workers(todo, workers)
+                _follow(todo, ledger, f"{len(team)} at a time", partial(run_cells, team))
         finally:
-            ledger.gather()
-        report = write_report(folder)
+            with ledger.editing():
+                ledger.gather()
+        from hf_taskdesc.reporting.report import write_report  # the first cells need not wait for this import
+
+        with ledger.editing():
+            report = write_report(folder)
 
     if failed := [recipe.run_id for recipe in todo if ledger.cells[recipe.run_id]["status"] == "failed"]:
         raise TaskDescError(
@@ -59,45 +70,24 @@ def run_sweep(
     return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
 
 
-def _run_cells(recipes: list[Recipe], ledger: Ledger, workers: list[Worker]) -> None:
-    idle: SimpleQueue[Worker] = SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
+def _follow(recipes: list[Recipe], ledger: Ledger, where: str, run: Callable[..., Outcomes]) -> None:
     # Longer prompts and more steps take longer, which the estimate of the time left should know.
     weights = {recipe.run_id: max(recipe["max_steps"], 1) * (recipe.data.shots + 3) for recipe in recipes}
     done, lock = dict.fromkeys(weights, 0.0), threading.Lock()
-    bar = progress_bar(f"{len(recipes)} cells, {len(workers)} at a time", sum(weights.values()))
+    bar = progress_bar(f"{len(recipes)} cells, {where}", sum(weights.values()))
 
     def advance(run_id: str, fraction: float) -> None:
         with lock:
             bar.update(min(weights[run_id] * (fraction - done[run_id]), bar.total - bar.n))
             done[run_id] = fraction
 
-    def run(recipe: Recipe) -> str | None:
-        run_id, worker = recipe.run_id, idle.get()
-        ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
-        values = recipe.values | {"output_dir": str(ledger.folder_of(run_id)), "disable_tqdm": True}
-        if recipe["push_to_hub"]:
-            values["hub_model_id"] = f"{recipe['hub_model_id'] or ledger.folder.resolve().name}-{run_id}"
-        try:
-            return worker.run(values, ledger.log_of(run_id), lambda fraction: advance(run_id, fraction))
-        finally:
-            idle.put(worker)
-
-    with bar, ThreadPoolExecutor(len(workers)) as pool:
-        try:
-            futures = {pool.submit(run, recipe): recipe.run_id for recipe in recipes}
-            for count, future in enumerate(as_completed(futures), 1):
-                run_id, error = futures[future], future.result()
-                advance(run_id, 1.0)
+    with bar, closing(run(recipes, ledger, advance)) as outcomes:
+        for count, (run_id, error) in enumerate(outcomes, 1):
+            advance(run_id, 1.0)
+            with ledger.editing():
                 ledger.record(run_id, error)
-                ledger.save()
-                outcome = f"FAILED: {error}" if error else "finished"
-                notice(f"[{count}/{len(recipes)}] {Path(ledger.cells[run_id]['folder']).name} {outcome}")
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for worker in workers:
-                worker.stop()
+            outcome = f"FAILED: {error}" if error else "finished"
+            notice(f"[{count}/{len(recipes)}] {ledger.folder_of(run_id).name} {outcome}")
 
 
 def _workers(recipes: list[Recipe], workers: int | None) -> list[Worker]:
