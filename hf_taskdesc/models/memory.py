@@ -1,6 +1,8 @@
-"""Whether a model fits, judged before its weights are downloaded."""
+"""Whether a model fits, judged before its weights are downloaded, and how memory is handed out."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ from data_builders.errors import TaskDescError
 from hf_taskdesc.settings import ModelSettings
 
 _NF4_BYTES = 4.127 / 8  # four bits, and the doubly quantised scales
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _REMEDY = "Try load_in_4bit (with use_peft, to train), dtype: bfloat16, or a smaller model_name_or_path."
 
 
@@ -70,6 +73,13 @@ def explained() -> Iterator[None]:
             f"Out of memory. Lower the batch size (and raise gradient_accumulation_steps), use fewer shots, or set "
             f"activation_checkpointing. {_REMEDY}"
         ) from error
+
+
+def keep_freed_memory() -> None:
+    """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _capacity(device: torch.device) -> int:

@@ -15,6 +15,7 @@ from data_builders.errors import TaskDescError
 from hf_taskdesc.data import EpisodeStream
 from hf_taskdesc.encoding.base import Encoding
 from hf_taskdesc.encoding.choose import encoding_for
+from hf_taskdesc.models.memory import keep_freed_memory
 from hf_taskdesc.settings import PromptSettings
 from hf_taskdesc.training.collate import collate
 from hf_taskdesc.training.config import TaskDescConfig
@@ -52,6 +53,11 @@ class TaskDescTrainer(Trainer):
         super().__init__(model, args, processing_class=processing_class, **kwargs)
         # Sums since the last log: answer loss, task loss, and prompts that lost examples.
         self._logged, self._logged_steps = torch.zeros(3, device=args.device), 0
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        if self.args.device.type == "cpu":
+            keep_freed_memory()
+        return super().train(*args, **kwargs)
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
         """Each loss is a mean over its own tokens, so each needs its own count over all micro-batches and ranks."""

@@ -10,3 +10,6 @@ per_device_train_batch_size: 48
 eval_strategy: "no"
 logging_steps: 250
 save_steps: 500
+
+eval_info_nats: [0, 0.713, 1.386, 2.408, 3.219, 4.605]
+eval_controls: [wrong_description, uninformative_description, shuffled_labels]
