@@ -1,10 +1,13 @@
 """What the training benchmarks share: our trainer for a recipe, and the stock Trainer at the same shape."""
 
 import argparse
+import multiprocessing
+import os
 import sys
 import tempfile
 
 import torch
+from accelerate.state import AcceleratorState
 from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments, set_seed
 
 from hf_taskdesc.cli import parse_overrides
@@ -38,6 +41,12 @@ def hardware():
     return f"{where}, torch {record['versions']['torch']}, Python {sys.version.split()[0]}"
 
 
+def in_processes(function, jobs, at_once=1):
+    """Each job in a fresh process, so that none inherits another's allocator settings or compiled code."""
+    with multiprocessing.get_context("fork").Pool(at_once, maxtasksperchild=1) as pool:
+        yield from pool.starmap(function, jobs, chunksize=1)
+
+
 def our_trainer(config, overrides):
     recipe = load_recipe(config, overrides | QUIET)
     trainer = trainer_for(recipe, config_from(recipe), load_data(recipe))
@@ -48,6 +57,10 @@ def our_trainer(config, overrides):
 def stock_trainer(ours, **options):
     """The shape, tokens, batches and scored positions of `ours`. Everything else is transformers' default."""
     shape = ("vocab_size", "n_positions", "n_layer", "n_embd", "n_head", "n_inner", "bos_token_id", "eos_token_id")
+    # All three remember our precision or our compiler.
+    AcceleratorState._reset_state()
+    os.environ.pop("ACCELERATE_DYNAMO_BACKEND", None)
+    torch.backends.fp32_precision = "none"
     set_seed(ours.args.seed)
     model = GPT2LMHeadModel(GPT2Config(**{key: getattr(ours.model.config, key) for key in shape}))
 

@@ -7,10 +7,11 @@ import statistics
 import time
 
 import torch
-from accelerate.state import AcceleratorState
-from common import arguments, hardware, our_trainer, stock_trainer
+from common import arguments, hardware, in_processes, our_trainer, stock_trainer
 from torch.nn import functional
 from transformers import TrainerCallback
+
+from hf_taskdesc.models.memory import keep_freed_memory
 
 WARM_UP = 10
 
@@ -35,13 +36,17 @@ def ours(trainer, clock):
 
 
 def stock(trainer, clock):
-    AcceleratorState._reset_state(reset_partial_state=True)  # it remembers our precision and compiler
-    torch.set_float32_matmul_precision("highest")
     ours(stock_trainer(trainer), clock)
+
+
+def stock_with_our_allocator(trainer, clock):
+    keep_freed_memory()
+    stock(trainer, clock)
 
 
 def bare(trainer, clock):
     """The same model, batches, optimiser, precision and compiler, with nothing around them."""
+    keep_freed_memory()
     args, model, optimizer = trainer.args, trainer.model.train(), trainer.create_optimizer()
     scheduler = trainer.create_scheduler(args.max_steps)
     weights = list(model.parameters())
@@ -62,18 +67,22 @@ def bare(trainer, clock):
         clock.tick(step + 1)
 
 
+def measure(name, config, overrides, steps):
+    clock = Clock(steps)
+    LOOPS[name](our_trainer(config, overrides | {"max_steps": WARM_UP + steps}), clock)
+    return steps / (clock.times[1] - clock.times[0])
+
+
+LOOPS = {loop.__name__: loop for loop in (ours, stock, stock_with_our_allocator, bare)}
+
 if __name__ == "__main__":
-    loops = {loop.__name__: loop for loop in (ours, stock, bare)}
-    options, overrides = arguments(__doc__, config="recipes/synthetic/small.yaml", steps=100, rounds=7, loops=[*loops])
-    rates = {name: [] for name in options.loops}
-    for _ in range(options.rounds):  # in turns, so that a machine's slow spells fall on all of them
-        for name in rates:
-            AcceleratorState._reset_state(reset_partial_state=True)
-            clock = Clock(options.steps)
-            loops[name](our_trainer(options.config, overrides | {"max_steps": WARM_UP + options.steps}), clock)
-            rates[name].append(options.steps / (clock.times[1] - clock.times[0]))
+    options, overrides = arguments(__doc__, config="recipes/synthetic/small.yaml", steps=60, rounds=7, loops=[*LOOPS])
+    # In turns, so that a machine's slow spells fall on all of them.
+    jobs = [(name, options.config, overrides, options.steps) for name in options.loops * options.rounds]
+    found = list(in_processes(measure, jobs))
+    rates = {name: found[index :: len(options.loops)] for index, name in enumerate(options.loops)}
     print(hardware())
     for name, measured in rates.items():
         ratio = statistics.median(mine / theirs for mine, theirs in zip(rates["ours"], measured, strict=True))
         spread = f"{min(measured):.1f} to {max(measured):.1f}"
-        print(f"{name:5} {statistics.median(measured):6.1f} steps/s ({spread}). Ours is {ratio:.2f} times that.")
+        print(f"{name:24} {statistics.median(measured):6.1f} steps/s ({spread}). Ours is {ratio:.2f} times that.")

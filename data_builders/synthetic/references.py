@@ -32,7 +32,7 @@ def true_information(p: int, windows: Sequence[Sequence[int]]) -> float:
     """The mutual information between (a, b) and windows as wide as these, in nats. Equation 6 is a lower bound."""
 
     def one_coefficient(width: int) -> float:
-        likelihood = _window_likelihood(p, np.arange(1, p - width + 1), np.arange(width, p))
+        likelihood = window_likelihood(p, np.arange(1, p - width + 1), np.arange(width, p))
         ratio = likelihood / likelihood.mean(axis=1, keepdims=True)
         return float((likelihood * np.log(np.where(ratio > 0, ratio, 1))).sum() / (p - 1))
 
@@ -40,7 +40,7 @@ def true_information(p: int, windows: Sequence[Sequence[int]]) -> float:
     return float(counts @ [one_coefficient(width) for width in widths] / len(windows))
 
 
-def _window_likelihood(p: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def window_likelihood(p: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """[window, value−1] → the probability of that window given the value. Values near an end have fewer windows."""
     values, low, high = np.arange(1, p), low[:, None], high[:, None]
     first, last = window_starts(p, values, high - low + 1)
@@ -50,7 +50,7 @@ def _window_likelihood(p: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
 def _credit(batch: SyntheticBatch, known: np.ndarray) -> np.ndarray:
     p, size = batch.p, len(batch)
     op = batch.task[:, 2]
-    on_a, on_b = (_window_likelihood(p, *bounds) for bounds in (batch.window.T[:2], batch.window.T[2:]))
+    on_a, on_b = (window_likelihood(p, *bounds) for bounds in (batch.window.T[:2], batch.window.T[2:]))
     weight = (on_a[:, :, None] * on_b[:, None, :] * known[op]).reshape(size, -1)  # [episode, candidate]
 
     a, b = np.indices((p - 1, p - 1)).reshape(2, -1) + 1

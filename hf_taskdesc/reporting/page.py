@@ -1,6 +1,7 @@
 """The parts of a report, and how they are written: one self-contained page, and each figure as PNG, PDF and CSV."""
 
 import base64
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,11 @@ class Section:
 
 
 def write_page(folder: Path, title: str, warnings: list[str], sections: list[Section], footer: str) -> Path:
-    images, illustrated = {}, [section for section in sections if section.charts]
-    for number, section in enumerate(illustrated, 1):
+    images, drawn = {}, Counter[str]()
+    for section in sections:
         for chart in section.charts:
-            stem = folder / "figures" / (chart.name + f"_{number}" * (len(illustrated) > 1))
+            drawn[chart.name] += 1  # a later section's figure of the same name gets a number
+            stem = folder / "figures" / (chart.name + f"_{drawn[chart.name]}" * (drawn[chart.name] > 1))
             for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
                 with replacing(stem.with_suffix(suffix)) as temporary:
                     chart.figure.savefig(temporary, dpi=170, metadata=metadata)

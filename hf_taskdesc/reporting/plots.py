@@ -30,16 +30,23 @@ CATEGORIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 REFERENCES: dict[str, dict[str, Any]] = {
     "bayes": {"label": "Bayes-optimal", "linestyle": (0, (5, 3))},
     "memoriser": {"label": "memoriser", "linestyle": (0, (1, 1.5))},
+    "uniform": {"label": "uniform attention", "linestyle": (0, (1, 1.5))},
     "majority": {"label": "majority answer", "linestyle": "-.", "color": "0.55"},
     "chance": {"label": "chance", "linestyle": "-.", "color": "0.55"},
 }
 
 
 def panels(
-    rows: int, titles: Sequence[str], xlabel: str, ylabel: str = "Query accuracy", *, shares: bool = True
+    rows: int,
+    titles: Sequence[str],
+    xlabel: str,
+    ylabel: str = "Query accuracy",
+    *,
+    shares: bool = True,
+    sharey: bool = True,
 ) -> tuple[Figure, Any]:
     figure = Figure(figsize=(2.2 + 3.2 * min(len(titles), 3), 0.8 + 2.5 * rows), layout="constrained")
-    axes = figure.subplots(rows, len(titles), sharex=True, sharey=True, squeeze=False)
+    axes = figure.subplots(rows, len(titles), sharex=True, sharey=sharey, squeeze=False)
     for axis, title in zip(axes[0], titles, strict=True):
         axis.set_title(title)
     for axis in axes[-1]:

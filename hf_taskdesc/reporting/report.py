@@ -9,17 +9,30 @@ import pandas as pd
 from data_builders.errors import TaskDescError
 from data_builders.terminal import say
 from hf_taskdesc import runs
+from hf_taskdesc.reporting.attention import attention_section
 from hf_taskdesc.reporting.audit import write_audit_report
 from hf_taskdesc.reporting.page import Section, Table, count, provenance, write_page
 from hf_taskdesc.reporting.plots import STYLE
 from hf_taskdesc.reporting.synthetic import synthetic_section
 from hf_taskdesc.reporting.text import text_section
+from hf_taskdesc.reporting.variants import variants_section
 
 _REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
 _OPTIONAL = (
-    *("ci_low", "ci_high", "info_nats", "true_info_nats", "train_shots", "chance", "bayes", "memoriser"),
+    *(
+        "ci_low",
+        "ci_high",
+        "info_nats",
+        "true_info_nats",
+        "train_shots",
+        "train_info_nats",
+        "chance",
+        "bayes",
+        "memoriser",
+    ),
     *(f"{key}_{part}" for key in ("n", "accuracy", "memoriser") for part in ("leaked", "clean")),
     *("accuracy_a", "accuracy_b", "n_unparsed", "n_failed", "n_shortened"),
+    *("accuracy_plus", "accuracy_minus", "accuracy_divide"),
     *("accuracy_task", "example_analyzing_rate", "majority"),
 )
 
@@ -34,7 +47,10 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
     everything = _read_results(folder / runs.RESULTS)
     results = everything[everything["probe"].isna()]
-    curves = pd.DataFrame(runs.read_rows(folder / runs.CURVES) if (folder / runs.CURVES).exists() else [])
+    curves, attention = (
+        pd.DataFrame(runs.read_rows(folder / name) if (folder / name).exists() else [])
+        for name in (runs.CURVES, runs.ATTENTION)
+    )
 
     warnings, unfinished = [], [cell for cell in cells if cell["status"] != "finished"]
     for status, verb in (("failed", "failed"), ("pending", "did not finish")):
@@ -49,10 +65,12 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         warnings.append(f"{count(int(curves['n_shortened'].sum()), 'training prompt')} lost examples in order to fit.")
 
     with matplotlib.rc_context(STYLE):
-        sections = [
-            synthetic_section(title, rows, curves) if rows["chance"].notna().any() else text_section(title, rows)
-            for title, rows in _comparable(results)
-        ]
+        found, probed = [variants_section(everything)], everything[everything["probe"].notna()]
+        for title, rows in _comparable(results):
+            synthetic = rows["chance"].notna().any()
+            found.append(synthetic_section(title, rows, curves, probed) if synthetic else text_section(title, rows))
+            found.append(attention_section(title, rows, attention))
+        sections = [section for section in found if section]
         if unfinished:
             listed = pd.DataFrame(unfinished).fillna("").rename(columns=str.capitalize)
             sections.append(Section("Cells without results", tables=[Table("Run the sweep again to retry", listed)]))
@@ -77,7 +95,8 @@ def _read_results(path: Path) -> pd.DataFrame:
 def _comparable(results: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """The groups of rows within which only the level, the shots, task prediction and the seed differ."""
     groups = []
-    for (model, dataset, variant), rows in results.dropna(subset="accuracy").groupby(["model", "dataset", "variant"]):
+    scored = results.dropna(subset="accuracy")
+    for (model, dataset, variant), rows in scored.groupby(["model", "dataset", "variant"], sort=False):
         title = f"{model} on {dataset}" + f" ({variant})" * bool(variant)
         if rows["train_shots"].nunique() > 1 and (rows["train_shots"] != rows["shots"]).any():
             groups += [

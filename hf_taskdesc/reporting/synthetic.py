@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from hf_taskdesc.reporting import findings
+from hf_taskdesc.reporting import findings, probes
 from hf_taskdesc.reporting import synthetic_figures as figures
 from hf_taskdesc.reporting.page import Section, Table, count, mean_and_spread
 
@@ -15,7 +15,7 @@ _ALL_COLUMNS = {
 }
 
 
-def synthetic_section(title: str, rows: pd.DataFrame, curves: pd.DataFrame) -> Section:
+def synthetic_section(title: str, rows: pd.DataFrame, curves: pd.DataFrame, probed: pd.DataFrame) -> Section:
     # Where task prediction is swept, the main figures show the runs without it, as the paper's do.
     plain = rows[rows["task_prediction"] == rows["task_prediction"].min()]
     sentences = [
@@ -35,6 +35,7 @@ def synthetic_section(title: str, rows: pd.DataFrame, curves: pd.DataFrame) -> S
         figures.learning_curves(plain, curves),
         figures.gain_against_information(rows),
         figures.with_and_without_task_prediction(rows),
+        *probes.charts(plain, probed),
     ]
     tables = [_by_level(plain), *_level_by_shots(plain), _every_cell(rows)]
     return Section(title, sentences, [chart for chart in charts if chart], tables)

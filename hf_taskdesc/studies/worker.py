@@ -26,6 +26,7 @@ def run_cell(values: dict[str, Any], log: str, report: Callable[[float], object]
     from hf_taskdesc.runs import FolderInUse
     from hf_taskdesc.studies.single import execute
 
+    environment = dict(os.environ)  # TrainingArguments writes to it, and the next cell would read that
     try:
         with Path(log).open("a") as file:
             os.dup2(file.fileno(), 1)
@@ -38,6 +39,8 @@ def run_cell(values: dict[str, Any], log: str, report: Callable[[float], object]
             traceback.print_exc()
         return str(failure) if isinstance(failure, TaskDescError) else f"{type(failure).__name__}: {failure}"
     finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
         gc.collect()
         with suppress(OSError):
             sys.stdout.flush()

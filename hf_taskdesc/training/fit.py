@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import TrainerCallback, set_seed
 
 from data_builders.errors import TaskDescError
@@ -58,6 +59,8 @@ def trainer_for(recipe: Recipe, args: TaskDescConfig, data: Data) -> TaskDescTra
 def fit(
     recipe: Recipe, args: TaskDescConfig, data: Data, checkpoint: Path | None, report: Callable[[float], object]
 ) -> None:
+    if args.torch_compile:
+        torch.compiler.reset()  # after eight models in one process, it would stop compiling
     trainer = trainer_for(recipe, args, data)
     model = trainer.model
     trainer.add_callback(_Progress(report))

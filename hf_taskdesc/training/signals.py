@@ -14,8 +14,8 @@ from data_builders.terminal import notice
 
 # The last is how submitit announces pre-emption and a time limit.
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
-_LAUNCHERS = ("TORCHELASTIC_RUN_ID", "ACCELERATE_DYNAMO_BACKEND")  # variables that they set
-_PARENT = os.getppid()
+# The launcher's process id, if there is one. These are variables that torchrun and accelerate set.
+_LAUNCHER = os.getppid() if {"TORCHELASTIC_RUN_ID", "ACCELERATE_USE_CPU"} & os.environ.keys() else None
 
 
 class SaveOnSignal(TrainerCallback):
@@ -42,7 +42,7 @@ class SaveOnSignal(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Ranks outlive a launcher that is killed, and would keep the folder from the next launch.
-        if os.getppid() != _PARENT and any(name in os.environ for name in _LAUNCHERS):
+        if _LAUNCHER not in (None, os.getppid()):
             self.received.append(signal.SIGTERM)
         self.agreed = self.received[0] if self.received else 0
         if args.world_size > 1:

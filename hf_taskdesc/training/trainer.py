@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 from torch.utils.data import SequentialSampler
-from transformers import Trainer
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.data import EpisodeStream
@@ -19,13 +18,14 @@ from hf_taskdesc.models.memory import keep_freed_memory
 from hf_taskdesc.settings import PromptSettings
 from hf_taskdesc.training.collate import collate
 from hf_taskdesc.training.config import TaskDescConfig
+from hf_taskdesc.training.lean import LeanTrainer
 from hf_taskdesc.training.muon import build_muon
 
 IGNORE = -100
 _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
-class TaskDescTrainer(Trainer):
+class TaskDescTrainer(LeanTrainer):
     """Takes `Trainer`'s arguments. The datasets hold episodes, and `processing_class` is the tokenizer.
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`: the share of queries
@@ -111,14 +111,6 @@ class TaskDescTrainer(Trainer):
             if "loss" in logs:
                 logs |= {"answer_loss": answer} | ({"task_loss": task} if self.args.task_prediction else {})
         super().log(logs, start_time)
-
-    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
-        """As Trainer's, which counts the parameters again at every step."""
-        return 6 * inputs["input_ids"].numel() * self._parameter_count
-
-    @cached_property
-    def _parameter_count(self) -> int:
-        return self.model.num_parameters(exclude_embeddings=True)
 
     def _uncompiled(self) -> Any:
         return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()

@@ -1,0 +1,122 @@
+"""Figures from `attention.jsonl`: the paper's Figure 3A, its finer views, the knockout, and the theory beside them."""
+
+from typing import Any
+
+import pandas as pd
+
+from hf_taskdesc.analysis import statistics
+from hf_taskdesc.analysis.attention import SEGMENTS
+from hf_taskdesc.reporting import plots, theory
+from hf_taskdesc.reporting.findings import describe
+from hf_taskdesc.reporting.page import Chart, Section, Table, count, mean_and_spread
+from hf_taskdesc.reporting.synthetic_figures import NATS, level_name
+
+_TEXT_ORDER = ("none", "vague", "partial", "full")
+_COLUMNS = {
+    **{name: name.capitalize() for name in SEGMENTS},
+    "uniform_description": "Description, if uniform",
+    "without_first_description": "Description, without position 0",
+    "opening": "Opening, of all attention",
+    "accuracy": "Unseen accuracy",
+    "knockout_accuracy": "Unseen, knocked out",
+    "accuracy_seen": "Seen accuracy",
+    "knockout_accuracy_seen": "Seen, knocked out",
+}
+
+
+def attention_section(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Section | None:
+    plain = results[results["task_prediction"] == results["task_prediction"].min()]
+    rows = attention[attention["run_id"].isin(plain["run_id"])] if len(attention) else attention
+    if rows.empty:
+        return None
+    rows = rows[rows["shots"] == rows["shots"].max()]
+    if synthetic := rows["info_nats"].notna().all():
+        rows = rows.assign(x=rows["info_nats"])
+    else:
+        names = sorted(set(rows["condition"]), key=lambda name: ((*_TEXT_ORDER, name).index(name), name))
+        rows = rows.assign(x=rows["condition"].map(names.index))
+    charts = [_shares(rows), _by_layer(rows), _knockout(rows)]
+    if synthetic:
+        charts += theory.charts(rows, round(1 / plain["chance"].iloc[0]) + 1)
+    lines = [
+        {"Description given": level_name(condition)}
+        | {label: mean_and_spread(level[key]) for key, label in _COLUMNS.items() if key in level and level[key].any()}
+        for (_, condition), level in rows.groupby(["x", "condition"])
+    ]
+    table = Table(
+        f"Attention and knockout with {count(rows['shots'].max(), 'example')}", pd.DataFrame(lines).fillna("–")
+    )
+    return Section(f"Attention: {title}", _sentences(rows), charts, [table])
+
+
+def _sentences(rows: pd.DataFrame) -> list[str]:
+    first, last = (rows[rows["x"] == end] for end in (rows["x"].min(), rows["x"].max()))
+    names = [level_name(part["condition"].iloc[0]) for part in (first, last)]
+    sentence = (
+        f"At {names[1]}, the description gets {last['description'].mean():.2f} of the attention, where uniform "
+        f"attention would give it {last['uniform_description'].mean():.2f}."
+    )
+    if rows["x"].nunique() > 1:
+        sentence += f" At {names[0]} it gets {first['description'].mean():.2f}"
+        change = (last.groupby("seed")["description"].mean() - first.groupby("seed")["description"].mean()).dropna()
+        spread = len(change) > 1 and describe(statistics.mean_of(change.to_numpy()), f"over {len(change)} seeds")
+        sentence += f" ({spread})." if spread else "."
+    return [sentence]
+
+
+def _panels(rows: pd.DataFrame, titles: list[str], ylabel: str, **options: Any) -> tuple[Any, Any]:
+    is_text = rows["info_nats"].isna().any()
+    figure, axes = plots.panels(1, titles, "Description" if is_text else NATS, ylabel, **options)
+    if is_text:
+        ticks = rows.drop_duplicates("x")
+        axes[0, 0].set_xticks(ticks["x"], ticks["condition"])
+    return figure, axes[0]
+
+
+def _shares(rows: pd.DataFrame) -> Chart:
+    views = {"": "By segment", "without_first_": "Without position 0", "per_token_": "Per token"}
+    figure, axes = _panels(rows, list(views.values()), "Share of attention", shares=False, sharey=False)
+    numbers = []
+    for axis, view in zip(axes, views, strict=True):
+        for index, name in enumerate(SEGMENTS):
+            part = plots.over_seeds(rows.assign(share=rows[view + name].astype(float)), ["x", "condition"], "share")
+            plots.line(axis, part, "x", "share", color=plots.colour(index), label=name)
+            uniform = 1 / rows.filter(regex="^tokens_").sum(axis=1) if view == "per_token_" else rows[f"uniform_{name}"]
+            if view != "without_first_":
+                part["uniform"] = uniform.groupby([rows["x"], rows["condition"]]).mean().to_numpy()
+                plots.references(axis, part, "x", "black" if view else plots.colour(index))
+            numbers.append(part.assign(view=views[view], segment=name))
+        axis.set_ylim(0, None if view == "per_token_" else 1)
+    plots.legend(figure)
+    caption = "Figure 3A. Attention from the position that predicts the answer, averaged over layers and heads."
+    return Chart("figure_3a", caption, figure, pd.concat(numbers))
+
+
+def _by_layer(rows: pd.DataFrame) -> Chart:
+    layers = rows.explode([f"by_layer_{name}" for name in SEGMENTS])
+    layers["layer"] = layers.groupby(level=0).cumcount() + 1
+    levels = plots.spaced(list(dict.fromkeys(rows.sort_values("x")["condition"])), 6)
+    figure, axes = plots.panels(1, [name.capitalize() for name in SEGMENTS], "Layer", "Share of attention")
+    numbers = []
+    for axis, name in zip(axes[0], SEGMENTS, strict=True):
+        values = layers.assign(share=layers[f"by_layer_{name}"].astype(float), uniform=layers[f"uniform_{name}"])
+        numbers.append(part := plots.over_seeds(values, ["condition", "layer"], "share").assign(segment=name))
+        for level, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
+            plots.line(axis, part[part["condition"] == level], "layer", "share", color=colour, label=level_name(level))
+            plots.references(axis, part[part["condition"] == level], "layer", colour)
+    plots.legend(figure)
+    return Chart("attention_by_layer", "The same attention, layer by layer.", figure, pd.concat(numbers))
+
+
+def _knockout(rows: pd.DataFrame) -> Chart:
+    splits = [split for split in plots.SPLITS if "accuracy" + split.removeprefix("test") in rows.dropna(axis=1)]
+    figure, axes = _panels(rows, [plots.SPLITS[split] for split in splits], "Query accuracy")
+    numbers = []
+    for axis, split in zip(axes, splits, strict=True):
+        for index, (key, label) in enumerate({"accuracy": "intact", "knockout_accuracy": "knocked out"}.items()):
+            values = rows.assign(accuracy=rows[key + split.removeprefix("test")])
+            numbers.append(plots.over_seeds(values, ["x", "condition"]).assign(split=split, description=label))
+            plots.line(axis, numbers[-1], "x", color=plots.colour(index), label=label)
+    plots.legend(figure, "Description")
+    caption = "Knockout: accuracy when the examples and the query cannot attend to the description."
+    return Chart("knockout", caption, figure, pd.concat(numbers))

@@ -1,0 +1,65 @@
+"""The paper's theorems beside measured attention, and its bounds on the exact task distribution."""
+
+import numpy as np
+import pandas as pd
+
+from data_builders.synthetic.levels import choose_level
+from hf_taskdesc.analysis import bounds, theory
+from hf_taskdesc.reporting import plots
+from hf_taskdesc.reporting.page import Chart
+from hf_taskdesc.reporting.synthetic_figures import NATS
+
+_MAX_P = 23  # beyond it, the sums take minutes
+_SIDES = {
+    "Equation 3": {"log_likelihood": "left side", "elbo": "bound"},
+    "Equation 4": {"reconstruction": "left side", "reconstruction_bound": "bound"},
+    "Equation 5": {"information": "left side", "entropy": "bound"},
+}
+
+
+def charts(attention: pd.DataFrame, p: int) -> list[Chart]:
+    shots = int(attention["shots"].max())
+    return ([_theorems(attention, p, shots)] if shots else []) + ([_bounds(p)] if p <= _MAX_P else [])
+
+
+def _theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
+    inputs = (p - 1) ** 2
+    curve = pd.DataFrame({"info_nats": np.linspace(0, np.log(inputs), 61)})
+    arguments = [(inputs / np.exp(nats), shots, inputs) for nats in curve["info_nats"]]
+    curve["theorem_1_share"] = [theory.description_share(*each) for each in arguments]
+    curve[["gain_description", "gain_examples"]] = [theory.relative_gains(*each) for each in arguments]
+    curve[["speed_description", "speed_examples"]] = [theory.learning_speeds(*each) for each in arguments]
+    share = attention["description"] / (attention["description"] + attention["examples"])
+    measured = plots.over_seeds(attention.assign(measured_share=share), ["info_nats"], "measured_share")
+
+    titles = ["Description's share, without the query", "Theorem 1: relative gain", "Theorem 2: learning speed"]
+    figure, ((shares, gains, speeds),) = plots.panels(1, titles, NATS, "", sharey=False)
+    plots.line(shares, measured, "info_nats", "measured_share", color="black", label="measured")
+    shares.plot(curve["info_nats"], curve["theorem_1_share"], color=plots.colour(0))
+    for axis, kind, linear in ((gains, "gain", 1), (speeds, "speed", 1e-3)):
+        for index, name in enumerate(("description", "examples")):
+            axis.plot(
+                curve["info_nats"], curve[f"{kind}_{name}"], color=plots.colour(index), label=f"{name}, in theory"
+            )
+        axis.set_yscale("symlog", linthresh=linear)
+    plots.legend(figure)
+    return Chart(
+        "theorems", "Measured attention beside the appendix's two theorems.", figure, pd.concat([measured, curve])
+    )
+
+
+def _bounds(p: int) -> Chart:
+    levels = [choose_level(p, widths=(width, width)) for width in range(1, p)]
+    numbers = pd.DataFrame(
+        {"info_nats": level.nats} | bounds.likelihood_bounds(p, level) | bounds.information_bounds(p, level)
+        for level in levels
+    )
+    figure, axes = plots.panels(1, list(_SIDES), NATS, "Nats", shares=False, sharey=False)
+    for axis, sides in zip(axes[0], _SIDES.values(), strict=True):
+        for index, (key, label) in enumerate(sides.items()):
+            axis.plot(
+                numbers["info_nats"], numbers[key], "--" if index else "o-", color=plots.colour(index), label=label
+            )
+    plots.legend(figure)
+    caption = "Equation 3's lower bound (with no examples) and the upper bounds of Equations 4 and 5, by enumeration."
+    return Chart("bounds", caption, figure, numbers)

@@ -1,0 +1,109 @@
+"""`taskdesc attention`: each finished run's attention shares, and its accuracy with the description knocked out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from transformers.utils import logging
+
+from data_builders.episodes import Episode, with_shots
+from data_builders.errors import TaskDescError, at_least
+from data_builders.files import Folder
+from data_builders.terminal import progress_bar
+from hf_taskdesc import runs
+from hf_taskdesc.analysis.attention import attention_shares
+from hf_taskdesc.data import load_data
+from hf_taskdesc.encoding.wording import Role
+from hf_taskdesc.evaluation import decoding
+from hf_taskdesc.evaluation.local import LocalPredictor
+from hf_taskdesc.models import memory
+from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.reporting.report import write_report
+from hf_taskdesc.studies.scoring import predictor_of
+
+
+def run_attention(run_dir: Folder, max_eval_samples: int = 256) -> pd.DataFrame:
+    """Measure a finished run, or each of a sweep's, as `taskdesc attention` does.
+
+    Writes `attention.jsonl` and the report, and returns the file's rows. Runs that were measured before are kept.
+    """
+    at_least(1, max_eval_samples=max_eval_samples)
+    folder = Path(run_dir).expanduser()
+    if (folder / runs.AUDIT).exists():
+        raise TaskDescError(f"{folder} is an audit. Use `taskdesc build pairs` and `taskdesc eval`, and give that run.")
+    cells = (
+        runs.read_json(folder / runs.SWEEP)["cells"].values() if (folder / runs.SWEEP).exists() else [{"folder": ""}]
+    )
+    finished = [run for cell in cells if runs.is_finished(run := folder / cell["folder"]) and (run / runs.RUN).exists()]
+    if not finished:
+        raise TaskDescError(
+            f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`."
+        )
+    rows = []
+    logging.disable_progress_bar()
+    with progress_bar("Attention", len(finished)) as bar, memory.explained():
+        for run in finished:
+            kept = runs.read_rows(run / runs.ATTENTION) if (run / runs.ATTENTION).exists() else []
+            if not kept or kept[0]["max_eval_samples"] != max_eval_samples:
+                runs.write_rows(run / runs.ATTENTION, list(_measure(run, max_eval_samples, bar)))
+            rows += runs.read_rows(run / runs.ATTENTION)
+            bar.update(len({row["run_id"] for row in rows}) - bar.n)
+    runs.write_rows(folder / runs.ATTENTION, rows)
+    write_report(folder)
+    return pd.DataFrame(rows)
+
+
+def _measure(run: Path, size: int, bar: Any) -> Iterator[dict[str, Any]]:
+    """The shares are for the first split, which is the unseen tasks unless the recipe leaves them out."""
+    record = runs.read_json(run / runs.RUN)
+    recipe = Recipe.stored(record["settings"] | {"eval_info_nats": None, "eval_controls": None})
+    if recipe["endpoint"]:
+        raise TaskDescError(f"{run} was scored through an endpoint, which does not show its attention.")
+    data = load_data(recipe)
+    if data.fingerprint != record["data_fingerprint"]:
+        raise TaskDescError(f"The data of {run} has changed since it ran.")
+    predictor = predictor_of(recipe, run, "cpu" if recipe["use_cpu"] else None, data)
+    assert isinstance(predictor, LocalPredictor)
+    predictor.model.set_attn_implementation("eager")  # the others return no weights
+    splits = sorted(data.tests)
+    for shots in recipe.eval_shots:
+        tests = {split: [with_shots(row, shots) for row in _spread(data.tests[split], size)] for split in splits}
+        row = {"run_id": record["run_id"], "seed": recipe["seed"], "condition": data.example["condition"]}
+        row |= {"info_nats": data.info_nats, "shots": shots, "split": splits[0], "n": len(tests[splits[0]])}
+        row |= attention_shares(*_weights(predictor, tests[splits[0]])) | {"max_eval_samples": size}
+        for split, episodes in tests.items():
+            for name, knockout in (("accuracy", False), ("knockout_accuracy", True)):
+                found = replace(predictor, knockout=knockout).predict(episodes)
+                row[name + split.removeprefix("test")] = np.mean([said.is_correct(episodes[i]) for i, said in found])
+                bar.update(1 / (2 * len(splits) * len(recipe.eval_shots) + 1))
+        yield row
+
+
+def _spread(episodes: list[Episode], size: int) -> list[Episode]:
+    """Evenly spaced, since a text dataset is sorted by task."""
+    return [episodes[index] for index in np.linspace(0, len(episodes) - 1, min(size, len(episodes)), dtype=int)]
+
+
+@torch.no_grad()
+def _weights(predictor: LocalPredictor, episodes: Sequence[Episode]) -> tuple[list[np.ndarray], list[list[int]]]:
+    """The last token is read on its own, so that only its weights are kept."""
+    encoded = [predictor.encoding.encode(episode) for episode in episodes]
+    prompts, found = [each.before(Role.ANSWER) for each in encoded], {}
+    for rows, state in decoding.read_prompts(
+        predictor.model, [prompt[:-1] for prompt in prompts], predictor.batch_size
+    ):
+        state = decoding.read(predictor.model, state, [prompts[row][-1:] for row in rows], output_attentions=True)
+        if not state.attentions:
+            raise TaskDescError("This model does not return its attention weights.")
+        # A layer with a sliding window has weights for the latest tokens only.
+        layers = [layer[:, :, -1].float().mean(dim=1) for layer in state.attentions]
+        weights = torch.stack([torch.nn.functional.pad(w, (state.mask.shape[1] - w.shape[1], 0)) for w in layers], 1)
+        for row, weight, mask in zip(rows, weights, state.mask, strict=True):
+            found[row] = weight[:, mask.bool()].double().cpu().numpy()
+    return [found[row] for row in range(len(prompts))], [
+        e.roles[: len(p)] for e, p in zip(encoded, prompts, strict=True)
+    ]
