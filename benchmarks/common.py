@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from accelerate.state import AcceleratorState
@@ -43,8 +44,10 @@ def hardware():
 
 def in_processes(function, jobs, at_once=1):
     """Each job in a fresh process, so that none inherits another's allocator settings or compiled code."""
-    with multiprocessing.get_context("fork").Pool(at_once, maxtasksperchild=1) as pool:
-        yield from pool.starmap(function, jobs, chunksize=1)
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
+    context.set_forkserver_preload(["hf_taskdesc.training.fit"])
+    with ProcessPoolExecutor(at_once, context, max_tasks_per_child=1) as pool:
+        yield from pool.map(function, *zip(*jobs, strict=True))
 
 
 def our_trainer(config, overrides):
