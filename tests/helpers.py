@@ -2,8 +2,10 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import yaml
 
 ROOT = Path(__file__).parent.parent
@@ -76,3 +78,27 @@ def on_two_ranks(*arguments):
     config = ROOT / "accelerate_configs/two_cpu_ranks.yaml"
     launch = ["-m", "accelerate.commands.launch", "--config_file", config, "--main_process_port", free_port()]
     return python(*launch, *arguments)
+
+
+def started(*arguments, log, **options):
+    """A real process that runs in the background."""
+    with log.open("a") as file:
+        return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=file, stderr=file, **options)
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return found
+
+
+def have_ended(processes):
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(has_ended, processes))

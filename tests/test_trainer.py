@@ -24,14 +24,14 @@ def parts(tmp_path, **options):
 def test_the_sequence_is_the_papers(tmp_path):
     trainer, _ = parts(tmp_path, task_prediction=True)
     episode = {"p": 5, "a": 2, "b": 3, "op": "-", "window": [1, 2, 3, 4], "query": "4 1", "answers": ["0"]}
-    batch = trainer.data_collator([episode | {"examples": [{"input": "1 2", "output": "1"}]}])
+    batch = trainer.encoding.collate([episode | {"examples": [{"input": "1 2", "output": "1"}]}], task_label=True)
     assert trainer.processing_class.decode(batch["input_ids"][0]) == "1 2 3 4 - 1 2 1 4 1 0 2 3 -"
 
 
 @pytest.mark.parametrize("all_tokens", [False, True])
 def test_the_loss_is_the_mean_answer_loss_plus_the_weighted_label_loss(all_tokens, tmp_path):
     trainer, episodes = parts(tmp_path, task_prediction=True, task_loss_weight=0.3, loss_on_all_tokens=all_tokens)
-    batch = trainer.data_collator(episodes)
+    batch = trainer.encoding.collate(episodes, task_label=True)
     logits = trainer.model(batch["input_ids"]).logits
 
     def mean_loss(positions):
@@ -39,13 +39,16 @@ def test_the_loss_is_the_mean_answer_loss_plus_the_weighted_label_loss(all_token
         return functional.cross_entropy(logits[:, at - 1].flatten(0, 1), batch["input_ids"][:, at].flatten())
 
     expected = mean_loss(range(1, 17) if all_tokens else [7, 10, 13, 16]) + 0.3 * mean_loss([17, 18, 19])
-    assert trainer.compute_loss(trainer.model, batch).item() == pytest.approx(expected.item(), rel=1e-5)
+    assert trainer.compute_loss(trainer.model, trainer.data_collator(episodes)).item() == pytest.approx(
+        expected.item(), rel=1e-5
+    )
 
 
 def test_the_task_label_cannot_reach_an_answers_logits(tmp_path):
     trainer, episodes = parts(tmp_path, task_prediction=True)
     batch = trainer.data_collator(episodes)
-    changed = batch | {"input_ids": (batch["input_ids"] + (batch["roles"] == Role.LABEL)) % 8}
+    is_label = trainer.encoding.collate(episodes, task_label=True)["roles"][:, :-1] == Role.LABEL
+    changed = batch | {"input_ids": (batch["input_ids"] + is_label) % 8}
     before, after = (
         trainer.compute_loss(trainer.model, inputs, return_outputs=True)[1].logits.view(8, 7, -1)
         for inputs in (batch, changed)
@@ -112,6 +115,20 @@ def test_resuming_passes_over_a_damaged_checkpoint_and_replays_nothing(tmp_path,
     assert torch.equal(weights_of(tmp_path), expected)
     assert '"resumed_from_step": 2' in (tmp_path / "run.json").read_text()
     assert [step for split, size, step in steps if (split, size) == ("train", 8)] == [2, 3]
+
+
+@pytest.mark.parametrize("max_grad_norm", [0, 0.1])
+def test_the_lean_step_gives_trainers_own_weights_and_logs(max_grad_norm, tmp_path):
+    found = []
+    for lean in (True, False):
+        options = {"max_steps": 4, "logging_steps": 2, "eval_strategy": "no", "max_grad_norm": max_grad_norm}
+        trainer, _ = parts(tmp_path, save_strategy="no", **options)
+        assert trainer._is_plain
+        trainer._is_plain = lean
+        trainer.train()
+        logged = [(row["loss"], row["grad_norm"]) for row in trainer.state.log_history[:-1]]
+        found.append((torch.nn.utils.parameters_to_vector(trainer.model.parameters()), logged))
+    assert torch.equal(found[0][0], found[1][0]) and found[0][1] == found[1][1]
 
 
 def test_muon_makes_singular_values_about_one():
