@@ -14,8 +14,8 @@ from pathlib import Path
 
 from common import arguments, hardware
 
-from data_builders.pairs import read_pairs
 from data_builders.user_files.descriptions import read_descriptions
+from data_builders.user_files.tables import read_pairs
 from hf_taskdesc.data import load_data
 from hf_taskdesc.encoding.wording import NEXT_TURN
 from hf_taskdesc.evaluation.local import LocalPredictor

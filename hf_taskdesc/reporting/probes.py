@@ -66,7 +66,7 @@ def _controls(rows: pd.DataFrame) -> Chart | None:
 
 def _by_task(rows: pd.DataFrame) -> Chart | None:
     rows = rows[(rows["probe"] == "own") & (rows["split"] == "test") & rows["train_shots"].notna()]
-    if rows["condition"].nunique() < 2:
+    if rows["condition"].nunique() < 2 or rows["accuracy_plus"].isna().all():
         return None
     kinds = {"Unseen tasks, by operator": [*OPERATOR_NAMES.values()], "Unseen tasks, by leakage": ["leaked", "clean"]}
     figure, axes = plots.panels(1, list(kinds), NATS)

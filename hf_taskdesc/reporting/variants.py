@@ -56,7 +56,7 @@ def _sentences(labels: dict[str, str], rows: pd.DataFrame) -> list[str]:
 def _chart(key: str, labels: dict[str, str], rows: pd.DataFrame) -> Chart:
     numbers = plots.over_seeds(rows, ["variant", "split", "shots", "info_nats"])
     most, splits = rows["shots"].max(), [split for split in plots.SPLITS if split in set(rows["split"])]
-    shots = [most, *[0] * (most > 0 and rows["shots"].min() == 0)]
+    shots = [most, 0] if most > rows["shots"].min() == 0 else [most]
     figure, axes = plots.panels(len(shots), [plots.SPLITS[split] for split in splits], NATS)
     for row, number in zip(axes, shots, strict=True):
         row[0].set_ylabel(f"Query accuracy, {count(number, 'example')}")
