@@ -16,6 +16,7 @@ from hf_taskdesc import runs
 from hf_taskdesc.data import Data, EpisodeStream
 from hf_taskdesc.encoding.tokens import TokenEncoding
 from hf_taskdesc.models.loading import model_to_train
+from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
@@ -71,7 +72,7 @@ def fit(
     with _writing(args.output_dir):
         with on_signal.listening():
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-        if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
+        if not is_sharded() and not all(each.isfinite().all() for each in model.parameters() if each.requires_grad):
             raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
         trainer.save_model(_internal_call=True)
