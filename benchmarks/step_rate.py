@@ -45,7 +45,7 @@ def stock_with_our_allocator(trainer, clock):
 
 
 def bare(trainer, clock):
-    """The same model, batches, optimiser, precision and compiler, with nothing around them."""
+    """The same model, with its own forward pass, and the same batches, optimiser, precision and compiler."""
     keep_freed_memory()
     args, model, optimizer = trainer.args, trainer.model.train(), trainer.create_optimizer()
     scheduler = trainer.create_scheduler(args.max_steps)

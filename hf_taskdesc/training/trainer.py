@@ -15,6 +15,7 @@ from hf_taskdesc.data import EpisodeStream
 from hf_taskdesc.encoding.base import Encoding
 from hf_taskdesc.encoding.choose import encoding_for
 from hf_taskdesc.models.memory import keep_freed_memory
+from hf_taskdesc.models.shortcut import has_shortcut, scored_logits
 from hf_taskdesc.settings import PromptSettings
 from hf_taskdesc.training.collate import collate
 from hf_taskdesc.training.config import TaskDescConfig
@@ -33,6 +34,7 @@ class TaskDescTrainer(LeanTrainer):
     """
 
     loss_is_scaled_for_ga = True
+    _shortcut = False
 
     def __init__(
         self,
@@ -57,6 +59,8 @@ class TaskDescTrainer(LeanTrainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         if self.args.device.type == "cpu":
             keep_freed_memory()
+        options = ("activation_checkpointing", "neftune_noise_alpha", "bf16", "fp16", "torch_compile")
+        self._shortcut = not any(getattr(self.args, option) for option in options) and has_shortcut(self.model)
         return super().train(*args, **kwargs)
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
@@ -73,8 +77,12 @@ class TaskDescTrainer(LeanTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        outputs = model(input_ids=inputs["input_ids"], logits_to_keep=inputs["positions"], use_cache=False)
-        logits, in_loss = outputs.logits.float().flatten(0, 1), inputs["in_loss"].flatten(0, 1)
+        if self._shortcut and model is self.model and not return_outputs:
+            logits = scored_logits(model, inputs["input_ids"], inputs["positions"])
+        else:
+            outputs = model(input_ids=inputs["input_ids"], logits_to_keep=inputs["positions"], use_cache=False)
+            logits = outputs.logits
+        logits, in_loss = logits.float().flatten(0, 1), inputs["in_loss"].flatten(0, 1)
         losses = functional.cross_entropy(logits, inputs["targets"].flatten(), reduction="none")
         sums = (losses[:, None] * in_loss).sum(dim=0)
         if num_items_in_batch is None:

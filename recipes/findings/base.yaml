@@ -5,6 +5,7 @@ p: 11
 shots: 15
 eval_shots: [0, 1, 3, 15]
 max_eval_samples: 512
+activation_function: gelu
 max_steps: 1500
 per_device_train_batch_size: 48
 eval_strategy: "no"

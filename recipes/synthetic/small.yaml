@@ -12,11 +12,12 @@ n_layer: 2
 n_embd: 64
 n_head: 4
 n_inner: 128
+activation_function: relu
 init: fan_in
 attn_implementation: eager
 
-max_steps: 800
-per_device_train_batch_size: 32
+max_steps: 600
+per_device_train_batch_size: 64
 optim: muon
 muon_learning_rate: 0.01
 muon_weight_decay: 0.2
@@ -29,4 +30,4 @@ per_device_eval_batch_size: 256
 eval_strategy: steps
 eval_steps: 100
 logging_steps: 50
-save_steps: 400
+save_steps: 300
