@@ -36,8 +36,8 @@ def attention_section(title: str, results: pd.DataFrame, attention: pd.DataFrame
         names = sorted(set(rows["condition"]), key=lambda name: ((*_TEXT_ORDER, name).index(name), name))
         rows = rows.assign(x=rows["condition"].map(names.index))
     charts = [_shares(rows), _by_layer(rows), _knockout(rows)]
-    if synthetic:
-        charts += theory.charts(rows, round(1 / plain["chance"].iloc[0]) + 1)
+    if synthetic and (shots := int(rows["shots"].max())):
+        charts.append(theory.theorems(rows, round(1 / plain["chance"].iloc[0]) + 1, shots))
     lines = [
         {"Description given": level_name(condition)}
         | {label: mean_and_spread(level[key]) for key, label in _COLUMNS.items() if key in level and level[key].any()}

@@ -15,6 +15,7 @@ from hf_taskdesc.reporting.page import Section, Table, count, provenance, write_
 from hf_taskdesc.reporting.plots import STYLE
 from hf_taskdesc.reporting.synthetic import synthetic_section
 from hf_taskdesc.reporting.text import text_section
+from hf_taskdesc.reporting.theory import bounds_section
 from hf_taskdesc.reporting.variants import variants_section
 
 _REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
@@ -70,6 +71,8 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
             synthetic = rows["chance"].notna().any()
             found.append(synthetic_section(title, rows, curves, probed) if synthetic else text_section(title, rows))
             found.append(attention_section(title, rows, attention))
+        if len(attention):
+            found += [bounds_section(round(1 / chance) + 1) for chance in results["chance"].dropna().unique()]
         sections = [section for section in found if section]
         if unfinished:
             listed = pd.DataFrame(unfinished).fillna("").rename(columns=str.capitalize)

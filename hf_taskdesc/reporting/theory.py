@@ -6,7 +6,7 @@ import pandas as pd
 from data_builders.synthetic.levels import choose_level
 from hf_taskdesc.analysis import bounds, theory
 from hf_taskdesc.reporting import plots
-from hf_taskdesc.reporting.page import Chart
+from hf_taskdesc.reporting.page import Chart, Section
 from hf_taskdesc.reporting.synthetic_figures import NATS
 
 _MAX_P = 23  # beyond it, the sums take minutes
@@ -17,12 +17,7 @@ _SIDES = {
 }
 
 
-def charts(attention: pd.DataFrame, p: int) -> list[Chart]:
-    shots = int(attention["shots"].max())
-    return ([_theorems(attention, p, shots)] if shots else []) + ([_bounds(p)] if p <= _MAX_P else [])
-
-
-def _theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
+def theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
     inputs = (p - 1) ** 2
     curve = pd.DataFrame({"info_nats": np.linspace(0, np.log(inputs), 61)})
     arguments = [(inputs / np.exp(nats), shots, inputs) for nats in curve["info_nats"]]
@@ -32,7 +27,7 @@ def _theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
     share = attention["description"] / (attention["description"] + attention["examples"])
     measured = plots.over_seeds(attention.assign(measured_share=share), ["info_nats"], "measured_share")
 
-    titles = ["Description's share, without the query", "Theorem 1: relative gain", "Theorem 2: learning speed"]
+    titles = ["Description's share", "Theorem 1: relative gain", "Theorem 2: learning speed"]
     figure, ((shares, gains, speeds),) = plots.panels(1, titles, NATS, "", sharey=False)
     plots.line(shares, measured, "info_nats", "measured_share", color="black", label="measured")
     shares.plot(curve["info_nats"], curve["theorem_1_share"], color=plots.colour(0))
@@ -42,13 +37,19 @@ def _theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
                 curve["info_nats"], curve[f"{kind}_{name}"], color=plots.colour(index), label=f"{name}, in theory"
             )
         axis.set_yscale("symlog", linthresh=linear)
+        axis.yaxis.set_major_formatter("{x:g}")
     plots.legend(figure)
     return Chart(
-        "theorems", "Measured attention beside the appendix's two theorems.", figure, pd.concat([measured, curve])
+        "theorems",
+        "Measured attention, without the query's part, beside the appendix's two theorems.",
+        figure,
+        pd.concat([measured, curve]),
     )
 
 
-def _bounds(p: int) -> Chart:
+def bounds_section(p: int) -> Section | None:
+    if p > _MAX_P:
+        return None
     levels = [choose_level(p, widths=(width, width)) for width in range(1, p)]
     numbers = pd.DataFrame(
         {"info_nats": level.nats} | bounds.likelihood_bounds(p, level) | bounds.information_bounds(p, level)
@@ -62,4 +63,8 @@ def _bounds(p: int) -> Chart:
             )
     plots.legend(figure)
     caption = "Equation 3's lower bound (with no examples) and the upper bounds of Equations 4 and 5, by enumeration."
-    return Chart("bounds", caption, figure, numbers)
+    gaps = [numbers["least_slack"], numbers["reconstruction_bound"] - numbers["reconstruction"]]
+    gaps += [numbers["information"], numbers["entropy"] - numbers["information"]]
+    verdict = "hold at all" if np.min(gaps) > -1e-9 else "do not hold at all of the"
+    sentence = f"Equations 3 to 5 {verdict} {len(levels)} widths of window."
+    return Section(f"The paper's bounds at p = {p}", [sentence], [Chart("bounds", caption, figure, numbers)])
