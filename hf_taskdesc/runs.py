@@ -63,10 +63,20 @@ def check_unused(folder: Path) -> None:
     check_empty(folder, _BYSTANDERS)
 
 
+def holds(folder: Path, record: str) -> bool:
+    """Whether the folder has this record. If not, it must be unused. Another process may write it at any moment."""
+    try:
+        check_unused(folder)
+    except TaskDescError:
+        if not (folder / record).exists():
+            raise
+        return True
+    return False
+
+
 def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
     """The folder's record if it holds this run, None if it is free, and otherwise an error."""
-    if not (folder / RUN).exists():
-        check_unused(folder)
+    if not holds(folder, RUN):
         return None
     record = read_json(folder / RUN)
     if record.get("kind") == "audit":

@@ -162,11 +162,10 @@ def _weights(values: dict[str, Any]) -> dict[str, int]:
 
 
 def _check_same_audit(folder: Path, identity: dict[str, Any]) -> None:
-    if not (folder / runs.RUN).exists():
-        return runs.check_unused(folder)
+    if not runs.holds(folder, runs.RUN):
+        return
     stored = runs.read_json(folder / runs.RUN).get("identity")
     if stored is None:
         raise runs.different("run", folder, ["it is not an audit"])
     if changed := [key for key in stored | identity if stored.get(key) != identity.get(key)]:
         raise runs.different("audit", folder, [f"{changed[0]} changed"])
-    return None

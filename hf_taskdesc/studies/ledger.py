@@ -28,10 +28,8 @@ class Ledger:
     def open(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> "Ledger":
         """Add these cells to those already there. A grid may grow, but whatever is not swept must stay the same."""
         ledger = cls(folder, axes, {}, recipes[0].identity)
-        if (folder / runs.SWEEP).exists():
+        if runs.holds(folder, runs.SWEEP):
             ledger._adopt(runs.read_json(folder / runs.SWEEP))
-        else:
-            runs.check_unused(folder)
         for recipe in recipes:
             # A list of grids has many axes, and most cells leave most of them alone.
             named = [key for key in axes if len(axes) <= 4 or key == "seed" or key in recipe.identity]
@@ -44,7 +42,7 @@ class Ledger:
     @contextmanager
     def joined(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> Iterator["Ledger"]:
         """`open` and save, and show other sweeps that this one is alive."""
-        cls.open(folder, axes, recipes)  # refuses a foreign folder before a lock is put into it
+        runs.holds(folder, runs.SWEEP)  # refuses a foreign folder before a lock is put into it
         alive = FileLock(folder / f".sweep-{uuid.uuid4().hex}.lock")
         try:
             with FileLock(folder / runs.LOCK):

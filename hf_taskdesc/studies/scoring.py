@@ -35,10 +35,10 @@ def score(recipe: Recipe, args: Any, data: Data, report: Callable[[float], objec
     cells: list[tuple[str | None, str, Any, int]] = [
         (None, split, whole, shots) for split, whole in data.tests.items() for shots in reversed(recipe.eval_shots)
     ]
-    for probe, tests in data.probes:
+    for name, tests in data.probes:
         # A model that was trained on a mix has no level of its own, so each level gets every shot count.
-        counts = recipe.eval_shots[::-1] if recipe["mix_info_nats"] and probe == "other_level" else [most]
-        cells += [(probe, split, whole, shots) for split, whole in tests.items() for shots in counts]
+        counts = recipe.eval_shots[::-1] if recipe["mix_info_nats"] and name == "other_level" else [most]
+        cells += [(name, split, whole, shots) for split, whole in tests.items() for shots in counts]
     parts, scored, total = [], 0, sum(len(whole) for _, _, whole, _ in cells)
     with progress_bar("Scoring", total, disable=args.disable_tqdm or args.process_index > 0) as bar:
         for probe, split, whole, shots in cells:

@@ -22,7 +22,7 @@ class LeanTrainer(Trainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.model.eval()  # the first step is then Trainer's own, which puts every module into training mode
         for name in ("_weights", "_parameter_count"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return super().train(*args, **kwargs)
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
