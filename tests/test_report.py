@@ -1,8 +1,10 @@
 import itertools
 import re
+import shutil
 
 import pandas as pd
 import pytest
+from helpers import ROOT
 
 from hf_taskdesc import runs, write_report
 from hf_taskdesc.reporting.page import write_csv
@@ -61,3 +63,9 @@ def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
 def test_exported_text_is_never_a_formula(tmp_path):
     write_csv(tmp_path / "t.csv", pd.DataFrame({"=a": ["=1+1", "@x", "ok"], "b": [-1, 2, 3]}))
     assert (tmp_path / "t.csv").read_text().split() == ["'=a,b", "'=1+1,-1", "'@x,2", "ok,3"]
+
+
+def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
+    write_report(shutil.copytree(ROOT / "docs/findings/paper_tokens", tmp_path / "copy"))
+    said = capsys.readouterr().out
+    assert "0.42 at 1.386 nats against 0.65 at 0 nats" in said and "the description gets 0.46 of the attention" in said

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from data_builders.files import replacing, write_text
+from data_builders.terminal import progress_bar
 from hf_taskdesc import runs
 
 
@@ -39,8 +40,9 @@ class Section:
 
 def write_page(folder: Path, title: str, warnings: list[str], sections: list[Section], footer: str) -> Path:
     images, drawn = {}, Counter[str]()
-    for section in sections:
-        for chart in section.charts:
+    charts = [chart for section in sections for chart in section.charts]
+    with progress_bar("Drawing", len(charts), disable=len(charts) < 8) as bar:
+        for chart in charts:
             drawn[chart.name] += 1  # a later section's figure of the same name gets a number
             stem = folder / "figures" / (chart.name + f"_{drawn[chart.name]}" * (drawn[chart.name] > 1))
             for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
@@ -48,6 +50,7 @@ def write_page(folder: Path, title: str, warnings: list[str], sections: list[Sec
                     chart.figure.savefig(temporary, dpi=170, metadata=metadata)
             write_csv(stem.with_suffix(".csv"), chart.numbers)
             images[id(chart)] = (stem.name, base64.b64encode(stem.with_suffix(".png").read_bytes()).decode())
+            bar.update(1)
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     page = environment.get_template("report.html").render(

@@ -98,7 +98,7 @@ def with_and_without_task_prediction(rows: pd.DataFrame) -> Chart | None:
     if rows["task_prediction"].nunique() < 2:
         return None
     numbers = plots.over_seeds(rows, ["split", *LEVEL, "task_prediction", "shots"])
-    levels = _levels(rows, 3)
+    levels = _levels(rows[rows["task_prediction"]], 3)
     figure, axes, splits = _panels(numbers, len(levels), SHOTS)
     for row, level in zip(axes, levels, strict=True):
         row[0].set_ylabel(f"Query accuracy, {level_name(level)}")

@@ -13,8 +13,7 @@ learning_rate: 3e-3
 adam_beta2: 0.98
 max_grad_norm: 1
 warmup_steps: 100
-lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 1500, decay_type: linear}
+lr_scheduler_type: linear
 max_steps: 4000
 eval_steps: 500
 save_steps: 2000
