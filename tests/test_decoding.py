@@ -50,6 +50,12 @@ def test_every_prompt_is_in_one_group_and_has_its_prefix(shapes):
         assert all(len(prompts[index]) > shared for index in members)
 
 
+def test_a_batch_ends_where_padding_would_cost_more_than_another_pass():
+    prompts = [[0] * length for length in (90, 10, 11, 12, 13, 95)]
+    assert decoding.by_length(list(range(6)), prompts, 3, 20) == [[1, 2, 3], [4], [0, 5]]
+    assert decoding.by_length(list(range(6)), prompts, 3, 999) == [[1, 2, 3], [4, 0, 5]]
+
+
 @pytest.mark.parametrize("method", ["generate", "rank"])
 def test_a_real_model_copies_and_1_does_not_match_10(method):
     prompt = PromptSettings(eval_method=method, prompt_format="plain")

@@ -1,6 +1,7 @@
 """Greedy generation and candidate scoring on token ids. A prefix that many prompts share is computed once."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -53,6 +54,18 @@ def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
     return [*groups, (0, rest)] if rest else groups
 
 
+def by_length(members: list[int], prompts: Sequence[Tokens], batch_size: int, padding: float) -> list[list[int]]:
+    """Batches from short to long, each with at most this many tokens of padding."""
+    batches: list[list[int]] = []
+    for index in sorted(members, key=lambda index: len(prompts[index])):
+        last = batches[-1] if batches else []
+        if 0 < len(last) < batch_size and sum(len(prompts[index]) - len(prompts[row]) for row in last) <= padding:
+            last.append(index)
+        else:
+            batches.append([index])
+    return batches
+
+
 def read_prompts(model: Any, prompts: Sequence[Tokens], batch_size: int) -> Iterator[tuple[list[int], State]]:
     """Batches of prompt indices, of similar length, each with the model's state after those prompts."""
     # Padding after a prefix would take up room in a sliding window.
@@ -60,9 +73,8 @@ def read_prompts(model: Any, prompts: Sequence[Tokens], batch_size: int) -> Iter
     groups = [(0, list(range(len(prompts))))] if window else share_prefixes(prompts)
     for shared, members in groups:
         prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
-        members = sorted(members, key=lambda index: len(prompts[index]))
-        for start in range(0, len(members), batch_size):
-            rows, state = members[start : start + batch_size], None
+        for rows in by_length(members, prompts, batch_size, _PASS_COST if model.device.type == "cpu" else math.inf):
+            state = None
             if prefix:
                 state = replace(prefix.fork(), mask=prefix.mask.expand(len(rows), -1))
                 state.cache.batch_repeat_interleave(len(rows))
