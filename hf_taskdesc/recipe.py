@@ -1,4 +1,4 @@
-"""One run's settings, and which of them make it the run that it is."""
+"""One run's settings."""
 
 import hashlib
 import json
@@ -13,16 +13,9 @@ from data_builders.errors import TaskDescError
 from data_builders.synthetic.levels import blend, can_be_wrong, choose_level
 from data_builders.synthetic.sampler import Sampler
 from data_builders.synthetic.tasks import check_prime
-from hf_taskdesc.settings import GROUPS, TRAINING_DEFAULTS, DataSettings, ModelSettings, PromptSettings
+from hf_taskdesc.identity import TRAINING_DEFAULTS, identity_of
+from hf_taskdesc.settings import GROUPS, DataSettings, ModelSettings, PromptSettings
 from hf_taskdesc.validation import Group, group_of
-
-# Keys that change neither the weights nor the results, so they do not make a run a different one.
-_INCIDENTAL = (
-    *("output_dir", "run_name", "project", "report_to", "trackio_", "disable_tqdm", "log_", "logging_", "save_"),
-    *("push_to_hub", "hub_", "dataloader_", "ddp_", "local_rank", "use_cpu"),
-    *("per_device_eval_batch_size", "resume_from_checkpoint", "source", "trust_remote_code"),
-    *("api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
-)
 
 
 @dataclass(frozen=True)
@@ -30,6 +23,7 @@ class Recipe:
     """One run. `values` holds every key, defaults included."""
 
     values: dict[str, Any]
+    given: frozenset[str] = frozenset()  # the keys that the user set, where that is known
 
     @classmethod
     def stored(cls, settings: Mapping[str, Any]) -> "Recipe":
@@ -76,7 +70,7 @@ class Recipe:
 
     @cached_property
     def training_sampler(self) -> Sampler:
-        """Both remedies are mixtures of levels."""
+        """The sampler for training, where `mix_info_nats` and `description_dropout` blend several levels."""
         p, level, dropout = self.data.p, self.sampler.level, self["description_dropout"]
         if mixed := self["mix_info_nats"]:
             level = blend(p, [(choose_level(p, nats), 1 / len(mixed)) for nats in mixed])
@@ -99,7 +93,7 @@ class Recipe:
     @property
     def identity(self) -> dict[str, Any]:
         """The settings that decide the outcome and differ from their defaults."""
-        return identity_of(self.values)
+        return identity_of(self.values, defaults())
 
     @cached_property
     def run_id(self) -> str:
@@ -112,19 +106,9 @@ def output_folder(values: Mapping[str, Any]) -> Path:
     return Path(values["output_dir"]).expanduser()
 
 
-def identity_of(values: Mapping[str, Any], known: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    # Leaving defaults out keeps a stored run the same run when a later release adds a key.
-    known = known or defaults()
-    return {
-        key: value
-        for key, value in values.items()
-        if key in known and value != known[key] and not key.startswith(_INCIDENTAL)
-    }
-
-
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, str]:
     """Key → "key is 1 there and 2 here", for the settings that make two runs different."""
-    old, new = defaults() | identity_of(stored), defaults() | identity_of(wanted)
+    old, new = (defaults() | identity_of(values, defaults()) for values in (stored, wanted))
     return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}
 
 

@@ -181,6 +181,3 @@ GROUPS = (
     *(DataSettings, ProbeSettings, ModelSettings, AdapterSettings, DecoderSettings),
     *(ObjectiveSettings, PromptSettings, EndpointSettings),
 )
-
-# Where our defaults differ from TrainingArguments'.
-TRAINING_DEFAULTS: dict[str, Any] = {"do_train": True, "save_total_limit": 2}

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 
 @contextmanager
-def serving(respond):
+def serving(respond, port=0):
     """Yields a URL. `respond(request)` returns a status, a body (bytes, or anything as JSON) and perhaps headers."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -37,7 +37,7 @@ def serving(respond):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
@@ -46,8 +46,9 @@ def serving(respond):
             server.shutdown()
 
 
-def completion(text):
-    return 200, {"choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]}
+def completion(text, finish_reason="stop", usage=None, **message):
+    choice = {"index": 0, "message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": usage}
 
 
 class Hub:

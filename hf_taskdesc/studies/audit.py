@@ -23,7 +23,7 @@ from hf_taskdesc.evaluation.choose import predictor_for
 from hf_taskdesc.evaluation.predictions import prediction_table, write_predictions
 from hf_taskdesc.evaluation.query_accuracy.matching import words
 from hf_taskdesc.grid import packaged
-from hf_taskdesc.recipe import identity_of
+from hf_taskdesc.identity import identity_of
 from hf_taskdesc.reporting.audit import write_audit_report
 from hf_taskdesc.settings import (
     AUDIT_GROUPS,

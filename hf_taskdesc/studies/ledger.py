@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from hf_taskdesc import runs
+from hf_taskdesc.identity import without_secrets
 from hf_taskdesc.recipe import Recipe, differences
 
 # The report draws these along its axes. Each combination of the other swept keys is a variant, reported apart.
@@ -33,7 +34,8 @@ class Ledger:
         for recipe in recipes:
             # A list of grids has many axes, and most cells leave most of them alone.
             named = [key for key in axes if len(axes) <= 4 or key == "seed" or key in recipe.identity]
-            name = re.sub(r"[^\w.=,-]+", "_", ",".join(f"{key}={recipe[key]}" for key in named))[:100]
+            shown = without_secrets(recipe.values)
+            name = re.sub(r"[^\w.=,-]+", "_", ",".join(f"{key}={shown[key]}" for key in named))[:100]
             ledger.cells.setdefault(recipe.run_id, {"folder": f"runs/{name}{'-' * bool(name)}{recipe.run_id}"})
             ledger.record(recipe.run_id)
         return ledger
@@ -92,7 +94,7 @@ class Ledger:
         for run_id in self.cells:
             if runs.is_finished(folder := self.folder_of(run_id)):
                 self.record(run_id)  # its sweep may have been stopped before it could
-                settings = Recipe.stored(runs.read_json(folder / runs.RUN)["settings"])
+                settings = Recipe.stored(without_secrets(runs.read_json(folder / runs.RUN)["settings"]))
                 swept = {key: settings[key] for key in self.axes}
                 variant = ", ".join(f"{key} = {value}" for key, value in swept.items() if key not in _PLOTTED)
                 extra = {"variant": variant}
@@ -103,14 +105,16 @@ class Ledger:
         runs.write_rows(self.folder / runs.RESULTS, results)
 
     def _adopt(self, stored: dict[str, Any]) -> None:
-        started = {
-            run_id: cell
-            for run_id, cell in stored["cells"].items()
-            if (self.folder / cell["folder"] / runs.RUN).exists()
-        }
+        cells, started = {}, {}
+        for run_id, cell in stored["cells"].items():
+            if (self.folder / cell["folder"] / runs.RUN).exists():
+                # An earlier release may have left a key out of the id, and the cell must not run a second time.
+                run_id = Recipe.stored(runs.read_json(self.folder / cell["folder"] / runs.RUN)["settings"]).run_id
+                started[run_id] = cell
+            cells[run_id] = cell
         # A cell that stored nothing, perhaps over a mistake that is now corrected, has no say once its sweep is over.
         running = any(map(runs.is_locked, self.folder.glob(".sweep-*.lock")))
-        self.cells = stored["cells"] if running else started
+        self.cells = cells if running else started
         if not self.cells:
             return
         self.axes = list(dict.fromkeys([*stored["axes"], *self.axes]))

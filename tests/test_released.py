@@ -1,0 +1,97 @@
+"""What a release stored opens with today's code. `released/make.py` says how the fixtures were made."""
+
+import json
+import runpy
+import shutil
+from dataclasses import fields
+
+import pandas as pd
+import pytest
+import torch
+from datasets import load_dataset
+from helpers import ROOT, rows_of, weights_of
+from transformers import TrainingArguments
+
+from hf_taskdesc import merge_adapter, run_eval, run_sweep, run_train, write_report
+from hf_taskdesc.grid import load_grid, load_recipe
+from hf_taskdesc.identity import INCIDENTAL, TRAINING_DEFAULTS, identity_of
+from hf_taskdesc.recipe import Recipe, defaults, known_fields
+
+RELEASE = ROOT / "tests/released/a85879e"
+MAKE = runpy.run_path(ROOT / "tests/released/make.py")
+RUN_IDS = json.loads((RELEASE / "run_ids.json").read_text())
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of the release's folders, as the working directory."""
+    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "stored"))
+    return tmp_path / "stored"
+
+
+def settings_of(folder):
+    return json.loads((folder / "run.json").read_text())["settings"]
+
+
+@pytest.mark.parametrize("name", RUN_IDS)
+def test_every_cell_of_a_packaged_recipe_keeps_its_run_id(name):
+    # These two named a model that has been shut down.
+    overrides = {"model_name_or_path": "gpt-4"} if name.endswith(("api/figure5a.yaml", "table2.yaml")) else {}
+    assert MAKE["summary_of"](load_grid(name, overrides).recipes()) == RUN_IDS[name]
+
+
+def test_no_default_has_changed():
+    record = json.loads((RELEASE / "run/run.json").read_text())
+    recipe = Recipe.stored(record["settings"])
+    assert recipe.identity.keys() <= {*MAKE["DECODER"], "optim", "eval_strategy", "eval_steps"}
+    assert recipe.run_id == record["run_id"]
+
+
+def test_the_installed_transformers_has_no_say_in_a_runs_identity(monkeypatch):
+    assert {field.name for field in fields(TrainingArguments) if field.init} <= INCIDENTAL | set(TRAINING_DEFAULTS)
+    monkeypatch.setattr(known_fields()["adam_beta2"], "default", 0.5)
+    assert defaults.__wrapped__() == defaults()
+
+
+def test_keys_are_left_out_of_the_identity_by_their_exact_names():
+    assert len(load_grid(MAKE["DECODER"], {"dataloader_drop_last": [False, True]}).recipes()) == 2
+    assert len(load_grid(MAKE["DECODER"], {"dataloader_num_workers": [0, 1]}).recipes()) == 1
+    assert identity_of({"log_probs": True}, {"log_probs": False}) == {"log_probs": True}
+    assert load_recipe(MAKE["DECODER"], {"dataloader_in_order": False}).identity["dataloader_in_order"] is False
+
+
+def test_a_finished_run_is_kept_and_its_model_scores_as_it_did(stored):
+    before = (stored / "run/model.safetensors").stat().st_mtime_ns
+    results = run_train(settings_of(stored / "run"))
+    assert results.equals(pd.DataFrame(rows_of(RELEASE / "run/results.jsonl")))
+    assert (stored / "run/model.safetensors").stat().st_mtime_ns == before
+    assert run_eval(model_name_or_path="run", output_dir="again")["accuracy"].equals(results["accuracy"])
+    assert torch.load(stored / "run/training_args.bin", weights_only=False).optim == "muon"
+
+
+def test_an_interrupted_run_goes_on_to_the_same_weights(stored):
+    run_train(settings_of(stored / "run"), output_dir="interrupted")
+    assert json.loads((stored / "interrupted/run.json").read_text())["resumed_from_step"] == 2
+    # Another CPU rounds differently, and Muon magnifies that.
+    start, resumed, whole = (weights_of(stored / name) for name in ("interrupted/checkpoint-2", "interrupted", "run"))
+    assert (resumed - whole).norm() < 0.05 * (whole - start).norm()
+
+
+def test_an_adapter_is_scored_and_merged(stored):
+    expected = [row["accuracy"] for row in rows_of(stored / "adapter/results.jsonl")]
+    assert run_train(settings_of(stored / "adapter"))["accuracy"].tolist() == expected
+    assert run_eval(model_name_or_path="adapter", output_dir="again")["accuracy"].tolist() == expected
+    assert not torch.equal(weights_of(merge_adapter("adapter", "merged")), weights_of(stored / "run"))
+
+
+def test_a_sweep_keeps_its_cells_even_where_a_key_was_missing_from_their_ids(stored, capsys):
+    assert write_report("sweep").exists()
+    options = {"save_strategy": "no", "info_nats": [0, 1.386], "dataloader_drop_last": True}
+    results = run_sweep(MAKE["DECODER"], output_dir="sweep", **options)
+    assert "2 cells, of which 2 are finished already" in capsys.readouterr().err
+    assert results.equals(pd.DataFrame(rows_of(RELEASE / "sweep/results.jsonl")))
+
+
+def test_a_dataset_loads(stored):
+    test = load_dataset(str(stored / "dataset"), "careful", split="test")
+    assert len(test) == 6 and all(row["answers"] == [MAKE["PAIRS"][row["query"]]] for row in test)
