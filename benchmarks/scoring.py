@@ -17,7 +17,6 @@ from common import arguments, hardware
 from data_builders.user_files.descriptions import read_descriptions
 from data_builders.user_files.tables import read_pairs
 from hf_taskdesc.data import load_data
-from hf_taskdesc.encoding.wording import NEXT_TURN
 from hf_taskdesc.evaluation.local import LocalPredictor
 from hf_taskdesc.evaluation.replies import parse_reply
 from hf_taskdesc.grid import load_recipe, packaged
@@ -54,7 +53,7 @@ def compare(options, episodes):
     model, encoding = model_to_score(ModelSettings(model_name_or_path=options.model), prompt, "cpu")
     prompts = [encoding.prompt(episode) for episode in episodes]
     # One limit for all, or lm-eval would batch by limit.
-    until = {"until": ["\n", *NEXT_TURN], "max_gen_toks": max(each.reply_length for each in prompts)}
+    until = {"until": ["\n"], "max_gen_toks": max(each.reply_length for each in prompts)}
     texts = [encoding.tokenizer.decode(each.input_ids) for each in prompts]
     requests = [Instance("generate_until", {}, (text, until), index) for index, text in enumerate(texts)]
 

@@ -4,7 +4,7 @@ All take `push_to_hub`, a repo id to upload the folder to, and `private`, which 
 """
 
 import math
-import re
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import regex
 
 from data_builders import cofe, spelling
 from data_builders.cards import Card, markdown_table
-from data_builders.episodes import SCORINGS, Splits, majority, to_table
+from data_builders.episodes import SCORINGS, SPELLINGS, Splits, majority, to_table
 from data_builders.errors import TaskDescError, at_least, one_of
 from data_builders.files import Folder
+from data_builders.limits import check_limit
 from data_builders.pairs import pair_splits
 from data_builders.publish import publish
 from data_builders.sources import Upstream
@@ -26,7 +28,7 @@ from data_builders.synthetic.levels import choose_level
 from data_builders.synthetic.sampler import SPLITS, Sampler
 from data_builders.synthetic.tasks import check_prime
 from data_builders.user_files.descriptions import BASELINE, read_descriptions
-from data_builders.user_files.tables import read_pairs
+from data_builders.user_files.tables import Source, name_of, read_pairs
 
 PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
 _NUMBERS_PER_TABLE = 600_000  # this bounds the memory of a build, whatever its size
@@ -55,10 +57,14 @@ def build_synthetic(
     shots = min(15, (p - 1) ** 2 - 1) if shots is None else shots
     at_least(1, size=size, test_size=test_size)
     at_least(0, shots=shots, seed=seed)
+    check_limit("shots", shots)
     if info_nats is None:
         info_nats = [2 * math.log((p - 1) / width) for width in np.linspace(p - 1, 1, 10).round()]
+    check_limit("levels in a dataset", np.size(info_nats))
     levels = {level.name: level for level in (choose_level(p, float(nats)) for nats in np.ravel(info_nats))}
     at_least(1, **{"the number of info_nats": len(levels)})
+    rows_in_all = len(levels) * (size + 2 * test_size)
+    check_limit("rows in a dataset", rows_in_all, "levels × (size + 2 × test_size)")
     samplers = {name: Sampler(p, level, shots, seed, split_by, distinct_inputs) for name, level in levels.items()}
     per_table = _NUMBERS_PER_TABLE // (p + 3 * shots + 4) + 1
 
@@ -82,7 +88,7 @@ def build_synthetic(
         f"MIT. The task is that of the paper {PAPER}.",
     )
     configs = {name: {split: tables(sampler, split) for split in SPLITS} for name, sampler in samplers.items()}
-    return publish(output_dir, configs, len(configs) * (size + 2 * test_size), card, push_to_hub, private)
+    return publish(output_dir, configs, rows_in_all, card, push_to_hub, private)
 
 
 def build_cofe(
@@ -126,6 +132,7 @@ def build_spelling(
 ) -> Path:
     """Four spelling tasks, with the configs `full`, `partial`, `none` and `vague`. `source` is as for CoFE."""
     at_least(0, shots=shots, seed=seed)
+    check_limit("shots", shots)
     files = spelling.read_files(source)
     configs = {condition: spelling.spelling_splits(files, condition, shots, seed) for condition in spelling.CONDITIONS}
     instructions = [[name, task.full, task.partial, task.vague] for name, task in spelling.TASKS.items()]
@@ -147,7 +154,7 @@ def build_spelling(
 def build_pairs(
     output_dir: Folder,
     *,
-    source: Folder,
+    source: Source,
     descriptions: Folder | Mapping[str, str],
     shots: int | None = None,
     seed: int = 0,
@@ -161,16 +168,17 @@ def build_pairs(
     """Your own task, with a config for each description and one for `none`.
 
     `source` and `descriptions` are as for `run_audit`, and so are `columns`: `input_column`, `output_column`, `sheet`,
-    `dataset_config`, `dataset_split` and `dataset_revision`. `shots` is 10 where there are enough pairs.
+    `file_encoding`, `dataset_config`, `dataset_split` and `dataset_revision`. `shots` is 10 where there are enough
+    pairs.
     """
     at_least(0, shots=shots or 0, seed=seed)
     if not 0 < test_share < 1:
         raise TaskDescError(f"test_share must lie between 0 and 1, not {test_share}.")
-    described = read_descriptions(descriptions) | {BASELINE: ""}
-    names = {re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:80]: text for name, text in described.items()}  # they name folders
+    described = read_descriptions(descriptions, columns.get("file_encoding")) | {BASELINE: ""}
+    names = {_config_name(name): text for name, text in described.items()}
     if len({name.casefold() for name in names}) < len(described):
-        raise TaskDescError("Descriptions name configs here, so their names must differ in ASCII letters or digits.")
-    task, pairs = Path(source).stem, read_pairs(source, **columns)
+        raise TaskDescError("Descriptions name configs here, so their names must differ in their letters or digits.")
+    task, pairs, scoring = name_of(source), read_pairs(source, **columns), SPELLINGS.get(scoring, scoring)
     common = {"task": task, "scoring": one_of("scoring", scoring, SCORINGS), "condition": "", "description": ""}
     splits = pair_splits(pairs, test_share, shots, seed, **common)
     shots = len(splits["test"][0]["examples"])
@@ -180,7 +188,8 @@ def build_pairs(
         }
         for name, text in names.items()
     }
-    settings = {"source": Path(source).name, "descriptions": "FILE", **columns, "shots": shots, "seed": seed}
+    file_name = Path(source).name if isinstance(source, str | os.PathLike) else "FILE"
+    settings = {"source": file_name, "descriptions": "FILE", **columns, "shots": shots, "seed": seed}
     card = Card(
         "pairs",
         settings | {"test_share": test_share, "scoring": scoring, "license": license},
@@ -192,6 +201,11 @@ def build_pairs(
         "The inputs, outputs and descriptions belong to their authors. hf-taskdesc only arranged them as episodes.",
     )
     return _publish_text(output_dir, configs, card, push_to_hub, private)
+
+
+def _config_name(name: str) -> str:
+    """It names a folder, and is part of the names of cache files, which have 255 bytes at most."""
+    return regex.sub(r"[^\w-]+", "_", name).encode()[:80].decode(errors="ignore")
 
 
 def _publish_text(folder: Folder, configs: Mapping[str, Splits], card: Card, repo: str | None, private: bool) -> Path:

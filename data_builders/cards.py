@@ -53,7 +53,7 @@ def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping
         "configs": [
             {
                 "config_name": name,
-                "default": name == first,
+                "default": name == ("default" if "default" in configs else first),  # `datasets` reserves that name
                 # `datasets` caches a local folder by its name and this front matter, and not by its rows.
                 "description": f"Content hash {config['hash']}",
                 "data_files": [{"split": split, "path": files} for split, files in config["files"].items()],
@@ -65,19 +65,19 @@ def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping
     options = [word for key, value in card.settings.items() for word in (f"--{key}", *_words(value))]
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        f"# {_escaped(card.title)}",
+        f"# {escaped(card.title)}",
         "Episodes for asking whether a task description helps or hurts in-context learning. Each row is one prompt: "
         "a description, some examples, a query and its accepted answers.",
-        _fenced("python", f'from datasets import load_dataset\n\nload_dataset("REPO_OR_FOLDER", "{first}")'),
+        fenced("python", f'from datasets import load_dataset\n\nload_dataset("REPO_OR_FOLDER", "{first}")'),
         "## Configs",
         markdown_table(["Config", *configs[first]["rows"]], sizes),
         "## Fields",
         "\n".join(f"- `{key}`: {FIELDS[key]}" for key in sample),
         "## A sample row",
-        _fenced("json", _one_field_a_line(sample)),
+        fenced("json", _one_field_a_line(sample)),
         "## How it was built",
         card.method,
-        _fenced("sh", shlex.join(["taskdesc", "build", card.builder, *options, "--output_dir", "DIR"])),
+        fenced("sh", shlex.join(["taskdesc", "build", card.builder, *options, "--output_dir", "DIR"])),
         "## Baselines",
         card.baselines,
         "## Licence and credit",
@@ -88,14 +88,15 @@ def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(_escaped(str(cell)) for cell in line) + " |" for line in lines)
+    return "\n".join("| " + " | ".join(escaped(str(cell)) for cell in line) + " |" for line in lines)
 
 
-def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&]", r"\\\g<0>", " ".join(text.split()))
+def escaped(text: str) -> str:
+    """As one line that Markdown shows as it is."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
 
-def _fenced(language: str, code: str) -> str:
+def fenced(language: str, code: str) -> str:
     fence = "`" * (1 + max(map(len, ["``", *re.findall("`+", code)])))
     return f"{fence}{language}\n{code}\n{fence}"
 

@@ -1,7 +1,7 @@
 """An episode: a description, some examples, a query and its accepted answers. Every task family yields these."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ Episode = Mapping[str, Any]
 Splits = Mapping[str, Sequence[Episode]]
 
 SCORINGS = ("exact", "normalised", "word_set", "contains")
+SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
 TEXT_CONDITIONS = ("full", "partial", "none", "vague")
 
 SCHEMA = pa.schema(
@@ -34,6 +35,11 @@ def episode(
     pairs = [{"input": input, "output": output} for input, output in examples]
     row = {"id": id, "examples": pairs, "scoring": scoring, "choices": list(choices), **fields}
     return {key: row[key] for key in SCHEMA.names}
+
+
+def is_synthetic(fields: Container[str]) -> bool:
+    """Whether an episode, or a table's columns, are the synthetic task's. A user's data may share a name or two."""
+    return all(name in fields for name in ("p", "a", "b", "op", "window"))
 
 
 def to_table(episodes: Sequence[Episode]) -> pa.Table:

@@ -1,18 +1,29 @@
-"""Reading YAML as people write it, and writing files whole or not at all."""
+"""Reading users' text, and writing files whole or not at all."""
 
 import os
 import re
+import shutil
+import tempfile
 import unicodedata
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
+from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
 
 Folder = str | os.PathLike[str]
+
+# Other Latin code pages are left out, since a short Windows-1252 file is too often taken for one of them.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "iso8859-1", "mac-roman"),
+    *("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "big5", "cp932", "cp949"),
+)
+_ENCODING_ADVICE = "If that is wrong, save it as UTF-8 or, for pairs and descriptions, pass --file_encoding."
 
 
 @contextmanager
@@ -25,6 +36,41 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def staging(parent: Path, prefix: str) -> Iterator[Path]:
+    """A temporary folder in `parent`. Those that killed processes left there are removed."""
+    with FileLock(parent / f"{prefix}guard"):  # a folder must not be judged between its creation and its lock
+        for left in filter(Path.is_dir, parent.glob(f"{prefix}*")):
+            if not is_locked(left / ".lock"):
+                shutil.rmtree(left, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        (lock := FileLock(folder / ".lock")).acquire()
+        (parent / f"{prefix}guard").unlink(missing_ok=True)
+    try:
+        (folder / "files").mkdir()
+        yield folder / "files"
+    finally:
+        lock.release()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_locked(lock: Path) -> bool:
+    try:
+        with FileLock(lock, blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def checksum(path: Path) -> int:
+    """CRC-32, which keeps up with a disk."""
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            crc = zlib.crc32(block, crc)
+    return crc
 
 
 def contents(folder: Path, ignored: Collection[str] = ()) -> list[str]:
@@ -49,68 +95,27 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with or without a byte order mark."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A user's file. Without `encoding`, that is detected, and named unless it is Unicode."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise TaskDescError(f"Cannot read {path}: {error.strerror}.") from error
-    head = data[:200]
-    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        encodings = ["utf-32" if head[2:4] == b"\0\0" else "utf-16"]
-    elif head.count(0) > len(head) / 8:
-        encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise TaskDescError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if encoding is None:
+        import chardet
+
+        options: dict[str, Any] = {"include_encodings": _ENCODINGS, "prefer_superset": True, "compat_names": False}
+        # It names no encoding for text with stray control characters.
+        encoding = chardet.detect(data, max_bytes=len(data) + 1, **options)["encoding"] or "utf-8"
+        if not encoding.startswith("utf") and not data.isascii():
+            notice(f"Reading {path} as {encoding}, which is a guess. {_ENCODING_ADVICE}")
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except (LookupError, UnicodeError) as error:
+        raise TaskDescError(f"{path} is not text in {encoding}: {error}. {_ENCODING_ADVICE}") from error
 
 
 def tidy(text: str) -> str:
     """Without the differences that nobody sees: line endings, no-break spaces, stray marks and composed accents."""
     text = re.sub(r"\r\n?", "\n", text.encode(errors="replace").decode())
     return unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", text).replace("\xa0", " ")).strip()
-
-
-class TextLoader(yaml.SafeLoader):
-    """YAML whose scalars all stay text, except for null. A repeated key is an error, not a silent loss."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' occurs twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-class SettingsLoader(TextLoader):
-    """Adds YAML 1.2's numbers and booleans: `1e-4` is a number, and `no` stays a word."""
-
-
-for _tag, _pattern in {
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
-    "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)",
-}.items():
-    SettingsLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
-
-
-def parse_yaml(text: str, source: object, loader: type[TextLoader] = SettingsLoader) -> Any:
-    try:
-        return yaml.load(text, loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = " ".join(part for part in (error.context, error.problem) if part)
-        raise TaskDescError(f"{source}{line} is not valid YAML: {cause}.") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise TaskDescError(f"{source} is not valid YAML: {error}") from error

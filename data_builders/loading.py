@@ -1,5 +1,6 @@
 """`load_dataset`, with messages that name the cause."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,9 @@ import datasets
 
 from data_builders.errors import TaskDescError, first_line, one_of
 from data_builders.files import cannot_be_hub_id
+from data_builders.user_files.typed import decoded
+
+_DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt", ".gz")
 
 
 def config_names(name: str, revision: str | None) -> list[str]:
@@ -18,7 +22,8 @@ def config_names(name: str, revision: str | None) -> list[str]:
 
 def load_splits(name: str, config: str | None, revision: str | None, streaming: bool = False) -> dict[str, Any]:
     with _errors(name):
-        return dict(datasets.load_dataset(_located(name), config, revision=revision, streaming=streaming))
+        options = {"revision": revision, "streaming": streaming, "cache_dir": _cache_for(Path(name).expanduser())}
+        return dict(datasets.load_dataset(_located(name), config, **options))
 
 
 def stream_records(name: str, config: str | None, split: str | None, revision: str | None) -> Iterator[dict[str, Any]]:
@@ -26,12 +31,17 @@ def stream_records(name: str, config: str | None, split: str | None, revision: s
     splits = load_splits(name, config, revision, streaming=True)
     split = split or next(known for known in ("test", "validation", "train", *splits) if known in splits)
     rows = splits[one_of(f"split of {name}", split, splits)]
-    labels = {key: kind for key, kind in (rows.features or {}).items() if isinstance(kind, datasets.ClassLabel)}
     with _errors(name):
-        for row in rows:
-            yield row | {
-                key: None if row[key] in (None, -1) else kind.int2str(row[key]) for key, kind in labels.items()
-            }
+        yield from decoded(rows, (rows.features or datasets.Features()).arrow_schema)
+
+
+def _cache_for(folder: Path) -> str | None:
+    """`datasets` would serve an edited folder's old rows, so each state of its files gets a cache of its own."""
+    if not folder.is_dir():
+        return None
+    files = sorted(path for path in folder.resolve().rglob("[!.]*") if path.suffix in _DATA_SUFFIXES)
+    state = repr([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    return str(Path(datasets.config.HF_DATASETS_CACHE, "hf-taskdesc", hashlib.sha256(state.encode()).hexdigest()[:16]))
 
 
 def _located(name: str) -> str:

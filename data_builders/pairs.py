@@ -9,6 +9,7 @@ import numpy as np
 
 from data_builders.episodes import episode
 from data_builders.errors import TaskDescError
+from data_builders.limits import check_limit
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,12 @@ class Pair:
 
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:
     """One pair for each input. The outputs of its repeats become alternatives."""
-    found: dict[str, Pair] = {}
+    firsts: dict[str, Pair] = {}
+    outputs: dict[str, list[str]] = defaultdict(list)
     for pair in pairs:
-        first = found.get(pair.input, pair)
-        found[pair.input] = replace(first, outputs=list(dict.fromkeys([*first.outputs, *pair.outputs])))
-    return list(found.values())
+        firsts.setdefault(pair.input, pair)
+        outputs[pair.input] += pair.outputs
+    return [replace(first, outputs=list(dict.fromkeys(outputs[text]))) for text, first in firsts.items()]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Pool:
         ]
 
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
+        check_limit("shots", shots)
         if shots >= len(self.groups):
             raise TaskDescError(
                 f"shots = {shots} is too many: there are {len(self.groups)} different inputs to draw examples from, "
@@ -86,6 +89,7 @@ def pair_splits(
     )
     pool = Pool(train)
     shots = min(10, max(len(pool.groups) - 1, 0)) if shots is None else shots
+    check_limit("examples to score", len(pairs) * shots, "rows × shots")
     return {
         split: pool.episodes(queries, split, shots, rng, **fields)
         for split, queries in (("train", train), ("test", test))

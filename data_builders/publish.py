@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import json
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ from huggingface_hub import HfApi
 
 from data_builders.cards import Card, render
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, check_empty, read_text
+from data_builders.files import Folder, check_empty, staging
 from data_builders.terminal import progress_bar, say
 
 FORMAT_VERSION = 1
@@ -30,20 +29,19 @@ def publish(output_dir: Folder, configs: Configs, rows: int, card: Card, repo: s
     folder = Path(output_dir).expanduser()
     earlier = _earlier_build(folder)
     folder.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".building-", dir=folder if folder.exists() else folder.parent) as name:
-        staging = Path(name)
+    with staging(folder if folder.exists() else folder.parent, ".building-") as staged:
         with progress_bar("Building", rows) as bar:
-            written = {config: _write_config(staging / config, splits, bar) for config, splits in configs.items()}
-        (staging / "README.md").write_text(render(card, written, _sample(staging, configs)), encoding="utf-8")
-        files = sorted(path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
+            written = {config: _write_config(staged / config, splits, bar) for config, splits in configs.items()}
+        (staged / "README.md").write_text(render(card, written, _sample(staged, configs)), encoding="utf-8")
+        files = sorted(path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
         record = {"format_version": FORMAT_VERSION, "builder": card.builder, "settings": card.settings, "files": files}
-        (staging / RECORD).write_text(json.dumps(record, indent=2) + "\n")
-        _swap(staging, folder, earlier, files)
+        (staged / RECORD).write_text(json.dumps(record, indent=2) + "\n")
+        _swap(staged, folder, earlier, files)
     say(f"Wrote {rows:,} episodes to {folder}. Configs: {', '.join(configs)}.")
 
     if repo:
         with hub_errors(f"Cannot upload to {repo}", f"The dataset is whole in {folder}."):
-            repo = HfApi().create_repo(repo, repo_type="dataset", private=private or None, exist_ok=True).repo_id
+            repo = create_repo(repo, "dataset", private or None)
             HfApi().upload_folder(
                 repo_id=repo,
                 repo_type="dataset",
@@ -55,10 +53,22 @@ def publish(output_dir: Folder, configs: Configs, rows: int, card: Card, repo: s
     return folder
 
 
+def create_repo(name: str, kind: str, private: bool | None) -> str:
+    """The repo's full id. The Hub applies `private` to a new repo only."""
+    repo = HfApi().create_repo(name, repo_type=kind, private=private, exist_ok=True).repo_id
+    if private and HfApi().repo_info(repo, repo_type=kind).private is False:
+        raise TaskDescError(
+            f"{repo} exists and is public, so nothing was uploaded. Make it private on the Hub, or choose another name."
+        )
+    return repo
+
+
 @contextmanager
 def hub_errors(action: str, comfort: str) -> Iterator[None]:
     try:
         yield
+    except TaskDescError as error:
+        raise TaskDescError(f"{error} {comfort}") from error
     except Exception as error:  # the Hub's client also lets its HTTP library's own errors through
         hint = "Check the name, the network, and that `hf auth login` has a token that may write."
         raise TaskDescError(f"{action}: {' '.join(str(error).split())}\n{hint} {comfort}") from error
@@ -69,7 +79,7 @@ def _earlier_build(folder: Path) -> list[Path]:
         check_empty(folder)
         return []
     try:
-        listed = set(json.loads(read_text(folder / RECORD))["files"])
+        listed = set(json.loads((folder / RECORD).read_bytes())["files"])
     except (ValueError, KeyError, TypeError) as error:
         raise TaskDescError(f"{folder / RECORD} was not written by hf-taskdesc. Choose another output_dir.") from error
     return [path for path in folder.glob("*/*.parquet") if path.relative_to(folder).as_posix() in listed]
@@ -100,10 +110,10 @@ def _sample(folder: Path, configs: Configs) -> dict[str, Any]:
         return next(file.iter_batches(1)).to_pylist()[0]
 
 
-def _swap(staging: Path, folder: Path, earlier: list[Path], files: list[str]) -> None:
+def _swap(staged: Path, folder: Path, earlier: list[Path], files: list[str]) -> None:
     for name in [RECORD, *sorted(files, key=lambda name: name == "README.md")]:  # readers go by the card
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (staging / name).replace(folder / name)
+        (staged / name).replace(folder / name)
     for path in set(earlier) - {folder / name for name in files}:
         path.unlink()
         if not any(path.parent.iterdir()):

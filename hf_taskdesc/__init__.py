@@ -12,7 +12,7 @@ _HOMES = {
     "TaskDescError": "data_builders.errors",
     "TaskDescTrainer": "hf_taskdesc.training.trainer",
     "build_cofe": "data_builders.build",
-    "build_pairs": "data_builders.build",
+    "build_pairs": "hf_taskdesc.studies.build",
     "build_spelling": "data_builders.build",
     "build_synthetic": "data_builders.build",
     "merge_adapter": "hf_taskdesc.studies.merge",
@@ -22,7 +22,7 @@ _HOMES = {
     "run_eval": "hf_taskdesc.studies.single",
     "run_sweep": "hf_taskdesc.studies.sweep",
     "run_train": "hf_taskdesc.studies.single",
-    "write_report": "hf_taskdesc.reporting.report",
+    "write_report": "hf_taskdesc.studies.report",
 }
 __all__ = sorted(_HOMES)
 

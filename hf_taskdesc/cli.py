@@ -68,6 +68,10 @@ def _gate(audit: dict[str, Any]) -> int:
         return 1
     if audit["n_failed"]:
         raise TaskDescError("Some requests failed, so --fail_if_hurts cannot pass. Run the same command again.")
+    if audit["n_cut_off"]:
+        raise TaskDescError("Some replies were cut off, so --fail_if_hurts cannot pass. Set a higher max_new_tokens.")
+    if audit["recommendation"] is None:
+        raise TaskDescError("No reply was right, with a description or without, so --fail_if_hurts cannot pass.")
     return 0
 
 
@@ -130,7 +134,7 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
         command.add_argument("--shots", type=int, metavar="N", help=f"examples in each row [{shots}]")
         command.add_argument("--seed", type=int, metavar="N", help="decides the splits and the examples [0]")
         command.add_argument("--push_to_hub", metavar="REPO", help="also upload it, as in my-name/my-dataset")
-        command.add_argument("--private", action="store_true", help="make a new repo private")
+        command.add_argument("--private", action="store_true", help="upload to a private repo only")
         return command
 
     command = add("synthetic", "Modular arithmetic, with a config for each information level.", 15)
@@ -207,7 +211,7 @@ def parse_overrides(words: list[str]) -> dict[str, Any]:
 
 def _value(key: str, word: str) -> Any:
     if word.startswith(("[", "{")):
-        from data_builders.files import parse_yaml
+        from data_builders.yaml_files import parse_yaml
 
         return parse_yaml(word, f"--{key}")
     return None if word in ("null", "None") else word

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ import pandas as pd
 from datasets import Dataset
 
 from data_builders import cofe, episodes, spelling
-from data_builders.episodes import Episode, with_shots
+from data_builders.episodes import Episode, is_synthetic, with_shots
 from data_builders.errors import TaskDescError, one_of
 from data_builders.loading import config_names, load_splits
 from data_builders.synthetic.levels import TOLERANCE_NATS
@@ -41,7 +42,7 @@ class Data:
 
     @property
     def p(self) -> int | None:
-        return self.example["p"] if "window" in self.example else None
+        return self.example["p"] if is_synthetic(self.example) else None
 
     @property
     def info_nats(self) -> float | None:
@@ -59,6 +60,16 @@ class Data:
         size = len(self.train) if isinstance(self.train, Dataset) else None
         content = json.dumps([size, self.training_sample, self.tests], sort_keys=True, default=str)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    @cached_property
+    def training_fingerprint(self) -> str | None:
+        """Of every training row, where `fingerprint` has a sample. Rows that a seed decides need none."""
+        if self.train is None or not self.stored:
+            return None
+        digest = hashlib.sha256()
+        for batch in self.train.iter(1000):
+            digest.update(json.dumps(batch, sort_keys=True, default=str).encode())
+        return digest.hexdigest()[:16]
 
 
 def load_data(recipe: Recipe) -> Data:
@@ -134,7 +145,9 @@ def _load(name: str, settings: DataSettings) -> dict[str, Any]:
     if wanted is None and settings.widths:
         raise TaskDescError(f"Choose a level of {name} with info_nats or dataset_config, not widths.")
     if wanted is None:
-        gaps = {n: abs(float(n.split("_")[1]) - settings.info_nats) for n in names if n.startswith("nats_")}
+        gaps = {
+            n: abs(float(n.split("_")[1]) - settings.info_nats) for n in names if re.match(r"nats_\d+\.\d+(_|$)", n)
+        }
         if gaps and min(gaps.values()) <= TOLERANCE_NATS:
             wanted = min(gaps, key=gaps.__getitem__)
         elif settings.info_nats:
@@ -180,7 +193,7 @@ def _with_shots(batch: dict[str, list[Any]], shots: int) -> dict[str, list[Any]]
 
 
 def _training_tasks(train: Any) -> np.ndarray | None:
-    if train is None or "window" not in train.column_names:
+    if train is None or not is_synthetic(train.column_names):
         return None
     known = np.zeros((len(OPERATORS), train[0]["p"] - 1, train[0]["p"] - 1), dtype=bool)
     for task in train.data.table.group_by(["op", "a", "b"]).aggregate([]).to_pylist():

@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
-from data_builders.files import check_empty, contents, read_text, write_text
+from data_builders.files import check_empty, contents, write_text
 from hf_taskdesc.recipe import Recipe, differences
 
 FORMAT_VERSION = 1
@@ -42,11 +42,11 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return _parse(read_text(path), path)
+    return _parse(_stored_text(path), path)
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
-    lines = enumerate(read_text(path).split("\n"), 1)
+    lines = enumerate(_stored_text(path).split("\n"), 1)
     return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
@@ -54,9 +54,10 @@ def is_finished(folder: Path) -> bool:
     return (folder / RESULTS).exists()
 
 
-def has_failed_requests(folder: Path) -> bool:
-    """Such a run has results, but running it again retries those requests."""
-    return any(row.get("n_failed") for row in read_rows(folder / RESULTS))
+def has_replies_to_retry(folder: Path) -> bool:
+    """Such a run has results, but running it again asks for those replies."""
+    has_failures = any(row.get("n_failed") for row in read_rows(folder / RESULTS))
+    return has_failures or bool(read_json(folder / RUN).get("n_doubtful"))
 
 
 def check_unused(folder: Path) -> None:
@@ -109,18 +110,16 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def is_locked(lock: Path) -> bool:
-    try:
-        with FileLock(lock, blocking=False):
-            return False
-    except Timeout:
-        return True
-
-
 def record_of_model(model: Path) -> dict[str, Any] | None:
     """`run.json` of the run that a model folder or checkpoint belongs to."""
     folder = model.parent if model.name.startswith("checkpoint-") else model
     return read_json(folder / RUN) if (folder / RUN).is_file() else None
+
+
+def training_recipe(name: object) -> Recipe | None:
+    """How a model was trained, if it is a run or a checkpoint of ours."""
+    stored = record_of_model(Path(name).expanduser()) if isinstance(name, str | os.PathLike) else None
+    return Recipe.stored(stored["settings"]) if stored and stored["settings"].get("do_train") else None
 
 
 def provenance() -> dict[str, Any]:
@@ -133,6 +132,13 @@ def provenance() -> dict[str, Any]:
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         hardware |= {"threads": torch.get_num_threads(), "gpus": gpus}
     return {"versions": versions, "git_commit": _git_commit(), "hardware": hardware}
+
+
+def _stored_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise TaskDescError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _parse(text: str, source: object) -> dict[str, Any]:

@@ -99,7 +99,7 @@ class PromptSettings:
     eval_method: Literal["auto", "generate", "rank"] = setting(
         "auto", "Generate greedily, or rank the closed set of answers. auto ranks where it can."
     )
-    max_new_tokens: int | None = setting(None, "The longest reply. By default, ample for the answer.", ge=1)
+    max_new_tokens: int | None = setting(None, "The longest reply. By default, as long as its score needs.", ge=1)
     reply: Literal["answer", "task_and_answer", "explanation"] = setting(
         "answer", "Synthetic task, without training: also ask for a and b, or for those and an explanation."
     )
@@ -155,6 +155,7 @@ class TableSettings:
     input_column: str = setting("input", "Its name, in any case.")
     output_column: str = setting("output", "Its name, in any case.")
     sheet: str | None = setting(None, "xlsx: the sheet, where several have both columns.")
+    file_encoding: str | None = setting(None, "Of text files, such as cp1250. By default it is detected.")
     dataset_config: str | None = setting(None, "A Hub dataset's config.")
     dataset_split: str | None = setting(None, "Its split. By default test, else validation, else train.")
     dataset_revision: str | None = setting(None, "Its branch, tag or commit.")
@@ -168,7 +169,8 @@ class AuditSettings:
     draws: int = setting(5, "Sets of examples. Every query is asked with each.", ge=2)
     max_eval_samples: int = setting(200, "Queries, chosen at random.", ge=4)
     scoring: Literal["exact", "normalised", "word_set", "contains"] = setting(
-        "normalised", "exact; normalised, without case and punctuation; word_set, in any order too; or contains."
+        "normalised",
+        "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; or contains.",
     )
     ablate: bool = setting(False, "Also test each description with one sentence left out at a time.")
     controls: bool = setting(False, "Also test an irrelevant description of the same length.")

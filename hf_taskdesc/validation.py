@@ -1,5 +1,6 @@
 """Whether a value suits its key, and whether a run's values suit each other."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, fields
@@ -10,11 +11,13 @@ from urllib.parse import urlsplit
 
 import pydantic
 
+from data_builders.episodes import SPELLINGS
 from data_builders.errors import TaskDescError, suggestion
+from data_builders.limits import check_limit
+from data_builders.synthetic.tasks import check_prime
 
 Group = TypeVar("Group")
 
-_SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
 _TRAINING_LIMITS: dict[str, dict[str, Any]] = {
     **{key: {"ge": 0, "lt": 2**32} for key in ("seed", "data_seed")},
     **{key: {"ge": 0} for key in ("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm")},
@@ -45,13 +48,15 @@ def coerce(field: Field[Any], value: Any) -> Any:
     elif value in ("true", "false") and "bool" in str(field.type):
         value = value == "true"
     elif field.name == "scoring":
-        value = _SPELLINGS.get(str(value), value)
+        value = SPELLINGS.get(str(value), value)
     problem = ""
     for form in [value, [value]] if takes_lists(field) else [value]:
         try:
             return _checked_choice(field, adapter.dump_python(adapter.validate_python(form), mode="json"))
         except pydantic.ValidationError as error:
             problem = problem or " or ".join(item["msg"].removeprefix("Input should be ") for item in error.errors())
+    if field.name == "request_options":  # which may hold a key
+        raise TaskDescError("'request_options' maps fields to values, as in '{temperature: null}'.")
     raise TaskDescError(f"'{field.name}' cannot be {value!r}: it should be {problem}.")
 
 
@@ -67,11 +72,27 @@ def group_of(group: type[Group], values: Mapping[str, Any]) -> Group:
     return group(**{field.name: values[field.name] for field in fields(group)})  # type: ignore[arg-type]
 
 
+def check_sizes(values: Mapping[str, Any]) -> None:
+    """Needs no import of transformers, so TrainingArguments' values may be missing, or text still."""
+    for key in ("shots", "n_layer", "n_embd", "n_inner"):
+        check_limit(key, values[key] or 0)
+    if values["task_family"] != "synthetic" or values["dataset_name"]:
+        return
+    check_prime(values["p"])
+    length = values["shots"] + 1
+    check_limit("examples to score", values["max_eval_samples"] * length, "max_eval_samples × (shots + 1)")
+    batch = ("per_device_train_batch_size", "gradient_accumulation_steps")
+    per_step = math.prod(int(values[key]) for key in batch if str(values.get(key)).isdecimal())
+    rows, source = (
+        (values["max_train_samples"], "max_train_samples") if values["max_train_samples"] else (per_step, "batch")
+    )
+    check_limit("examples to train on at once", rows * length, f"{source} × (shots + 1)")
+
+
 def check_run(values: Mapping[str, Any]) -> None:
     for key, reason in _UNSUPPORTED.items():
         if values.get(key):
             raise TaskDescError(f"'{key}' is not supported: {reason}.")
-    check_predictor(values)
     training, pretrained, stored = values["do_train"], values["model_name_or_path"], values["dataset_name"]
     synthetic = values["task_family"] == "synthetic"
     endless = synthetic and not stored and not values["max_train_samples"]
@@ -123,6 +144,7 @@ def check_predictor(values: Mapping[str, Any]) -> None:
         (values["load_in_4bit"] and values["load_in_8bit"], "Choose one of load_in_4bit and load_in_8bit."),
         (values["eval_method"] == "rank" and values["reply"] != "answer", "Only a plain answer can be ranked."),
     )
+    check_limit("concurrency", values["concurrency"])
     if not values["endpoint"]:
         return
     try:
@@ -132,7 +154,10 @@ def check_predictor(values: Mapping[str, Any]) -> None:
         url, valid = urlsplit(""), False
     _refuse(
         (not valid, "endpoint must be a URL, such as http://127.0.0.1:8000/v1."),
-        (url.username or url.query, "endpoint is stored with the results, so it may hold no key and no query string."),
+        (
+            "@" in url.netloc or url.query or url.fragment,
+            "endpoint is stored with the results, so it may hold no key and no query string.",
+        ),
         (not values["api_key_env"].isidentifier(), "api_key_env is the name of a variable, and not the key itself."),
         (values["eval_method"] == "rank", "An endpoint can only generate. Ranking needs a local model."),
         (values["drop_examples"] or values["max_length"], "drop_examples and max_length need a local model."),

@@ -13,7 +13,7 @@ from helpers import free_port
 
 # The server imports the libraries once. Every process is a fresh copy of it.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["hf_taskdesc.studies.single", "peft", "transformers.models.gpt2.modeling_gpt2"])
+CONTEXT.set_forkserver_preload(["hf_taskdesc.studies.execution", "peft", "transformers.models.gpt2.modeling_gpt2"])
 
 
 def train(recipe, ranks, fault=None, moment="compute_loss", step=0):
@@ -54,7 +54,7 @@ def _rank(recipe, environment, log, fault, moment, step):
 
     from hf_taskdesc import TaskDescError, TaskDescTrainer
     from hf_taskdesc.grid import load_recipe
-    from hf_taskdesc.studies.single import execute
+    from hf_taskdesc.studies.execution import execute
 
     method = getattr(TaskDescTrainer, moment)
 

@@ -56,12 +56,14 @@ class Hub:
 
     def __init__(self):
         self.commits = {}  # repo → commit → path → content
+        self.private = {}
 
     def __call__(self, request):
         if request.path == "/api/repos/create":
             asked = json.loads(request.body)
             repo = f"{asked['organization']}/{asked['name']}"
             self.commits.setdefault(repo, {"0" * 40: {}})
+            self.private.setdefault(repo, bool(asked.get("private")) or asked.get("visibility") == "private")
             return 200, {"url": f"{request.url}/{'datasets/' * (asked.get('type') == 'dataset')}{repo}"}
         if request.path == "/api/validate-yaml":
             return 200, {}
@@ -90,7 +92,8 @@ class Hub:
             listed = [{"type": "file", "path": name, "size": len(data), "oid": ""} for name, data in files.items()]
             asked = unquote(request.body.decode())
             return 200, [item for item in listed if (item["path"] in asked if asked else item["path"].startswith(path))]
-        return 200, {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        siblings = [{"rfilename": name} for name in files]
+        return 200, {"id": repo, "sha": commit, "private": self.private[repo], "siblings": siblings}
 
     def latest(self, repo):
         return list(self.commits[repo])[-1]

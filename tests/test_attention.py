@@ -62,7 +62,7 @@ def test_padded_weights_and_the_knockout_equal_one_prompt_with_an_explicit_mask(
     predictor = LocalPredictor(model, encoding, 3, knockout=True)
     weights, roles = _weights(predictor, episodes)
     prompts = [encoding.prompt(episode) for episode in episodes]
-    for rows, state in predictor._knocked_out(episodes, prompts):
+    for rows, state in predictor._batches(episodes, prompts):
         for row, logprobs in zip(rows, state.logprobs[:, -1], strict=True):
             tokens, described = torch.tensor([prompts[row].input_ids]), torch.tensor(roles[row]) == Role.DESCRIPTION
             plain = torch.stack(model(tokens, output_attentions=True).attentions)[:, 0, :, -1].mean(1)

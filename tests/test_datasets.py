@@ -133,10 +133,13 @@ assert main([*build, "10"]) == 0
 first = huggingface_hub.dataset_info("me/tasks").sha
 assert len(datasets.load_dataset("me/tasks", "nats_1.386", split="test")) == 10
 assert main([*build, "12"]) == 0
+assert main([*build, "14", "--private", "--push_to_hub", "me/secret"]) == 0
 train = "train --config recipe.yaml --dataset_name me/tasks --output_dir".split()
 assert main([*train, "old", "--dataset_revision", first]) == 0
 assert main([*train, "new", "--push_to_hub", "--hub_model_id", "me/model", "--save_steps", "2"]) == 0
 sys.stderr = sys.stdout
+assert main([*build, "14", "--private"]) == 2
+assert main([*train, "new", "--push_to_hub", "--hub_model_id", "me/model", "--hub_private_repo"]) == 2
 for model, status in (("model", 0), ("absent", 2), ("gated", 2)):
     assert main(f"eval --config recipe.yaml --model_name_or_path me/{model} --output_dir {model}".split()) == status
 """
@@ -153,6 +156,8 @@ def test_build_push_load_train_and_push_again(tmp_path):
 
     sizes = [rows_of(tmp_path / run / "results.jsonl")[0]["n"] for run in ("old", "new", "model")]
     assert sizes == [10, 12, 24]
+    assert "me/tasks exists and is public" in printed and "me/model exists and is public" in printed
+    assert len(hub.commits["me/tasks"]) == 1 + 2 and hub.private["me/secret"]
     uploaded = hub.files("me/model")
     assert uploaded["model.safetensors"] == (tmp_path / "new/model.safetensors").read_bytes()
     assert b"- me/tasks" in uploaded["README.md"] and "results.jsonl" in uploaded

@@ -7,6 +7,7 @@ import torch
 from helpers import on_two_ranks, rows_of, weights_of
 from huggingface_hub import ModelCard
 from peft import AutoPeftModelForCausalLM
+from servers import serving
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from hf_taskdesc import TaskDescError, merge_adapter, run_eval, run_sweep, run_train
@@ -20,6 +21,7 @@ SHORT = {"shots": 2, "max_steps": 2, "max_eval_samples": 9, "logging_steps": 1, 
 SHORT |= {"gradient_accumulation_steps": 1, "per_device_train_batch_size": 2, "learning_rate": 0.02}
 VICUNA = {"hidden_size": 5120, "intermediate_size": 13824, "num_attention_heads": 40, "vocab_size": 32000}
 VICUNA |= {"num_hidden_layers": 40, "max_position_embeddings": 4096}
+REPLY = "a = 1, b = 2, answer = 3"
 IDS = torch.arange(100, 120)[None]
 
 
@@ -97,9 +99,13 @@ def test_the_cofe_recipe_fine_tunes_all_weights(encoding, tiny_gpt2, upstream, t
 def test_an_override_of_the_model_runs_a_recipe_locally(recipe, shown, tiny_llama, tmp_path, request):
     options = {"source": request.getfixturevalue("upstream")} if "spelling" in recipe else {}
     options |= {"model_name_or_path": tiny_llama, "max_eval_samples": 2, "max_new_tokens": 2}
-    run_eval(f"recipes/{recipe}.yaml", output_dir=tmp_path, **options)
-    assert pd.read_parquet(tmp_path / "predictions.parquet")["raw"].notna().all()
-    assert shown in (tmp_path / "report.html").read_text()
+    run_eval(f"recipes/{recipe}.yaml", output_dir=tmp_path / "local", **options)
+    assert pd.read_parquet(tmp_path / "local/predictions.parquet")["raw"].notna().all()
+
+    # Two tokens of a random model are cut off, so the figures are drawn from a stand-in's replies.
+    with serving(lambda _: (200, {"choices": [{"text": REPLY, "message": {"content": REPLY}}]})) as url:
+        run_eval(f"recipes/{recipe}.yaml", output_dir=tmp_path / "served", endpoint=url, **options)
+    assert shown in (tmp_path / "served/report.html").read_text()
 
 
 def test_lost_examples_are_recorded(tiny_gpt2, tmp_path):

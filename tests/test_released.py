@@ -1,6 +1,7 @@
 """What a release stored opens with today's code. `released/make.py` says how the fixtures were made."""
 
 import json
+import os
 import runpy
 import shutil
 from dataclasses import fields
@@ -10,9 +11,10 @@ import pytest
 import torch
 from datasets import load_dataset
 from helpers import ROOT, rows_of, weights_of
+from servers import completion, serving
 from transformers import TrainingArguments
 
-from hf_taskdesc import merge_adapter, run_eval, run_sweep, run_train, write_report
+from hf_taskdesc import merge_adapter, run_audit, run_eval, run_sweep, run_train, write_report
 from hf_taskdesc.grid import load_grid, load_recipe
 from hf_taskdesc.identity import INCIDENTAL, TRAINING_DEFAULTS, identity_of
 from hf_taskdesc.recipe import Recipe, defaults, known_fields
@@ -95,3 +97,49 @@ def test_a_sweep_keeps_its_cells_even_where_a_key_was_missing_from_their_ids(sto
 def test_a_dataset_loads(stored):
     test = load_dataset(str(stored / "dataset"), "careful", split="test")
     assert len(test) == 6 and all(row["answers"] == [MAKE["PAIRS"][row["query"]]] for row in test)
+
+
+def test_an_audit_is_rescored_from_its_replies_and_says_so(stored, capsys):
+    (stored / "pairs.csv").unlink()
+    before = json.loads((stored / "audit/audit.json").read_text())
+    page = write_report("audit").read_text()
+    after = json.loads((stored / "audit/audit.json").read_text())
+    # Two replies dropped a sharp and are now wrong. One was quoted as code and is now right.
+    assert [each["accuracies"][0]["accuracy"] for each in (before, after)] == [7 / 8, 6 / 8]
+    assert "changed 3 scores" in page and "stored 1 prediction that may have been cut off" in page
+    assert json.loads((stored / "audit/before_rescoring/audit.json").read_text()) == before
+    assert write_report("audit").read_text() == page and capsys.readouterr().err.count("Rescored") == 1
+
+
+@pytest.mark.parametrize("kept", ["everything", "journal", "cache"])
+def test_an_audit_pays_again_only_for_a_reply_that_may_have_been_a_failure(kept, stored):
+    settings, asked = settings_of(stored / "audit"), []
+    removed = {"journal": ["cache", "audit/results.jsonl", "audit/audit.json"], "cache": ["audit"]}.get(kept, [])
+    for path in map(stored.joinpath, removed):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with serving(lambda request: asked.append(request.body) or completion("y"), MAKE["PORT"]):
+        found = run_audit("pairs.csv", "descriptions.yaml", output_dir="audit", **settings)
+    assert [row["accuracy"] for row in found["accuracies"]] == [6 / 8, 1]
+    assert len(asked) == 1 and b"Input: x" in asked[0]
+    assert "Do not rely" not in (stored / "audit/report.html").read_text()
+
+
+def test_a_run_on_a_text_task_is_rescored_without_asking(stored):
+    shutil.rmtree(stored / "cache")
+    with serving(lambda _: (500, {}), MAKE["PORT"]):
+        (row,) = run_eval(settings_of(stored / "eval")).to_dict("records")
+    predictions = pd.read_parquet(stored / "eval/predictions.parquet")
+    assert predictions["correct"].tolist() == ["sharp" not in query for query in predictions["query"]]
+    assert row["accuracy"] == predictions["correct"].mean()
+    assert "rescored, which changed 2 scores" in (stored / "eval/report.html").read_text()
+
+
+def test_an_old_eval_of_weights_that_are_newer_than_it_is_scored_again(stored):
+    run_eval(model_name_or_path="run", output_dir="old")
+    record = json.loads((stored / "old/run.json").read_text())
+    released_keys = json.loads((RELEASE / "run/run.json").read_text())
+    (stored / "old/run.json").write_text(json.dumps({key: record[key] for key in released_keys}))
+    os.utime(stored / "old/results.jsonl", (0, 0))
+    assert "Do not rely" in write_report("old").read_text()
+    run_eval(model_name_or_path="run", output_dir="old")
+    assert (stored / "old/results.jsonl").stat().st_mtime > 0 and "Do not rely" not in write_report("old").read_text()

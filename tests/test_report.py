@@ -1,12 +1,15 @@
 import itertools
 import re
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, TINY
 
 from hf_taskdesc import runs, write_report
+from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.reporting.model_card import write_model_card
 from hf_taskdesc.reporting.page import write_csv
 
 LEVELS = (0, 1.3863, 2.7726)
@@ -69,3 +72,40 @@ def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
     write_report(shutil.copytree(ROOT / "docs/findings/paper_tokens", tmp_path / "copy"))
     said = capsys.readouterr().out
     assert "0.42 at 1.386 nats against 0.65 at 0 nats" in said and "the description gets 0.46 of the attention" in said
+
+
+def text_report(folder, cells, n=50):
+    """`cells` maps (split, condition, seed) to an accuracy."""
+    common = {"model": "m", "dataset": "d", "shots": 2, "task": "t", "task_prediction": False, "n": n, "majority": 0.1}
+    rows = [
+        common
+        | {"run_id": f"{condition}{seed}", "split": split, "condition": condition, "seed": seed, "accuracy": value}
+        for (split, condition, seed), value in cells.items()
+    ]
+    runs.write_rows(folder / "results.jsonl", rows)
+    return write_report(folder).read_text()
+
+
+@pytest.mark.parametrize(("splits", "seeds"), [(("test", "test_seen"), (0,)), (("test",), (0, 1, 2, 3))])
+def test_neither_splits_nor_seeds_that_agree_make_fifty_queries_certain(splits, seeds, tmp_path):
+    accuracies = {"full": 0.54, "none": 0.5}
+    page = text_report(tmp_path, {key: accuracies[key[1]] for key in itertools.product(splits, accuracies, seeds)})
+    assert page.count("makes no clear difference: 0.54 against 0.50") == len(splits)
+    assert "-0.15 to +0.23" in page and ("over 4 seeds" in page) == (len(seeds) == 4)
+
+
+def test_an_interval_stays_within_what_a_difference_can_be(tmp_path):
+    cells = {("test", "full", 0): 0.9, ("test", "full", 1): 0.5, ("test", "none", 0): 0.5, ("test", "none", 1): 0.5}
+    assert "difference +0.20, 95% interval -1.00 to +1.00" in text_report(tmp_path, cells)
+
+
+def test_uneven_seeds_are_compared_on_those_that_both_have(tmp_path):
+    cells = {("test", "full", 0): 1, ("test", "full", 1): 0, ("test", "full", 2): 0, ("test", "none", 0): 1}
+    page = text_report(tmp_path, cells)
+    assert "1.00 against 1.00 with no description (difference +0.00, 95% interval -0.07 to +0.07" in page
+
+
+def test_a_model_cards_title_shows_names_as_text(tmp_path):
+    data = SimpleNamespace(name="<img src=x> [a](b)\n# c", p=5)
+    write_model_card(tmp_path, load_recipe(TINY, {}), data, [{"model": "m", "accuracy": None}])
+    assert "# m, trained on \\<img src=x\\> \\[a\\](b) # c\n" in (tmp_path / "README.md").read_text()

@@ -66,24 +66,33 @@ def test_the_trainer_takes_a_plain_list_of_episodes(tmp_path):
     assert trainer.evaluate(episodes)["eval_accuracy"] == 1
 
 
+def test_the_trainer_takes_a_model_init(tmp_path):
+    built, episodes = parts(tmp_path, max_steps=2)
+    options = {"args": built.args, "processing_class": built.processing_class, "train_dataset": episodes}
+    trainer = TaskDescTrainer(model_init=lambda: GPT2LMHeadModel(built.model.config), **options)
+    assert trainer.train().global_step == 2 and 0 <= trainer.evaluate(episodes)["eval_accuracy"] <= 1
+
+
 def test_one_update_is_the_same_however_the_batch_is_divided(tmp_path):
     # Plain SGD without clipping, since Adam would hide a wrong scale.
     recipe = TINY | {"max_steps": 1, "optim": "sgd", "learning_rate": 1, "max_grad_norm": 0, "max_eval_samples": 9}
-    recipe |= {"task_prediction": True, "task_loss_weight": 0.5}
+    recipe |= {"task_prediction": True, "task_loss_weight": 0.5, "eval_strategy": "steps", "eval_steps": 1}
     start, whole, accumulated, ranks = (tmp_path / name for name in ("start", "whole", "accumulated", "ranks"))
     run_train(recipe, output_dir=start, learning_rate=0)
     run_train(recipe, output_dir=whole)
     run_train(recipe, output_dir=accumulated, per_device_train_batch_size=2, gradient_accumulation_steps=4)
-    split = ["--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2]
+    split = ["--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2, "--per_device_eval_batch_size", 5]
     on_two_ranks("-m", "hf_taskdesc.train", "--config", recipe_file(tmp_path, recipe), "--output_dir", ranks, *split)
 
     update = weights_of(whole) - weights_of(start)
     assert update.norm() > 0.1
     for folder in (accumulated, ranks):
         assert (weights_of(folder) - weights_of(whole)).norm() < 1e-4 * update.norm()
-        (logged,), (expected,) = rows_of(folder / "curves.jsonl"), rows_of(whole / "curves.jsonl")
-        for key in ("loss", "answer_loss", "task_loss"):
-            assert logged[key] == pytest.approx(expected[key], rel=1e-4)
+        curves = rows_of(folder / "curves.jsonl")
+        assert [row["split"] for row in curves] == ["train", "test", "test_seen"]
+        for logged, expected in zip(curves, rows_of(whole / "curves.jsonl"), strict=True):
+            for key in expected.keys() - {"run_id", "split"}:
+                assert logged[key] == pytest.approx(expected[key], rel=1e-4)
     assert '"world_size": 2' in (ranks / "run.json").read_text()
     assert [row["n"] for row in rows_of(ranks / "results.jsonl")] == [9, 9]
 
@@ -95,6 +104,8 @@ def test_losses_are_logged_apart_and_curves_cover_both_splits(trained):
     assert [row["step"] for row in losses] == [1, 2, 3, 4]
     assert [row["step"] for row in curves if row["split"] == "test"] == [2, 4]
     assert [row["step"] for row in curves if row["split"] == "test_seen"] == [2, 4]
+    final = [row["accuracy"] for row in curves if row["step"] == 4 and row["split"] != "train"]
+    assert final == [row["accuracy"] for row in results if row["shots"] == 3]
     assert all(("accuracy_a" in row) == (row["shots"] == 3) for row in results)
 
 
@@ -105,16 +116,16 @@ def test_a_nan_loss_stops_the_run(tmp_path):
 
 
 def test_resuming_passes_over_a_damaged_checkpoint_and_replays_nothing(tmp_path, monkeypatch):
-    recipe = TINY | {"optim": "muon", "dropout": 0.1, "save_steps": 2, "output_dir": tmp_path}
+    recipe = TINY | {"optim": "muon", "dropout": 0.1, "save_steps": 2, "logging_steps": 3, "output_dir": tmp_path}
     run_train(recipe)
-    expected = weights_of(tmp_path)
+    expected, curves = weights_of(tmp_path), rows_of(tmp_path / "curves.jsonl")
     (tmp_path / "results.jsonl").unlink()
     (tmp_path / "checkpoint-4/optimizer.pt").write_bytes(b"")
 
     steps, sample = [], Sampler.sample
     monkeypatch.setattr(Sampler, "sample", lambda *given: steps.append(given[1:]) or sample(*given))
     run_train(recipe)
-    assert torch.equal(weights_of(tmp_path), expected)
+    assert torch.equal(weights_of(tmp_path), expected) and rows_of(tmp_path / "curves.jsonl") == curves
     assert '"resumed_from_step": 2' in (tmp_path / "run.json").read_text()
     assert [step for split, size, step in steps if (split, size) == ("train", 8)] == [2, 3]
 

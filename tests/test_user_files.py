@@ -8,7 +8,7 @@ import pytest
 
 from data_builders.user_files import tables
 from data_builders.user_files.descriptions import irrelevant, read_descriptions, without_each_sentence
-from hf_taskdesc import TaskDescError
+from hf_taskdesc import TaskDescError, build_pairs
 
 ROWS = [("café, noir", "007"), ('say "hi"', "NA"), ("two\nlines", "1.10")]
 CSV = 'input,output\n"café, noir",007\n"say ""hi""",NA\n"two\nlines",1.10\n'
@@ -43,7 +43,11 @@ def workbook(path, *sheets):
         ("crlf.csv", CSV.replace("\n", "\r\n")),
         ("title.csv", "My pairs, 2026\n\n" + CSV.replace("input,output", " Input , OUTPUT ") + ",\n\n"),
         ("spaces.csv", CSV.replace('",', '" , ')),
-        ("invisible.csv", CSV.replace(", ", ",\xa0").replace("007", "007\0").replace("é", "e\u0301")),
+        (
+            "invisible.csv",
+            "Pairs to try the new prompt on\n"
+            + CSV.replace(", ", ",\xa0").replace("007", "007\0").replace("é", "e\u0301"),
+        ),
         ("joined.csv", CSV + "\ufeff" + CSV),
         ("semicolons.csv", 'sep=;\nid;output;input\n1;007;café, noir\n;;\n2;NA;"say ""hi"""\n3;1.10;"two\nlines"'),
         ("tabs.txt", 'input\toutput\ncafé, noir\t007\nsay "hi"\tNA\n"two\nlines"\t1.10'),
@@ -147,6 +151,12 @@ def test_descriptions_stay_text(tmp_path):
         ("a: {x}", "'a' is a dict, not text. Put the text in quotes"),
         ("a: Format: one word", "line 1 is not valid YAML.*quotes"),
         ("a: Give the # of letters", "line 1.*comment"),
+        ("a: x\nb: Tag the tweet. #happy or #sad", "line 2.*comment"),
+        ("a: Give the  # of letters", "line 1.*comment"),
+        ('a: "Put it in \\boxed{}"', "line 1.*single quotes"),
+        ('a: "Put it in \\text{}"', "line 1.*single quotes"),
+        ("a: &c. are skipped", "line 1.*quotes"),
+        ("a: ! Be brief", "line 1.*would drop '!'"),
         ("a: x\na: y", "'a' occurs twice"),
         ("a:", "'a' is empty"),
         ("none: Say it.", "baseline"),
@@ -157,6 +167,11 @@ def test_bad_descriptions_name_their_cause(text, message, tmp_path):
     (tmp_path / "d.yaml").write_text(text)
     with pytest.raises(TaskDescError, match=message):
         read_descriptions(tmp_path / "d.yaml")
+
+
+def test_descriptions_may_have_comments_and_real_escapes(tmp_path):
+    (tmp_path / "d.yaml").write_text("a: Be brief.  # the old one\nb: \"One\\nthen \\\\boxed{}\"\nc: '\\boxed{}'")
+    assert read_descriptions(tmp_path / "d.yaml") == {"a": "Be brief.", "b": "One\nthen \\boxed{}", "c": "\\boxed{}"}
 
 
 def test_ablation_leaves_out_one_sentence_at_a_time():
@@ -170,3 +185,101 @@ def test_ablation_leaves_out_one_sentence_at_a_time():
 def test_a_control_is_about_as_long_as_its_description(text):
     assert len(irrelevant(text)) == pytest.approx(len(text), rel=0.1)
     assert len(irrelevant(text).split()) == pytest.approx(len(text.split()), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("gbk", "input,output\n猫,cat\n你好世界,hello world\n这部电影很好看。,正面\n谢谢,thanks\n"),
+        ("cp1251", "input,output\nкошка,cat\nпривет мир,hello\n"),
+        ("mac_roman", "input,output\rcafé,coffee\rthé,tea\rüber,over\r"),
+        ("cp1252", "input,output\r\nStraße,street\r\n“naïve”,it’s €5\r\nseñor,garçon\r\n"),
+    ],
+)
+def test_other_encodings_are_read_and_the_guess_is_named(encoding, text, tmp_path, capsys):
+    assert read(tmp_path / "a.csv", text.encode(encoding)) == [tuple(line.split(",")) for line in text.splitlines()[1:]]
+    assert "which is a guess" in capsys.readouterr().err
+
+
+def test_the_encoding_can_be_given(tmp_path, capsys):
+    content = "input,output\nżółty,yellow\n".encode("cp1250")
+    assert read(tmp_path / "a.csv", content, file_encoding="cp1250") == [("żółty", "yellow")]
+    assert not capsys.readouterr().err
+    for wrong in ("utf-8", "klingon"):
+        with pytest.raises(TaskDescError, match=f"is not text in {wrong}"):
+            read(tmp_path / "a.csv", file_encoding=wrong)
+
+
+def said(*turns):
+    return [{"role": role, "content": text} for role, text in turns]
+
+
+CHAT = said(("system", "s"), ("user", "q"), ("assistant", "a"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "pairs"),
+    [
+        (
+            "a.tsv",
+            'input\toutput\n"I go\ta\nwe ran\tb\nI stay."\tc\n',
+            [('"I go', "a"), ("we ran", "b"), ('I stay."', "c")],
+        ),
+        ("a.json", {"input": {"0": "a", "1": "b"}, "output": {"1": "B", "0": "A"}}, [("a", "A"), ("b", "B")]),
+        ("a.txt", '| input | output |\n|:--|---|\n| go | went |\n| "a | a\\|b |\n', [("go", "went"), ('"a', "a|b")]),
+        ("a.jsonl", {"messages": CHAT}, [("q", "a")]),
+        ("a.json", [{"input": CHAT[:2], "ideal": ["a", "b"]}], [("q", "a", "b")]),
+        ("a.json", [{"prompt": CHAT[:2], "completion": CHAT[2:]}], [("q", "a")]),
+        ("a.json", [{"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}]}], [("q", "a")]),
+        (
+            "a.jsonl",
+            '{"input": "Bo", "output": {"n": "Zoë", "x": [1.10, null]}}',
+            [("Bo", '{"n": "Zoë", "x": [1.10, null]}')],
+        ),
+        ("a.jsonl", {"input": "sort", "output": [[1, 2]]}, [("sort", "[1, 2]")]),
+        ("a.csv", f"input,output,window\n{'x' * 140_000},b,c", [("x" * 140_000, "b")]),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_other_shapes_of_file(name, content, pairs, tmp_path):
+    assert read(tmp_path / name, content if isinstance(content, str) else json.dumps(content)) == pairs
+
+
+def test_a_list_of_outputs_gets_a_notice(tmp_path, capsys):
+    assert read(tmp_path / "a.jsonl", '{"input": "sort 3 1 2", "output": [1, 2, 3]}') == [("sort 3 1 2", "1", "2", "3")]
+    assert "Any one item of a list is right" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("column", "name"), [("instruction", "a.json"), ("Task", "a.csv"), ("task", "a.parquet")])
+def test_a_column_that_says_what_is_asked_is_named(column, name, tmp_path, capsys):
+    def saved(inputs):
+        table = pd.DataFrame({column: ["French", "Plural"], "input": inputs, "output": ["chat", "cats"]})
+        getattr(table, f"to_{name[2:]}")(tmp_path / name)
+        return tmp_path / name
+
+    with pytest.raises(TaskDescError, match=f"the output for 'cat' depends on '{column}'"):
+        read(saved(["cat", "cat"]))
+    assert len(read(saved(["cat", "a cat"]))) == 2 and f"'{column}' is not sent" in capsys.readouterr().err
+
+
+def test_a_formula_with_no_saved_value_is_named(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [["input", "output"], ["a", "b"], ["=A2&1", "=B2&1"]])
+    with pytest.raises(TaskDescError, match="cell A3 holds a formula with no saved value"):
+        read(path)
+
+
+@pytest.mark.parametrize("form", ["parquet", "folder", "dataset", "dataframe"])
+def test_typed_cells_read_as_their_owner_sees_them(form, tmp_path):
+    features = datasets.Features(input=datasets.Value("float32"), output=datasets.ClassLabel(names=["bad", "good"]))
+    table = datasets.Dataset.from_dict({"input": [0.1, 3.0], "output": [1, 0]}, features)
+    table.to_parquet(tmp_path / "test.parquet")
+    frame = table.to_pandas().assign(output=pd.Categorical(["good", "bad"]))
+    source = {"parquet": tmp_path / "test.parquet", "folder": tmp_path, "dataset": table, "dataframe": frame}[form]
+    assert read(source) == [("0.1", "good"), ("3.0", "bad")]
+
+
+def test_any_name_of_a_description_names_a_config(tmp_path):
+    described = {"first": "A.", "default": "B.", "中文": "C.", "详细": "D.", "nats_high": "E."}
+    build_pairs(tmp_path, source=RECORDS, descriptions=described, shots=1)
+    for name, text in described.items():
+        assert datasets.load_dataset(str(tmp_path), name, split="test")[0]["description"] == text

@@ -4,14 +4,34 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from data_builders.errors import TaskDescError, suggestion
+from data_builders.user_files import chats
 
-MAX_ROWS = 100_000
+MAX_ROWS, MAX_BYTES, MAX_UNPACKED_BYTES = 100_000, 20_000_000, 200_000_000
+_LONGEST_NAME = 500
 HEADER_WITHIN = 30  # rows, which leaves room for a title and notes
 
-Row = tuple[str, Any, Any]  # where it is, its input and its output
+# Columns of these names say what is asked, so a row's input may not mean the same without them.
+_CONTEXT = (
+    "task",
+    "task name",
+    "instruction",
+    "instructions",
+    "system",
+    "system prompt",
+    "prompt",
+    "context",
+    "question",
+)
+
+
+class Row(NamedTuple):
+    where: str
+    input: Any
+    output: Any
+    context: dict[str, Any]  # by column
 
 
 @dataclass(frozen=True)
@@ -42,21 +62,34 @@ class Columns:
                 raise TaskDescError(f"{where} has two columns named '{column}'. Rename one of them.")
         return [names.index(_name(column)) for column in (self.input, self.output)]
 
+    def context_positions(self, header: Sequence[Any]) -> dict[str, int]:
+        names = set(_CONTEXT) - {_name(self.input), _name(self.output)}
+        return {str(cell).strip(): position for position, cell in enumerate(header) if _name(cell) in names}
+
     def of_grid(self, rows: Iterator[tuple[str, Sequence[Any]]]) -> Iterator[Row]:
         """The first row is the header. Files that were joined together may repeat it."""
-        positions = self.positions(next(rows)[1])
-        for where, cells in rows:
-            given, wanted = (cells[position] if position < len(cells) else "" for position in positions)
-            if (_name(given), _name(wanted)) != (_name(self.input), _name(self.output)):
-                yield where, given, wanted
+        header = next(rows)[1]
+        (at_input, at_output), context = self.positions(header), self.context_positions(header)
+        for where, given in rows:
+            cells = [*given, *[""] * (len(header) - len(given))]
+            if _name(cells[at_input]) != _name(self.input) or _name(cells[at_output]) != _name(self.output):
+                yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
 
     def of_records(self, records: Iterable[tuple[str, Any]]) -> Iterator[Row]:
+        layouts = {}  # most files have one
         for where, record in records:
-            if record and not isinstance(record, Mapping):
+            if not record:
+                continue
+            if not isinstance(record, Mapping):
                 raise TaskDescError(f"{where} is not an object with the keys '{self.input}' and '{self.output}'.")
-            if record:
-                given, wanted = (list(record.values())[position] for position in self.positions(list(record), where))
-                yield where, given, wanted
+            if chat := chats.pair_of(record, self.input, self.output, where):
+                yield Row(where, *chat)
+                continue
+            keys, cells = tuple(record), list(record.values())
+            if keys not in layouts:
+                layouts[keys] = self.positions(keys, where), self.context_positions(keys)
+            (at_input, at_output), context = layouts[keys]
+            yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
 
     def _missing(self, header: Sequence[Any], where: str) -> TaskDescError:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
@@ -72,5 +105,18 @@ def numbered(noun: str, records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     return ((f"{noun} {number}", record) for number, record in enumerate(records, 1))
 
 
+def check_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise TaskDescError(f"it has more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them.")
+
+
+def check_size(size: int, limit: int = MAX_UNPACKED_BYTES) -> None:
+    if size > limit:
+        raise TaskDescError(
+            f"it holds at least {size / 1e6:,.1f} MB, and the limit is {limit // 10**6} MB. Use a sample."
+        )
+
+
 def _name(cell: Any) -> str:
-    return re.sub(r"[\s_\-\ufeff\u200b]+", " ", unicodedata.normalize("NFKC", str(cell))).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(cell).strip()[:_LONGEST_NAME])
+    return re.sub(r"[\s_\-\ufeff\u200b]+", " ", text).strip().casefold()

@@ -7,22 +7,26 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
 from data_builders.user_files.columns import HEADER_WITHIN, MAX_ROWS, Columns, Row
 
 _DELIMITERS = ",;\t|"
+_RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")  # under the header of a Markdown table
 
 
 def read(text: str, columns: Columns) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text, newline=None).readlines()
-    head = [line[: csv.field_size_limit()] for line in lines[:HEADER_WITHIN]]
+    head = lines[:HEADER_WITHIN]
     starts = columns.header_rows({mark: [next(_reader([line], mark)) for line in head] for mark in _DELIMITERS})
     mark = min(starts, key=starts.__getitem__)
-    try:
-        rows = _parse(lines, starts[mark], mark, csv.QUOTE_MINIMAL)
-    except TaskDescError:
-        if mark != "\t":
-            raise
-        rows = _parse(lines, starts[mark], mark, csv.QUOTE_NONE)  # in a plain TSV file, a quote is just a character
+    start = starts[mark]
+    if mark == "|" and _RULE.fullmatch("".join(lines[start + 1 : start + 2])):
+        rows = _markdown(lines, start)
+    elif mark == "\t":
+        rows = _tab_separated(lines, start)
+    else:
+        rows = _parse(lines, start, mark, csv.QUOTE_MINIMAL)
 
     header = rows[0][1]
     width = max(position for position, name in enumerate(header) if name.strip()) + 1
@@ -34,13 +38,40 @@ def read(text: str, columns: Columns) -> Iterator[Row]:
     return columns.of_grid(iter(rows))
 
 
+def _markdown(lines: list[str], start: int) -> list[tuple[str, Sequence[str]]]:
+    """A table's rows, up to the first line that has no bar."""
+    rows: list[tuple[str, Sequence[str]]] = []
+    for number, line in enumerate(lines[start : start + 2 * MAX_ROWS], start + 1):
+        if line.strip() and "|" not in line:
+            notice(f"The table ends at line {number - 1}. What follows it is not read.")
+            break
+        if number != start + 2:
+            cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))
+            rows.append((f"line {number}", [cell.replace("\\|", "|") for cell in cells]))
+    return rows
+
+
+def _tab_separated(lines: list[str], start: int) -> list[tuple[str, Sequence[str]]]:
+    """Spreadsheets quote cells in such files. Other programs do not, and a quote is then just a character."""
+    try:
+        rows = _parse(lines, start, "\t", csv.QUOTE_MINIMAL)
+    except TaskDescError:
+        return _parse(lines, start, "\t", csv.QUOTE_NONE)
+    merged = next((where for where, cells in rows for cell in cells if "\n" in cell and "\t" in cell), None)
+    is_each_line_a_row = len({line.count("\t") for line in lines[start:] if line.strip()}) == 1
+    if merged and is_each_line_a_row:
+        notice(f"The quote at {merged} is read as a character, since it would otherwise merge several rows.")
+        return _parse(lines, start, "\t", csv.QUOTE_NONE)
+    return rows
+
+
 def _reader(lines: Any, mark: str, **options: Any) -> Any:
     return csv.reader(lines, delimiter=mark, skipinitialspace=True, **options)
 
 
 def _parse(lines: list[str], start: int, mark: str, quoting: int) -> list[tuple[str, Sequence[str]]]:
     body = "".join(lines[start:])
-    if quoting != csv.QUOTE_NONE:
+    if quoting != csv.QUOTE_NONE and '" ' in body:
         # Strict parsing, which catches an unclosed quote, would also refuse spaces after a quoted cell.
         body = re.sub(rf'((?:^|(?<=[{mark}])) *"(?:[^"]|"")*+") *', r"\1", body, flags=re.MULTILINE)
     reader = _reader(io.StringIO(body), mark, quoting=quoting, strict=True)
@@ -48,7 +79,8 @@ def _parse(lines: list[str], start: int, mark: str, quoting: int) -> list[tuple[
     line = start + 1
     try:
         for cells in reader:
-            rows += [(f"line {line}", cells)] * any(cells)
+            if any(cells):
+                rows.append((f"line {line}", cells))
             line = start + reader.line_num + 1
             if len(rows) > 2 * MAX_ROWS:  # enough to be refused
                 break

@@ -1,5 +1,6 @@
 """A user's descriptions, and variations on them that show what in a description matters."""
 
+import os
 import re
 from collections.abc import Mapping
 from itertools import accumulate, cycle, islice
@@ -9,10 +10,15 @@ from typing import Any
 import yaml
 
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, TextLoader, parse_yaml, read_text, tidy
+from data_builders.files import Folder, tidy
+from data_builders.limits import check_limit
+from data_builders.terminal import notice
+from data_builders.yaml_files import TextLoader, parse_yaml, read_yaml_text
 
 BASELINE = "none"
-MAX_BYTES = 1_000_000
+# Escapes that nobody means: in LaTeX, a regular expression or a Windows path, the backslash is part of the text.
+_UNMEANT_ESCAPE = re.compile(r"\\(?:b|[aefrvNLP][a-z{]|[nt][a-z]*\{|(?:times|theta|tau|neq|nabla)\b)|\b[A-Z]:\\[nt]")
+_COMMENT = re.compile(r"[ \t]+#+([^\s#])?")
 _NO_END = re.compile(r"(\b(e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|St|No)|^\s*\d+)\.$")
 _IRRELEVANT = (
     "The harbour is quiet early in the morning.",
@@ -24,19 +30,19 @@ _IRRELEVANT = (
 )
 
 
-def read_descriptions(source: Folder | Mapping[str, str]) -> dict[str, str]:
+def read_descriptions(source: Folder | Mapping[str, str], encoding: str | None = None) -> dict[str, str]:
     """From a YAML file of `name: description`, or from such a mapping."""
-    where, given = "descriptions", source
-    if not isinstance(source, Mapping):
-        where, path = str(source), Path(source).expanduser()
-        if path.is_file() and path.stat().st_size > MAX_BYTES:
-            raise TaskDescError(f"{where} is larger than {MAX_BYTES // 10**6} MB, the limit for descriptions.")
-        given = _parse(read_text(path).replace("\xa0", " "), where)
+    where = "descriptions"
+    given: Any = source
+    if isinstance(source, str | os.PathLike):
+        where = str(source)
+        given = _parse(read_yaml_text(Path(source).expanduser(), encoding).replace("\xa0", " "), where)
     if isinstance(given, Mapping) and isinstance(inner := given.get("descriptions"), Mapping) and len(given) == 1:
         given = inner
     if not isinstance(given, Mapping):
         raise TaskDescError(f"{where} must map names to descriptions, in lines such as `short: Give the plural.`")
 
+    check_limit("descriptions, with their ablations and controls", len(given))
     found = {}
     for key, text in given.items():
         name = str(key).strip()
@@ -59,15 +65,31 @@ def _parse(text: str, where: str) -> Any:
         parsed = parse_yaml(text, where, TextLoader)
     except TaskDescError as error:
         raise TaskDescError(f"{error} Text that holds ': ', or starts with a symbol, needs quotes.") from error
-    # In "Give the # of letters", YAML would silently drop the end.
-    for token in yaml.scan(text):
-        unfinished = isinstance(token, yaml.ScalarToken) and token.plain and not token.value.endswith(tuple(".!?"))
-        if unfinished and text.startswith(" #", token.end_mark.index):
-            raise TaskDescError(
-                f"{where}, line {token.end_mark.line + 1}: ' #' starts a comment, which would cut the text short. "
-                "Put the text in quotes."
-            )
+    tokens = list(yaml.scan(text))
+    aliases = {token.value for token in tokens if isinstance(token, yaml.AliasToken)}
+    for token in tokens:
+        if problem := _lost_text(token, text, aliases):
+            raise TaskDescError(f"{where}, line {token.end_mark.line + 1}: {problem}")
+        if isinstance(token, yaml.ScalarToken) and token.plain and _COMMENT.match(text, token.end_mark.index):
+            notice(f"{where}, line {token.end_mark.line + 1}: what follows '#' is a comment, and is not sent.")
     return parsed
+
+
+def _lost_text(token: Any, text: str, aliases: set[str]) -> str | None:
+    """How YAML would silently change what was written here, if it would."""
+    written = text[token.start_mark.index : token.end_mark.index]
+    is_tag = isinstance(token, yaml.TagToken) and written != "!!str"
+    if is_tag or (isinstance(token, yaml.AnchorToken) and token.value not in aliases):
+        return f"YAML would drop '{written}'. Put the text in quotes."
+    if not isinstance(token, yaml.ScalarToken):
+        return None
+    if token.style == '"' and (escape := _UNMEANT_ESCAPE.search(written.replace("\\\\", ""))):
+        return f"within double quotes, the backslash of {escape[0]} starts an escape. Use single quotes."
+    comment = token.plain and _COMMENT.match(text, token.end_mark.index)
+    # A real comment follows a whole sentence, and has a space after its mark.
+    if comment and (comment[1] or not token.value.endswith(tuple(".!?。"))):
+        return "' #' starts a comment, which would cut the text short. Put the text in quotes."
+    return None
 
 
 def without_each_sentence(description: str) -> list[tuple[str, str]]:
@@ -78,6 +100,7 @@ def without_each_sentence(description: str) -> list[tuple[str, str]]:
         if "\n" in part or not _NO_END.search(part.rstrip()):
             sentences.append("")
     sentences = [sentence for sentence in sentences if sentence]
+    check_limit("descriptions, with their ablations and controls", len(sentences))
     rests = ("".join(sentences[:index] + sentences[index + 1 :]).strip() for index in range(len(sentences)))
     return [(sentence.strip(), rest) for sentence, rest in zip(sentences, rests, strict=True) if rest]
 

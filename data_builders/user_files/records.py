@@ -2,13 +2,27 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.user_files.columns import MAX_ROWS, Columns, Row, numbered
+from data_builders.user_files import chats
+from data_builders.user_files.columns import MAX_ROWS, Columns, Row, check_rows, numbered
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
+
+
+class Number(str):
+    """A number as it was written, so that 1.10 stays 1.10."""
+
+
+def as_json(value: Any) -> str:
+    """An object or a list as one line of text."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_json(str(key))}: {as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(as_json, value)) + "]"
+    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
@@ -28,7 +42,7 @@ def _values(text: str) -> list[tuple[str, Any]]:
         return record
 
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=unique, strict=False
+        parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=unique, strict=False
     )
     values: list[tuple[str, Any]] = []
     start, end, line = 0, 0, 1
@@ -44,18 +58,29 @@ def _values(text: str) -> list[tuple[str, Any]]:
     return values
 
 
+def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any]]:
+    """Each column is a list, or maps the rows' keys to cells as in pandas. If neither, this is one record."""
+    inputs, outputs = (list(table.values())[position] for position in columns.positions(list(table)))
+    if not isinstance(inputs, list | dict):
+        return [table]
+    keyed = {name: dict(enumerate(cells)) if isinstance(cells, list) else cells for name, cells in table.items()}
+    keys = [list(range(len(cells))) if isinstance(cells, list) else cells for cells in (inputs, outputs)]
+    if not isinstance(outputs, list | dict) or set(keys[0]) != set(keys[1]):
+        kind = "lists of the same length" if isinstance(inputs, list) else "objects with the same keys"
+        raise TaskDescError(f"'{columns.input}' and '{columns.output}' are not {kind}.")
+    check_rows(len(inputs))
+    return [{name: cells.get(key) for name, cells in keyed.items() if isinstance(cells, dict)} for key in keys[0]]
+
+
 def _records(value: Any, columns: Columns, split: str | None) -> Sequence[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    parts = {key: list(part.values()) if isinstance(part, dict) else part for key, part in value.items()}
+    if chats.pair_of(value, columns.input, columns.output, "it"):
+        return [value]
     if columns.are_in(value):
-        inputs, outputs = (list(parts.values())[position] for position in columns.positions(list(value)))
-        if not isinstance(inputs, list):
-            return [value]
-        if not isinstance(outputs, list) or len(inputs) != len(outputs):
-            raise TaskDescError(f"'{columns.input}' and '{columns.output}' are not lists of the same length.")
-        return [{columns.input: given, columns.output: wanted} for given, wanted in zip(inputs, outputs, strict=True)]
+        return _from_columns(value, columns)
 
+    parts = {key: list(part.values()) if isinstance(part, dict) else part for key, part in value.items()}
     lists = {key: part for key, part in parts.items() if isinstance(part, list) and part and isinstance(part[0], dict)}
     if len(lists) > 1 and not split:
         raise TaskDescError(f"it has several lists of records ({', '.join(lists)}). Choose one with --dataset_split.")

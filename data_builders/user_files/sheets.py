@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context, Decimal
-from itertools import islice
+from itertools import dropwhile, islice, repeat
 from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row
+from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row, check_rows
+
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
+_FILLED_ROW = re.compile(rb"[^>]</(?:v|t></is)></c>(?:<c [^>]*/>)*</row>")
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,35 @@ def read(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
         if len(starts) > 1:
             raise TaskDescError(f"several sheets have these columns ({', '.join(starts)}). Choose one with --sheet.")
         ((name, start),) = starts.items()
-        yield from columns.of_grid(islice(_rows(visible[name]), start, None))
+        xml = _xml_of(visible[name])
+        # Counted in the XML, since reading that many cells would take a long time.
+        check_rows(len(_FILLED_ROW.findall(xml)) - start - 1)
+        formulas = openpyxl.load_workbook(file, read_only=True)[name] if _FORMULA.search(xml) else None
+        rows = dropwhile(lambda row: not columns.are_in(row[1]), _rows(visible[name], formulas))
+        yield from columns.of_grid(rows)
 
 
-def _rows(sheet: Any) -> Iterator[tuple[str, list[Any]]]:
-    sheet.reset_dimensions()  # some programs record the wrong ones
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        if any(cell.value is not None for cell in cells):
-            yield f"row {number} of sheet '{sheet.title}'", [_shown(cell) for cell in cells]
+def _xml_of(sheet: Any) -> bytes:
+    with sheet._get_source() as source:
+        return source.read()
+
+
+def _rows(sheet: Any, formulas: Any = None) -> Iterator[tuple[str, list[Any]]]:
+    """`formulas` is the same sheet, opened to give formulas in place of their values."""
+    for each in (sheet, formulas or sheet):
+        each.reset_dimensions()  # some programs record the wrong ones
+    formula_rows = formulas.iter_rows() if formulas else repeat(())
+    for number, (cells, written) in enumerate(zip(sheet.iter_rows(), formula_rows, strict=False), 1):
+        shown = [_shown(cell) for cell in cells]
+        for position, cell in enumerate(written):
+            # A formula whose saved value is empty text has the type of text.
+            if cell.data_type == "f" and cells[position].value is None and cells[position].data_type == "n":
+                shown[position] = Unclear(
+                    f"cell {cell.coordinate} holds a formula with no saved value. Open the file in a spreadsheet, "
+                    "and save it again."
+                )
+        if any(shown):
+            yield f"row {number} of sheet '{sheet.title}'", shown
 
 
 def _shown(cell: Any) -> str | Unclear:

@@ -1,84 +1,88 @@
 """A user's inputs and outputs, however they were saved. Every cell stays text."""
 
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data_builders.errors import TaskDescError, first_line
+from data_builders.errors import TaskDescError
 from data_builders.files import Folder, read_text, tidy
 from data_builders.pairs import Pair, distinct
 from data_builders.terminal import notice
-from data_builders.user_files import delimited, records, sheets
-from data_builders.user_files.columns import MAX_ROWS, Columns, Row, numbered
+from data_builders.user_files import delimited, records, sheets, typed
+from data_builders.user_files.columns import MAX_BYTES, MAX_ROWS, Columns, Row, check_rows, check_size, numbered
 
-MAX_BYTES, MAX_UNPACKED_BYTES = 20_000_000, 200_000_000
 _JSON, _BINARY = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm", ".xls", ".parquet")
+
+# A file, a dataset's Hub id or folder, a DataFrame, a `Dataset`, or a list of records.
+Source = Folder | Iterable[Any]
+
+
+def name_of(source: Source) -> str:
+    """The task's name."""
+    return Path(source).stem if isinstance(source, str | os.PathLike) else "data"
 
 
 def read_pairs(
-    source: Folder,
+    source: Source,
     input_column: str = "input",
     output_column: str = "output",
     sheet: str | None = None,
     dataset_config: str | None = None,
     dataset_split: str | None = None,
     dataset_revision: str | None = None,
+    file_encoding: str | None = None,
 ) -> list[Pair]:
-    """One pair for each input. `source` is a file, or else a dataset's Hub id or folder."""
-    path, columns = Path(source).expanduser(), Columns(input_column, output_column)
+    """One pair for each input."""
+    columns, name = Columns(input_column, output_column), "The data"
     try:
-        if path.is_file():
-            rows = _from_file(path, columns, sheet, dataset_split)
-        elif path.suffix.lower() in (".csv", ".tsv", ".txt", *_JSON, *_BINARY) and not path.is_dir():
-            raise TaskDescError("there is no such file.")
+        if isinstance(source, str | os.PathLike):
+            name, path = str(source), Path(source).expanduser()
+            if path.is_file():
+                rows = _from_file(path, columns, sheet, dataset_split, file_encoding)
+            elif path.suffix.lower() in (".csv", ".tsv", ".txt", *_JSON, *_BINARY) and not path.is_dir():
+                raise TaskDescError("there is no such file.")
+            else:
+                rows = _from_dataset(name, columns, dataset_config, dataset_split, dataset_revision)
         else:
-            rows = _from_dataset(str(source), columns, dataset_config, dataset_split, dataset_revision)
-        found = list(islice(_pairs(rows, columns), MAX_ROWS + 1))
-        if not found:
-            raise TaskDescError("it has no rows of data.")
-        if len(found) > MAX_ROWS:
-            raise TaskDescError(f"it has more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them.")
+            rows = columns.of_records(numbered("row", typed.records_in_memory(source)))
+        found = _filled(rows, columns)
+        _check_context(found)
     except TaskDescError as error:
-        raise TaskDescError(str(error) if str(error).startswith(f"{path} is not") else f"{source}: {error}") from error
-    pairs = distinct(found)
+        is_named = str(error).startswith(f"{Path(name).expanduser()} is not")
+        raise TaskDescError(str(error) if is_named else f"{name}: {error}") from error
+    pairs = distinct(Pair.of(row.input, row.output) for row in found)
     if repeats := len(found) - len(pairs):
         notice(f"Rows that repeat an input: {repeats}. Each input counts once, and any of its outputs is right.")
+    if listed := next((row for row in found if len(row.output) > 1), None):
+        notice(
+            f"'{columns.output}' holds lists, as at {listed.where}. Any one item of a list is right, and examples show "
+            "the first. If a whole list is the answer, write it as text, or put it inside another list."
+        )
     return pairs
 
 
-def _from_file(path: Path, columns: Columns, sheet: str | None, split: str | None) -> Iterator[Row]:
-    _check_size(path.stat().st_size, MAX_BYTES)
+def _from_file(
+    path: Path, columns: Columns, sheet: str | None, split: str | None, encoding: str | None
+) -> Iterator[Row]:
+    check_size(path.stat().st_size, MAX_BYTES)
     with path.open("rb") as file:
         start = file.read(4)
     if start == b"PAR1":
-        return _from_parquet(path, columns)
+        return columns.of_records(numbered("row", typed.parquet_records(path, columns)))
     if start == b"PK\x03\x04":
-        _check_size(sheets.unpacked_size(path), MAX_UNPACKED_BYTES)
+        check_size(sheets.unpacked_size(path))
         return sheets.read(path, columns, sheet)
     if start.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF")) or path.suffix.lower() in _BINARY:
         raise TaskDescError("it is damaged, encrypted or in another format. Save it as CSV, JSON, xlsx or Parquet.")
-    text = read_text(path)
+    text = read_text(path, encoding)
     if path.suffix.lower() in _JSON or re.match(r'[\s\[]*\{\s*"', text):
         return records.read(text, columns, split)
     return delimited.read(text, columns)
-
-
-def _from_parquet(path: Path, columns: Columns) -> Iterator[Row]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            _check_size(sum(group.total_byte_size for group in groups), MAX_UNPACKED_BYTES)
-            names = file.schema_arrow.names
-            batches = file.iter_batches(1024, columns=[names[position] for position in columns.positions(names)])
-            yield from columns.of_records(numbered("row", chain.from_iterable(part.to_pylist() for part in batches)))
-    except (pa.ArrowException, OSError) as error:
-        raise TaskDescError(f"it is not a whole Parquet file. {first_line(error)}") from error
 
 
 def _from_dataset(name: str, columns: Columns, *which: str | None) -> Iterator[Row]:
@@ -90,28 +94,54 @@ def _from_dataset(name: str, columns: Columns, *which: str | None) -> Iterator[R
         notice(f"Using the first {MAX_ROWS:,} rows of {name}.")
 
 
-def _pairs(rows: Iterable[Row], columns: Columns) -> Iterator[Pair]:
-    for where, given, wanted in rows:
+def _filled(rows: Iterable[Row], columns: Columns) -> list[Row]:
+    """The rows that are not empty, each with its input as text and its output as a list of alternatives."""
+    found, size = [], 0
+    for where, given, wanted, context in rows:
+        if isinstance(given, list | Mapping):
+            raise TaskDescError(f"{where} holds a {type(given).__name__} where text is expected.")
         text = _text(given, where)
-        outputs = [
-            output for cell in (wanted if isinstance(wanted, list) else [wanted]) if (output := _text(cell, where))
-        ]
+        outputs = [item for cell in (wanted if isinstance(wanted, list) else [wanted]) if (item := _text(cell, where))]
         if text and outputs:
-            yield Pair.of(text, outputs)
+            found.append(Row(where, text, outputs, context))
         elif text or outputs:
             column = columns.output if text else columns.input
-            raise TaskDescError(f"{where} has nothing in '{column}'. Fill it in, or delete the row.")
+            others = [name for name, cell in context.items() if cell and not text]
+            hint = f" If '{others[0]}' holds the question, pass --input_column {others[0]}." if others else ""
+            raise TaskDescError(f"{where} has nothing in '{column}'. Fill it in, or delete the row.{hint}")
+        size += len(text) + sum(map(len, outputs))
+        check_rows(len(found))
+        check_size(size)  # a workbook stores a repeated cell once
+    if not found:
+        raise TaskDescError("it has no rows of data.")
+    return found
+
+
+def _check_context(rows: list[Row]) -> None:
+    """A column such as `instruction` is not sent to the model, and must not turn two tasks' answers into one's."""
+    for column in dict.fromkeys(name for row in rows for name, cell in row.context.items() if cell):
+        outputs: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by input, then by cell
+        for row in rows:
+            outputs[row.input][str(row.context.get(column) or "")].update(row.output)
+        for given, by_cell in outputs.items():
+            if len({frozenset(accepted) for accepted in by_cell.values()}) > 1:
+                raise TaskDescError(
+                    f"the output for {given[:60]!r} depends on '{column}', which the model would not see. Make it part "
+                    "of the input, or keep the rows of one task."
+                )
+        notice(f"'{column}' is not sent to the model. What it must know belongs in a description, or in the input.")
 
 
 def _text(cell: Any, where: str) -> str:
     if isinstance(cell, sheets.Unclear):
         raise TaskDescError(cell.reason)
-    if isinstance(cell, list | dict | bytes):
-        raise TaskDescError(f"{where} holds a {type(cell).__name__} where text is expected.")
-    missing = cell is None or cell != cell  # NaN
-    return "" if missing else json.dumps(cell) if isinstance(cell, bool) else tidy(str(cell))
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TaskDescError(f"it holds {size / 1e6:,.1f} MB, and the limit is {limit // 10**6} MB. Use a sample of it.")
+    if isinstance(cell, bytes):
+        raise TaskDescError(f"{where} holds bytes where text is expected.")
+    if isinstance(cell, list | Mapping):
+        try:
+            return tidy(records.as_json(cell))
+        except RecursionError as error:
+            raise TaskDescError(f"{where} is nested too deeply.") from error
+    if cell is None or cell != cell:  # NaN
+        return ""
+    return json.dumps(cell) if isinstance(cell, bool) else tidy(str(cell))

@@ -32,10 +32,10 @@ def difference_of_proportions(first: Estimate, second: Estimate) -> Estimate:
 
 
 def mean_of(values: np.ndarray, alpha: float = ALPHA) -> Estimate:
-    """The mean of two or more independent values, such as one difference per seed, with its t interval."""
+    """The mean of two or more differences of shares, one for each seed, with its t interval cut to −1..1."""
     mean = float(values.mean())
     margin = float(stats.t.ppf(1 - alpha / 2, len(values) - 1) * stats.sem(values))
-    return Estimate(mean, mean - margin, mean + margin)
+    return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0))
 
 
 def above_chance(accuracy: float, chance: float, n: int) -> bool:

@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from data_builders.errors import TaskDescError
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.analysis.crossed import Crossed, compare
 
 MIN_QUERIES = 4  # two to choose on, and two to confirm on
 
-# (description's name, shots) → [query, draw]: 1 for right, 0 for wrong, NaN for a failed request
+# (description's name, shots) → [query, draw]: 1 for right, 0 for wrong, NaN for a reply that failed or was cut off
 Scores = Mapping[tuple[str, int], np.ndarray]
 
 
@@ -39,10 +38,7 @@ def judge(variants: Sequence[Variant], shots: Sequence[int], scores: Scores) -> 
             found.append(names | _comparison(scores[variant.name, k], scores[against, k], family))
         return found
 
-    accuracies = [
-        {"description": name, "shots": k, **_accuracy(table), "n_failed": int(np.isnan(table).sum())}
-        for (name, k), table in scores.items()
-    ]
+    accuracies = [{"description": name, "shots": k, **_accuracy(table)} for (name, k), table in scores.items()]
     return {
         "family_size": family,
         "accuracies": accuracies,
@@ -52,11 +48,15 @@ def judge(variants: Sequence[Variant], shots: Sequence[int], scores: Scores) -> 
     }
 
 
-def recommend(variants: Sequence[Variant], shots: Sequence[int], scores: Scores) -> dict[str, Any]:
-    """The best on the first half of the queries, which come shuffled. A tie goes to the shorter prompt."""
+def recommend(variants: Sequence[Variant], shots: Sequence[int], scores: Scores) -> dict[str, Any] | None:
+    """The best on the first half of the queries, which come shuffled. A tie goes to the shorter prompt.
+
+    There is none where too few queries are complete, or where no reply to them was right.
+    """
     options = sorted((k, len(variant.text), variant.name) for variant in variants for k in shots)
     whole = np.flatnonzero(~np.isnan(np.hstack([scores[name, k] for k, _, name in options])).any(axis=1))
-    _check_enough(len(whole), MIN_QUERIES)
+    if len(whole) < MIN_QUERIES or not any(scores[name, k][whole].any() for k, _, name in options):
+        return None
     choosing, confirming = np.split(whole, [len(whole) // 2])
     ranked = sorted(((name, k) for k, _, name in options), key=lambda key: -scores[key][choosing].mean().round(9))
     name, k = ranked[0]
@@ -75,12 +75,22 @@ def recommend(variants: Sequence[Variant], shots: Sequence[int], scores: Scores)
 
 def _accuracy(table: np.ndarray) -> dict[str, Any]:
     (table,) = _complete(table)
-    estimate = Crossed.of(table, (0, 1)).estimate()
+    estimate = Crossed.of(table, (0, 1)).estimate() if len(table) > 1 else (None, None, None)
     return {"n": len(table), **dict(zip(("accuracy", "ci_low", "ci_high"), estimate, strict=True))}
 
 
 def _comparison(first: np.ndarray, second: np.ndarray, family: int) -> dict[str, Any]:
     first, second = _complete(first, second)
+    if len(first) < 2:
+        unknown = dict.fromkeys(("accuracy", "baseline_accuracy", "difference"))
+        widest = {
+            "ci_low": -1.0,
+            "ci_high": 1.0,
+            "p_adjusted": 1.0,
+            "verdict": "inconclusive",
+            "could_have_missed": 1.0,
+        }
+        return {"n": len(first), **unknown, **widest}
     found: dict[str, Any] = compare(first, second, family)
     missed = max(-found["ci_low"], found["ci_high"]) if found["verdict"] == "inconclusive" else None
     sides = {"n": len(first), "accuracy": float(first.mean()), "baseline_accuracy": float(second.mean())}
@@ -88,15 +98,6 @@ def _comparison(first: np.ndarray, second: np.ndarray, family: int) -> dict[str,
 
 
 def _complete(*tables: np.ndarray) -> list[np.ndarray]:
-    """A query with a failed request on either side is left out of both."""
+    """A query with a missing score on either side is left out of both."""
     kept = ~np.isnan(np.hstack(tables)).any(axis=1)
-    _check_enough(int(kept.sum()), 2)
     return [table[kept] for table in tables]
-
-
-def _check_enough(queries: int, needed: int) -> None:
-    if queries < needed:
-        raise TaskDescError(
-            f"So many requests failed that only {queries} queries are complete. Run the same command again to retry "
-            "them. The reasons are in the `raw` column of predictions.parquet."
-        )

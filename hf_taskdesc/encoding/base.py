@@ -36,6 +36,7 @@ class Prompt:
     reply_length: int  # the most tokens that may follow
     candidates: list[list[int]] = field(default_factory=list)  # how each of the episode's choices would go on
     dropped_examples: int = 0
+    reply_start: str = ""  # the mark with which the prompt has opened the model's reasoning
 
     def __len__(self) -> int:
         return len(self.input_ids) + self.reply_length
@@ -45,6 +46,10 @@ Built = TypeVar("Built", Encoded, Prompt)
 
 
 class Encoding(ABC):
+    turn_end: int | None = None  # the token that ends a turn of the prompt's format
+    may_think = False  # whether the format has reasoning in it
+    is_trained_on = False  # whether the model has been, or is being, trained here
+
     def __init__(self, tokenizer: Any, settings: PromptSettings, max_length: int) -> None:
         self.tokenizer, self.settings, self.max_length = tokenizer, settings, max_length
 
@@ -59,9 +64,9 @@ class Encoding(ABC):
     def decode(self, token_ids: Sequence[int]) -> str:
         return self.tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
-    def is_complete(self, token_ids: Sequence[int], one_line: bool) -> bool:
-        """Whether a reply has ended before its greatest length."""
-        return False
+    def end_tokens(self, generation_config: Any) -> set[int]:
+        """The tokens that end a reply. With none, a reply has a fixed length."""
+        return set()
 
     def collate(self, episodes: Sequence[Episode], task_label: bool = False) -> dict[str, Any]:
         """Padded on the right, where a causal model needs no attention mask."""

@@ -37,6 +37,6 @@ def _new_tokenizer(encoding: str, data: Data | None) -> Any:
         return tokens.build_tokenizer(data.p, tokens.mark_of(encoding))
     if encoding != "paper":
         raise TaskDescError(f"encoding: {encoding} is for the synthetic task only. Use encoding: text.")
-    if data and "target" in data.example:
+    if data and cofe_ids.is_cofe(data.example):
         return cofe_ids.build_tokenizer(episode for split in data.stored.values() for episode in split)
     raise TaskDescError("The paper gives token ids for the synthetic task and CoFE only. Use encoding: text.")

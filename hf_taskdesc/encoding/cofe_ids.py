@@ -19,6 +19,10 @@ _IDS = {name: id for id, name in _LABELS.items()}
 _ASK, _FIRST_WORD = 4, 100
 
 
+def is_cofe(episode: Episode) -> bool:
+    return episode.get("category") in CATEGORIES and episode.get("target") in TARGETS
+
+
 def build_tokenizer(episodes: Iterable[Episode]) -> Any:
     words: set[str] = set()
     for episode in episodes:
@@ -33,10 +37,11 @@ class CofeEncoding(Encoding):
         return ", ".join(_LABELS.get(id) or decode([id]).upper() for id in token_ids)
 
     def _encode(self, episode: Episode, task_label: bool) -> Encoded:
-        if "target" not in episode:
+        if not is_cofe(episode):
             raise TaskDescError("This model's tokens cover CoFE only.")
         label = [_IDS[episode["category"]], _IDS[episode["target"]]]
-        parts = [(label[: {"full": 2, "partial": 1, "none": 0}[episode["condition"]]], Role.DESCRIPTION)]
+        condition = episode["condition"] if episode["description"] else "none"  # dropout empties the text alone
+        parts = [(label[: {"full": 2, "partial": 1, "none": 0}[condition]], Role.DESCRIPTION)]
         *examples, query = _pairs(episode)
         for sentence, answer in examples:
             parts += [([*self._ids(sentence), _ASK], Role.EXAMPLE), (self._ids(answer), Role.EXAMPLE_ANSWER)]

@@ -1,17 +1,18 @@
 """Any episode for any causal language model, through the model's own tokenizer."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from os.path import commonprefix
 from typing import Any
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.encoding import wording
+from hf_taskdesc.encoding import reasoning, wording
 from hf_taskdesc.encoding.base import MARK, Encoded, Encoding, Prompt
-from hf_taskdesc.encoding.wording import Layout, Piece, Role
+from hf_taskdesc.encoding.chat import chat_layout
+from hf_taskdesc.encoding.wording import Piece, Role
 from hf_taskdesc.settings import PromptSettings
 
 
@@ -23,27 +24,39 @@ class TextEncoding(Encoding):
         form = settings.prompt_format
         if form == "auto":
             form = tokenizer.init_kwargs.get(MARK) or ("chat" if tokenizer.chat_template else "plain")
+        self.is_trained_on = MARK in tokenizer.init_kwargs
         tokenizer.init_kwargs[MARK] = form
         self._special = {id: token.content for id, token in tokenizer.added_tokens_decoder.items() if token.special}
         if form == "chat":
-            self.layout, self._start = _chat_layout(tokenizer), []
+            self.layout, self._start = chat_layout(tokenizer), []
         else:
             self.layout = wording.PLAIN if form == "plain" else wording.vicuna(tokenizer.eos_token)
             self._start = [id for id in tokenizer("a").input_ids[:1] if id == tokenizer.bos_token_id]
-        self._ends = {tokenizer.eos_token_id, tokenizer.get_added_vocab().get(self.layout.end.strip())}
+        self.turn_end = tokenizer.get_added_vocab().get(self.layout.end.strip())
+        self.may_think = form == "chat" and reasoning.occurs_in(tokenizer.get_chat_template())
 
-    def is_complete(self, token_ids: Sequence[int], one_line: bool) -> bool:
-        text = self.decode(token_ids)
-        moved_on = any(stop in text for stop in wording.NEXT_TURN) or (one_line and "\n" in text.lstrip())
-        return moved_on or token_ids[-1] in self._ends
+    def end_tokens(self, generation_config: Any) -> set[int]:
+        listed = getattr(generation_config, "eos_token_id", None)
+        return {self.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        kept = [id for id in token_ids if id not in self._special or reasoning.is_mark(self._special[id])]
+        return self.tokenizer.decode(kept, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def _encode(self, episode: Episode, task_label: bool) -> Encoded:
         return self._with_answer(episode, episode["answers"][0], task_label)
 
     def _prompt(self, episode: Episode, candidates: bool) -> Prompt:
-        alone = self._with_answer(episode, None).input_ids
         if not candidates:
-            return Prompt(alone, wording.reply_length(episode, self.settings))
+            # Training teaches a model to answer with no reasoning. Any other model replies as its template has it.
+            layout = self.layout
+            if layout.free_ask and not self.is_trained_on:
+                layout = replace(layout, last_ask=layout.free_ask)
+            conversation = wording.turns(episode, self.settings.reply)
+            input_ids = self._tokenise(wording.pieces(episode, conversation, layout)).input_ids
+            opened = reasoning.left_open(layout.last_ask)
+            return Prompt(input_ids, wording.reply_length(episode, self.settings), reply_start=opened)
+        alone = self._with_answer(episode, None).input_ids
         # Tokenised apart, an answer could gain a space token, or fail to merge with the end of the prompt.
         whole = [self._with_answer(episode, choice).input_ids for choice in episode["choices"]]
         shared = len(commonprefix([alone, *whole]))
@@ -66,19 +79,3 @@ class TextEncoding(Encoding):
             input_ids += ids
             roles += [piece.role] * len(ids)
         return Encoded(input_ids, list(roles))
-
-
-def _chat_layout(tokenizer: Any) -> Layout:
-    """Read off the chat template once, with placeholders for the messages."""
-    if not tokenizer.chat_template:
-        raise TaskDescError("This model's tokenizer has no chat template. Use prompt_format: plain, or vicuna.")
-    said = [{"role": role, "content": "@TEXT@"} for role in ("user", "assistant", "user")]
-    markup = tokenizer.apply_chat_template(said, tokenize=False, add_generation_prompt=True).split("@TEXT@")
-    if len(markup) != 4:
-        raise TaskDescError("This model's chat template does not show each message once. Use prompt_format: plain.")
-    opening, ask, after, last_ask = markup
-    lead = ask[len(ask.rstrip(" ")) :]
-    # A reply ends with the first special token after it or, where there is none, with its line.
-    closing = re.search("|".join(map(re.escape, [*tokenizer.get_added_vocab(), "\n"])), after)
-    cut = closing.end() if closing else len(after)
-    return Layout(opening, ask.rstrip(" "), lead, after[:cut], after[cut:], last_ask.rstrip(" "))

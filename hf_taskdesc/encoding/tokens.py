@@ -14,7 +14,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from data_builders.episodes import Episode
+from data_builders.episodes import Episode, is_synthetic
 from data_builders.errors import TaskDescError
 from data_builders.synthetic.batch import SyntheticBatch
 from data_builders.synthetic.tasks import OPERATORS
@@ -82,7 +82,7 @@ class TokenEncoding(Encoding):
         return {"input_ids": torch.from_numpy(input_ids), "roles": torch.from_numpy(roles)}
 
     def _encode(self, episode: Episode, task_label: bool) -> Encoded:
-        if "window" not in episode:
+        if not is_synthetic(episode):
             raise TaskDescError("This model's tokens cover the synthetic task only. Text tasks need a pretrained one.")
         input_ids, roles = self._arrays(SyntheticBatch.from_episodes([episode]), task_label)
         return Encoded(input_ids[0].tolist(), roles[0].tolist())

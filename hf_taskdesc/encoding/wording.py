@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from data_builders.episodes import Episode
+from data_builders.episodes import Episode, is_synthetic
 from data_builders.errors import TaskDescError
 from hf_taskdesc.settings import PromptSettings
 
@@ -45,6 +45,7 @@ class Layout:
     end: str
     between: str
     last_ask: str  # some chat templates open the reply to come differently from earlier ones
+    free_ask: str = ""  # in place of `last_ask`, where the template has the model think before it answers
 
 
 PLAIN = Layout("", "\nOutput:", " ", "\n", "", "\nOutput:")
@@ -53,7 +54,8 @@ _VICUNA_SYSTEM = (
     "A chat between a curious user and an artificial intelligence assistant. "
     "The assistant gives helpful, detailed, and polite answers to the user's questions."
 )
-NEXT_TURN = ("\nInput:", "USER:")  # where a model has finished its reply and begun to invent the next question
+# Limits on a reply, in tokens, for when `reply_length` has cut one off and the user has set no limit.
+MORE_ROOM = (1024, 8192)
 _LAST_LINE = 'End with one line of the form "a = ?, b = ?, answer = ?".'
 _REQUESTS = {
     "task_and_answer": f"Find a and b, and then the output. {_LAST_LINE}",
@@ -70,7 +72,7 @@ def turns(episode: Episode, reply: str = "answer", answer: str | None = None, ta
     query = f"Input: {episode['query']}"
     examples = [(f"Input: {example['input']}", example["output"]) for example in episode["examples"]]
     if reply != "answer":
-        if "window" not in episode:
+        if not is_synthetic(episode):
             raise TaskDescError(f"reply: {reply} asks for a and b, so it suits the synthetic task only.")
         shown = "".join(f"{question}\nOutput: {output}\n" for question, output in examples)
         return [Turn(f"{shown}{query}\n\n{_REQUESTS[reply]}", Role.QUERY, answer, Role.ANSWER)]
@@ -107,13 +109,13 @@ def prompt_text(episode: Episode, layout: Layout, reply: str = "answer") -> str:
     return "".join(piece.text for piece in pieces(episode, turns(episode, reply), layout))
 
 
-def is_one_line(episode: Episode, reply: str) -> bool:
-    """Whether a reply's first line is all that counts."""
-    return reply == "answer" and episode["scoring"] != "contains" and "\n" not in "".join(episode["answers"])
+def is_one_line(episode: Episode) -> bool:
+    """Whether a reply's first line is all that counts. A JSON object may be laid out over several."""
+    return not any("\n" in answer or answer.startswith('{"') for answer in episode["answers"])
 
 
 def reply_length(episode: Episode, settings: PromptSettings) -> int:
-    """In tokens, of which a text never has more than it has bytes."""
+    """The first limit on a reply, in tokens, of which a text never has more than it has bytes."""
     if settings.max_new_tokens or settings.reply != "answer":
         return settings.max_new_tokens or 512
     return max(len(answer.encode()) for answer in episode["answers"]) + (64 if episode["scoring"] == "contains" else 16)

@@ -1,4 +1,7 @@
-"""Greedy generation and candidate scoring on token ids. A prefix that many prompts share is computed once."""
+"""Greedy generation and candidate scoring on token ids. A prefix that many prompts share is computed once.
+
+This is the fast path. `exactness.py` says which models may take it.
+"""
 
 import copy
 import math
@@ -68,10 +71,7 @@ def by_length(members: list[int], prompts: Sequence[Tokens], batch_size: int, pa
 
 def read_prompts(model: Any, prompts: Sequence[Tokens], batch_size: int) -> Iterator[tuple[list[int], State]]:
     """Batches of prompt indices, of similar length, each with the model's state after those prompts."""
-    # Padding after a prefix would take up room in a sliding window.
-    window = getattr(model.config, "sliding_window", None)
-    groups = [(0, list(range(len(prompts))))] if window else share_prefixes(prompts)
-    for shared, members in groups:
+    for shared, members in share_prefixes(prompts):
         prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
         for rows in by_length(members, prompts, batch_size, _PASS_COST if model.device.type == "cpu" else math.inf):
             state = None
@@ -113,9 +113,13 @@ def read(
         **options,
     )
     logprobs = output.logits.float().log_softmax(dim=-1)
-    if logprobs[:, -1].isnan().any():
-        raise TaskDescError("The model's output is NaN: its training diverged, or its dtype is too narrow for it.")
+    check_finite(logprobs[:, -1])
     return State(output.cache, mask, lengths[:, -1:], logprobs, output.attentions)
+
+
+def check_finite(logits: torch.Tensor) -> None:
+    if logits.isnan().any():
+        raise TaskDescError("The model's output is NaN: its training diverged, or its dtype is too narrow for it.")
 
 
 def generate(model: Any, rows: list[int], state: State, is_done: Callable[[int, Tokens], bool]) -> dict[int, Tokens]:

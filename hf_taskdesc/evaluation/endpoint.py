@@ -1,17 +1,15 @@
-"""Predictions from an OpenAI-compatible endpoint: concurrent, retried, and cached on disk."""
+"""Predictions from an OpenAI-compatible endpoint: concurrent, given room to finish, and cached on disk."""
 
 import hashlib
 import json
-import os
-from collections import defaultdict
+import threading
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
-from urllib.parse import urlsplit
 
-import openai
 from huggingface_hub import cached_assets_path
 
 from data_builders.episodes import Episode
@@ -19,16 +17,10 @@ from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
 from hf_taskdesc import runs
 from hf_taskdesc.encoding import wording
+from hf_taskdesc.evaluation.client import Client, Completion, Failed, Rejected
 from hf_taskdesc.evaluation.predictor import Prediction
-from hf_taskdesc.evaluation.replies import parse_reply
+from hf_taskdesc.evaluation.replies import may_be_incomplete, needs_more_room, parse_reply
 from hf_taskdesc.settings import EndpointSettings, PromptSettings
-
-FAILURES_IN_A_ROW = 25  # by then the endpoint is down, and going on would only wait out more retries
-_SHORTEST_SECRET = 8  # "x" or "EMPTY" is a placeholder, and blanking it would damage replies
-
-
-class _Failed(Exception):
-    """One request got no reply, even after its retries."""
 
 
 def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: EndpointSettings) -> dict[str, Any]:
@@ -39,94 +31,127 @@ def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: 
     else:
         layout = wording.PLAIN if prompt.prompt_format == "plain" else wording.vicuna("</s>")
         body["prompt"] = wording.prompt_text(episode, layout, prompt.reply)
-    return {key: value for key, value in (body | (settings.request_options or {})).items() if value is not None}
+    options = settings.request_options or {}
+    if options.get("max_completion_tokens"):
+        del body["max_tokens"]
+    return {key: value for key, value in (body | options).items() if value is not None}
 
 
 class EndpointPredictor:
     def __init__(self, model: str, prompt: PromptSettings, settings: EndpointSettings) -> None:
         self.model, self.prompt, self.settings = model, prompt, settings
-        url = str(settings.endpoint).rstrip("/").removesuffix("/completions").removesuffix("/chat")
-        self.url = url if urlsplit(url).path else f"{url}/v1"
-        self._key = os.environ.get(settings.api_key_env, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise TaskDescError(f"{settings.api_key_env} holds characters that no key has. Set it again.")
-        self._client = openai.OpenAI(
-            base_url=self.url,
-            api_key=self._key or "none",
-            max_retries=settings.max_retries,
-            timeout=settings.request_timeout,
-        )
+        self._client = Client(settings)
         self._cache = Path(settings.cache_dir or cached_assets_path("hf-taskdesc", "replies")).expanduser()
-        self._answered = self._told_of_cache = False
-        self._failures = 0
+        self._has_told_of_cache = False
+        self._reasons_first = False  # then the first, low limit would only waste a call
+        self._undescribed_tokens: dict[int, int] = {}  # by the hash of a prompt's examples and query
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
         askers = defaultdict(list)  # the same request is paid for once
         for row, episode in enumerate(episodes):
             askers[json.dumps(request_for(episode, self.model, self.prompt, self.settings), sort_keys=True)].append(row)
-        pool = ThreadPoolExecutor(self.settings.concurrency)
-        try:
-            futures = {pool.submit(self._reply, request): rows for request, rows in askers.items()}
-            for future in as_completed(futures):
+        waiting, stop = deque(askers), threading.Event()
+        done: SimpleQueue[tuple[str, Completion | Exception]] = SimpleQueue()
+
+        def work() -> None:
+            while not stop.is_set():
                 try:
-                    raw, self._failures = future.result(), 0
-                except _Failed as failure:
-                    self._count(failure)
-                    yield from ((row, Prediction(None, "failed", str(failure))) for row in futures[future])
-                else:
-                    yield from ((row, parse_reply(episodes[row], raw, self.prompt.reply)) for row in futures[future])
-        finally:
-            pool.shutdown(cancel_futures=True)  # requests under way still reach the cache
+                    request = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    done.put((request, self._reply(request, [episodes[row] for row in askers[request]], stop)))
+                except Failed as failure:
+                    done.put((request, failure))
+                except Exception as error:
+                    done.put((request, error))
+                    stop.set()
 
-    def _count(self, failure: _Failed) -> None:
-        self._failures += 1
-        if self._failures >= FAILURES_IN_A_ROW:
-            raise TaskDescError(
-                f"{self._failures} requests in a row to {self.url} failed. The last: {failure} "
-                "The replies so far are cached, so the same command goes on from here."
-            ) from None
-
-    def _reply(self, request: str) -> str:
-        digest = hashlib.sha256(f"{self.url}\n{request}".encode()).hexdigest()
-        path = self._cache / digest[:2] / f"{digest}.json"
-        with suppress(TaskDescError, KeyError):
-            reply = runs.read_json(path)["reply"]
-            if not self._told_of_cache:
-                self._told_of_cache = True
-                notice(f"Using cached replies from {self._cache}. If the model has changed, set another cache_dir.")
-            return reply
-        reply = self._redacted(self._ask(json.loads(request)))
-        runs.write_json(path, {"reply": reply})
-        return reply
-
-    def _ask(self, body: dict[str, Any]) -> str:
-        named = {key: body.pop(key) for key in ("model", "messages", "prompt") if key in body}
-        route: Any = self._client.chat.completions if "messages" in named else self._client.completions
-        # Errors are raised `from None`, since a server may quote the key in the original.
         try:
-            choice = route.create(**named, extra_body=body).choices[0]
-            text = (choice.message.content if "messages" in named else choice.text) or ""
-            self._answered = True
-            return text.encode(errors="replace").decode()
-        except openai.APIStatusError as error:
-            said = f"{error.status_code}: {self._redacted(error.response.text)[:300].strip()}"
-            if error.status_code == 401 or (error.status_code == 403 and not self._answered):
-                state = "Check the key in" if self._key else "Put a key in"
-                raise TaskDescError(
-                    f"{self.url} refused the key ({said}). {state} {self.settings.api_key_env}."
-                ) from None
-            if error.status_code == 404 and not self._answered:
-                raise TaskDescError(f"{self.url} has no model '{self.model}', or the URL is wrong ({said}).") from None
-            raise _Failed(f"HTTP {said}") from None
-        except openai.APITimeoutError:
-            raise _Failed(f"No reply within request_timeout = {self.settings.request_timeout:g} s.") from None
-        except openai.APIConnectionError as error:
-            cause = self._redacted(str(error.__cause__ or error))
-            if not self._answered and type(error.__cause__).__name__ == "ConnectError":
-                raise TaskDescError(f"Cannot reach {self.url}: {cause}. Is the server running?") from None
-            raise _Failed(f"The connection failed: {cause}") from None
-        except (openai.APIError, AttributeError, IndexError, TypeError, ValueError):
-            raise _Failed("The response is not a completion.") from None
+            # Daemons, so that Ctrl-C does not wait for a stalled server.
+            for _ in range(min(self.settings.concurrency, len(askers))):
+                threading.Thread(target=work, daemon=True).start()
+            for _ in askers:
+                request, outcome = done.get()
+                for row in askers[request]:
+                    yield row, self._prediction(episodes[row], outcome)
+        finally:
+            stop.set()
 
-    def _redacted(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
+    def _prediction(self, episode: Episode, outcome: Completion | Exception) -> Prediction:
+        if isinstance(outcome, Failed):
+            return Prediction(None, "failed", str(outcome))
+        if isinstance(outcome, Exception):
+            raise outcome
+        if outcome.refused:
+            return Prediction(None, "refused", outcome.reply)
+        prediction = parse_reply(episode, outcome.reply, self.prompt.reply, outcome.was_cut)
+        return replace(prediction, prompt_truncated=self._was_truncated(episode, outcome.prompt_tokens))
+
+    def _was_truncated(self, episode: Episode, tokens: int | None) -> bool:
+        """Whether the server counted fewer tokens than the prompt has words, or none for its description."""
+        if not isinstance(tokens, int) or not tokens:
+            return False
+        rest = hash(json.dumps([episode["examples"], episode["query"]]))
+        if not episode["description"]:
+            self._undescribed_tokens[rest] = tokens
+        elif tokens <= self._undescribed_tokens.get(rest, 0):
+            return True
+        shown = [text for example in episode["examples"] for text in example.values()]
+        return tokens < len(" ".join([episode["description"], *shown, episode["query"]]).split())
+
+    def _reply(self, request: str, episodes: list[Episode], stop: threading.Event) -> Completion:
+        """A reply is cached under the first request for it, however much room it then took."""
+        digest = hashlib.sha256(f"{self._client.url}\n{request}".encode()).hexdigest()
+        path = self._cache / digest[:2] / f"{digest}.json"
+        if cached := self._cached(path, episodes):
+            if not self._has_told_of_cache:
+                self._has_told_of_cache = True
+                notice(f"Using cached replies from {self._cache}. If the model has changed, set another cache_dir.")
+            return cached
+        completion = self._ask(json.loads(request), episodes, stop)
+        if not self._is_cut_off(completion, episodes):
+            runs.write_json(path, asdict(completion))
+        return completion
+
+    def _cached(self, path: Path, episodes: list[Episode]) -> Completion | None:
+        try:
+            entry = runs.read_json(path)
+            completion = Completion(**{key: value for key, value in entry.items() if key != "format_version"})
+        except (TaskDescError, TypeError):
+            return None
+        if "was_cut" in entry:
+            return None if self._is_cut_off(completion, episodes) else completion
+        # The first release cached failures and cut replies as if they were whole.
+        is_doubtful = any(may_be_incomplete(episode, completion.reply, self.prompt, True) for episode in episodes)
+        return None if is_doubtful else completion
+
+    def _ask(self, body: dict[str, Any], episodes: list[Episode], stop: threading.Event) -> Completion:
+        options = self.settings.request_options or {}
+        if self.prompt.max_new_tokens or "max_tokens" in options or options.get("max_completion_tokens"):
+            return self._client.complete(body, stop)  # the user's own limit
+
+        limits = [body["max_tokens"], *(room for room in wording.MORE_ROOM if room > body["max_tokens"])]
+        if self._reasons_first and len(limits) > 1:
+            del limits[0]
+        completion = self._client.complete(body | {"max_tokens": limits[0]}, stop)
+        for limit in limits[1:]:
+            raw, may_think = completion.reply, "messages" in body
+            if not completion.was_cut or completion.refused:
+                break
+            if not any(needs_more_room(episode, raw, self.prompt.reply, may_think) for episode in episodes):
+                break
+            self._reasons_first = self._reasons_first or not raw.strip()
+            try:
+                completion = self._client.complete(body | {"max_tokens": limit}, stop)
+            except Rejected:  # the model's context has no more room
+                break
+        if completion.was_cut and not completion.reply.strip():
+            raise Failed("The model used all of its tokens before it replied. Set a high max_new_tokens.")
+        return completion
+
+    def _is_cut_off(self, completion: Completion, episodes: list[Episode]) -> bool:
+        if not completion.was_cut:
+            return False
+        read = (parse_reply(episode, completion.reply, self.prompt.reply, was_cut=True) for episode in episodes)
+        return any(prediction.status == "cut_off" for prediction in read)

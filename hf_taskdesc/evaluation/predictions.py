@@ -10,45 +10,53 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_builders.episodes import Episode
+from data_builders.episodes import Episode, is_synthetic
 from data_builders.files import replacing
 from data_builders.synthetic import references
 from data_builders.synthetic.batch import SyntheticBatch
 from hf_taskdesc.evaluation.predictor import Prediction
 from hf_taskdesc.runs import FORMAT_VERSION
 
-_KEPT = (
-    *("id", "task", "condition", "description", "query", "answers"),
-    *("p", "a", "b", "op", "window", "info_nats", "leaked", "category", "target"),
-)
+_KEPT = ("id", "task", "condition", "description", "query", "answers")
+_SYNTHETIC = ("p", "a", "b", "op", "window", "info_nats", "leaked")
+_COFE = ("category", "target")
+# A prediction's field → its column
+_COLUMNS = {"answer": "prediction", "status": "status", "raw": "raw", "task": "predicted_task"}
+_COLUMNS |= {name: name for name in ("dropped_examples", "cites_example", "prompt_truncated")}
 _TYPES = dict.fromkeys(("prediction", "raw", "predicted_task"), "string")
 _TYPES |= dict.fromkeys(("correct", "cites_example"), "boolean")
 
 
 def prediction_table(episodes: Sequence[Episode], predictions: Sequence[Prediction], **columns: Any) -> pd.DataFrame:
+    kept = (*_KEPT, *(_SYNTHETIC if is_synthetic(episodes[0]) else ()), *_COFE)
     rows = [
-        {
-            **{key: episode[key] for key in _KEPT if key in episode},
-            "draw": episode.get("draw", 0),
-            **columns,
-            "prediction": prediction.answer,
-            "correct": prediction.is_correct(episode),
-            "status": prediction.status,
-            "raw": prediction.raw,
-            "predicted_task": prediction.task,
-            "dropped_examples": prediction.dropped_examples,
-            "cites_example": prediction.cites_example,
-        }
-        for episode, prediction in zip(episodes, predictions, strict=True)
+        {**{key: episode[key] for key in kept if key in episode}, "draw": episode.get("draw", 0), **columns}
+        for episode in episodes
     ]
-    return pd.DataFrame(rows).astype(_TYPES)
+    return with_predictions(pd.DataFrame(rows), episodes, predictions)
+
+
+def with_predictions(
+    table: pd.DataFrame, episodes: Sequence[Episode], predictions: Sequence[Prediction]
+) -> pd.DataFrame:
+    """The table, with each row's prediction and its score."""
+    columns = {column: [getattr(each, name) for each in predictions] for name, column in _COLUMNS.items()}
+    columns["correct"] = [each.is_correct(episode) for episode, each in zip(episodes, predictions, strict=True)]
+    return table.assign(**columns).astype(_TYPES)
+
+
+def predictions_in(table: pd.DataFrame) -> list[Prediction]:
+    """The reverse of `with_predictions`."""
+    names = {column: name for name, column in _COLUMNS.items() if column in table}
+    cells = table[list(names)].astype(object).rename(columns=names)
+    return [Prediction(**row) for row in cells.where(cells.notna(), None).to_dict("records")]
 
 
 def reference_columns(
     episodes: Sequence[Episode], training_tasks: np.ndarray | None, control: str | None = None
 ) -> Mapping[str, np.ndarray]:
     """What the ideal learners score on these very episodes. They ignore the part that a control has spoilt."""
-    if "window" not in episodes[0]:
+    if not is_synthetic(episodes[0]):
         return {}
     batch = SyntheticBatch.from_episodes(episodes)
     columns = {"repeated_query": batch.repeated_query}

@@ -5,23 +5,31 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from data_builders.episodes import Episode
+from hf_taskdesc.evaluation.labels import labels_of
 from hf_taskdesc.evaluation.query_accuracy.matching import is_correct
+
+Status = Literal["ok", "unparsed", "refused", "cut_off", "failed"]
+LEFT_OUT = ("cut_off", "failed")  # neither right nor wrong
+# Raise this when a stored reply would be read or scored differently. `studies/rescore.py` then rescores old results.
+SCORING_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Prediction:
     answer: str | None
-    status: Literal["ok", "unparsed", "failed"] = "ok"
+    status: Status = "ok"
     raw: str | None = None  # a generated reply as it came, or why a request failed
     task: str | None = None  # the predicted task label
     dropped_examples: int = 0
     cites_example: bool | None = None  # for an explanation
+    prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt
 
     def is_correct(self, episode: Episode) -> bool | None:
-        """A failed request is neither right nor wrong."""
-        if self.status == "failed":
+        if self.status in LEFT_OUT:
             return None
-        return self.answer is not None and is_correct(self.answer, episode["answers"], episode["scoring"])
+        if self.answer is None:
+            return False
+        return is_correct(self.answer, episode["answers"], episode["scoring"], labels_of(episode))
 
 
 class Predictor(Protocol):

@@ -4,38 +4,41 @@ from typing import Any
 
 import pandas as pd
 
-from data_builders.episodes import majority
+from data_builders.episodes import is_synthetic, majority
 from data_builders.synthetic import references
 from data_builders.synthetic.tasks import OPERATOR_NAMES
 from hf_taskdesc.analysis.statistics import proportion
+from hf_taskdesc.evaluation.failures import reply_counts
+from hf_taskdesc.evaluation.predictor import LEFT_OUT
 
 _CONTROL_NATS = {"uninformative_description": 0.0, "wrong_description": None}
 
 
 def summarise(predictions: pd.DataFrame) -> list[dict[str, Any]]:
-    synthetic = "window" in predictions
+    synthetic = is_synthetic(predictions.columns)
     keys = ["split", "condition", "shots"] + (["probe", "control"] if synthetic else ["task"])
     rows = []
     for _, cell in predictions.groupby(keys, sort=False, dropna=False):
-        scored = cell[cell["status"] != "failed"]
+        scored = cell[~cell["status"].isin(LEFT_OUT)]
         estimate = proportion(int(scored["correct"].sum()), len(scored)) if len(scored) else (None, None, None)
         rows.append(
             {
                 **cell[keys].iloc[:1].to_dict("records")[0],
                 "n": len(scored),
                 **dict(zip(("accuracy", "ci_low", "ci_high"), estimate, strict=True)),
-                "n_unparsed": int((cell["status"] == "unparsed").sum()),
-                "n_failed": len(cell) - len(scored),
-                "n_shortened": int((cell["dropped_examples"] > 0).sum()),
-                **(_synthetic(cell, scored) if synthetic else _text(cell)),
+                **reply_counts(cell),
+                **(_synthetic(cell, scored) if synthetic else _text(cell, scored)),
                 **_beyond_answers(scored),
             }
         )
     return rows
 
 
-def _text(cell: pd.DataFrame) -> dict[str, Any]:
-    return {"majority": majority(cell["answers"].tolist()), "description": cell["description"].iloc[0]}
+def _text(cell: pd.DataFrame, scored: pd.DataFrame) -> dict[str, Any]:
+    return {
+        "majority": majority(scored["answers"].tolist()) if len(scored) else None,
+        "description": cell["description"].iloc[0],
+    }
 
 
 def _synthetic(cell: pd.DataFrame, scored: pd.DataFrame) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def _beyond_answers(scored: pd.DataFrame) -> dict[str, Any]:
     if scored["predicted_task"].notna().any():
         labels = scored["predicted_task"].fillna("")
         row["accuracy_task"] = _mean(labels == scored["task"])
-        for position, key in enumerate("ab" if "window" in scored else ""):
+        for position, key in enumerate("ab" if is_synthetic(scored.columns) else ""):
             row[f"accuracy_{key}"] = _mean(labels.str.split().str[position] == scored[key].astype(str))
     if scored["cites_example"].notna().any():
         row["example_analyzing_rate"] = _mean(scored["cites_example"])

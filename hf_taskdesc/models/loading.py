@@ -3,34 +3,74 @@
 from contextlib import nullcontext
 from typing import Any
 
+import torch
+
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
 from hf_taskdesc.data import Data
 from hf_taskdesc.encoding import tokens
 from hf_taskdesc.encoding.base import Encoding
 from hf_taskdesc.encoding.choose import encoding_for
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.decoder import build_decoder
-from hf_taskdesc.models.pretrained import load_pretrained, locate
+from hf_taskdesc.models.pretrained import Source, load_pretrained, locate
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
+
+# Our key → its name in adapter_config.json
+_ADAPTER_KEYS = {
+    "lora_r": "r",
+    "lora_alpha": "lora_alpha",
+    "lora_dropout": "lora_dropout",
+    "lora_target_modules": "target_modules",
+}
 
 
 def model_to_train(recipe: Recipe, data: Data, device: Any) -> tuple[Any, Encoding]:
     if recipe.model.model_name_or_path:
         source = locate(recipe.model)
+        _check_adapter(recipe, source)
         encoding = encoding_for(source.tokenizer(), source.config, recipe.prompt, data)
         return load_pretrained(source, device, training=recipe.group(AdapterSettings)), encoding
     if data.p is None:
         raise TaskDescError(f"A new decoder learns the synthetic task only. For {data.name}, set model_name_or_path.")
     mark = tokens.mark_of(recipe.prompt.encoding)
     tokenizer = tokens.build_tokenizer(data.p, mark)
-    model = build_decoder(recipe.group(DecoderSettings), tokenizer, tokens.sequence_length(recipe.data.shots, mark))
+    settings = recipe.group(DecoderSettings)
+    weights = settings.n_layer * settings.n_embd * (4 * settings.n_embd + 2 * (settings.n_inner or 4 * settings.n_embd))
+    if not memory.is_sharded():
+        memory.check("the new decoder", 16 * weights, torch.device(device))  # with gradients and Adam's moments
+    model = build_decoder(settings, tokenizer, tokens.sequence_length(recipe.data.shots, mark))
     if recipe.model.attn_implementation:
         try:
             model.set_attn_implementation(recipe.model.attn_implementation)
         except (ValueError, ImportError) as error:
             raise TaskDescError(f"attn_implementation: {error}") from error
     return model.to(device), encoding_for(tokenizer, model.config, recipe.prompt)
+
+
+def _check_adapter(recipe: Recipe, source: Source) -> None:
+    """An adapter that is trained further keeps its own shape."""
+    if not source.adapter:
+        return
+    for key, name in _ADAPTER_KEYS.items():
+        wanted, actual = recipe[key], source.adapter.get(name)
+        if isinstance(wanted, list):
+            # peft stores "all-linear" as the modules' names, which may have their whole paths.
+            agrees = wanted == ["all-linear"] or _last_names(wanted) == _last_names(actual)
+        else:
+            agrees = wanted in (None, actual)
+        if not agrees and (key in recipe.given or key in recipe.identity):
+            raise TaskDescError(
+                f"{source.name} is an adapter with {key} = {actual}, so it cannot be trained with {wanted}. Leave "
+                f"{key} out, or start a new adapter on the model that `taskdesc merge` makes of this one."
+            )
+        if not agrees:
+            notice(f"The adapter keeps its own {key} = {actual}.")
+
+
+def _last_names(modules: Any) -> set[str]:
+    return {name.rpartition(".")[2] for name in modules} if isinstance(modules, list) else {str(modules)}
 
 
 def model_to_score(

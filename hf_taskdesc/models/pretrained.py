@@ -1,5 +1,6 @@
 """Pretrained models and adapters: finding, quantising and loading them, and saying why that failed."""
 
+import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,13 @@ from hf_taskdesc.models import memory
 from hf_taskdesc.settings import AdapterSettings, ModelSettings
 
 _SMALL = "To try the command with a small model, pass --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct."
+# What a generation config can do to greedy decoding, each with the value that does nothing.
+LOGIT_SETTINGS: dict[str, Any] = {
+    **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "guidance_scale"), 1.0),
+    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens"), 0),
+    **dict.fromkeys(("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"), None),
+    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"), None),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Source:
     base: str
     base_revision: str | None
     config: Any
+    adapter: dict[str, Any] | None = None  # its adapter_config.json
 
     @property
     def is_adapter(self) -> bool:
@@ -54,7 +63,7 @@ class Source:
 def locate(settings: ModelSettings) -> Source:
     """Reads configuration files only."""
     name = base = _absolute(str(settings.model_name_or_path))
-    revision = settings.model_revision
+    revision, adapter = settings.model_revision, None
     with _explained(name):
         if adapter_file := _file(name, "adapter_config.json", revision):
             adapter = json.loads(Path(adapter_file).read_text())
@@ -62,7 +71,7 @@ def locate(settings: ModelSettings) -> Source:
     base = _absolute(base)
     with _explained(base):
         config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=settings.trust_remote_code)
-    return Source(settings, name, base, revision, config)
+    return Source(settings, name, base, revision, config, adapter)
 
 
 def load_pretrained(source: Source, device: Any, training: AdapterSettings | None = None) -> Any:
@@ -121,6 +130,12 @@ def add_lora(model: Any, settings: AdapterSettings, revision: str | None = None)
         raise TaskDescError(f"lora_target_modules: {first_line(error)} The model has {sorted(layers)}.") from error
 
 
+def takes_logits_to_keep(model: Any) -> bool:
+    """Whether a model can compute its logits at some positions only. Some would silently ignore the request."""
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    return "logits_to_keep" in inspect.signature(type(base).forward).parameters
+
+
 def _absolute(name: str) -> str:
     """An adapter records its base, and must find it again from any working directory."""
     path = Path(name).expanduser()
@@ -143,7 +158,8 @@ def _dtype(settings: ModelSettings, device: torch.device, tunes_all: bool) -> to
         return getattr(torch, settings.dtype)
     if device.type == "cpu" or tunes_all:  # small updates would vanish in 16-bit weights
         return torch.float32
-    return torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported() else torch.float16
+    is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if is_native else torch.float16
 
 
 def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> Any:
@@ -165,7 +181,7 @@ def _make_saveable(model: Any) -> None:
     try:
         model.generation_config.validate(strict=True)
     except ValueError:
-        kept = {f"{name}_token_id" for name in ("bos", "eos")}
+        kept = {"bos_token_id", "eos_token_id", *LOGIT_SETTINGS}
         model.generation_config = GenerationConfig(**{key: getattr(model.generation_config, key) for key in kept})
 
 

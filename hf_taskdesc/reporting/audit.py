@@ -10,8 +10,9 @@ import pandas as pd
 from data_builders.terminal import printable, say, say_table
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc import runs
+from hf_taskdesc.evaluation.failures import count_warnings
 from hf_taskdesc.reporting import plots
-from hf_taskdesc.reporting.page import Chart, Section, Table, count, provenance, write_csv, write_page
+from hf_taskdesc.reporting.page import Chart, Section, Table, count, provenance, stored_warnings, write_csv, write_page
 
 _SHOWN = 12  # queries of each kind on the page; the CSV file has all
 Audit = dict[str, Any]
@@ -19,7 +20,7 @@ Audit = dict[str, Any]
 
 def write_audit_report(folder: Path) -> Path:
     audit, predictions = runs.read_json(folder / runs.AUDIT), pd.read_parquet(folder / runs.PREDICTIONS)
-    verdicts, warnings = _verdicts(audit["comparisons"]), list(_warnings(audit))
+    verdicts, warnings = _verdicts(audit["comparisons"]), [*_warnings(audit), *stored_warnings([folder])]
     sentences = [*_missed(audit), *_derived(audit), _recommendation(audit["recommendation"])]
     changes = _changes(predictions, [each["name"] for each in audit["descriptions"] if each["kind"] == "description"])
     write_csv(folder / "changed_queries.csv", changes)
@@ -48,8 +49,8 @@ def _verdicts(comparisons: list[dict[str, Any]]) -> pd.DataFrame:
         {
             "Description": row["description"],
             "Shots": row["shots"],
-            "Accuracy": f"{row['accuracy']:.2f}",
-            "None" if row["against"] == BASELINE else "Original": f"{row['baseline_accuracy']:.2f}",
+            "Accuracy": _share(row["accuracy"]),
+            "None" if row["against"] == BASELINE else "Original": _share(row["baseline_accuracy"]),
             "Difference": _interval(row),
             "p": "<.001" if row["p_adjusted"] < 0.001 else f"{row['p_adjusted']:.3f}",
             "Verdict": row["verdict"],
@@ -58,7 +59,13 @@ def _verdicts(comparisons: list[dict[str, Any]]) -> pd.DataFrame:
     )
 
 
+def _share(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2f}"
+
+
 def _interval(row: dict[str, Any]) -> str:
+    if row["difference"] is None:
+        return "too few replies"
     return f"{row['difference']:+.2f} [{row['ci_low']:+.2f}, {row['ci_high']:+.2f}]"
 
 
@@ -93,7 +100,10 @@ def _derived(audit: Audit) -> Iterator[str]:
             )
 
 
-def _recommendation(found: dict[str, Any]) -> str:
+def _recommendation(found: dict[str, Any] | None) -> str:
+    if found is None:
+        return "These replies are no ground for preferring any description, or none."
+
     def called(name: str) -> str:
         return "no description" if name == BASELINE else f"'{name}'"
 
@@ -115,19 +125,14 @@ def _method(audit: Audit) -> str:
 
 
 def _warnings(audit: Audit) -> Iterator[str]:
-    for key, problem in (
-        ("n_failed", "requests failed, and their queries are left out. Run the same command again to retry them"),
-        ("n_unparsed", "replies were empty or could not be parsed, and count as not right"),
-        ("n_shortened", "prompts lost examples in order to fit"),
-    ):
-        if audit[key]:
-            yield f"{audit[key]:,} of {audit['calls']:,} {problem}."
-    if not any(row["accuracy"] for row in audit["accuracies"]):
+    yield from count_warnings(audit, audit["calls"])
+    if {row["accuracy"] for row in audit["accuracies"]} - {None} == {0}:
         yield "No reply was right. Read `raw` in predictions.parquet: --scoring contains may suit the replies."
 
 
 def _against_shots(audit: Audit) -> Chart:
-    numbers = pd.DataFrame(audit["accuracies"]).rename(columns={"ci_low": "low", "ci_high": "high"})
+    numbers = pd.DataFrame(audit["accuracies"]).astype(dict.fromkeys(("accuracy", "ci_low", "ci_high"), float))
+    numbers = numbers.rename(columns={"ci_low": "low", "ci_high": "high"})
     figure, axes = plots.panels(1, [""], "Examples")
     figure.set_size_inches(7.5, 3.6)
     shown = [each for each in audit["descriptions"] if each["kind"] != "ablation"]
@@ -143,7 +148,9 @@ def _against_shots(audit: Audit) -> Chart:
 
 def _changes(predictions: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """A row for each description, shot count and query that is right in more draws, or fewer, than with none."""
-    scored = predictions.dropna(subset="correct").fillna({"prediction": ""})
+    scored = predictions.dropna(subset="correct")
+    # A refusal, or a reply with no answer in it, is shown as it came.
+    scored = scored.assign(prediction=scored["prediction"].fillna(scored["raw"]).fillna(""))
     none = scored[scored["condition"] == BASELINE]
     pairs = scored[scored["condition"].isin(names)].merge(none, on=["id", "shots", "draw"], suffixes=("", "_none"))
     pairs["gain"] = pairs["correct"].astype(int) - pairs["correct_none"].astype(int)

@@ -1,6 +1,7 @@
 """Plain sentences about results, computed from the numbers."""
 
 import math
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -8,22 +9,48 @@ from hf_taskdesc.analysis import statistics
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 from hf_taskdesc.reporting.page import count
 from hf_taskdesc.reporting.plots import SPLITS
-from hf_taskdesc.reporting.synthetic_figures import level_name, task_prediction_gains
+from hf_taskdesc.reporting.synthetic_figures import level_name
 
 
-def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> tuple[Estimate, str] | None:
-    """first − second on the seeds that both have, and what the interval covers. Corrected for `comparisons`."""
-    pairs, alpha = first.merge(second, on="seed"), ALPHA / comparisons
-    if pairs.empty:
+@dataclass(frozen=True)
+class Comparison:
+    """Two accuracies on the seeds that both sides have."""
+
+    first: float
+    second: float
+    difference: Estimate
+    basis: str  # what the interval covers
+
+    def __str__(self) -> str:
+        return describe(self.difference, self.basis)
+
+
+def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> Comparison | None:
+    """first − second, corrected for `comparisons`. A seed counts once, however many rows it has.
+
+    Seeds that happen to agree do not make a few queries certain, so the interval also covers the one over queries.
+    """
+    seeds, alpha = sorted(set(first["seed"]) & set(second["seed"])), ALPHA / comparisons
+    if not seeds:
         return None
-    if len(pairs) > 1:
-        differences = (pairs["accuracy_x"] - pairs["accuracy_y"]).to_numpy()
-        return statistics.mean_of(differences, alpha), f"over {len(pairs)} seeds"
-    row = pairs.iloc[0]
-    sides = (
-        statistics.proportion(round(row[f"accuracy_{s}"] * row[f"n_{s}"]), int(row[f"n_{s}"]), alpha) for s in "xy"
+    sides = [rows[rows["seed"].isin(seeds)] for rows in (first, second)]
+    by_seed = [rows.groupby("seed")["accuracy"].mean() for rows in sides]
+    means = [float(accuracies.mean()) for accuracies in by_seed]
+    sizes = [_distinct_queries(rows) for rows in sides]
+    _, low, high = statistics.difference_of_proportions(
+        *(statistics.proportion(round(mean * n), n, alpha) for mean, n in zip(means, sizes, strict=True))
     )
-    return statistics.difference_of_proportions(*sides), "over the episodes of one seed; another seed may differ"
+    basis = "over the episodes of one seed; another seed may differ"
+    if len(seeds) > 1:
+        over_seeds = statistics.mean_of((by_seed[0] - by_seed[1]).to_numpy(), alpha)
+        low, high, basis = min(low, over_seeds.low), max(high, over_seeds.high), f"over {len(seeds)} seeds"
+    return Comparison(means[0], means[1], Estimate(means[0] - means[1], low, high), basis)
+
+
+def _distinct_queries(rows: pd.DataFrame) -> int:
+    """The synthetic task draws new queries for each data seed. Any other data may ask every seed the same ones."""
+    is_sampled = (rows["dataset"] == "synthetic").all()
+    return int(rows.groupby("data_seed")["n"].max().sum() if is_sampled else rows["n"].max())
 
 
 def describe(estimate: Estimate, basis: str) -> str:
@@ -66,23 +93,20 @@ def dip(rows: pd.DataFrame) -> list[str]:
         found = {level: result for level, part in levels if (result := compare(part, base, len(levels)))}
         if not found:
             continue
-        worst = min(found, key=lambda level: (found[level][0].high >= 0, found[level][0].value))
-        estimate, basis = found[worst]
-        lowest = others[(others["condition"] == worst) & others["seed"].isin(base["seed"])]
-        baseline = base[base["seed"].isin(lowest["seed"])]["accuracy"].mean()
-        numbers = f"{lowest['accuracy'].mean():.2f} at {level_name(worst)} against {baseline:.2f} at 0 nats"
-        if estimate.high < 0:
-            verdict = f"there is a dip. Accuracy is {numbers} ({describe(estimate, basis)})."
-        elif estimate.value > -0.005:
+        worst = min(found, key=lambda level: (found[level].difference.high >= 0, found[level].difference.value))
+        lowest = found[worst]
+        numbers = f"{lowest.first:.2f} at {level_name(worst)} against {lowest.second:.2f} at 0 nats"
+        if lowest.difference.high < 0:
+            verdict = f"there is a dip. Accuracy is {numbers} ({lowest})."
+        elif lowest.difference.value > -0.005:
             verdict = f"there is no dip. The worst partial description scores {numbers}."
         else:
-            verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({describe(estimate, basis)})."
+            verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
         if len(stuck_at_chance(base)) == len(base):
             verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
-        if not full.empty:
-            verdict += f" An exact description scores {full['accuracy'].mean():.2f}"
-            against = compare(full, base)
-            verdict += ", so it does not recover." if against and against[0].high < 0 else "."
+        if recovery := compare(full, base):
+            verdict += f" An exact description scores {recovery.first:.2f}"
+            verdict += ", so it does not recover." if recovery.difference.high < 0 else "."
         sentences.append(f"{SPLITS[split]}, {count(rows['shots'].max(), 'example')}: {verdict}")
     return sentences
 
@@ -101,16 +125,19 @@ def leakage(rows: pd.DataFrame) -> list[str]:
 
 
 def task_prediction(rows: pd.DataFrame) -> list[str]:
-    gains = task_prediction_gains(rows)
-    by_seed = gains[gains["split"] == "test"].groupby("seed")["gain"].mean()
-    if by_seed.empty:
+    """Over the cells of one split that were run both with it and without."""
+    rows = rows[rows.groupby(["condition", "shots", "seed"])["task_prediction"].transform("nunique") == 2]
+    gain = compare(*(rows[rows["task_prediction"] == flag] for flag in (True, False)))
+    if gain is None:
         return []
-    scope = "on unseen tasks, averaged over descriptions and shot counts"
-    if len(by_seed) == 1:
-        return [f"Task prediction changes accuracy by {by_seed.iloc[0]:+.2f} {scope}. One seed cannot confirm that."]
-    estimate = statistics.mean_of(by_seed.to_numpy())
-    verdict = "helps" if estimate.low > 0 else "hurts" if estimate.high < 0 else "has no clear effect"
-    return [f"Task prediction {verdict} {scope} ({describe(estimate, f'over {len(by_seed)} seeds')})."]
+    scope = f"on {SPLITS[rows['split'].iloc[0]].lower()}, averaged over descriptions and shot counts"
+    if rows["seed"].nunique() == 1:
+        return [
+            f"Task prediction changes accuracy by {gain.difference.value:+.2f} {scope}. One seed cannot confirm that."
+        ]
+    _, low, high = gain.difference
+    verdict = "helps" if low > 0 else "hurts" if high < 0 else "has no clear effect"
+    return [f"Task prediction {verdict} {scope} ({gain})."]
 
 
 def unparsed(rows: pd.DataFrame) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from data_builders.cards import markdown_table
+from data_builders.cards import escaped, fenced, markdown_table
 from data_builders.files import write_text
 from hf_taskdesc.data import Data
 from hf_taskdesc.recipe import Recipe
@@ -25,10 +25,10 @@ def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[dic
     base, is_adapter = recipe.model.model_name_or_path, (folder / "adapter_config.json").exists()
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
     columns = [key for key in ("split", "task", "condition", "shots", "n") if key in results[0]]
-    rows = [[*(row[key] for key in columns), f"{row['accuracy']:.3f}"] for row in results if not row.get("probe")]
+    rows = [[*(row[key] for key in columns), _accuracy(row)] for row in results if not row.get("probe")]
     sections = [
         _header(library, base, recipe.data.dataset_name),
-        f"# {results[0]['model']}{' with LoRA' * is_adapter}, trained on {data.name}",
+        f"# {escaped(results[0]['model'])}{' with LoRA' * is_adapter}, trained on {escaped(data.name)}",
         _PURPOSE + " The base model's licence applies." * bool(base),
         "## Use",
         f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
@@ -39,14 +39,18 @@ def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[dic
         "Query accuracy of the final weights. `test` is held out. `test_seen`, if any, has the training tasks.",
         markdown_table([*columns, "accuracy"], rows),
         "## Recipe",
-        f"```yaml\n{yaml.safe_dump(recipe.identity)}```",
+        fenced("yaml", yaml.safe_dump(recipe.identity).rstrip()),
     ]
     write_text(folder / "README.md", "\n\n".join(sections) + "\n")
 
 
 def write_merged_card(folder: Path, base: str) -> None:
-    sections = [_header("transformers", base), f"# {base}, merged with a LoRA adapter", _PURPOSE]
+    sections = [_header("transformers", base), f"# {escaped(base)}, merged with a LoRA adapter", _PURPOSE]
     write_text(folder / "README.md", "\n\n".join(sections) + " The base model's licence applies.\n")
+
+
+def _accuracy(row: dict[str, Any]) -> str:
+    return "–" if row["accuracy"] is None else f"{row['accuracy']:.3f}"
 
 
 def _header(library: str, base: str | None, dataset: str | None = None) -> str:

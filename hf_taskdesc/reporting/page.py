@@ -80,6 +80,24 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (int(number) != 1)}"
 
 
+def stored_warnings(folders: list[Path]) -> list[str]:
+    """What these runs' records say of their scoring, and of results that an earlier release stored."""
+    records = [runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists()]
+    warnings = list(dict.fromkeys(warning for record in records for warning in record.get("warnings", ())))
+    if rescored := sum(record.get("n_rescored", 0) for record in records):
+        warnings.append(
+            "An earlier release stored these replies. They have been rescored, which changed "
+            f"{count(rescored, 'score')}. The earlier figures are in before_rescoring/."
+        )
+    if doubtful := sum(record.get("n_doubtful", 0) for record in records):
+        warnings.append(
+            f"Do not rely on these figures yet. An earlier release stored {count(doubtful, 'prediction')} that may "
+            "have been cut off, or come from a failed request, from other weights or from a model that it scored "
+            "wrongly. Run the same command again to ask anew."
+        )
+    return warnings
+
+
 def provenance(folders: list[Path]) -> str:
     def describe(record: dict[str, Any]) -> str:
         hardware, versions = record["hardware"], record["versions"]

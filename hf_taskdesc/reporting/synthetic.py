@@ -22,7 +22,7 @@ def synthetic_section(title: str, rows: pd.DataFrame, curves: pd.DataFrame, prob
         *findings.chance(rows),
         *findings.dip(plain),
         *findings.leakage(plain),
-        *findings.task_prediction(rows),
+        *findings.task_prediction(rows[rows["split"] == "test"]),
         *findings.unparsed(rows),
         *findings.method(rows),
     ]
@@ -76,7 +76,7 @@ def _every_cell(rows: pd.DataFrame) -> Table:
     columns = {key: title for key, title in _ALL_COLUMNS.items() if rows[key].notna().any()}
     lines = [
         {"Split": split, "Level": figures.level_name(condition), "Examples": shots}
-        | {"Task prediction": "yes" if flag else "no", "Seeds": len(cell)}
+        | {"Task prediction": "yes" if flag else "no", "Seeds": cell["seed"].nunique()}
         | {title: mean_and_spread(cell[key]) for key, title in columns.items()}
         for (split, _, condition, shots, flag), cell in rows.groupby(
             ["split", "info_nats", "condition", "shots", "task_prediction"]

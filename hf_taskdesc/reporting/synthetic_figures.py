@@ -3,6 +3,7 @@
 A function returns None when the results do not vary what its figure shows.
 """
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -12,11 +13,12 @@ from hf_taskdesc.reporting.page import Chart, count
 
 NATS, SHOTS = "Information in the description (nats)", "Examples"
 LEVEL = ["condition", "info_nats"]
+_CURVE = ["run_id", "split", "step", "accuracy"]
 
 
 def level_name(condition: str) -> str:
     """nats_2.303_1x10 → 2.303 nats (1x10)"""
-    if not condition.startswith("nats_"):
+    if not re.match(r"nats_\d+\.\d+(_|$)", condition):
         return condition
     _, nats, *widths = condition.split("_")
     return f"{float(nats):g} nats" + "".join(f" ({pair})" for pair in widths)
@@ -52,17 +54,21 @@ def against_shots(rows: pd.DataFrame) -> Chart | None:
 
 
 def learning_curves(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
-    if "accuracy" not in curves:
+    if not {"accuracy", "token_accuracy"} & set(curves.columns):
         return None
+    # The first release, and sharded training, have token accuracy alone. One figure shows one measure.
+    curves, measure = curves[curves["split"] != "train"].reindex(columns=[*_CURVE, "token_accuracy"]), "Query"
+    if curves[["accuracy", "token_accuracy"]].isna().any(axis=None):
+        curves, measure = curves.assign(accuracy=curves["token_accuracy"].fillna(curves["accuracy"])), "Token"
     final = rows[rows["shots"] == rows["train_shots"]].drop(columns=["accuracy", "ci_low", "ci_high"])
-    points = final.merge(curves[["run_id", "split", "step", "accuracy"]], on=["run_id", "split"])
+    points = final.merge(curves[_CURVE], on=["run_id", "split"])
     if points.empty:
         return None
     numbers = plots.over_seeds(points, ["split", "shots", *LEVEL, "step"])
     levels, shots = _levels(points, 6), plots.spaced(sorted(set(points["shots"])), 3)
     figure, axes, splits = _panels(numbers, len(shots), "Training step")
     for row, number in zip(axes, shots, strict=True):
-        row[0].set_ylabel(f"Query accuracy, {count(number, 'example')}")
+        row[0].set_ylabel(f"{measure} accuracy, {count(number, 'example')}")
         for axis, part in zip(row, splits, strict=True):
             for level, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
                 curve = part[(part["condition"] == level) & (part["shots"] == number)]
@@ -76,7 +82,7 @@ def learning_curves(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
 def task_prediction_gains(rows: pd.DataFrame) -> pd.DataFrame:
     """Accuracy with task prediction minus accuracy without, for each seed that has both."""
     keys = ["split", "shots", *LEVEL, "seed"]
-    on, off = (rows[rows["task_prediction"] == flag].set_index(keys)["accuracy"] for flag in (True, False))
+    on, off = (rows[rows["task_prediction"] == flag].groupby(keys)["accuracy"].mean() for flag in (True, False))
     return (on - off).dropna().rename("gain").reset_index()
 
 

@@ -8,7 +8,13 @@ from hf_taskdesc.reporting import findings, plots
 from hf_taskdesc.reporting.page import Chart, Section, Table, count, mean_and_spread
 
 
-def text_section(title: str, rows: pd.DataFrame) -> Section:
+def text_sections(title: str, rows: pd.DataFrame) -> list[Section]:
+    """One for each split. Seen and unseen tasks are different questions, and are never pooled."""
+    splits = rows.groupby("split")
+    return [_section(f"{title}, split '{split}'" if len(splits) > 1 else title, part) for split, part in splits]
+
+
+def _section(title: str, rows: pd.DataFrame) -> Section:
     pooled = _over_tasks(rows)
     last = pooled[pooled["shots"] == pooled["shots"].max()]
     sentences = [
@@ -33,7 +39,7 @@ def _setting(flag: bool, rows: pd.DataFrame) -> str:
 
 def _over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
     """A row for each run and shot count, in which every query counts once."""
-    keys = ["split", "condition", "shots", "seed", "task_prediction", "train_shots"]
+    keys = ["dataset", "split", "condition", "shots", "seed", "data_seed", "task_prediction", "train_shots"]
     counts = rows.assign(right=rows["accuracy"] * rows["n"], majority=rows["majority"] * rows["n"])
     sums = counts.groupby(keys, dropna=False)[["n", "right", "majority"]].sum().reset_index()
     estimates = [statistics.proportion(round(row.right), row.n) for row in sums.itertuples()]
@@ -48,12 +54,14 @@ def _against_none(rows: pd.DataFrame) -> list[str]:
         none = rows[(rows["condition"] == "none") & (rows["task_prediction"] == flag)]
         start = f"{_setting(flag, rows)}, {count(part['shots'].max(), 'example')}: '{condition}'"
         if result := findings.compare(part, none, len(described)):
-            estimate = result[0]
-            verdict = "helps" if estimate.low > 0 else "hurts" if estimate.high < 0 else "makes no clear difference"
-            numbers = f"{part['accuracy'].mean():.2f} against {none['accuracy'].mean():.2f} with no description"
-            sentences.append(f"{start} {verdict}: {numbers} ({findings.describe(*result)}).")
+            _, low, high = result.difference
+            verdict = "helps" if low > 0 else "hurts" if high < 0 else "makes no clear difference"
+            numbers = f"{result.first:.2f} against {result.second:.2f} with no description"
+            sentences.append(f"{start} {verdict}: {numbers} ({result}).")
         else:
-            sentences.append(f"{start} scores {part['accuracy'].mean():.2f}. There is no 'none' to compare it with.")
+            sentences.append(
+                f"{start} scores {part['accuracy'].mean():.2f}. There is no 'none' of the same seed to compare it with."
+            )
     return sentences
 
 

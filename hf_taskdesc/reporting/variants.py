@@ -44,12 +44,9 @@ def _sentences(labels: dict[str, str], rows: pd.DataFrame) -> list[str]:
         found = {
             level: findings.compare(part, theirs[theirs["condition"] == level], len(levels)) for level, part in levels
         }
-        if found := {level: result for level, result in found.items() if result}:
-            level, (estimate, basis) = max(found.items(), key=lambda item: abs(item[1][0].value))
-            sentences.append(
-                f"{labels[variant]} changes unseen accuracy most at {level_name(level)} "
-                f"({findings.describe(estimate, basis)})."
-            )
+        if compared := {level: result for level, result in found.items() if result}:
+            level, largest = max(compared.items(), key=lambda item: abs(item[1].difference.value))
+            sentences.append(f"{labels[variant]} changes unseen accuracy most at {level_name(level)} ({largest}).")
     return sentences
 
 

@@ -18,11 +18,13 @@ from hf_taskdesc import runs
 from hf_taskdesc.analysis.attention import attention_shares
 from hf_taskdesc.data import load_data
 from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.evaluation import decoding
+from hf_taskdesc.evaluation import decoding, exactness
+from hf_taskdesc.evaluation.labels import with_label_sets
 from hf_taskdesc.evaluation.local import LocalPredictor
 from hf_taskdesc.models import memory
 from hf_taskdesc.recipe import Recipe
-from hf_taskdesc.reporting.report import write_report
+from hf_taskdesc.studies import inputs
+from hf_taskdesc.studies.report import write_report
 from hf_taskdesc.studies.scoring import predictor_of
 
 
@@ -64,21 +66,25 @@ def _measure(run: Path, size: int, bar: Any) -> Iterator[dict[str, Any]]:
     if recipe["endpoint"]:
         raise TaskDescError(f"{run} was scored through an endpoint, which does not show its attention.")
     data = load_data(recipe)
-    if data.fingerprint != record["data_fingerprint"]:
-        raise TaskDescError(f"The data of {run} has changed since it ran.")
+    if changed := inputs.changes(record, inputs.fingerprints(recipe, data)):
+        raise TaskDescError(f"{run} cannot be measured: {' and '.join(changed)} since it ran.")
     predictor = predictor_of(recipe, run, "cpu" if recipe["use_cpu"] else None, data)
     assert isinstance(predictor, LocalPredictor)
     predictor.model.set_attn_implementation("eager")  # the others return no weights
     splits = sorted(data.tests)
     for shots in recipe.eval_shots:
-        tests = {split: [with_shots(row, shots) for row in _spread(data.tests[split], size)] for split in splits}
+        tests = {
+            split: [with_shots(row, shots) for row in _spread(with_label_sets(data.tests[split]), size)]
+            for split in splits
+        }
         row = {"run_id": record["run_id"], "seed": recipe["seed"], "condition": data.example["condition"]}
         row |= {"info_nats": data.info_nats, "shots": shots, "split": splits[0], "n": len(tests[splits[0]])}
         row |= attention_shares(*_weights(predictor, tests[splits[0]])) | {"max_eval_samples": size}
         for split, episodes in tests.items():
             for name, knockout in (("accuracy", False), ("knockout_accuracy", True)):
                 found = replace(predictor, knockout=knockout).predict(episodes)
-                row[name + split.removeprefix("test")] = np.mean([said.is_correct(episodes[i]) for i, said in found])
+                scores = [score for i, said in found if (score := said.is_correct(episodes[i])) is not None]
+                row[name + split.removeprefix("test")] = float(np.mean(scores)) if scores else None
                 bar.update(1 / (2 * len(splits) * len(recipe.eval_shots) + 1))
         yield row
 
@@ -90,20 +96,32 @@ def _spread(episodes: list[Episode], size: int) -> list[Episode]:
 
 @torch.no_grad()
 def _weights(predictor: LocalPredictor, episodes: Sequence[Episode]) -> tuple[list[np.ndarray], list[list[int]]]:
-    """The last token is read on its own, so that only its weights are kept."""
-    encoded = [predictor.encoding.encode(episode) for episode in episodes]
-    prompts, found = [each.before(Role.ANSWER) for each in encoded], {}
-    for rows, state in decoding.read_prompts(
-        predictor.model, [prompt[:-1] for prompt in prompts], predictor.batch_size
-    ):
-        state = decoding.read(predictor.model, state, [prompts[row][-1:] for row in rows], output_attentions=True)
-        if not state.attentions:
-            raise TaskDescError("This model does not return its attention weights.")
-        # A layer with a sliding window has weights for the latest tokens only.
-        layers = [layer[:, :, -1].float().mean(dim=1) for layer in state.attentions]
-        weights = torch.stack([torch.nn.functional.pad(w, (state.mask.shape[1] - w.shape[1], 0)) for w in layers], 1)
-        for row, weight, mask in zip(rows, weights, state.mask, strict=True):
-            found[row] = weight[:, mask.bool()].double().cpu().numpy()
-    return [found[row] for row in range(len(prompts))], [
-        e.roles[: len(p)] for e, p in zip(encoded, prompts, strict=True)
-    ]
+    """Each prompt's weights from its last token, as [layer, token], and its tokens' roles."""
+    model, encoded = predictor.model, [predictor.encoding.encode(episode) for episode in episodes]
+    prompts = [each.before(Role.ANSWER) for each in encoded]
+    found = {}
+    if exactness.has_known_cache(model) and max(map(len, prompts)) <= exactness.window_of(model.config):
+        # The last token is read on its own, so that only its weights are kept.
+        for rows, state in decoding.read_prompts(model, [prompt[:-1] for prompt in prompts], predictor.batch_size):
+            state = decoding.read(model, state, [prompts[row][-1:] for row in rows], output_attentions=True)
+            for row, weights, mask in zip(rows, _from_last_token(model, state.attentions), state.mask, strict=True):
+                found[row] = weights[:, mask.bool().cpu()].numpy()
+    else:
+        for row, prompt in enumerate(prompts):
+            output = model(
+                input_ids=torch.tensor([prompt], device=model.device), output_attentions=True, use_cache=False
+            )
+            found[row] = _from_last_token(model, getattr(output, "attentions", None))[0].numpy()
+    roles = [each.roles[: len(prompt)] for each, prompt in zip(encoded, prompts, strict=True)]
+    return [found[row] for row in range(len(prompts))], roles
+
+
+def _from_last_token(model: Any, attentions: Any) -> torch.Tensor:
+    """[row, layer, token], averaged over heads."""
+    layers = [layer for layer in attentions or () if layer is not None]
+    if getattr(model, "_is_stateful", False) or len(layers) < model.config.get_text_config().num_hidden_layers:
+        raise TaskDescError(
+            "This model does not return attention weights for every layer. In a hybrid or state-space model, the "
+            "description reaches the answer by other ways too, so shares and a knockout would mislead."
+        )
+    return torch.stack([layer[:, :, -1].double().mean(dim=1) for layer in layers], dim=1).cpu()

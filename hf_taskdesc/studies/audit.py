@@ -1,6 +1,7 @@
 """Does a user's own description help or hurt?"""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
@@ -12,19 +13,18 @@ import pandas as pd
 
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder
-from data_builders.pairs import Pair
 from data_builders.terminal import notice, progress_bar, say
 from data_builders.user_files.descriptions import read_descriptions
-from data_builders.user_files.tables import read_pairs
+from data_builders.user_files.tables import Source, name_of, read_pairs
 from hf_taskdesc import runs
-from hf_taskdesc.analysis.verdicts import judge
 from hf_taskdesc.encoding import wording
 from hf_taskdesc.evaluation.choose import predictor_for
-from hf_taskdesc.evaluation.predictions import prediction_table, write_predictions
-from hf_taskdesc.evaluation.query_accuracy.matching import words
+from hf_taskdesc.evaluation.failures import FailureWatch
+from hf_taskdesc.evaluation.labels import scoring_warnings
+from hf_taskdesc.evaluation.predictions import prediction_table
+from hf_taskdesc.evaluation.predictor import SCORING_VERSION
 from hf_taskdesc.grid import packaged
-from hf_taskdesc.identity import identity_of
-from hf_taskdesc.reporting.audit import write_audit_report
+from hf_taskdesc.identity import identity_of, without_secrets
 from hf_taskdesc.settings import (
     AUDIT_GROUPS,
     AuditSettings,
@@ -33,13 +33,16 @@ from hf_taskdesc.settings import (
     PromptSettings,
     TableSettings,
 )
-from hf_taskdesc.studies import journal
+from hf_taskdesc.studies import inputs, journal, outputs, rescore
 from hf_taskdesc.studies.audit_plan import Plan
+from hf_taskdesc.unused import unused_settings
 from hf_taskdesc.validation import check_predictor, group_of, values_for
+
+_MODIFIED = "the model's files"  # a key of the first release's identity: when each file was last written
 
 
 def run_audit(
-    data: Folder,
+    data: Source,
     descriptions: Folder | Mapping[str, str],
     *,
     output_dir: Folder | None = None,
@@ -48,9 +51,10 @@ def run_audit(
 ) -> dict[str, Any]:
     """Compare each description with having none, as `taskdesc audit` does. Returns the content of `audit.json`.
 
-    `data` is a file of pairs, or a dataset's Hub id or folder. `descriptions` maps names to texts, or is a YAML file
-    that does. `settings` are the command's other options, such as `model_name_or_path` and `shots`. With `dry_run`,
-    nothing is asked or written, and the result is the number of `calls` and `tokens`.
+    `data` is a file of pairs, a dataset's Hub id or folder, a DataFrame, a `Dataset` or a list of records.
+    `descriptions` maps names to texts, or is a YAML file that does. `settings` are the command's other options, such
+    as `model_name_or_path` and `shots`. With `dry_run`, nothing is asked or written, and the result is the number of
+    `calls` and `tokens`.
     """
     values = values_for(AUDIT_GROUPS, settings)
     check_predictor(values)
@@ -58,63 +62,96 @@ def run_audit(
         raise TaskDescError("Set model_name_or_path: a Hub id, a folder or, with endpoint, the served model's name.")
     if not output_dir and not dry_run:
         raise TaskDescError("Set output_dir, as in --output_dir outputs/my-audit.")
-    described = read_descriptions(descriptions if isinstance(descriptions, Mapping) else packaged(descriptions))
-    pairs = read_pairs(packaged(data), **vars(group_of(TableSettings, values)))
-    _check_scoring(pairs, values["scoring"])
-    plan = Plan.of(Path(data).stem, pairs, described, group_of(AuditSettings, values), values["eval_method"] == "rank")
+    source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
+    if isinstance(descriptions, str | os.PathLike):
+        descriptions = packaged(descriptions)
+    described = read_descriptions(descriptions, values["file_encoding"])
+    pairs = read_pairs(source, **vars(group_of(TableSettings, values)))
+    plan = Plan.of(name_of(data), pairs, described, group_of(AuditSettings, values), values["eval_method"] == "rank")
+    changed = identity_of(values, values_for(AUDIT_GROUPS, {}))
+    warnings = scoring_warnings([(pair.input, pair.outputs) for pair in pairs], plan.scoring)
+    for sentence in [*unused_settings(changed, values), *warnings]:
+        notice(sentence)
     if dry_run or not output_dir:
         return _preview(plan, values)
 
     folder = Path(output_dir).expanduser()
-    identity = identity_of(values, values_for(AUDIT_GROUPS, {})) | {
-        "descriptions": described,
-        "the data": plan.fingerprint,
+    record = {
+        "kind": "audit",
+        "settings": without_secrets(values),
+        "identity": changed | {"descriptions": described, "the data": plan.fingerprint},
+        "data_fingerprint": plan.fingerprint,
+        "model_fingerprint": inputs.model_fingerprint(values),
+        "scoring_version": SCORING_VERSION,
+        "warnings": warnings,
     }
-    identity["the model's files"] = _weights(values)
-    _check_same_audit(folder, identity)
+    design = {"model": values["model_name_or_path"], "dataset": dataset}
+    design |= {"task": plan.task, "seed": values["seed"], "scoring": plan.scoring, "queries": len(plan.queries)}
+    design |= {"draws": len(plan.draws), "calls": plan.calls, "descriptions": list(map(asdict, plan.variants))}
+    _check_same_audit(folder, record)
     with runs.claimed(folder):
-        record = {"kind": "audit", "settings": values, "identity": identity, "data_fingerprint": plan.fingerprint}
-        runs.write_json(folder / runs.RUN, record | runs.provenance())
-        predictions, scores = _ask(plan, values, folder)
-        runs.write_json(folder / runs.RUN, record | runs.provenance())  # by now, the hardware in use is known
-        write_predictions(folder / runs.PREDICTIONS, predictions)
-        verdicts = judge(plan.variants, plan.shots, scores)
-        about = {"model": values["model_name_or_path"], "dataset": str(data), "task": plan.task, "seed": values["seed"]}
-        counts = {f"n_{status}": int((predictions["status"] == status).sum()) for status in ("unparsed", "failed")}
-        counts["n_shortened"] = int((predictions["dropped_examples"] > 0).sum())
-        design = {"scoring": plan.scoring, "queries": len(plan.queries), "draws": len(plan.draws), "calls": plan.calls}
-        described_as = {"descriptions": [asdict(variant) for variant in plan.variants]}
-        runs.write_json(folder / runs.AUDIT, about | design | counts | described_as | verdicts)
-        cell = about | {"run_id": plan.fingerprint, "split": "test", "task_prediction": False}
-        runs.write_rows(
-            folder / runs.RESULTS, (cell | {"condition": row["description"]} | row for row in verdicts["accuracies"])
+        earlier = _begin(folder, record)
+        predictions, has_asked = _ask(plan, values, folder)
+        outputs.write_audit(folder, design, predictions, plan.fingerprint)
+        # By now the hardware in use is known, unless every reply was stored.
+        runs.write_json(
+            folder / runs.RUN, earlier | record | (runs.provenance() if has_asked else {}) | {"n_doubtful": 0}
         )
+        audit = runs.read_json(folder / runs.AUDIT)
+        from hf_taskdesc.reporting.audit import write_audit_report
+
         write_audit_report(folder)
-    return runs.read_json(folder / runs.AUDIT)
+    if audit["n_failed"] and all(row["difference"] is None for row in audit["comparisons"]):
+        reason = predictions["raw"][predictions["status"] == "failed"].iloc[0]
+        raise TaskDescError(f"So many requests failed that nothing can be compared. The first: {reason}")
+    return audit
 
 
-def _ask(plan: Plan, values: dict[str, Any], folder: Path) -> tuple[pd.DataFrame, dict[tuple[str, int], np.ndarray]]:
+def _begin(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """Start the folder, or bring an earlier release's up to date. Returns its `run.json`."""
+    if not (folder / runs.RUN).exists():
+        runs.write_json(folder / runs.RUN, record | runs.provenance())
+    rescore.rescore(folder)
+    stored, replies = runs.read_json(folder / runs.RUN), folder / journal.JOURNAL
+    if "model_fingerprint" not in stored:
+        if replies.exists() and rescore.has_doubtful_model(record["settings"], replies):
+            notice("An earlier release stored this model's replies, and they may be wrong or stale. Asking anew.")
+            rescore.back_up(folder, journal.JOURNAL)
+            replies.unlink()
+        stored["model_fingerprint"] = record["model_fingerprint"]
+        runs.write_json(folder / runs.RUN, stored)
+    return stored
+
+
+def _ask(plan: Plan, values: dict[str, Any], folder: Path) -> tuple[pd.DataFrame, bool]:
+    """Every prediction, and whether the model had to be asked for any."""
+
     @cache
     def predictor() -> Any:
         """Loaded only if something is left to ask."""
         model, prompt = group_of(ModelSettings, values), group_of(PromptSettings, values)
         return predictor_for(model, prompt, group_of(EndpointSettings, values), values["per_device_eval_batch_size"])
 
-    tables, scores = [], {}
-    with journal.opened(folder / "journal.jsonl") as kept, progress_bar("Auditing", plan.calls) as bar:
-        if kept.known:
-            notice(f"{len(kept.known):,} of {plan.calls:,} replies are in {folder} already.")
+    tables, watch, position = [], FailureWatch(), 0
+    with journal.opened(folder / journal.JOURNAL) as kept, progress_bar("Auditing", plan.calls) as bar:
+        if kept.known or kept.outdated:
+            notice(f"{len(kept.known) + len(kept.outdated):,} of {plan.calls:,} replies are in {folder} already.")
+        if kept.outdated:
+            notice("An earlier release stored some. They are rescored, or asked for again if they may be incomplete.")
         for name, shots, episodes in plan.cells():
             keys = [json.dumps([name, shots, episode["draw"], episode["id"]]) for episode in episodes]
+            for key, episode in zip(keys, episodes, strict=True):
+                if key in kept.outdated and not rescore.is_doubtful(episode, kept.outdated[key], values):
+                    kept.add(key, rescore.read_again(episode, kept.outdated[key], values))
             todo = [row for row, key in enumerate(keys) if key not in kept.known]
             bar.update(len(keys) - len(todo))
             for index, prediction in predictor().predict([episodes[row] for row in todo]) if todo else ():
                 kept.add(keys[todo[index]], prediction)
+                watch.note(position + todo[index], prediction)
                 bar.update(1)
-            table = prediction_table(episodes, [kept.known[key] for key in keys], split="test", shots=shots)
-            scores[name, shots] = table["correct"].to_numpy(float, na_value=np.nan).reshape(-1, len(plan.queries)).T
-            tables.append(table)
-    return pd.concat(tables, ignore_index=True), scores
+            position += len(keys)
+            tables.append(prediction_table(episodes, [kept.known[key] for key in keys], split="test", shots=shots))
+    return pd.concat(tables, ignore_index=True), predictor.cache_info().currsize > 0
 
 
 def _preview(plan: Plan, values: dict[str, Any]) -> dict[str, Any]:
@@ -143,29 +180,27 @@ def _preview(plan: Plan, values: dict[str, Any]) -> dict[str, Any]:
             say(f"A prompt, for '{name}' with {shots} examples:\n\n{written(episodes[0])[0]}\n")
         tokens += len(episodes) * np.mean([written(episode)[1] for episode in episodes[:: len(episodes) // 50 + 1]])
         replies += sum(wording.reply_length(episode, prompt) for episode in episodes)
-    say(f"{plan.calls:,} calls, with about {tokens:,.0f} prompt tokens and at most {replies:,.0f} reply tokens.")
+    say(f"{plan.calls:,} calls, with about {tokens:,.0f} prompt tokens and room for {replies:,.0f} reply tokens.")
+    if not prompt.max_new_tokens:
+        say("A reply that needs more room is asked for again. --max_new_tokens sets a firm limit.")
     return {"calls": plan.calls, "tokens": round(tokens)}
 
 
-def _check_scoring(pairs: list[Pair], scoring: str) -> None:
-    if scoring != "exact" and sum(words(pair.input) == words(pair.outputs[0]) for pair in pairs) > len(pairs) / 2:
-        notice(
-            f"Most outputs differ from their inputs in case or punctuation at most, which '{scoring}' scoring ignores. "
-            "You probably want --scoring exact."
-        )
-
-
-def _weights(values: dict[str, Any]) -> dict[str, int]:
-    """Replies from before a local model was trained again must not be reused."""
-    files = [] if values["endpoint"] else Path(values["model_name_or_path"]).expanduser().glob("*.safetensors")
-    return {file.name: file.stat().st_mtime_ns for file in files}
-
-
-def _check_same_audit(folder: Path, identity: dict[str, Any]) -> None:
+def _check_same_audit(folder: Path, record: dict[str, Any]) -> None:
     if not runs.holds(folder, runs.RUN):
         return
-    stored = runs.read_json(folder / runs.RUN).get("identity")
-    if stored is None:
+    stored = runs.read_json(folder / runs.RUN)
+    if "identity" not in stored:
         raise runs.different("run", folder, ["it is not an audit"])
-    if changed := [key for key in stored | identity if stored.get(key) != identity.get(key)]:
-        raise runs.different("audit", folder, [f"{changed[0]} changed"])
+    was, now = without_secrets(stored["identity"]), dict(record["identity"])
+    if was.pop(_MODIFIED, {}) not in ({}, _modified(record["settings"])) and not stored.get("model_fingerprint"):
+        raise runs.different("audit", folder, [f"{_MODIFIED} changed"])
+    changed = [f"{key} changed" for key in was | now if was.get(key) != now.get(key)]
+    changed += inputs.changes(stored, {"model_fingerprint": record["model_fingerprint"]})
+    if changed:
+        raise runs.different("audit", folder, changed[:1])
+
+
+def _modified(values: dict[str, Any]) -> dict[str, int]:
+    files = Path(values["model_name_or_path"]).expanduser().glob("*.safetensors")
+    return {file.name: file.stat().st_mtime_ns for file in files}

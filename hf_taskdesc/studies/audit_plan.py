@@ -10,9 +10,11 @@ import numpy as np
 
 from data_builders.episodes import episode
 from data_builders.errors import TaskDescError
+from data_builders.limits import check_limit
 from data_builders.pairs import Draw, Pair, Pool
 from data_builders.user_files.descriptions import BASELINE, irrelevant, without_each_sentence
 from hf_taskdesc.analysis.verdicts import MIN_QUERIES, Variant
+from hf_taskdesc.evaluation.labels import label_set
 from hf_taskdesc.settings import AuditSettings
 
 MAX_CHOICES = 100
@@ -27,6 +29,7 @@ class Plan:
     draws: list[Draw]
     scoring: str
     choices: list[str]
+    labels: list[str]
 
     @classmethod
     def of(
@@ -40,12 +43,17 @@ class Plan:
         rng, shots = np.random.default_rng(settings.seed), sorted(set(settings.shots))
         if not shots or shots[0] < 0:
             raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
+        check_limit("draws", settings.draws)
         shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
         queries, spare = shuffled[: settings.max_eval_samples], Pool(shuffled[settings.max_eval_samples :])
         # Where rows are left over, examples come from those. All queries of a draw then share one prompt prefix.
         pool = spare if len(spare.groups) >= max(settings.draws * shots[-1], 1) else Pool(shuffled)
+        check_limit("examples to score", settings.draws * len(queries) * shots[-1], "draws × queries × shots")
         draws = [pool.draw(shots[-1], rng) for _ in range(settings.draws)]
-        return cls(task, _variants(described, settings), shots, queries, draws, settings.scoring, choices)
+        labels = label_set([pair.outputs for pair in pairs])
+        plan = cls(task, _variants(described, settings), shots, queries, draws, settings.scoring, choices, labels)
+        check_limit("calls in an audit", plan.calls)
+        return plan
 
     @property
     def calls(self) -> int:
@@ -70,7 +78,7 @@ class Plan:
                         answers=query.outputs,
                         **common,
                     )
-                    | {"draw": index}
+                    | {"draw": index, "label_set": self.labels}
                     for index, draw in enumerate(self._draws(shots))
                     for number, query in enumerate(self.queries)
                 ]
@@ -88,6 +96,7 @@ def _variants(described: Mapping[str, str], settings: AuditSettings) -> list[Var
             variants.append(Variant(f"{name} without sentence {number}", rest, "ablation", name, sentence))
         if settings.controls:
             variants.append(Variant(f"{name} control", irrelevant(text), "control", name))
+        check_limit("descriptions, with their ablations and controls", len(variants) - 1)
     names = [variant.name for variant in variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise TaskDescError(f"Rename the description '{repeated[0]}': an ablation or a control takes that name.")

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from data_builders.files import is_locked
 from hf_taskdesc import runs
 from hf_taskdesc.identity import without_secrets
 from hf_taskdesc.recipe import Recipe, differences
@@ -68,6 +69,10 @@ class Ledger:
     def folder_of(self, run_id: str) -> Path:
         return self.folder / self.cells[run_id]["folder"]
 
+    def started(self) -> list[Path]:
+        """The folders of the cells that have begun, in this sweep or an earlier one."""
+        return [folder for folder in map(self.folder_of, self.cells) if (folder / runs.RUN).exists()]
+
     def log_of(self, run_id: str) -> Path:
         return self.folder_of(run_id) / "run.log"
 
@@ -79,7 +84,7 @@ class Ledger:
         return values
 
     def has_work(self, run_id: str) -> bool:
-        return not runs.is_finished(self.folder_of(run_id)) or runs.has_failed_requests(self.folder_of(run_id))
+        return not runs.is_finished(self.folder_of(run_id)) or runs.has_replies_to_retry(self.folder_of(run_id))
 
     def record(self, run_id: str, error: str | None = None) -> None:
         status = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"
@@ -89,8 +94,8 @@ class Ledger:
         runs.write_json(self.folder / runs.SWEEP, {"axes": self.axes, "settings": self.settings, "cells": self.cells})
 
     def gather(self) -> None:
-        """The finished cells' results and curves, in one file each."""
-        results, curves = [], []
+        """The finished cells' results, curves and attention, in one file each."""
+        results, curves, attention = [], [], []
         for run_id in self.cells:
             if runs.is_finished(folder := self.folder_of(run_id)):
                 self.record(run_id)  # its sweep may have been stopped before it could
@@ -101,6 +106,10 @@ class Ledger:
                 results += [swept | row | extra for row in runs.read_rows(folder / runs.RESULTS)]
                 if (folder / runs.CURVES).exists():
                     curves += runs.read_rows(folder / runs.CURVES)
+                if (folder / runs.ATTENTION).exists():
+                    attention += runs.read_rows(folder / runs.ATTENTION)
+        if (self.folder / runs.ATTENTION).exists():
+            runs.write_rows(self.folder / runs.ATTENTION, attention)
         runs.write_rows(self.folder / runs.CURVES, curves)
         runs.write_rows(self.folder / runs.RESULTS, results)
 
@@ -113,7 +122,7 @@ class Ledger:
                 started[run_id] = cell
             cells[run_id] = cell
         # A cell that stored nothing, perhaps over a mistake that is now corrected, has no say once its sweep is over.
-        running = any(map(runs.is_locked, self.folder.glob(".sweep-*.lock")))
+        running = any(map(is_locked, self.folder.glob(".sweep-*.lock")))
         self.cells = cells if running else started
         if not self.cells:
             return

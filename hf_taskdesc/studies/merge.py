@@ -1,13 +1,12 @@
 """An adapter and its base → one ordinary model."""
 
 import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder
+from data_builders.files import Folder, staging
 from data_builders.terminal import say
 from hf_taskdesc import runs
 from hf_taskdesc.models.pretrained import load_pretrained, locate
@@ -32,13 +31,13 @@ def merge_adapter(
     model = load_pretrained(source, "cpu").merge_and_unload(safe_merge=True)
 
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".merging-", dir=folder) as name:
-        model.save_pretrained(name)
-        source.tokenizer().save_pretrained(name)
-        write_merged_card(Path(name), source.base)
+    with staging(folder, ".merging-") as staged:
+        model.save_pretrained(staged)
+        source.tokenizer().save_pretrained(staged)
+        write_merged_card(staged, source.base)
         if record := runs.record_of_model(Path(source.name)):  # `taskdesc eval` reads what it was trained on
-            runs.write_json(Path(name, runs.RUN), record)
-        for path in sorted(Path(name).iterdir(), key=lambda path: path.name == "config.json"):
+            runs.write_json(staged / runs.RUN, record)
+        for path in sorted(staged.iterdir(), key=lambda path: path.name == "config.json"):
             shutil.move(path, folder)
     say(f"Merged {run_dir} into {source.base}: {folder}")
     return folder

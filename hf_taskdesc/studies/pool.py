@@ -14,6 +14,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from data_builders.files import is_locked
 from hf_taskdesc import runs
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.studies import worker
@@ -79,7 +80,7 @@ def run_cells(
             run_id, error = recipe.run_id, None
             try:
                 ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
-                if runs.is_locked(ledger.folder_of(run_id) / runs.LOCK):
+                if is_locked(ledger.folder_of(run_id) / runs.LOCK):
                     error = worker.IN_USE
                 elif ledger.has_work(run_id):
                     error = each.run(ledger.values_of(recipe), ledger.log_of(run_id), partial(advance, run_id))

@@ -13,6 +13,8 @@ from data_builders.files import Folder
 from data_builders.terminal import progress_bar
 from hf_taskdesc.data import Data
 from hf_taskdesc.evaluation.choose import predictor_for
+from hf_taskdesc.evaluation.failures import FailureWatch
+from hf_taskdesc.evaluation.labels import with_label_sets
 from hf_taskdesc.evaluation.predictions import prediction_table, reference_columns
 from hf_taskdesc.evaluation.predictor import Predictor
 from hf_taskdesc.recipe import Recipe
@@ -40,20 +42,23 @@ def score(recipe: Recipe, args: Any, data: Data, report: Callable[[float], objec
         counts = recipe.eval_shots[::-1] if recipe["mix_info_nats"] and name == "other_level" else [most]
         cells += [(name, split, whole, shots) for split, whole in tests.items() for shots in counts]
     parts, scored, total = [], 0, sum(len(whole) for _, _, whole, _ in cells)
+    watch, position = FailureWatch(), 0
     with progress_bar("Scoring", total, disable=args.disable_tqdm or args.process_index > 0) as bar:
         for probe, split, whole, shots in cells:
-            episodes = [with_shots(episode, shots) for episode in whole]
+            episodes = [with_shots(episode, shots) for episode in with_label_sets(whole)]
             # The label was trained at one place only: after the last answer of a full prompt.
             task_label = args.task_prediction and shots == recipe.data.shots
             # Each rank takes a slice, so that no row is repeated to even out the batches.
             start, stop = (len(episodes) * (args.process_index + end) // args.world_size for end in (0, 1))
             found = {}
             for row, prediction in predictor.predict(episodes[start:stop], task_label):
+                watch.note(position + row, prediction)
                 found[row] = prediction
                 step = min(args.world_size, total - scored)
                 scored += step
                 bar.update(step)
                 report(round(scored / total, 2))
+            position += stop - start
             predictions = gather_object([found[row] for row in range(stop - start)])
             control = recipe["control"] if probe in (None, "other_level") else probe
             table = prediction_table(episodes, predictions, split=split, shots=shots)

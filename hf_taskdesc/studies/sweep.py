@@ -13,10 +13,12 @@ from data_builders.errors import TaskDescError, at_least
 from data_builders.terminal import notice, progress_bar, say, say_table
 from hf_taskdesc import runs
 from hf_taskdesc.grid import Config, load_grid
+from hf_taskdesc.identity import secrets_in, without_secrets
 from hf_taskdesc.recipe import Recipe, output_folder
-from hf_taskdesc.studies import job_array
+from hf_taskdesc.studies import inputs, job_array
 from hf_taskdesc.studies.ledger import Ledger
 from hf_taskdesc.studies.pool import Outcomes, Worker, plan_workers, run_cells
+from hf_taskdesc.unused import unused_settings
 
 
 def run_sweep(
@@ -39,12 +41,26 @@ def run_sweep(
     if "output_dir" in grid.swept:
         raise TaskDescError("output_dir cannot be swept: each cell gets a folder inside it.")
     recipes, axes = grid.recipes(), grid.swept
+    for sentence in dict.fromkeys(
+        each for recipe in recipes for each in unused_settings(recipe.identity, recipe.values)
+    ):
+        notice(sentence)
     if dry_run:
         ledger = Ledger.open(output_folder(grid.base), axes, recipes) if grid.base.get("output_dir") else None
+        if ledger:
+            inputs.check_cells(ledger.folder, ledger.started(), recipes[0]["source"])
         return _preview(recipes, axes, ledger, workers)
 
     folder = output_folder(grid.base)
+    if slurm is not None and any(list(secrets_in(recipe["request_options"])) for recipe in recipes):
+        raise TaskDescError("Slurm jobs are stored on disk, so request_options may hold no key. Use api_key_env.")
     executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
+    if (folder / runs.SWEEP).exists():
+        from hf_taskdesc.studies.report import rescore_all
+
+        earlier = Ledger.open(folder, axes, recipes).started()
+        inputs.check_cells(folder, earlier, recipes[0]["source"])
+        rescore_all(earlier)
     with Ledger.joined(folder, axes, recipes) as ledger:
         todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
         notice(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
@@ -57,10 +73,10 @@ def run_sweep(
         finally:
             with ledger.editing():
                 ledger.gather()
-        from hf_taskdesc.reporting.report import write_report  # the first cells need not wait for this import
+        from hf_taskdesc.reporting.report import draw_report  # the first cells need not wait for this import
 
         with ledger.editing():
-            report = write_report(folder)
+            report = draw_report(folder)
 
     if failed := [recipe.run_id for recipe in todo if ledger.cells[recipe.run_id]["status"] == "failed"]:
         raise TaskDescError(
@@ -102,7 +118,8 @@ def _preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, work
     estimator, rows, todo = Estimator(), [], []
     for recipe in recipes:
         status = ledger.cells[recipe.run_id]["status"] if ledger else "pending"
-        rows.append({**{key: recipe[key] for key in axes}, "status": status, **estimator.cost(recipe)})
+        shown = without_secrets(recipe.values)
+        rows.append({**{key: shown[key] for key in axes}, "status": status, **estimator.cost(recipe)})
         todo += [recipe] * (status != "finished")
     say_table(
         [*axes, "status", "tokens", "time"],

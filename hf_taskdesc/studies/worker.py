@@ -24,7 +24,7 @@ def run_cell(values: dict[str, Any], log: str, report: Callable[[float], object]
     from data_builders.errors import TaskDescError
     from hf_taskdesc.recipe import Recipe
     from hf_taskdesc.runs import FolderInUse
-    from hf_taskdesc.studies.single import execute
+    from hf_taskdesc.studies.execution import execute
 
     environment = dict(os.environ)  # TrainingArguments writes to it, and the next cell would read that
     try:

@@ -1,13 +1,13 @@
 """Telling whole checkpoints from damaged ones. Trainer alone would resume from either, and silently diverge."""
 
 import shutil
-import zlib
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 
 from data_builders.errors import TaskDescError
+from data_builders.files import checksum
 from data_builders.terminal import notice
 from hf_taskdesc.runs import read_json, write_json
 
@@ -29,7 +29,9 @@ class SealCheckpoints(TrainerCallback):
             folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
             if not args.save_only_model:
                 files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
-                write_json(folder / MANIFEST, {"crc32": {str(path.relative_to(folder)): _crc(path) for path in files}})
+                write_json(
+                    folder / MANIFEST, {"crc32": {str(path.relative_to(folder)): checksum(path) for path in files}}
+                )
             if self.keep:
                 earlier = [path for path in _newest_first(folder.parent) if step_of(path) <= state.global_step]
                 kept = [path for path in earlier if args.save_only_model or (path / MANIFEST).exists()][: self.keep]
@@ -60,7 +62,9 @@ def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
 
 def is_whole(checkpoint: Path) -> bool:
     try:
-        return all(_crc(checkpoint / name) == crc for name, crc in read_json(checkpoint / MANIFEST)["crc32"].items())
+        return all(
+            checksum(checkpoint / name) == crc for name, crc in read_json(checkpoint / MANIFEST)["crc32"].items()
+        )
     except (OSError, KeyError, TaskDescError):
         return False
 
@@ -68,11 +72,3 @@ def is_whole(checkpoint: Path) -> bool:
 def _newest_first(folder: Path) -> list[Path]:
     found = (path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit())
     return sorted(found, key=step_of, reverse=True)
-
-
-def _crc(path: Path) -> int:
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            crc = zlib.crc32(block, crc)
-    return crc

@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 
 import torch
 from transformers import TrainingArguments
+from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 
-from data_builders.errors import TaskDescError
+from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.recipe import Recipe
@@ -47,7 +48,21 @@ def config_from(recipe: Recipe) -> TaskDescConfig:
     except (ValueError, TypeError, ImportError) as error:
         raise TaskDescError(f"The training settings do not fit together: {error}") from error
     _check_launch(config)
+    _check_trackers(config)
+    if config.n_gpu > 1:
+        # Trainer would wrap the model in DataParallel, and so multiply the batch.
+        notice(f"Using one of {config.n_gpu} GPUs. To use more, launch with accelerate_configs/ddp.yaml.")
+        config._n_gpu = 1
+    if config.bf16 and config.device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        notice("This GPU only emulates bf16, which is slow. Try --bf16 false --fp16 true.")
     return config
+
+
+def _check_trackers(config: TaskDescConfig) -> None:
+    installed = get_available_reporting_integrations()
+    for name in config.report_to if config.do_train else ():
+        if one_of("report_to", name, [*INTEGRATION_TO_CALLBACK, "all", "none"]) not in (*installed, "all", "none"):
+            raise TaskDescError(f"report_to: {name} is not installed. Run `pip install {name}`, or leave it out.")
 
 
 def _check_launch(config: TaskDescConfig) -> None:

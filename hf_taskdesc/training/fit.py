@@ -24,6 +24,7 @@ from hf_taskdesc.training.signals import SaveOnSignal
 from hf_taskdesc.training.trainer import TaskDescTrainer
 
 _LOGGED = ("loss", "answer_loss", "task_loss", "n_shortened")
+_MEASURED = ("loss", "accuracy", "token_accuracy")
 _FAILED_WRITE = re.compile(
     "No space left|File too large|quota exceeded|file write failed|unexpected pos|iostream error"
 )
@@ -102,7 +103,9 @@ def _curves(history: list[dict[str, Any]], data: Data) -> list[dict[str, Any]]:
         if logged := {key: entry[key] for key in _LOGGED if key in entry}:
             rows.append({"step": entry["step"], "split": "train", **logged})
         for split in data.tests:
-            if f"eval_{split}_accuracy" in entry:
-                measured = {key: entry[f"eval_{split}_{key}"] for key in ("loss", "accuracy")}
+            measured = {key: entry[f"eval_{split}_{key}"] for key in _MEASURED if f"eval_{split}_{key}" in entry}
+            if "accuracy" in measured and "token_accuracy" not in measured:  # from the first release's checkpoint
+                measured["token_accuracy"] = measured.pop("accuracy")
+            if measured.keys() > {"loss"}:
                 rows.append({"step": entry["step"], "split": split, **measured})
     return rows

@@ -5,6 +5,7 @@ from typing import Any
 
 from huggingface_hub import HfApi
 
+from data_builders import publish
 from data_builders.publish import hub_errors
 from data_builders.terminal import say
 
@@ -13,7 +14,7 @@ def create_repo(args: Any) -> str:
     """Called before training, so that a missing login costs no time."""
     name = args.hub_model_id or Path(args.output_dir).resolve().name
     with hub_errors(f"Cannot create {name} on the Hub", "Or leave out push_to_hub."):
-        return HfApi().create_repo(name, private=args.hub_private_repo, exist_ok=True).repo_id
+        return publish.create_repo(name, "model", args.hub_private_repo)
 
 
 def upload_run(folder: Path, repo: str, args: Any) -> None:

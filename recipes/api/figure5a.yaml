@@ -1,7 +1,7 @@
-# Figure 5A: GPT-4 is asked for the task and the answer, on 50 prompts a cell. The key comes from OPENAI_API_KEY.
+# Figure 5A: a model is asked for the task and the answer, on 50 prompts a cell. The key comes from OPENAI_API_KEY.
 # The paper does not list its levels and shot counts, so these are ours.
 #   taskdesc sweep --config recipes/api/figure5a.yaml --output_dir outputs/figure5a --dry_run
-model_name_or_path: gpt-4
+model_name_or_path: gpt-4.1  # the paper used GPT-4, which OpenAI no longer serves
 endpoint: https://api.openai.com/v1
 do_train: false
 reply: task_and_answer

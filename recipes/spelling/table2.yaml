@@ -1,6 +1,6 @@
-# Tables 1 and 2: GPT-4 on two spelling tasks. The key comes from OPENAI_API_KEY.
+# Tables 1 and 2: a served model on two spelling tasks. The key comes from OPENAI_API_KEY.
 #   taskdesc sweep --config recipes/spelling/table2.yaml --output_dir outputs/table2
-model_name_or_path: gpt-4
+model_name_or_path: gpt-4.1  # the paper used GPT-4, which OpenAI no longer serves
 endpoint: https://api.openai.com/v1
 do_train: false
 task_family: spelling

@@ -1,11 +1,15 @@
 """Query accuracy. `evaluate.load` copies this folder out of the package, so it imports nothing else from there."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import datasets
 import evaluate
 
 from .matching import SCORINGS, is_correct
+
+# `evaluate.load` copies only the files that this one imports.
+from .symbols import Token as Token
 
 
 class QueryAccuracy(evaluate.Metric):
@@ -20,6 +24,7 @@ class QueryAccuracy(evaluate.Metric):
                 "predictions: a string for each query.\n"
                 "references: for each query, its answer or a list of accepted answers.\n"
                 f"scoring: one of {', '.join(SCORINGS)} (default: exact).\n"
+                "labels: with `contains`, the closed set of outputs. Naming another of them as well is wrong.\n"
                 "Returns {'accuracy': float}."
             ),
             features=datasets.Features({"predictions": text, "references": datasets.List(text)}),
@@ -35,11 +40,13 @@ class QueryAccuracy(evaluate.Metric):
         """Add one query."""
         self.add_batch(predictions=[prediction], references=[reference])
 
-    def _compute(self, predictions: list[str], references: list[list[str]], scoring: str = "exact") -> dict[str, float]:
+    def _compute(
+        self, predictions: list[str], references: list[list[str]], scoring: str = "exact", labels: Sequence[str] = ()
+    ) -> dict[str, float]:
         if not predictions:
             raise ValueError("Query accuracy needs at least one prediction.")
         pairs = zip(predictions, references, strict=True)
-        return {"accuracy": sum(is_correct(*pair, scoring) for pair in pairs) / len(predictions)}
+        return {"accuracy": sum(is_correct(*pair, scoring, labels) for pair in pairs) / len(predictions)}
 
 
 def _text(value: Any) -> str:
