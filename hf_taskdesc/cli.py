@@ -69,7 +69,7 @@ def _gate(audit: dict[str, Any]) -> int:
     if audit["n_failed"]:
         raise TaskDescError("Some requests failed, so --fail_if_hurts cannot pass. Run the same command again.")
     if audit["n_cut_off"]:
-        raise TaskDescError("Some replies were cut off, so --fail_if_hurts cannot pass. Set a higher max_new_tokens.")
+        raise TaskDescError("Some replies were cut off, so --fail_if_hurts cannot pass.")
     if audit["recommendation"] is None:
         raise TaskDescError("No reply was right, with a description or without, so --fail_if_hurts cannot pass.")
     return 0

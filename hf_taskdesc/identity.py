@@ -70,11 +70,10 @@ TRAINING_DEFAULTS: dict[str, Any] = {
 
 HIDDEN = "[key]"
 _SECRET_NAME = re.compile(
-    r"(api|access|secret|private|subscription|virtual).?key|secret|passw(or)?d|authori[sz]ation|credential"
-    r"|(access|auth|bearer|api|hf|session).?token|^(key|token|auth)$",
+    r"secret|passw(or)?d|credential|(key|token|auth|authori[sz]ation|cookie)$(?<!cache_key)(?<!stop_token)(?<!os_token)",
     re.IGNORECASE,
 )
-_SECRET_VALUE = re.compile(r"(sk-|hf_|Bearer )\S{8,}")
+_SECRET_VALUE = re.compile(r"(sk-|hf_|Bearer )\S{8,}|\w+://[^/\s]*:[^/\s]*@")
 
 
 def identity_of(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +96,7 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
     """The texts among some `request_options` that look like keys or passwords."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from secrets_in(item, key)
+            yield from secrets_in(item, _inner_name(name, key))
     elif isinstance(value, list):
         for item in value:
             yield from secrets_in(item, name)
@@ -105,9 +104,14 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
         yield value
 
 
+def _inner_name(outer: str, key: str) -> str:
+    """Whatever stands under a secret's name is secret too."""
+    return outer if _SECRET_NAME.search(outer) else key
+
+
 def _hidden(name: str, value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _hidden(key, item) for key, item in value.items()}
+        return {key: _hidden(_inner_name(name, key), item) for key, item in value.items()}
     if isinstance(value, list):
         return [_hidden(name, item) for item in value]
     is_secret = isinstance(value, str) and (_SECRET_NAME.search(name) or _SECRET_VALUE.match(value))

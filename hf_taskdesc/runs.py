@@ -82,7 +82,10 @@ def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
     record = read_json(folder / RUN)
     if record.get("kind") == "audit":
         raise different("run", folder, ["it is an audit"])
-    if changed := differences(record["settings"], recipe.values):
+    changed = differences(record["settings"], recipe.values)
+    if record.get("model_commit") and recipe["model_revision"] == record["model_commit"]:
+        changed.pop("model_revision", None)  # it names the very weights that the run began with
+    if changed:
         raise different("run", folder, changed.values())
     return record
 

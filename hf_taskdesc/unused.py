@@ -5,7 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from hf_taskdesc.settings import AdapterSettings, DecoderSettings, EndpointSettings, ModelSettings
+from hf_taskdesc.identity import TRAINING_DEFAULTS
+from hf_taskdesc.settings import AdapterSettings, DecoderSettings, EndpointSettings, ModelSettings, ObjectiveSettings
 
 
 def unused_settings(changed: Collection[str], values: Mapping[str, Any]) -> list[str]:
@@ -14,13 +15,23 @@ def unused_settings(changed: Collection[str], values: Mapping[str, Any]) -> list
     is_sampled = values.get("task_family") == "synthetic" and not values.get("dataset_name")
     loading = set(_keys(ModelSettings)) - {"model_name_or_path"}
     lora = set(_keys(AdapterSettings)) - {"use_peft"}
+    for_training = {
+        *TRAINING_DEFAULTS,
+        *_keys(AdapterSettings),
+        *_keys(ObjectiveSettings),
+        "description_dropout",
+        "mix_info_nats",
+    }
+    for_training -= {"do_train", "seed", "data_seed", "task_prediction"}
     rules: list[tuple[object, Collection[str], str]] = [
         (pretrained, _keys(DecoderSettings), "only a new decoder is built from them"),
         (not pretrained, ("model_revision", "dtype", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
         (remote, loading, "the endpoint loads its own model"),
         (not remote, _keys(EndpointSettings), "there is no endpoint"),
         (training and not values.get("use_peft") and not _is_adapter(pretrained), lora, "use_peft is off"),
-        (not training, ("use_peft", *lora, "description_dropout", "mix_info_nats"), "nothing is trained"),
+        (not training, for_training, "nothing is trained"),
+        (values.get("eval_strategy") != "steps", ("eval_steps",), "eval_strategy is not steps"),
+        (values.get("max_steps", 0) > 0, ("num_train_epochs",), "max_steps is set"),
         (values.get("optim") != "muon", ("muon_learning_rate", "muon_weight_decay"), "optim is not muon"),
         (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
         (not is_sampled, ("p", "split_by", "distinct_inputs"), "the recipe does not sample the synthetic task"),

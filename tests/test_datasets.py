@@ -142,6 +142,10 @@ assert main([*build, "14", "--private"]) == 2
 assert main([*train, "new", "--push_to_hub", "--hub_model_id", "me/model", "--hub_private_repo"]) == 2
 for model, status in (("model", 0), ("absent", 2), ("gated", 2)):
     assert main(f"eval --config recipe.yaml --model_name_or_path me/{model} --output_dir {model}".split()) == status
+earlier = huggingface_hub.model_info("me/model").sha
+huggingface_hub.upload_file(path_or_fileobj=b"{}", path_in_repo="notes.json", repo_id="me/model")
+again = "eval --config recipe.yaml --model_name_or_path me/model --output_dir model".split()
+assert (main(again), main([*again, "--model_revision", earlier])) == (2, 0)
 """
 
 

@@ -49,7 +49,7 @@ def test_errors_are_retried_and_what_still_fails_is_not_an_answer(tmp_path):
         bad |= {"busy": (429, {}, SOON), "flaky": (500, {}, SOON)} if calls[query] == 1 else {}
         return bad.get(query) or completion({"empty": "", "null": None}.get(query, query))
 
-    expected = {"busy": "ok", "flaky": "ok", "empty": "unparsed", "null": "unparsed"}
+    expected = {"busy": "ok", "flaky": "ok", "empty": "unparsed", "null": "failed"}
     expected |= dict.fromkeys(("broken", "slow", "html", "bare", "long"), "failed")
     with serving(respond) as url:
         found = predict(url, expected, tmp_path, max_retries=1, request_timeout=1.5)

@@ -88,6 +88,35 @@ def test_a_reply_that_the_users_limit_cuts_off_is_left_out(limit, audit, capsys)
     assert "12 of 24 replies were cut off" in capsys.readouterr().out
 
 
+def test_a_server_that_gives_no_finish_reason_is_judged_by_its_token_count(audit):
+    def respond(request):
+        text = explains_first(request)[1]["choices"][0]["message"]["content"]
+        return completion(text, None, {"completion_tokens": len(text.split())})
+
+    assert audit(respond, "--scoring", "contains") == 0 and audit.predictions["correct"].all()
+
+
+@pytest.mark.parametrize("room", ["given", "refused", "firm"])
+def test_reasoning_with_no_opening_mark_is_not_taken_for_the_answer(room, audit, capsys):
+    def respond(request):
+        if json.loads(request.body)["max_tokens"] < 100:
+            return completion("Okay, the user wants a word.\nFirst I", "length")
+        return (400, {}) if room == "refused" else completion(f"Okay.</think>{WORDS[query_of(request)]}")
+
+    assert audit(respond, *["--max_new_tokens", 20] * (room == "firm")) == (0 if room == "given" else 2)
+    assert set(audit.predictions["status"]) == {"failed" if room == "refused" else "ok"}
+    assert ("If this model reasons before it answers" in capsys.readouterr().out) == (room == "firm")
+
+
+def test_a_description_that_is_always_rejected_does_not_stop_the_audit(audit, capsys):
+    for _ in range(2):
+        assert (
+            audit(lambda request: (400, {}) if b"Explain" in request.body else right(request), "--max_eval_samples", 40)
+            == 2
+        )
+        assert audit.result["n_failed"] == 40 and "in a row" not in capsys.readouterr().err
+
+
 def test_a_run_leaves_cut_replies_out_too(tmp_path):
     def respond(request):
         return completion("So far", "length") if query_of(request).startswith("1") else completion("3")
@@ -112,6 +141,7 @@ def test_a_cut_that_cannot_change_the_score_costs_no_second_call(audit):
         ((200, {"choices": [{"error": {"message": "Overloaded"}, "message": {"content": ""}}]}), "Overloaded"),
         (completion(None, reasoning_content="Hmm."), "reasoned"),
         (completion("", usage={"completion_tokens_details": {"reasoning_tokens": 9}}), "reasoned"),
+        (completion(None), "no content"),
         (completion(None, "length"), "all of its tokens"),
     ],
 )
@@ -203,7 +233,8 @@ def test_a_server_that_drops_the_start_of_a_prompt_is_noticed(context, truncated
 
 def test_a_key_among_the_request_options_is_sent_and_never_written(audit, capsys):
     secret = "0123456789abcdef"
-    options = f"{{api_key: {secret}, extra: {{note: sk-{secret}}}}}"
+    extra = {"note": f"sk-{secret}", "X-Auth": f"a{secret}", "base": f"http://u:{secret}@h"}
+    options = json.dumps({"api_key": secret, "extra": extra, "credentials": {"x": f"b{secret}"}})
     assert audit(lambda request: (400, request.body), "--request_options", options) == 2
     assert audit.requests[0]["api_key"] == secret
     settings = {"model_name_or_path": "m", "endpoint": audit.url, "p": 5, "shots": 1, "max_eval_samples": 2}

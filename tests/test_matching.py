@@ -26,6 +26,7 @@ def is_right(reply, answer, scoring="normalised", labels=()):
         *(("init", "__init__"), ("f(x)", "f'(x)"), ("dogs", "dogs'"), ("5'", '5"'), (":)", ":("), (":)", ";)")),
         *(("x[1:]", "x[:1]"), ("[1]", "(1)"), ("H2O", "H₂O"), ("resume", "résumé"), ("कम", "काम"), ("👍", "👎")),
         *(("a b", "a_b"), ("user", "@user"), ("a*b*c", "abc"), ("上海", "海上"), ("?", "!"), ("$5", "€5")),
+        *(("cd", "cd .."), ("xy 1", "xy-1"), ("1, 5", "1,5"), ("a b c", "a ? b : c")),
     ],
 )
 def test_different_answers_are_told_apart(reply, answer, scoring):
@@ -43,6 +44,7 @@ def test_different_answers_are_told_apart(reply, answer, scoring):
         *(("Let me see.\n</think>\n\ndry", "dry"), ("<think>wet?</think>\ndry", "dry")),
         ("<|channel|>analysis<|message|>Wet?<|channel|>final<|message|>dry", "dry"),
         *(("GRANT TO USER: bob", "GRANT TO USER: bob"), ("Output: 3", "Output: 3"), ("B", "(B)"), ("(B)", "B")),
+        *(("\\boxed{50\\%}", "50%"), ("- went", "went"), ('{"b":2,"a":1}', '{"a": 1, "b": 2}'), ("(1,2)", "(1, 2)")),
         *(("[1,2]", "[1, 2]"), ("a+b", "a + b"), ("猫。", "猫"), ("ＡＢＣ", "abc"), ("Bonjour !", "bonjour")),
         *(('{\n  "name":"Bo"\n}', '{"name": "Bo"}'), ("**New** York", "New York"), ("He said hi", 'He said "hi".')),
     ],
@@ -81,8 +83,26 @@ SPAM, OPTIONS, TOPICS = ["spam", "not spam"], ["(A)", "(B)"], ["billing", "techn
         ("It is not about the account. Answer: billing", "account", TOPICS, False),
         ("It is a close call, but (B).", "(A)", OPTIONS, False),
         ("It is a close call, but (B).", "(B)", OPTIONS, True),
+        ("The answer is A since it fits.", "(A)", OPTIONS, True),
+        ("Option A fits best.", "(A)", OPTIONS, True),
+        ('B, because it is a "cat".', "(B)", OPTIONS, True),
+        ("I'd say B.", "B", [*"ABCD"], True),
+        ("I'd rather not say.", "D", [*"ABCD"], False),
+        ("I won't answer", "won", [], False),
+        ("Answer: Yes\nThere is no other reading.", "yes", ["yes", "no"], True),
+        ("Yes, there is no doubt.", "yes", ["yes", "no"], True),
+        ("Yes, or no.", "yes", ["yes", "no"], False),
+        ("Answer: billing, technical, account", "billing", TOPICS, False),
+        ("The answer is not spam.", "not spam", SPAM, True),
+        ("7 + 5 = 12, so the answer is 12.", "7", [], False),
+        ("7 + 5 = 12, so the answer is 12.", "12", [], True),
+        ("It is \\frac{1}{2}, \\sqrt{2}, $10^{2}$ or 2π.", "2", [], False),
+        ("So \\boxed{1{,}000}", "1000", [], True),
+        ("It is $12/month.", "12", [], True),
+        ("not spam\n" * 3000, "not spam", SPAM, True),
         ("A close call, but I think A is best.", "(A)", OPTIONS, True),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_what_a_sentence_contains(reply, answer, labels, right):
     assert is_right(reply, answer, "contains", labels) == right
@@ -140,13 +160,23 @@ def test_a_worked_reply_gives_its_last_task_and_answer():
     raw = "Try a = 1 and b = 1.\nInput: 3 4 gives 7.\n**a = 2, b = 3, answer = 10**"
     prediction = parse_reply(NUMBERS, raw, "explanation")
     assert (prediction.answer, prediction.task, prediction.cites_example) == ("10", "2 3 +", True)
+    assert parse_reply(NUMBERS, "a = 2 b = 3 answer = 4. Check: 3a + b = 9", "explanation").task == "2 3 +"
     assert parse_reply(NUMBERS, "a = ?, b = ?, answer = ?", "explanation").status == "unparsed"
     assert cites_example(NUMBERS, "(a*3 + b*4) mod 11 = 7")
     assert not cites_example(NUMBERS, "a is 7, b is 4 and the answer is 3. Also 34 and 17.")
 
 
+def test_in_json_a_number_is_not_its_text():
+    assert not is_right('{"a": 1}', '{"a": "1"}')
+
+
 @pytest.mark.parametrize(
-    "ending", ["\\text{answer} = 4", "answer = \\boxed{4}", "\\(\\mathbf{answer} = 4\\)", "So: $\\boxed{4}$"]
+    "ending",
+    [
+        *("\\text{answer} = 4", "answer = \\boxed{4}", "\\(\\mathbf{answer} = 4\\)", "So: $\\boxed{4}$", "answer &= 4"),
+        *("There the answer is 7. Here we get $\\boxed{4}$", "answer = 15 mod 11 = 4", "answer = 2*3 + 9 = 15 ≡ 4"),
+        *("\\boxed{r = 4}", "The answer is r = 4", "**Final Answer**\n\n4", "answer = 4 because 2 + 2 = 5 - 1"),
+    ],
 )
 def test_a_worked_reply_may_end_in_latex(ending):
     assert parse_reply(NUMBERS, f"One example has Output: 7.\n{ending}", "task_and_answer").answer == "4"

@@ -134,12 +134,27 @@ def test_a_run_on_a_text_task_is_rescored_without_asking(stored):
     assert "rescored, which changed 2 scores" in (stored / "eval/report.html").read_text()
 
 
-def test_an_old_eval_of_weights_that_are_newer_than_it_is_scored_again(stored):
+def test_a_sweep_shows_the_figures_of_cells_that_were_rescored_on_their_own(stored):
+    shutil.copytree(stored / "eval", stored / "text/runs/cell")
+    shutil.copy(stored / "eval/results.jsonl", stored / "text")
+    ledger = {"format_version": 1, "axes": [], "cells": {"id": {"folder": "runs/cell", "status": "finished"}}}
+    (stored / "text/sweep.json").write_text(json.dumps(ledger))
+    for folder in ("text/runs/cell", "text"):
+        write_report(folder)
+    assert "n_cut_off" in rows_of(stored / "text/results.jsonl")[0]
+    assert rows_of(stored / "text/before_rescoring/results.jsonl") == rows_of(stored / "eval/results.jsonl")
+
+
+def test_an_old_eval_of_weights_that_are_newer_than_it_is_scored_again(stored, monkeypatch):
     run_eval(model_name_or_path="run", output_dir="old")
     record = json.loads((stored / "old/run.json").read_text())
     released_keys = json.loads((RELEASE / "run/run.json").read_text())
     (stored / "old/run.json").write_text(json.dumps({key: record[key] for key in released_keys}))
     os.utime(stored / "old/results.jsonl", (0, 0))
-    assert "Do not rely" in write_report("old").read_text()
+    (stored / "old/attention.jsonl").write_text("")
+    monkeypatch.chdir("old")
+    assert "run was not found" in write_report(".").read_text()
+    monkeypatch.chdir(stored)
+    assert "Do not rely" in write_report("old").read_text() and not (stored / "old/attention.jsonl").exists()
     run_eval(model_name_or_path="run", output_dir="old")
     assert (stored / "old/results.jsonl").stat().st_mtime > 0 and "Do not rely" not in write_report("old").read_text()

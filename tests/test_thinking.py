@@ -1,5 +1,6 @@
 """Chat templates with reasoning, and with dates. The templates are our own, in the styles of the named models."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from hf_taskdesc.encoding.wording import Role
 from hf_taskdesc.evaluation import plain
 from hf_taskdesc.evaluation.local import LocalPredictor
 from hf_taskdesc.settings import PromptSettings
+from hf_taskdesc.studies.doubts import training_faults
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' + m.content }}<|im_end|>{% endfor %}<|im_start|>assistant"
@@ -22,6 +24,7 @@ TEMPLATES = {
     "deepseek": TURNS + "{{ '\\n<think>\\n' }}",
     "gpt-oss": "{% for m in messages %}<|start|>{{ m.role }}{% if m.role == 'assistant' %}<|channel|>final{% endif %}"
     "<|message|>{{ m.content }}<|end|>{% endfor %}<|start|>assistant",
+    "unknown": TURNS.replace("{{ '\\n' +", "{% if m.role == 'assistant' %} to=user{% endif %}{{ '\\n' +"),
     "llama": "Today is {{ strftime_now('%d %b %Y') }}." + TURNS + "{{ '\\n' }}",
 }
 MARKS = ["<think>", "</think>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>"]
@@ -84,6 +87,11 @@ def test_a_local_model_that_explains_first_gets_room_to_finish(monkeypatch):
     assert found.is_correct(episode)
 
 
+def test_a_model_whose_marks_are_unknown_is_prompted_for_the_answer_itself():
+    encoding = encoding_of("unknown")
+    assert encoding.decode(encoding.prompt(text_episode()).input_ids).endswith("assistant to=user\n")
+
+
 def test_a_templates_date_is_pinned():
     encoding = encoding_of("llama")
     assert encoding.decode(encoding.prompt(text_episode()).input_ids).startswith("Today is 26 Jul 2024.")
@@ -99,3 +107,4 @@ def test_a_thinking_model_learns_to_answer_and_its_curve_ends_at_its_result(tiny
     options |= {"eval_strategy": "steps", "eval_steps": 30, "save_strategy": "no", "output_dir": tmp_path / "run"}
     results = run_train(model_name_or_path=tmp_path / "base", dataset_name=data, **options)
     assert results["accuracy"].tolist() == [rows_of(tmp_path / "run/curves.jsonl")[-1]["accuracy"]] == [1]
+    assert "wrong place" in training_faults(json.loads((tmp_path / "run/run.json").read_text())["settings"])[0]

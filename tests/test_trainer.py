@@ -73,6 +73,20 @@ def test_the_trainer_takes_a_model_init(tmp_path):
     assert trainer.train().global_step == 2 and 0 <= trainer.evaluate(episodes)["eval_accuracy"] <= 1
 
 
+def test_a_subclasss_loss_is_logged_and_a_users_collator_keeps_the_accuracy(tmp_path):
+    class Penalised(TaskDescTrainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+            return (loss + 100, outputs) if return_outputs else loss + 100
+
+    built, episodes = parts(tmp_path, max_steps=1, logging_steps=1)
+    options = {"processing_class": built.processing_class, "data_collator": built.data_collator}
+    trainer = Penalised(built.model, built.args, train_dataset=episodes, **options)
+    trainer.train()
+    measured = trainer.evaluate(episodes)
+    assert trainer.state.log_history[0]["loss"] > 100 < measured["eval_loss"] and "eval_accuracy" in measured
+
+
 def test_one_update_is_the_same_however_the_batch_is_divided(tmp_path):
     # Plain SGD without clipping, since Adam would hide a wrong scale.
     recipe = TINY | {"max_steps": 1, "optim": "sgd", "learning_rate": 1, "max_grad_norm": 0, "max_eval_samples": 9}

@@ -245,6 +245,23 @@ def test_other_shapes_of_file(name, content, pairs, tmp_path):
     assert read(tmp_path / name, content if isinstance(content, str) else json.dumps(content)) == pairs
 
 
+def test_named_columns_come_before_a_conversation(tmp_path):
+    assert read(tmp_path / "a.jsonl", json.dumps({"messages": CHAT, "Input": "I", "Output": "O", "ideal": "x"})) == [
+        ("I", "O")
+    ]
+    assert read(tmp_path / "a.jsonl", json.dumps({"messages": CHAT, "label": "L"}), output_column="label") == [
+        ("q", "L")
+    ]
+    for option, typo in (("output_column", "lable"), ("input_column", "mesages")):
+        with pytest.raises(TaskDescError, match=typo):
+            read(tmp_path / "a.jsonl", **{option: typo})
+
+
+def test_a_second_markdown_table_is_not_taken_for_rows(tmp_path, capsys):
+    assert read(tmp_path / "a.md", "input|output\n-|-\na|b\n\nx|y\n-|-\nc|d") == [("a", "b")]
+    assert "The table ends at line 3" in capsys.readouterr().err
+
+
 def test_a_list_of_outputs_gets_a_notice(tmp_path, capsys):
     assert read(tmp_path / "a.jsonl", '{"input": "sort 3 1 2", "output": [1, 2, 3]}') == [("sort 3 1 2", "1", "2", "3")]
     assert "Any one item of a list is right" in capsys.readouterr().err

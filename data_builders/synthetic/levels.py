@@ -60,7 +60,10 @@ def _level_from_nats(n: int, nats: float) -> Level:
             f"info_nats = {nats} is impossible at p = {n + 1}: a description holds from 0 to "
             f"2·ln(p−1) = {most:.4f} nats."
         )
-    products = np.unique(np.outer(np.arange(1, n + 1), np.arange(1, n + 1)))
+    is_product = np.zeros(n * n + 1, dtype=bool)
+    for width in range(1, n + 1):
+        is_product[width * width : width * n + 1 : width] = True
+    products = np.flatnonzero(is_product)
     wanted = n * n / math.exp(nats)
     gaps = np.abs(np.log(products / wanted))
     if gaps.min() <= TOLERANCE_NATS + 1e-12:

@@ -5,26 +5,22 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 
-_QUESTIONS = ("messages", "conversations", "conversation", "prompt")
-_ANSWERS = ("ideal", "completion")
+QUESTIONS = ("messages", "conversations", "conversation", "prompt")
+ANSWERS = ("ideal", "completion")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 
 
-def pair_of(record: Mapping[str, Any], input: str, output: str, where: str) -> tuple[Any, Any, dict[str, str]] | None:
-    """The last user message, its answer, and what came before them. None if the record is no conversation."""
-    if input in record and not _is_chat(record[input]):
-        return (record[input], record["ideal"], {}) if "ideal" in record and output not in record else None
-    key = next((key for key in (input, *_QUESTIONS) if _is_chat(record.get(key))), None)
-    if key is None:
-        return None
-    turns = _turns(record[key], where)
+def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple[str, Any, dict[str, str]]:
+    """The last user message, its answer, and what came before. Without `answer`, that is the last message."""
+    turns = _turns(messages, where)
     last_reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
-    answer: Any = next((record[name] for name in (output, *_ANSWERS) if name in record), last_reply)
-    if _is_chat(answer):
+    if is_chat(answer):
         answer = _turns(answer, where)[-1][1]
+    elif answer is None:
+        answer = last_reply
     if answer is None:
         raise TaskDescError(
-            f"{where} has no answer: neither a last message from the assistant, nor '{output}' or 'ideal'."
+            f"{where} has no answer: neither a last message from the assistant, nor 'output' or 'ideal'."
         )
     if not turns or (turns[-1][0] != "user" and len(turns) > 1):
         raise TaskDescError(f"{where} has no message from the user right before its answer.")
@@ -34,7 +30,7 @@ def pair_of(record: Mapping[str, Any], input: str, output: str, where: str) -> t
     return question, answer, {"system": system, "earlier messages": earlier}
 
 
-def _is_chat(cell: Any) -> bool:
+def is_chat(cell: Any) -> bool:
     if not isinstance(cell, list) or not cell:
         return False
     return all(isinstance(turn, Mapping) and ("role" in turn or {"from", "value"} <= set(turn)) for turn in cell)

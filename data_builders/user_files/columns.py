@@ -10,11 +10,16 @@ from data_builders.errors import TaskDescError, suggestion
 from data_builders.user_files import chats
 
 MAX_ROWS, MAX_BYTES, MAX_UNPACKED_BYTES = 100_000, 20_000_000, 200_000_000
+_DEFAULT_NAMES = ("input", "output")
 _LONGEST_NAME = 500
 HEADER_WITHIN = 30  # rows, which leaves room for a title and notes
 
 # Columns of these names say what is asked, so a row's input may not mean the same without them.
 _CONTEXT = (
+    "input",
+    "language",
+    "lang",
+    "target language",
     "task",
     "task name",
     "instruction",
@@ -82,14 +87,29 @@ class Columns:
                 continue
             if not isinstance(record, Mapping):
                 raise TaskDescError(f"{where} is not an object with the keys '{self.input}' and '{self.output}'.")
-            if chat := chats.pair_of(record, self.input, self.output, where):
-                yield Row(where, *chat)
+            if self.is_chat(record):
+                yield self._of_chat(where, record)
                 continue
             keys, cells = tuple(record), list(record.values())
             if keys not in layouts:
-                layouts[keys] = self.positions(keys, where), self.context_positions(keys)
+                layouts[keys] = self._with_ideal(keys).positions(keys, where), self.context_positions(keys)
             (at_input, at_output), context = layouts[keys]
             yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
+
+    def is_chat(self, record: Mapping[str, Any]) -> bool:
+        """Whether the record's input is a conversation."""
+        return any(map(chats.is_chat, record.values())) and chats.is_chat(_cell(record, self.input, chats.QUESTIONS))
+
+    def _of_chat(self, where: str, record: Mapping[str, Any]) -> Row:
+        answer = _cell(record, self.output, chats.ANSWERS)
+        if answer is None and self.output not in _DEFAULT_NAMES:
+            raise TaskDescError(f"{where} has nothing in '{self.output}'.{suggestion(self.output, record)}")
+        return Row(where, *chats.pair_of(_cell(record, self.input, chats.QUESTIONS), answer, where))
+
+    def _with_ideal(self, header: Sequence[Any]) -> "Columns":
+        """openai/evals calls the output `ideal`."""
+        is_evals = self.output in _DEFAULT_NAMES and "ideal" in header and not self.are_in(header)
+        return Columns(self.input, "ideal") if is_evals else self
 
     def _missing(self, header: Sequence[Any], where: str) -> TaskDescError:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
@@ -99,6 +119,13 @@ class Columns:
             f"{where} has no column named {' or '.join(map(repr, missing))}.{found} Add a header, or name the columns "
             "with --input_column and --output_column."
         )
+
+
+def _cell(record: Mapping[str, Any], column: str, synonyms: Sequence[str]) -> Any:
+    """Synonyms stand in for a default name only, and never for one that the user gave."""
+    cells = {_name(key): cell for key, cell in record.items()}
+    names = [_name(column), *(synonyms if column in _DEFAULT_NAMES else ())]
+    return next((cells[name] for name in names if name in cells), None)
 
 
 def numbered(noun: str, records: Iterable[Any]) -> Iterator[tuple[str, Any]]:

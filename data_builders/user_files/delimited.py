@@ -42,10 +42,11 @@ def _markdown(lines: list[str], start: int) -> list[tuple[str, Sequence[str]]]:
     """A table's rows, up to the first line that has no bar."""
     rows: list[tuple[str, Sequence[str]]] = []
     for number, line in enumerate(lines[start : start + 2 * MAX_ROWS], start + 1):
-        if line.strip() and "|" not in line:
-            notice(f"The table ends at line {number - 1}. What follows it is not read.")
+        if "|" not in line:
+            if any(map(str.strip, lines[number - 1 :])):
+                notice(f"The table ends at line {number - 1}. What follows it is not read.")
             break
-        if number != start + 2:
+        if number != start + 2:  # the rule
             cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))
             rows.append((f"line {number}", [cell.replace("\\|", "|") for cell in cells]))
     return rows

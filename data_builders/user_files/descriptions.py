@@ -17,8 +17,11 @@ from data_builders.yaml_files import TextLoader, parse_yaml, read_yaml_text
 
 BASELINE = "none"
 # Escapes that nobody means: in LaTeX, a regular expression or a Windows path, the backslash is part of the text.
-_UNMEANT_ESCAPE = re.compile(r"\\(?:b|[aefrvNLP][a-z{]|[nt][a-z]*\{|(?:times|theta|tau|neq|nabla)\b)|\b[A-Z]:\\[nt]")
+_UNMEANT_ESCAPE = re.compile(
+    r"\\(?:b|[aefrvNLP][a-z{]|[nt][a-z]+\{|(?:times|theta|tau|neq|nabla)\b)|\b[C-F]:\\[nt][a-z]"
+)
 _COMMENT = re.compile(r"[ \t]+#+([^\s#])?")
+_ANY_COMMENT = re.compile(r"\s*[ \t]#")  # on the same line, or indented on the next
 _NO_END = re.compile(r"(\b(e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|St|No)|^\s*\d+)\.$")
 _IRRELEVANT = (
     "The harbour is quiet early in the morning.",
@@ -70,7 +73,7 @@ def _parse(text: str, where: str) -> Any:
     for token in tokens:
         if problem := _lost_text(token, text, aliases):
             raise TaskDescError(f"{where}, line {token.end_mark.line + 1}: {problem}")
-        if isinstance(token, yaml.ScalarToken) and token.plain and _COMMENT.match(text, token.end_mark.index):
+        if isinstance(token, yaml.ScalarToken) and token.plain and _ANY_COMMENT.match(text, token.end_mark.index):
             notice(f"{where}, line {token.end_mark.line + 1}: what follows '#' is a comment, and is not sent.")
     return parsed
 
@@ -84,7 +87,9 @@ def _lost_text(token: Any, text: str, aliases: set[str]) -> str | None:
     if not isinstance(token, yaml.ScalarToken):
         return None
     if token.style == '"' and (escape := _UNMEANT_ESCAPE.search(written.replace("\\\\", ""))):
-        return f"within double quotes, the backslash of {escape[0]} starts an escape. Use single quotes."
+        return (
+            f"within double quotes, the backslash of {escape[0]} starts an escape. Use single quotes, or a `|` block."
+        )
     comment = token.plain and _COMMENT.match(text, token.end_mark.index)
     # A real comment follows a whole sentence, and has a space after its mark.
     if comment and (comment[1] or not token.value.endswith(tuple(".!?。"))):

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.user_files import chats
 from data_builders.user_files.columns import MAX_ROWS, Columns, Row, check_rows, numbered
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
@@ -75,7 +74,7 @@ def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any
 def _records(value: Any, columns: Columns, split: str | None) -> Sequence[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if chats.pair_of(value, columns.input, columns.output, "it"):
+    if columns.is_chat(value):
         return [value]
     if columns.are_in(value):
         return _from_columns(value, columns)

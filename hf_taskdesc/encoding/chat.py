@@ -17,7 +17,30 @@ _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 def chat_layout(tokenizer: Any) -> Layout:
-    """Read off the template once, with placeholders for the messages. Thinking is off where the template allows."""
+    opening, ask, after, generation_ask = _markup(tokenizer)
+    lead = ask[len(ask.rstrip(" ")) :]
+    # A reply ends with the first special token after it or, where there is none, with its line.
+    closing = re.search("|".join(map(re.escape, [*tokenizer.get_added_vocab(), "\n"])), after)
+    cut = closing.end() if closing else len(after)
+    ask, generation_ask = ask.rstrip(" "), generation_ask.rstrip(" ")
+    last_ask = _before_answer(ask, generation_ask)
+    # A model is left to reason only where we know the marks that tell its answer from that.
+    free_ask = generation_ask if last_ask != generation_ask and reasoning.occurs_in(last_ask) else ""
+    return Layout(opening, ask, lead, after[:cut], after[cut:], last_ask, free_ask)
+
+
+def has_reasoning(tokenizer: Any) -> bool:
+    """Whether the template has a place for reasoning before the answer."""
+    _, ask, _, generation_ask = (part.rstrip(" ") for part in _markup(tokenizer))
+    return reasoning.occurs_in(generation_ask) or _before_answer(ask, generation_ask) != generation_ask
+
+
+def tells_date(tokenizer: Any) -> bool:
+    return bool(_TODAY.search(tokenizer.get_chat_template()))
+
+
+def _markup(tokenizer: Any) -> list[str]:
+    """What comes before, between and after three messages. Thinking is off where the template allows."""
     if not tokenizer.chat_template:
         raise TaskDescError("This model's tokenizer has no chat template. Use prompt_format: plain, or vicuna.")
     template = _TODAY.sub(lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
@@ -31,15 +54,7 @@ def chat_layout(tokenizer: Any) -> Layout:
         ) from error
     if len(markup) != 4:
         raise TaskDescError("This model's chat template does not show each message once. Use prompt_format: plain.")
-    opening, ask, after, generation_ask = markup
-    lead = ask[len(ask.rstrip(" ")) :]
-    # A reply ends with the first special token after it or, where there is none, with its line.
-    closing = re.search("|".join(map(re.escape, [*tokenizer.get_added_vocab(), "\n"])), after)
-    cut = closing.end() if closing else len(after)
-    ask, generation_ask = ask.rstrip(" "), generation_ask.rstrip(" ")
-    last_ask = _before_answer(ask, generation_ask)
-    free_ask = generation_ask if last_ask != generation_ask else ""
-    return Layout(opening, ask, lead, after[:cut], after[cut:], last_ask, free_ask)
+    return markup
 
 
 def _before_answer(earlier_ask: str, generation_ask: str) -> str:

@@ -1,5 +1,7 @@
 """One request to an OpenAI-compatible server: its retries, and what its response means."""
 
+import json
+import math
 import os
 import random
 import re
@@ -20,7 +22,7 @@ _LONGEST_WAIT = 120  # seconds
 _CUT = ("length", "max_tokens", "model_length")
 _FILTERED = ("content_filter", "safety", "recitation", "prohibited_content", "blocklist", "sensitive")
 _BROKEN = ("error", "abort", "cancelled", "insufficient_system_resource", "network_error")
-_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated|only the default|not allowed|not permitted", re.I)
+_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated|only (the default|1\b)|not allowed|not permitted", re.I)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Client:
             try:
                 return self._post(sent)
             except Rejected as rejection:
+                if "output limit was reached" in str(rejection):  # how OpenAI may report reasoning that was cut off
+                    return Completion("", was_cut=True)
                 if "max_tokens" not in sent or not _rejects(str(rejection), "max_tokens"):
                     raise
                 self._limit_field = "max_completion_tokens"  # its name for OpenAI's reasoning models
@@ -85,7 +89,7 @@ class Client:
         # Errors are raised `from None`, since a server may quote the key in the original.
         try:
             route = "/chat/completions" if "messages" in body else "/completions"
-            completion = self._read(self._client.post(route, body=body, cast_to=object), body)
+            completion = self._read(json.loads(self._client.post(route, body=body, cast_to=str)), body)
         except openai.APIStatusError as error:
             self._raise_for(error.status_code, error.response.text, body, _retry_after(error.response.headers))
         except openai.APITimeoutError:
@@ -111,23 +115,25 @@ class Client:
         text, refusal = _text_of(message, "text"), _text_of(message, "refusal")
         reason = str(choice.get("finish_reason")).lower()
         if reason in _FILTERED and not refusal:
-            raise Failed(f"The reply was stopped by a content_filter (finish_reason: {reason}).")
+            raise Rejected(f"The reply was stopped by a content_filter (finish_reason: {reason}).")
         if reason in _BROKEN:
             raise Failed(f"The reply broke off (finish_reason: {reason}).")
         if not message:
             raise Failed("The response is not a completion.")
-        if not (text.strip() or refusal) and reason not in _CUT:
+        limit = body.get(self._limit_field) or math.inf
+        was_cut = reason in _CUT or (reason == "none" and (usage.get("completion_tokens") or 0) >= limit)
+        if not (text.strip() or refusal or was_cut):
             has_reasoned = message.get("reasoning") or message.get("reasoning_content") or _text_of(message, "thinking")
             if has_reasoned or (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"):
                 raise Failed("The model reasoned, and then sent no reply.")
-            if message.get("tool_calls"):
-                raise Failed("The model called a tool, and sent no reply.")
+            if message.get("content") is None and reason != "refusal":
+                raise Failed(f"The response has no content (finish_reason: {reason}).")
         reply = self._redacted((refusal or text).encode(errors="replace").decode())
-        return Completion(reply, reason in _CUT, bool(refusal) or reason == "refusal", usage.get("prompt_tokens"))
+        return Completion(reply, was_cut, bool(refusal) or reason == "refusal", usage.get("prompt_tokens"))
 
     def _raise_for(self, status: int, text: str, body: dict[str, Any], wait: float | None = None) -> NoReturn:
         said = f"{status}: {self._redacted(text)[:300].strip()}"
-        if status == 402 or "insufficient_quota" in text:
+        if status == 402 or re.search("insufficient_quota|credit balance", text):
             raise TaskDescError(
                 f"The account at {self.url} has no credit left ({said}). The same command goes on from here."
             ) from None

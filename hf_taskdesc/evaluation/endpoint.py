@@ -80,13 +80,18 @@ class EndpointPredictor:
 
     def _prediction(self, episode: Episode, outcome: Completion | Exception) -> Prediction:
         if isinstance(outcome, Failed):
-            return Prediction(None, "failed", str(outcome))
+            return Prediction(None, "failed", str(outcome), was_rejected=isinstance(outcome, Rejected))
         if isinstance(outcome, Exception):
             raise outcome
         if outcome.refused:
             return Prediction(None, "refused", outcome.reply)
         prediction = parse_reply(episode, outcome.reply, self.prompt.reply, outcome.was_cut)
-        return replace(prediction, prompt_truncated=self._was_truncated(episode, outcome.prompt_tokens))
+        at_limit = outcome.was_cut and prediction.status != "cut_off" and self._needs_more_room(outcome, [episode])
+        return replace(
+            prediction,
+            prompt_truncated=self._was_truncated(episode, outcome.prompt_tokens),
+            ended_at_limit=at_limit and not prediction.is_correct(episode),
+        )
 
     def _was_truncated(self, episode: Episode, tokens: int | None) -> bool:
         """Whether the server counted fewer tokens than the prompt has words, or none for its description."""
@@ -136,19 +141,22 @@ class EndpointPredictor:
             del limits[0]
         completion = self._client.complete(body | {"max_tokens": limits[0]}, stop)
         for limit in limits[1:]:
-            raw, may_think = completion.reply, "messages" in body
-            if not completion.was_cut or completion.refused:
+            if not self._needs_more_room(completion, episodes):
                 break
-            if not any(needs_more_room(episode, raw, self.prompt.reply, may_think) for episode in episodes):
-                break
-            self._reasons_first = self._reasons_first or not raw.strip()
+            self._reasons_first = self._reasons_first or not completion.reply.strip()
             try:
                 completion = self._client.complete(body | {"max_tokens": limit}, stop)
-            except Rejected:  # the model's context has no more room
-                break
+            except Rejected as rejection:
+                raise Rejected(f"The reply was cut off, and the server refused it more room. {rejection}") from None
         if completion.was_cut and not completion.reply.strip():
             raise Failed("The model used all of its tokens before it replied. Set a high max_new_tokens.")
         return completion
+
+    def _needs_more_room(self, completion: Completion, episodes: list[Episode]) -> bool:
+        if not completion.was_cut or completion.refused:
+            return False
+        is_chat = self.prompt.prompt_format in ("auto", "chat")  # the server's template may have opened reasoning
+        return any(needs_more_room(episode, completion.reply, self.prompt.reply, is_chat) for episode in episodes)
 
     def _is_cut_off(self, completion: Completion, episodes: list[Episode]) -> bool:
         if not completion.was_cut:

@@ -13,11 +13,14 @@ FAILURES_IN_A_ROW = 25  # by then the endpoint is down, and going on would only 
 class FailureWatch:
     """Counts neighbours in the order of all prompts, since a rerun asks only those that failed, one after another."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_replies: bool = False) -> None:
         self._failed: set[int] = set()
+        self._has_replies = has_replies
 
     def note(self, position: int, prediction: Prediction) -> None:
-        if prediction.status != "failed" or "content_filter" in str(prediction.raw):  # a filter is a sign of life
+        self._has_replies = self._has_replies or prediction.status != "failed"
+        # A server that answers some prompts may well turn down a long run of others.
+        if prediction.status != "failed" or (prediction.was_rejected and self._has_replies):
             return
         self._failed.add(position)
         first = last = position
@@ -36,6 +39,7 @@ def reply_counts(predictions: pd.DataFrame) -> dict[str, int]:
     statuses = ("unparsed", "refused", "cut_off", "failed")
     counts = {f"n_{status}": int((predictions["status"] == status).sum()) for status in statuses}
     counts["n_shortened"] = int((predictions["dropped_examples"] > 0).sum())
+    counts["n_at_limit"] = int(predictions["ended_at_limit"].sum())
     return counts | {"n_truncated": int(predictions["prompt_truncated"].sum())}
 
 
@@ -43,7 +47,10 @@ def count_warnings(counts: Mapping[str, float], total: int) -> list[str]:
     """A sentence for each of `reply_counts` that is above zero."""
     problems = {
         "n_failed": "requests failed, and are left out. Run the same command again to retry them",
-        "n_cut_off": "replies were cut off by the token limit, and are left out. Set a higher max_new_tokens",
+        "n_cut_off": "replies were cut off by the token limit, and are left out, which biases the rest. "
+        "Set a higher max_new_tokens, and another output_dir",
+        "n_at_limit": "replies were wrong when they reached the token limit, and count as wrong. If this model reasons "
+        "before it answers, raise or remove the limit",
         "n_refused": "replies were refusals, and count as not right",
         "n_unparsed": "replies were empty or could not be parsed, and count as not right",
         "n_shortened": "prompts lost examples in order to fit",

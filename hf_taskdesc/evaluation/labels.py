@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from data_builders.episodes import Episode, is_synthetic
-from hf_taskdesc.evaluation.query_accuracy.matching import is_correct, words
+from hf_taskdesc.evaluation.query_accuracy.matching import is_correct
+from hf_taskdesc.evaluation.query_accuracy.symbols import words
 
 MAX_LABELS = 100
 _ECHO_SHARE = 0.25  # a few inputs are their own outputs in many tasks, such as cut → cut

@@ -22,7 +22,7 @@ _SYNTHETIC = ("p", "a", "b", "op", "window", "info_nats", "leaked")
 _COFE = ("category", "target")
 # A prediction's field → its column
 _COLUMNS = {"answer": "prediction", "status": "status", "raw": "raw", "task": "predicted_task"}
-_COLUMNS |= {name: name for name in ("dropped_examples", "cites_example", "prompt_truncated")}
+_COLUMNS |= {name: name for name in ("dropped_examples", "cites_example", "prompt_truncated", "ended_at_limit")}
 _TYPES = dict.fromkeys(("prediction", "raw", "predicted_task"), "string")
 _TYPES |= dict.fromkeys(("correct", "cites_example"), "boolean")
 

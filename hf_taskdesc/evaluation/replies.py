@@ -8,7 +8,8 @@ from hf_taskdesc.encoding import reasoning
 from hf_taskdesc.encoding.wording import is_one_line, reply_length
 from hf_taskdesc.evaluation.labels import labels_of
 from hf_taskdesc.evaluation.predictor import Prediction
-from hf_taskdesc.evaluation.query_accuracy.matching import is_correct, named_in
+from hf_taskdesc.evaluation.query_accuracy.matching import is_correct
+from hf_taskdesc.evaluation.query_accuracy.mentions import named_in
 from hf_taskdesc.settings import PromptSettings
 
 _NUMBERS_IN_A_CITATION = 5  # x, y and r, and room for two of a, b and p
@@ -16,6 +17,8 @@ _WRAPPER_LENGTH = 16
 # Where a model has finished its reply and begun to invent the next question.
 _NEXT_TURN = re.compile(r"\nInput:|\n\s*USER:|USER: Input:")
 _HEADING = re.compile(r"[#*_ ]*(?:output|(?:final )?answer)[*_]*:(?:[*_]{1,2}(?=\s|$))?", re.IGNORECASE)
+_MARKUP = re.compile(r"\\(?:text\w*|math\w+)|\\[,;:!()\[\] ]|[{}*$`\"&#]")
+_STATEMENT_END = re.compile(r"[,;\n]|\.(?!\d)|\b(?:and|as|because|since|which|where)\b|\b(?:a|b|answer) *[=:]", re.I)
 _OPENING_FENCE = re.compile(r"(```|~~~|\$\$|\\\[)(?:(?<=[`~])[\w+#-]*)?[ \t]*(?:\n|$)")
 
 
@@ -34,7 +37,7 @@ def parse_reply(episode: Episode, raw: str, reply: str = "answer", was_cut: bool
     # A worked reply may well quote "Input:", so it is read whole.
     text = reasoning.final_part(raw) or ""
     a, b, answer = (_stated(name, text) for name in ("a", "b", "answer"))
-    answer = answer or _boxed(text) or _stated("output", text) or _choice(text, episode["choices"])
+    answer = answer or _stated("output", text) or _choice(text, episode["choices"])
     task = f"{a} {b} {episode['op']}" if a and b else ""
     cites = cites_example(episode, raw) if reply == "explanation" else None
     return Prediction(answer, "unparsed" if answer is None else "ok", raw, task, cites_example=cites)
@@ -55,6 +58,8 @@ def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:
         text, has_ended = text[: next_turn.start()], True
     text = text.lstrip()
     if (heading := _HEADING.match(text)) and not any(map(_HEADING.match, answers)):
+        if episode["scoring"] == "contains" and len(text[heading.end() :].split()) > 1:
+            return text.strip(), has_ended  # the heading marks the answer among the rest
         text = text[heading.end() :].lstrip()
         if heading[0].count("**") == 1:  # the whole line was bold
             text = f"**{text}"
@@ -151,12 +156,12 @@ def _choice(text: str, choices: list[str]) -> str | None:
 
 
 def _stated(name: str, text: str) -> str | None:
-    """The last whole number given as `name = 3`, `name: 3` or `name is 3`, in Markdown or LaTeX too."""
-    text = re.sub(r"\\(?:boxed|text\w*|math\w+)|\\[,;:!()\[\] ]|[{}*$`\"]", " ", text).replace("−", "-")
-    found = re.findall(rf"\b{name}\b\s*(?:=|:|is:?)\s*(-?\d+)(?!\d|\.\d)", text, re.IGNORECASE)
-    return found[-1] if found else None
-
-
-def _boxed(text: str) -> str | None:
-    found = re.findall(r"\\boxed\{\s*(-?\d+)\s*\}", text)
-    return found[-1] if found else None
+    """The last whole number given as `name = 3`, `name: 3` or `name is 3`. Of `name = 2 + 1 = 3`, it is the end."""
+    text = re.sub(r"(=[ $]*)?\\boxed", lambda box: box[1] or " answer = ", text)
+    text = _MARKUP.sub(" ", text).replace("−", "-").replace("\\equiv", "=").replace("≡", "=")
+    starts = re.finditer(rf"(?<![-+/×] )(?<![-+/×])\b{name}\b *(?:=|:|is\b:?|\n)\s*", text, re.IGNORECASE)
+    for start in reversed(list(starts)):
+        statement = _STATEMENT_END.split(text[start.end() :][:200], maxsplit=1)[0]
+        if number := re.match(r"\s*(-?\d+)(?!\d|\.\d|\s*[-+/×]\s*\d)", statement.rpartition("=")[2]):
+            return number[1]
+    return None

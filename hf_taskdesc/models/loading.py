@@ -14,7 +14,7 @@ from hf_taskdesc.encoding.choose import encoding_for
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.decoder import build_decoder
 from hf_taskdesc.models.pretrained import Source, load_pretrained, locate
-from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.recipe import Recipe, output_folder
 from hf_taskdesc.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
 
 # Our key → its name in adapter_config.json
@@ -53,6 +53,7 @@ def _check_adapter(recipe: Recipe, source: Source) -> None:
     """An adapter that is trained further keeps its own shape."""
     if not source.adapter:
         return
+    is_resuming = any(output_folder(recipe.values).glob("checkpoint-*"))
     for key, name in _ADAPTER_KEYS.items():
         wanted, actual = recipe[key], source.adapter.get(name)
         if isinstance(wanted, list):
@@ -60,7 +61,7 @@ def _check_adapter(recipe: Recipe, source: Source) -> None:
             agrees = wanted == ["all-linear"] or _last_names(wanted) == _last_names(actual)
         else:
             agrees = wanted in (None, actual)
-        if not agrees and (key in recipe.given or key in recipe.identity):
+        if not agrees and not is_resuming and (key in recipe.given or key in recipe.identity):
             raise TaskDescError(
                 f"{source.name} is an adapter with {key} = {actual}, so it cannot be trained with {wanted}. Leave "
                 f"{key} out, or start a new adapter on the model that `taskdesc merge` makes of this one."

@@ -126,8 +126,9 @@ def _method(audit: Audit) -> str:
 
 def _warnings(audit: Audit) -> Iterator[str]:
     yield from count_warnings(audit, audit["calls"])
-    if {row["accuracy"] for row in audit["accuracies"]} - {None} == {0}:
-        yield "No reply was right. Read `raw` in predictions.parquet: --scoring contains may suit the replies."
+    if {row["accuracy"] for row in audit["accuracies"]} - {None} == {0} and not audit.get("n_cut_off"):
+        advice = "" if audit["scoring"] == "contains" else " If they are wordy, try --scoring contains."
+        yield f"No reply was right. Read them in the `raw` column of predictions.parquet.{advice}"
 
 
 def _against_shots(audit: Audit) -> Chart:

@@ -83,7 +83,8 @@ def count(number: int, noun: str) -> str:
 def stored_warnings(folders: list[Path]) -> list[str]:
     """What these runs' records say of their scoring, and of results that an earlier release stored."""
     records = [runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists()]
-    warnings = list(dict.fromkeys(warning for record in records for warning in record.get("warnings", ())))
+    said = (text for record in records for key in ("training_warnings", "warnings") for text in record.get(key, ()))
+    warnings = list(dict.fromkeys(said))
     if rescored := sum(record.get("n_rescored", 0) for record in records):
         warnings.append(
             "An earlier release stored these replies. They have been rescored, which changed "

@@ -19,7 +19,7 @@ from hf_taskdesc.reporting.theory import bounds_section
 from hf_taskdesc.reporting.variants import variants_section
 
 _REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
-_COUNTS = ("n_unparsed", "n_refused", "n_cut_off", "n_failed", "n_shortened", "n_truncated")
+_COUNTS = ("n_unparsed", "n_refused", "n_cut_off", "n_failed", "n_shortened", "n_truncated", "n_at_limit")
 _OPTIONAL = (
     *(
         "ci_low",

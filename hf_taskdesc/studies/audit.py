@@ -33,7 +33,7 @@ from hf_taskdesc.settings import (
     PromptSettings,
     TableSettings,
 )
-from hf_taskdesc.studies import inputs, journal, outputs, rescore
+from hf_taskdesc.studies import doubts, inputs, journal, outputs, rescore
 from hf_taskdesc.studies.audit_plan import Plan
 from hf_taskdesc.unused import unused_settings
 from hf_taskdesc.validation import check_predictor, group_of, values_for
@@ -91,6 +91,8 @@ def run_audit(
     _check_same_audit(folder, record)
     with runs.claimed(folder):
         earlier = _begin(folder, record)
+        if not record["model_fingerprint"] and not values["endpoint"]:
+            del record["model_fingerprint"]  # the model is not here, so what is known of it stays as it is
         predictions, has_asked = _ask(plan, values, folder)
         outputs.write_audit(folder, design, predictions, plan.fingerprint)
         # By now the hardware in use is known, unless every reply was stored.
@@ -113,8 +115,8 @@ def _begin(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
         runs.write_json(folder / runs.RUN, record | runs.provenance())
     rescore.rescore(folder)
     stored, replies = runs.read_json(folder / runs.RUN), folder / journal.JOURNAL
-    if "model_fingerprint" not in stored:
-        if replies.exists() and rescore.has_doubtful_model(record["settings"], replies):
+    if "model_fingerprint" not in stored and (record["model_fingerprint"] or record["settings"]["endpoint"]):
+        if replies.exists() and doubts.is_doubtful_model(record["settings"], replies):
             notice("An earlier release stored this model's replies, and they may be wrong or stale. Asking anew.")
             rescore.back_up(folder, journal.JOURNAL)
             replies.unlink()
@@ -132,8 +134,9 @@ def _ask(plan: Plan, values: dict[str, Any], folder: Path) -> tuple[pd.DataFrame
         model, prompt = group_of(ModelSettings, values), group_of(PromptSettings, values)
         return predictor_for(model, prompt, group_of(EndpointSettings, values), values["per_device_eval_batch_size"])
 
-    tables, watch, position = [], FailureWatch(), 0
+    tables, position = [], 0
     with journal.opened(folder / journal.JOURNAL) as kept, progress_bar("Auditing", plan.calls) as bar:
+        watch = FailureWatch(has_replies=bool(kept.known or kept.outdated))
         if kept.known or kept.outdated:
             notice(f"{len(kept.known) + len(kept.outdated):,} of {plan.calls:,} replies are in {folder} already.")
         if kept.outdated:
@@ -141,7 +144,7 @@ def _ask(plan: Plan, values: dict[str, Any], folder: Path) -> tuple[pd.DataFrame
         for name, shots, episodes in plan.cells():
             keys = [json.dumps([name, shots, episode["draw"], episode["id"]]) for episode in episodes]
             for key, episode in zip(keys, episodes, strict=True):
-                if key in kept.outdated and not rescore.is_doubtful(episode, kept.outdated[key], values):
+                if key in kept.outdated and not doubts.is_doubtful_reply(episode, kept.outdated[key], values):
                     kept.add(key, rescore.read_again(episode, kept.outdated[key], values))
             todo = [row for row, key in enumerate(keys) if key not in kept.known]
             bar.update(len(keys) - len(todo))

@@ -17,7 +17,7 @@ from hf_taskdesc.evaluation.predictor import SCORING_VERSION
 from hf_taskdesc.identity import without_secrets
 from hf_taskdesc.models import memory
 from hf_taskdesc.recipe import Recipe, output_folder
-from hf_taskdesc.studies import inputs, outputs
+from hf_taskdesc.studies import doubts, inputs, outputs
 from hf_taskdesc.studies.rescore import rescore
 from hf_taskdesc.studies.scoring import score
 from hf_taskdesc.training import checkpoints, hub
@@ -57,6 +57,8 @@ def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tu
     """Write `run.json`. Returns what is left to do, and the checkpoint to go on from."""
     stored, fingerprints = runs.check_same_run(folder, recipe), inputs.fingerprints(recipe, data)
     if stored and (changed := inputs.changes(stored, fingerprints)):
+        if (commit := stored.get("model_commit")) and commit != inputs.hub_commit(recipe.values):
+            changed.append(f"to go on with the earlier one, pass --model_revision {commit}")
         raise runs.different("run", folder, changed)
     if stored and runs.is_finished(folder):
         rescore(folder)
@@ -83,8 +85,13 @@ def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tu
         "n_gpu": args.n_gpu,
         **fingerprints,
         "scoring_version": SCORING_VERSION,
+        "model_commit": inputs.hub_commit(recipe.values),
         "resumed_from_step": checkpoint and checkpoints.step_of(checkpoint),
     }
+    if stored and checkpoint:
+        began_earlier = "scoring_version" not in stored
+        faults = doubts.training_faults(recipe.values) if began_earlier else stored.get("training_warnings", [])
+        record["training_warnings"] = faults
     runs.write_json(folder / runs.RUN, record)
     return "everything", checkpoint
 

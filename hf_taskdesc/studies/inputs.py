@@ -21,7 +21,17 @@ _MEANINGS = {
     "training_fingerprint": "the data has changed",
     "model_fingerprint": "the model's files have changed",
 }
-_MODEL_FILES = ("*.safetensors", "*model*.bin", "*config.json", "tokenizer*", "vocab*", "merges.txt", "*.jinja", "*.py")
+_MODEL_FILES = (
+    "*.safetensors",
+    "*model*.bin",
+    "*config.json",
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "*.jinja",
+    "modeling_*.py",
+    "configuration_*.py",
+)
 _SLOW_BYTES = 2e9
 
 
@@ -48,18 +58,25 @@ def check_cells(sweep: Path, folders: Iterable[Path], source: str | None) -> Non
     for folder in folders:
         record = runs.read_json(folder / runs.RUN)
         recipe = Recipe.stored(record["settings"] | {"source": source})
-        # A seed decides the synthetic task, and checksums vouch for spelling and for CoFE's first variant.
-        can_change = recipe["dataset_name"] or "cofe_variant" in recipe.identity
-        built_with = None if recipe["dataset_name"] else (recipe.data_seed, recipe["description_dropout"])
-        key = repr([can_change and (recipe.data, built_with, recipe["do_train"]), recipe.model, recipe["endpoint"]])
+        data_settings = _changeable_data(recipe)
+        key = repr([data_settings, recipe.model, recipe["endpoint"]])
         if key not in known:
             try:
-                data = load_data(recipe) if can_change else None
+                data = load_data(recipe) if data_settings else None
             except TaskDescError as error:
                 raise TaskDescError(f"The data of {folder} may have changed. {error}") from error
             known[key] = fingerprints(recipe, data)
         if changed := changes(record, known[key]):
             raise runs.different("sweep", sweep, [f"{reason} since {folder.name} ran" for reason in changed])
+
+
+def _changeable_data(recipe: Recipe) -> list[object]:
+    """The settings that select the recipe's data, if that can change while they stay the same."""
+    if recipe["dataset_name"]:
+        return [recipe.data, recipe["do_train"]]
+    if "cofe_variant" in recipe.identity:  # only the first variant has a checksum
+        return [recipe.data, recipe["do_train"], recipe.data_seed, recipe["description_dropout"]]
+    return []
 
 
 def model_fingerprint(values: Mapping[str, Any]) -> str | None:
@@ -72,6 +89,15 @@ def model_fingerprint(values: Mapping[str, Any]) -> str | None:
         for folder, is_from_hub in folders
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
+
+
+def hub_commit(values: Mapping[str, Any]) -> str | None:
+    """Of a model that comes from the Hub."""
+    name = values["model_name_or_path"]
+    if values["endpoint"] or not name or Path(name).expanduser().is_dir():
+        return None
+    snapshot = _snapshot(name, values["model_revision"])
+    return snapshot.name if snapshot else None
 
 
 def model_folders(name: str, revision: str | None) -> list[tuple[Path, bool]]:

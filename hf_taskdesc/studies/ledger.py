@@ -27,6 +27,12 @@ class Ledger:
     settings: dict[str, Any]  # of one cell, for other sweeps to compare theirs with
 
     @classmethod
+    def stored(cls, folder: Path) -> "Ledger":
+        """As `sweep.json` has it."""
+        stored = runs.read_json(folder / runs.SWEEP)
+        return cls(folder, stored["axes"], stored["cells"], stored.get("settings", {}))
+
+    @classmethod
     def open(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> "Ledger":
         """Add these cells to those already there. A grid may grow, but whatever is not swept must stay the same."""
         ledger = cls(folder, axes, {}, recipes[0].identity)

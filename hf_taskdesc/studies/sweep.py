@@ -56,11 +56,10 @@ def run_sweep(
         raise TaskDescError("Slurm jobs are stored on disk, so request_options may hold no key. Use api_key_env.")
     executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
     if (folder / runs.SWEEP).exists():
-        from hf_taskdesc.studies.report import rescore_all
+        from hf_taskdesc.studies.rescore import rescore_sweep
 
-        earlier = Ledger.open(folder, axes, recipes).started()
-        inputs.check_cells(folder, earlier, recipes[0]["source"])
-        rescore_all(earlier)
+        inputs.check_cells(folder, Ledger.open(folder, axes, recipes).started(), recipes[0]["source"])
+        rescore_sweep(Ledger.stored(folder))
     with Ledger.joined(folder, axes, recipes) as ledger:
         todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
         notice(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")

@@ -25,7 +25,7 @@ from hf_taskdesc.training.collate import collate
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.lean import LeanTrainer
 from hf_taskdesc.training.muon import build_muon
-from hf_taskdesc.training.validation import IGNORE, query_accuracy, token_accuracy
+from hf_taskdesc.training.validation import IGNORE, holds_episodes, query_accuracy, token_accuracy
 
 _UNLOGGED = "unlogged_losses.json"  # in a checkpoint: the sums since the last log
 _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
@@ -55,8 +55,6 @@ class TaskDescTrainer(LeanTrainer):
             raise TaskDescError(f"TaskDescTrainer takes a TaskDescConfig as args, not {type(args).__name__}.")
         if isinstance(model, str) or (model is None and not kwargs.get("model_init")):
             raise TaskDescError("TaskDescTrainer takes a loaded model, or a model_init that returns one.")
-        # With a collator or metrics of the user's own, the datasets may hold anything.
-        self._scores_episodes = not {"data_collator", "compute_metrics"} & kwargs.keys()
         kwargs.setdefault("compute_metrics", token_accuracy)
         super().__init__(model, args, processing_class=processing_class, **kwargs)
         self.encoding = encoding or encoding_for(processing_class, self.model.config, PromptSettings())
@@ -65,8 +63,8 @@ class TaskDescTrainer(LeanTrainer):
             options = {"task_label": args.task_prediction, "all_tokens": args.loss_on_all_tokens}
             self.data_collator = partial(collate, encoding=self.encoding, **options)
         self._takes_positions = takes_logits_to_keep(self.model)
-        # Sums since the last log: answer loss, task loss, and prompts that lost examples.
-        self._logged, self._logged_steps = torch.zeros(3, device=args.device), 0
+        # Sums since the last log: answer loss, task loss, prompts that lost examples, and the whole loss.
+        self._logged, self._logged_steps = torch.zeros(4, device=args.device), 0
         self._evaluated = torch.zeros(4, dtype=torch.float64)  # the two losses' sums, and their counts of tokens
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -88,6 +86,11 @@ class TaskDescTrainer(LeanTrainer):
                 self._logged[2] += batch["dropped_examples"].count_nonzero().to(device)
         self._logged_steps += bool(batches)
         return batches, self.accelerator.reduce(counts, "sum") if self.accelerator.num_processes > 1 else counts
+
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        self._logged[3] += loss  # Trainer's own sum is lost on resuming
+        return loss
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -120,16 +123,22 @@ class TaskDescTrainer(LeanTrainer):
         """Trainer's loss is a mean of batches' means, which depends on the batch size and the number of ranks."""
         self._evaluated.zero_()
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
-        answer, task = (self._evaluated[:2] / self._evaluated[2:].clamp(min=1)).tolist()
-        output.metrics[f"{metric_key_prefix}_loss"] = answer + self.args.task_loss_weight * task
-        # Ranks that share out the weights cannot decode replies of different lengths.
-        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
-        if self._scores_episodes and output.predictions is not None and not is_sharded:
-            with self._uncompiled():
-                accuracy = query_accuracy(self.model, self.encoding, dataloader.dataset, self.args)
-            if accuracy is not None:
-                output.metrics[f"{metric_key_prefix}_accuracy"] = accuracy
+        if type(self).compute_loss is TaskDescTrainer.compute_loss:  # a subclass's loss may have other terms
+            answer, task = (self._evaluated[:2] / self._evaluated[2:].clamp(min=1)).tolist()
+            output.metrics[f"{metric_key_prefix}_loss"] = answer + self.args.task_loss_weight * task
+        by_tokens = output.metrics.get(f"{metric_key_prefix}_token_accuracy")
+        if by_tokens is not None and (accuracy := self._accuracy(dataloader.dataset, by_tokens)) is not None:
+            output.metrics[f"{metric_key_prefix}_accuracy"] = accuracy
         return output
+
+    def _accuracy(self, dataset: Any, by_tokens: float) -> float | None:
+        if not holds_episodes(dataset):  # a user's own collator may read anything, which has no other measure
+            return by_tokens
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            # Ranks that share out the weights cannot decode replies of different lengths.
+            return by_tokens if self.args.metric_for_best_model in ("accuracy", "eval_accuracy") else None
+        with self._uncompiled():
+            return query_accuracy(self.model, self.encoding, dataset, self.args)
 
     def prediction_step(
         self, model: Any, inputs: dict[str, Any], prediction_loss_only: bool, *_: Any, **__: Any
@@ -148,16 +157,17 @@ class TaskDescTrainer(LeanTrainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs or "train_loss" in logs:  # the second is the summary at the end
-            *sums, shortened = self.accelerator.reduce(self._logged, "mean").tolist()
-            answer, task = (total / max(self._logged_steps, 1) for total in sums)
+            answer, task, shortened, loss = self.accelerator.reduce(self._logged, "mean").tolist()
+            answer, task, loss = (total / max(self._logged_steps, 1) for total in (answer, task, loss))
             self._logged.zero_()
             self._logged_steps = 0
             self._check_finite(answer + task, self.state.global_step)
             if shortened:
                 logs["n_shortened"] = round(shortened * self.accelerator.num_processes)
             if "loss" in logs:
-                logs["loss"] = answer + self.args.task_loss_weight * task  # Trainer's own sum is lost on resuming
-                logs |= {"answer_loss": answer} | ({"task_loss": task} if self.args.task_prediction else {})
+                logs |= {"loss": loss, "answer_loss": answer} | (
+                    {"task_loss": task} if self.args.task_prediction else {}
+                )
         super().log(logs, start_time)
 
     def _forward(self, model: Any, inputs: dict[str, Any]) -> Any:

@@ -1,16 +1,21 @@
 """What is measured on test episodes during training."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from accelerate.utils import gather_object
 
-from data_builders.episodes import Episode
+from data_builders.episodes import SCHEMA, Episode
 from hf_taskdesc.encoding.base import Encoding
 from hf_taskdesc.evaluation.labels import with_label_sets
 from hf_taskdesc.evaluation.local import LocalPredictor
 
 IGNORE = -100
+
+
+def holds_episodes(dataset: Iterable[Any]) -> bool:
+    first = next(iter(dataset), None)
+    return isinstance(first, Mapping) and all(key in first for key in SCHEMA.names)
 
 
 def query_accuracy(model: Any, encoding: Encoding, dataset: Iterable[Episode], args: Any) -> float | None:

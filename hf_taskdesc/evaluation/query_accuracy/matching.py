@@ -1,19 +1,15 @@
 """When a prediction counts as an answer. Only case, spacing, sentence punctuation and wrappers are ever ignored."""
 
+import json
 from collections.abc import Sequence
-from functools import lru_cache
+from typing import Any
 
 import regex
 
-from .symbols import Token, plain, readings, tokens, without_emphasis
+from .mentions import named_in
+from .symbols import Token, bare, plain, readings, tokens, without_emphasis, words
 
 SCORINGS = ("exact", "normalised", "word_set", "contains")
-
-# Attached to an answer, these make it something else: -7, not_entailment, 1/2, C#, 10².
-_BINDS_BEFORE = regex.compile(r"[-_+*/^~¬!√.\\]|[\p{Latin}\p{Cyrillic}\p{Greek}].*")
-_BINDS_AFTER = regex.compile(r"[-_+*/^#♯♭.\p{No}]|[\p{Latin}\p{Cyrillic}\p{Greek}].*")
-_LETTER_AS_WORD = regex.compile(r"(?<![\w(])[ai](?='\w| +(?!(?:is|or|and|because)\b)\p{L}{2})")
-_CONCLUSION = regex.compile(r"(?r)\b(?:answer|output|label|category)\b[*\s]*(?:is\b|[:=])|\\boxed")
 
 
 def is_correct(prediction: str, answers: Sequence[str], scoring: str = "exact", labels: Sequence[str] = ()) -> bool:
@@ -32,33 +28,31 @@ def is_correct(prediction: str, answers: Sequence[str], scoring: str = "exact", 
     return bool(named) and named <= {words(answer) for answer in answers}
 
 
-@lru_cache(maxsize=4096)
-def words(answer: str) -> tuple[str, ...]:
-    """What `normalised` scoring keeps of an answer."""
-    return _texts(tokens(_bare(answer)))
-
-
-def named_in(reply: str, labels: Sequence[str]) -> list[str]:
-    """The labels that a reply names. Of several, those after its last "answer is" or the like, if any come there."""
-    text = plain(reply)
-    named = _named(text, labels)
-    if len(named) > 1 and (conclusion := _CONCLUSION.search(text)):
-        return _named(text[conclusion.start() :], labels) or named
-    return named
-
-
-def _bare(answer: str) -> str:
-    """An option such as (A) is its letter."""
-    return regex.sub(r"^\((\p{L}+)\)$", r"\1", plain(answer))
-
-
 def _is_same(reply: str, answer: str, in_any_order: bool) -> bool:
-    wanted = _bare(answer)
+    wanted = bare(answer)
     if regex.search(r"(?:\d|\)|(?<!\S)[kmnx])!$", wanted) and "!" not in reply:  # a factorial
         return False
     forms = [*readings(reply), *readings(without_emphasis(reply))]
+    if (structure := _json(wanted)) is not None and (given := [each for each in map(_json, forms) if each is not None]):
+        return structure in given or (in_any_order and _has_same_tokens(forms, wanted, in_any_order))
+    return _has_same_tokens(forms, wanted, in_any_order)
+
+
+def _json(text: str) -> Any:
+    """An object or a list, in which spacing and the order of keys mean nothing, and quotes do."""
+    try:
+        return json.loads(text, parse_int=_number, parse_float=_number) if text[:1] in "[{" else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _number(written: str) -> tuple[str]:
+    return (written,)  # which equals neither the text "1" nor true
+
+
+def _has_same_tokens(forms: list[str], wanted: str, in_any_order: bool) -> bool:
     pairs = [(form, wanted) for form in dict.fromkeys(forms)]
-    if "," in wanted:  # [1,2] is [1, 2]
+    if "," in wanted and not regex.fullmatch(r"-?\d+,\d+", wanted):  # (1,2) is (1, 2), but 1,5 is a number
         pairs += [(form.replace(",", ", "), wanted.replace(",", ", ")) for form, _ in pairs]
     for form, expected in pairs:
         said, meant = tokens(form), tokens(expected)
@@ -73,50 +67,3 @@ def _texts(found: Sequence[Token]) -> tuple[str, ...]:
 
 def _word_set(found: Sequence[Token]) -> set[str]:
     return set("".join(token.text if token.is_attached else f" {token.text}" for token in found).split())
-
-
-def _named(text: str, labels: Sequence[str]) -> list[str]:
-    """A label inside a longer one, as "spam" is in "not spam", is not named."""
-    # The letters a and i would be found in most English sentences.
-    has_letter_label = any(words(label) in (("a",), ("i",)) for label in labels)
-    if has_letter_label and not any(len(words(label)) > 1 and {"a", "i"} & {*words(label)} for label in labels):
-        text = _LETTER_AS_WORD.sub(" ", text)
-    if all(without_emphasis(label) == label for label in labels):
-        text = without_emphasis(text)
-    said = tokens(text)
-    values = [_value(token.text) for token in said]
-    found = [(label, span) for label in labels for span in _spans(said, values, label)]
-    longer = {span for _, span in found if len(span) > 1}
-
-    def is_inside_another(span: range) -> bool:
-        return any(other != span and span[0] in other and span[-1] in other for other in longer)
-
-    return list(dict.fromkeys(label for label, span in found if not is_inside_another(span)))
-
-
-def _spans(said: Sequence[Token], values: list[str], label: str) -> list[range]:
-    wanted = [_value(word) for word in words(label)]
-    starts = [start for start, value in enumerate(values) if [value] == wanted[:1]]
-    spans = [range(start, start + len(wanted)) for start in starts if values[start : start + len(wanted)] == wanted]
-    return [span for span in spans if _stands_alone(said, span)]
-
-
-def _stands_alone(said: Sequence[Token], span: range) -> bool:
-    first, last = said[span[0]], said[span[-1]]
-    if first.is_attached and _BINDS_BEFORE.fullmatch(said[span[0] - 1].text) and _can_bind(first):
-        return False
-    following = said[span.stop] if span.stop < len(said) else Token("", False)
-    is_unit = last.text[-1].isdigit() and following.text[:1].isalpha()  # 5cm names 5
-    return not (following.is_attached and _BINDS_AFTER.fullmatch(following.text) and _can_bind(last) and not is_unit)
-
-
-def _can_bind(token: Token) -> bool:
-    """Chinese, for one, touches whatever is next to it."""
-    return not regex.match(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]", token.text)
-
-
-def _value(word: str) -> str:
-    """In a sentence, 7,250.00 names 7250."""
-    if regex.fullmatch(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?", word):
-        word = word.replace(",", "")
-    return word.rstrip("0").rstrip(".") if regex.fullmatch(r"\d+\.\d+", word) else word

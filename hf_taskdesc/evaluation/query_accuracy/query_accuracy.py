@@ -9,6 +9,7 @@ import evaluate
 from .matching import SCORINGS, is_correct
 
 # `evaluate.load` copies only the files that this one imports.
+from .mentions import named_in as named_in
 from .symbols import Token as Token
 
 

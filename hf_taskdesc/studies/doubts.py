@@ -1,0 +1,90 @@
+"""What may be wrong with the first release's results, beyond its scorer.
+
+It did not record why a reply ended or which weights gave it, and it misread some kinds of model.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from hf_taskdesc.encoding import chat, reasoning
+from hf_taskdesc.evaluation.predictor import Prediction
+from hf_taskdesc.evaluation.replies import may_be_incomplete
+from hf_taskdesc.settings import ModelSettings, PromptSettings
+from hf_taskdesc.studies import inputs
+from hf_taskdesc.validation import group_of
+
+_COPYING_SECONDS = 2  # files that were copied together are this close in time
+
+
+def is_doubtful_reply(episode: Episode, stored: Prediction, values: Mapping[str, Any]) -> bool:
+    if stored.raw is None or stored.status == "failed":
+        return False
+    return may_be_incomplete(episode, stored.raw, group_of(PromptSettings, values), bool(values["endpoint"]))
+
+
+def is_doubtful_model(values: Mapping[str, Any], replies: Path) -> bool:
+    """Whether a local model has changed since these replies were stored, or is of a kind that was scored wrongly."""
+    if values["endpoint"]:
+        return False
+    folders = inputs.model_folders(values["model_name_or_path"], values["model_revision"])
+    files = [file for folder, is_from_hub in folders if not is_from_hub for file in inputs.model_files(folder)]
+    is_newer = any(file.stat().st_mtime > replies.stat().st_mtime + _COPYING_SECONDS for file in files)
+    if is_newer and not values.get("do_train"):  # a trained model is scored from its run's own folder
+        return True
+    with suppress(TaskDescError):
+        return bool(folders) and _was_scored_wrongly(values)
+    return False
+
+
+def training_faults(values: Mapping[str, Any]) -> list[str]:
+    """Warnings that stay with a model that the first release trained, or began to."""
+    if not (values.get("do_train") and values["model_name_or_path"]):
+        return []
+    faults = []
+    if values["description_dropout"] and values["task_family"] == "cofe" and values["encoding"] == "paper":
+        faults.append("ignored description_dropout")
+    with suppress(TaskDescError):
+        if (tokenizer := _chat_tokenizer(values)) and chat.has_reasoning(tokenizer):
+            faults.append("put the answers in the wrong place of its thinking template")
+    return [f"An earlier release trained this model, and {fault}. Train it again in a new folder." for fault in faults]
+
+
+def _was_scored_wrongly(values: Mapping[str, Any]) -> bool:
+    """Sliding windows, thinking or dated templates, and generation configs that matter."""
+    from transformers import GenerationConfig
+
+    from hf_taskdesc.evaluation import exactness
+
+    source, tokenizer = _source(values), _chat_tokenizer(values)
+    if exactness.window_of(source.config) < math.inf:
+        return True
+    if tokenizer and (chat.has_reasoning(tokenizer) or chat.tells_date(tokenizer)):
+        return True
+    if tokenizer and reasoning.occurs_in(tokenizer.get_chat_template()):  # the model may open its reasoning itself
+        return True
+    try:
+        generation = GenerationConfig.from_pretrained(source.base, revision=source.base_revision)
+    except (OSError, ValueError):
+        return False
+    return exactness.alters_logits(generation) or generation.eos_token_id not in (None, source.tokenizer().eos_token_id)
+
+
+def _source(values: Mapping[str, Any]) -> Any:
+    from hf_taskdesc.models.pretrained import locate
+
+    # A stored folder is no reason to run a model's own code.
+    return locate(replace(group_of(ModelSettings, values), trust_remote_code=False))
+
+
+def _chat_tokenizer(values: Mapping[str, Any]) -> Any:
+    """The model's tokenizer, if the prompts went through its chat template."""
+    if values["prompt_format"] not in ("auto", "chat") or values["encoding"] not in ("auto", "text"):
+        return None
+    tokenizer = _source(values).tokenizer()
+    return tokenizer if tokenizer.chat_template else None
