@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_taskdesc.evaluation.labels import label_set, scoring_warnings
-from hf_taskdesc.evaluation.replies import cites_example, needs_more_room, parse_reply
+from hf_taskdesc.evaluation.replies import needs_more_room, parse_reply
+from hf_taskdesc.evaluation.worked import cites_example
 
 LENIENT = ("normalised", "word_set", "contains")
 
@@ -98,6 +99,7 @@ SPAM, OPTIONS, TOPICS = ["spam", "not spam"], ["(A)", "(B)"], ["billing", "techn
         ("7 + 5 = 12, so the answer is 12.", "12", [], True),
         ("It is \\frac{1}{2}, \\sqrt{2}, $10^{2}$ or 2π.", "2", [], False),
         ("So \\boxed{1{,}000}", "1000", [], True),
+        ("The example has Output: 7. So here it is 4.", "4", [], True),
         ("It is $12/month.", "12", [], True),
         ("not spam\n" * 3000, "not spam", SPAM, True),
         ("A close call, but I think A is best.", "(A)", OPTIONS, True),

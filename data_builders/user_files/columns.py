@@ -16,19 +16,8 @@ HEADER_WITHIN = 30  # rows, which leaves room for a title and notes
 
 # Columns of these names say what is asked, so a row's input may not mean the same without them.
 _CONTEXT = (
-    "input",
-    "language",
-    "lang",
-    "target language",
-    "task",
-    "task name",
-    "instruction",
-    "instructions",
-    "system",
-    "system prompt",
-    "prompt",
-    "context",
-    "question",
+    *("task", "task name", "instruction", "instructions", "system", "system prompt"),
+    *("input", "prompt", "context", "question", "language", "lang", "target language"),
 )
 
 

@@ -10,15 +10,13 @@ from hf_taskdesc.evaluation.labels import labels_of
 from hf_taskdesc.evaluation.predictor import Prediction
 from hf_taskdesc.evaluation.query_accuracy.matching import is_correct
 from hf_taskdesc.evaluation.query_accuracy.mentions import named_in
+from hf_taskdesc.evaluation.worked import cites_example, stated
 from hf_taskdesc.settings import PromptSettings
 
-_NUMBERS_IN_A_CITATION = 5  # x, y and r, and room for two of a, b and p
-_WRAPPER_LENGTH = 16
+_WRAPPER_LENGTH = 16  # characters
 # Where a model has finished its reply and begun to invent the next question.
 _NEXT_TURN = re.compile(r"\nInput:|\n\s*USER:|USER: Input:")
 _HEADING = re.compile(r"[#*_ ]*(?:output|(?:final )?answer)[*_]*:(?:[*_]{1,2}(?=\s|$))?", re.IGNORECASE)
-_MARKUP = re.compile(r"\\(?:text\w*|math\w+)|\\[,;:!()\[\] ]|[{}*$`\"&#]")
-_STATEMENT_END = re.compile(r"[,;\n]|\.(?!\d)|\b(?:and|as|because|since|which|where)\b|\b(?:a|b|answer) *[=:]", re.I)
 _OPENING_FENCE = re.compile(r"(```|~~~|\$\$|\\\[)(?:(?<=[`~])[\w+#-]*)?[ \t]*(?:\n|$)")
 
 
@@ -36,8 +34,8 @@ def parse_reply(episode: Episode, raw: str, reply: str = "answer", was_cut: bool
 
     # A worked reply may well quote "Input:", so it is read whole.
     text = reasoning.final_part(raw) or ""
-    a, b, answer = (_stated(name, text) for name in ("a", "b", "answer"))
-    answer = answer or _stated("output", text) or _choice(text, episode["choices"])
+    a, b, answer = (stated(name, text) for name in ("a", "b", "answer"))
+    answer = answer or stated("output", text) or _choice(text, episode["choices"])
     task = f"{a} {b} {episode['op']}" if a and b else ""
     cites = cites_example(episode, raw) if reply == "explanation" else None
     return Prediction(answer, "unparsed" if answer is None else "ok", raw, task, cites_example=cites)
@@ -100,17 +98,6 @@ def may_be_incomplete(episode: Episode, raw: str, settings: PromptSettings, is_r
     return needs_more_room(episode, raw, settings.reply, may_think=False)
 
 
-def cites_example(episode: Episode, explanation: str) -> bool:
-    """Whether some example's x, y and r occur in that order, close together, among the explanation's numbers."""
-    numbers = re.findall(r"\d+", explanation)
-    for example in episode["examples"]:
-        for start in range(len(numbers)):
-            window = iter(numbers[start : start + _NUMBERS_IN_A_CITATION])
-            if all(number in window for number in [*example["input"].split(), example["output"]]):
-                return True
-    return False
-
-
 def _is_settled(episode: Episode, raw: str, reply: str) -> bool:
     """Whether the start of a reply decides its score."""
     if reply != "answer":
@@ -147,21 +134,9 @@ def _letters(text: str) -> str:
 
 
 def _choice(text: str, choices: list[str]) -> str | None:
-    for candidate, scoring in ((text, "exact"), (text, "normalised"), (_stated("answer", text), "exact")):
+    for candidate, scoring in ((text, "exact"), (text, "normalised"), (stated("answer", text), "exact")):
         found = [choice for choice in choices if candidate and is_correct(candidate, [choice], scoring)]
         if len(found) == 1:
             return found[0]
     found = named_in(text, choices)
     return found[0] if len(found) == 1 else None
-
-
-def _stated(name: str, text: str) -> str | None:
-    """The last whole number given as `name = 3`, `name: 3` or `name is 3`. Of `name = 2 + 1 = 3`, it is the end."""
-    text = re.sub(r"(=[ $]*)?\\boxed", lambda box: box[1] or " answer = ", text)
-    text = _MARKUP.sub(" ", text).replace("−", "-").replace("\\equiv", "=").replace("≡", "=")
-    starts = re.finditer(rf"(?<![-+/×] )(?<![-+/×])\b{name}\b *(?:=|:|is\b:?|\n)\s*", text, re.IGNORECASE)
-    for start in reversed(list(starts)):
-        statement = _STATEMENT_END.split(text[start.end() :][:200], maxsplit=1)[0]
-        if number := re.match(r"\s*(-?\d+)(?!\d|\.\d|\s*[-+/×]\s*\d)", statement.rpartition("=")[2]):
-            return number[1]
-    return None

@@ -95,10 +95,9 @@ def run_audit(
             del record["model_fingerprint"]  # the model is not here, so what is known of it stays as it is
         predictions, has_asked = _ask(plan, values, folder)
         outputs.write_audit(folder, design, predictions, plan.fingerprint)
-        # By now the hardware in use is known, unless every reply was stored.
-        runs.write_json(
-            folder / runs.RUN, earlier | record | (runs.provenance() if has_asked else {}) | {"n_doubtful": 0}
-        )
+        if has_asked:  # by now, the hardware in use is known
+            record |= runs.provenance()
+        runs.write_json(folder / runs.RUN, earlier | record | {"n_doubtful": 0})
         audit = runs.read_json(folder / runs.AUDIT)
         from hf_taskdesc.reporting.audit import write_audit_report
 

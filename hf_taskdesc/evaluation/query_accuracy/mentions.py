@@ -18,8 +18,8 @@ _LETTER_AS_WORD = regex.compile(
     r"""(?: (?<![\w(]) [aI] | (?<=^|[.!?]\s+|\n) A ) (?=\ +["'*`]*(?!(?:is|or|and|because|since)\b)\p{L}{2})""",
     regex.VERBOSE,
 )
-# What follows the last "answer is" or the like, up to the end of its clause.
-_MARKER = regex.compile(r"(?r)\b(?:answer|output|label|category)\b[*\s]*(?:is\b:?|[:=])[*\s]*|(?=\\boxed)")
+# What follows the last "answer is" or the like, up to the end of its clause. A later "Output:" may be a quote.
+_MARKER = regex.compile(r"(?r)(?:\b(?:answer|label|category)|^\W*output)\b[*\s]*(?:is\b:?|[:=])[*\s]*|(?=\\boxed)")
 _CLAUSE_END = regex.compile(r"\n|[.!?;。](?:\s|$)|\b(?:because|since|though)\b|, (?:but|not)\b| [-—(] ?\p{L}{2}")
 _OPENING = regex.compile(r"(.{1,200}?)[,.:;!\n]\s*(?:(?:or|and)\s)?([^\s,.]*)")
 
