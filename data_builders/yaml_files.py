@@ -11,13 +11,17 @@ import yaml
 from data_builders.errors import TaskDescError
 from data_builders.files import read_text
 
-MAX_YAML_BYTES = 1_000_000
+MAX_YAML_BYTES, MAX_YAML_VALUES = 1_000_000, 25_000
 
 
 def read_yaml_text(path: Path, encoding: str | None = None) -> str:
     if path.is_file() and path.stat().st_size > MAX_YAML_BYTES:
         raise TaskDescError(f"{path} is larger than {MAX_YAML_BYTES // 10**6} MB, the limit for a YAML file.")
     return read_text(path, encoding)
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class TextLoader(yaml.SafeLoader):
@@ -28,11 +32,17 @@ class TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    _values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._values += 1
+        if self._values > MAX_YAML_VALUES:
+            raise _TooLarge(f"it has more than {MAX_YAML_VALUES:,} keys and values, which is the limit")
+        return super().compose_node(parent, index)
+
     def construct_document(self, node: yaml.Node) -> Any:
         if _expanded_size(node, {}) > 2 * MAX_YAML_BYTES:
-            raise yaml.MarkedYAMLError(
-                problem=f"its aliases expand beyond the limit of {2 * MAX_YAML_BYTES:,} characters"
-            )
+            raise _TooLarge(f"its aliases expand beyond the limit of {2 * MAX_YAML_BYTES:,} characters")
         return super().construct_document(node)
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
@@ -78,6 +88,8 @@ for _tag, _pattern in {
 def parse_yaml(text: str, source: object, loader: type[TextLoader] = SettingsLoader) -> Any:
     try:
         return yaml.load(text, loader)
+    except _TooLarge as error:
+        raise TaskDescError(f"{source} is too large: {error}.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = " ".join(part for part in (error.context, error.problem) if part)

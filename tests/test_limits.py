@@ -30,6 +30,7 @@ HUNDRED = " ".join(map(str, range(1, 101)))
 REFUSED = {
     "train --config aliases.yaml": "aliases expand beyond the limit",
     "train --config itself.yaml": "aliases expand beyond the limit",
+    "sweep --config seeds.yaml": "more than 25,000 keys and values",
     "train --config large.yaml": "larger than 1 MB",
     f"sweep --seeds {HUNDRED} --learning_rate {HUNDRED} --max_steps {HUNDRED}": "1,000,000 is too many for cells",
     "train --max_steps 1 --shots 100000 --distinct_inputs false": "100,000 is too many for shots",
@@ -53,6 +54,7 @@ def write_inputs(folder):
     levels = "".join(f"  a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9))
     (folder / "aliases.yaml").write_text(f"max_steps: 1\nrequest_options:\n  a0: &a0 [x]\n{levels}")
     (folder / "itself.yaml").write_text("request_options: &a {b: *a}")
+    (folder / "seeds.yaml").write_text(f"seeds: {list(range(100_000))}")
     (folder / "large.yaml").write_text("#" * 1_000_001)
     (folder / "long.yaml").write_text("long: " + "Do it well. " * 20_000)
     pq.write_table(pa.table({"input": range(100_001), "output": range(100_001)}), folder / "rows.parquet")

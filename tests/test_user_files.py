@@ -131,6 +131,11 @@ def test_a_bad_file_names_its_cause(name, content, message, tmp_path):
         read(tmp_path / name, content)
 
 
+def test_many_repeats_of_one_input_keep_their_order(tmp_path):
+    outputs = [str(number) for number in range(20_000)]
+    assert read(tmp_path / "a.csv", "input,output\n" + "".join(f"a,{each}\n" for each in outputs)) == [("a", *outputs)]
+
+
 def test_a_large_file_is_refused_unread(tmp_path):
     with (tmp_path / "a.csv").open("wb") as file:
         file.truncate(10**10)

@@ -8,7 +8,7 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
-from data_builders.user_files.columns import HEADER_WITHIN, MAX_ROWS, Columns, Row
+from data_builders.user_files.columns import HEADER_WITHIN, MAX_ROWS, Columns, Row, check_rows
 
 _DELIMITERS = ",;\t|"
 _RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")  # under the header of a Markdown table
@@ -29,6 +29,7 @@ def read(text: str, columns: Columns) -> Iterator[Row]:
         rows = _parse(lines, start, mark, csv.QUOTE_MINIMAL)
 
     header = rows[0][1]
+    check_rows(sum(cells != header and any(map(str.strip, cells)) for _, cells in rows))
     width = max(position for position, name in enumerate(header) if name.strip()) + 1
     for where, cells in rows:
         if any(cell.strip() for cell in cells[width:]):

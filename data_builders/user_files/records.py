@@ -1,7 +1,9 @@
 """JSON: lines of records, a list of them, or an object that holds the records or the columns. Numbers stay text."""
 
+import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +16,8 @@ _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
 class Number(str):
     """A number as it was written, so that 1.10 stays 1.10."""
 
+    __slots__ = ()
+
 
 def as_json(value: Any) -> str:
     """An object or a list as one line of text."""
@@ -25,19 +29,26 @@ def as_json(value: Any) -> str:
 
 
 def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
-    values = _values(text)
-    return columns.of_records(
-        numbered("record", _records(values[0][1], columns, split)) if len(values) == 1 else values
-    )
+    values = _values(text, None if split else columns.input)
+    if len(values) > 1:
+        check_rows(sum(bool(record) for _, record in values))
+        return columns.of_records(values)
+    records = _records(values[0][1], columns, split) if values else []
+    check_rows(sum(map(bool, records)))
+    return columns.of_records(numbered("record", records))
 
 
-def _values(text: str) -> list[tuple[str, Any]]:
+def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
+    """Each top-level value, with its line. Parsing stops once far too many objects have had `counted_key`."""
+    counted = itertools.count(1)
+
     def unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        record: dict[str, Any] = {}
-        for key, value in items:
-            if key in record:
-                raise TaskDescError(f"the value at line {line} has the key '{key}' twice.")
-            record[key] = value
+        record = dict(items)
+        if len(record) < len(items):
+            ((key, _),) = Counter(key for key, _ in items).most_common(1)
+            raise TaskDescError(f"the value at line {line} has the key '{key}' twice.")
+        if counted_key in record and (number := next(counted)) > 2 * MAX_ROWS:
+            check_rows(number)
         return record
 
     decoder = json.JSONDecoder(

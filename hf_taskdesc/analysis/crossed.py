@@ -8,7 +8,7 @@ analysis of variance separates them. Each part of the variance then gets the t q
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 
@@ -43,10 +43,12 @@ class Crossed:
         def gap(log_alpha: float) -> float:
             return self._margin(10**log_alpha) - abs(self.mean)
 
-        return 1.0 if gap(0) >= 0 else 10 ** (optimize.brentq(gap, lowest, 0) if gap(lowest) > 0 else lowest)
+        return 1.0 if gap(0) >= 0 else 10 ** (scipy.optimize.brentq(gap, lowest, 0) if gap(lowest) > 0 else lowest)
 
     def _margin(self, alpha: float) -> float:
-        return float(np.sqrt(sum(special.stdtrit(freedom, alpha / 2) ** 2 * part for part, freedom in self.parts)))
+        return float(
+            np.sqrt(sum(scipy.special.stdtrit(freedom, alpha / 2) ** 2 * part for part, freedom in self.parts))
+        )
 
 
 def compare(first: np.ndarray, second: np.ndarray, comparisons: int = 1) -> dict[str, float | str]:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # which loads its slow submodules on first use
 
 ALPHA = 0.05
 
@@ -17,7 +17,7 @@ class Estimate(NamedTuple):
 
 def proportion(correct: int, n: int, alpha: float = ALPHA) -> Estimate:
     """An accuracy with its Wilson interval, which stays inside 0..1."""
-    interval = stats.binomtest(correct, n).proportion_ci(1 - alpha, method="wilson")
+    interval = scipy.stats.binomtest(correct, n).proportion_ci(1 - alpha, method="wilson")
     return Estimate(correct / n, float(interval.low), float(interval.high))
 
 
@@ -34,7 +34,7 @@ def difference_of_proportions(first: Estimate, second: Estimate) -> Estimate:
 def mean_of(values: np.ndarray, alpha: float = ALPHA) -> Estimate:
     """The mean of two or more differences of shares, one for each seed, with its t interval cut to −1..1."""
     mean = float(values.mean())
-    margin = float(stats.t.ppf(1 - alpha / 2, len(values) - 1) * stats.sem(values))
+    margin = float(scipy.stats.t.ppf(1 - alpha / 2, len(values) - 1) * scipy.stats.sem(values))
     return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0))
 
 
