@@ -16,7 +16,7 @@ _RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")  # under the heade
 
 def read(text: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = tuple(io.StringIO(text, newline=None))  # the garbage collector would walk a list again and again
     head = lines[:HEADER_WITHIN]
     starts = columns.header_rows({mark: [next(_reader([line], mark)) for line in head] for mark in _DELIMITERS})
     mark = min(starts, key=starts.__getitem__)
@@ -39,7 +39,7 @@ def read(text: str, columns: Columns) -> Iterator[Row]:
     return columns.of_grid(iter(rows))
 
 
-def _markdown(lines: list[str], start: int) -> list[tuple[str, Sequence[str]]]:
+def _markdown(lines: Sequence[str], start: int) -> list[tuple[str, Sequence[str]]]:
     """A table's rows, up to the first line that has no bar."""
     rows: list[tuple[str, Sequence[str]]] = []
     for number, line in enumerate(lines[start : start + 2 * MAX_ROWS], start + 1):
@@ -53,7 +53,7 @@ def _markdown(lines: list[str], start: int) -> list[tuple[str, Sequence[str]]]:
     return rows
 
 
-def _tab_separated(lines: list[str], start: int) -> list[tuple[str, Sequence[str]]]:
+def _tab_separated(lines: Sequence[str], start: int) -> list[tuple[str, Sequence[str]]]:
     """Spreadsheets quote cells in such files. Other programs do not, and a quote is then just a character."""
     try:
         rows = _parse(lines, start, "\t", csv.QUOTE_MINIMAL)
@@ -71,7 +71,7 @@ def _reader(lines: Any, mark: str, **options: Any) -> Any:
     return csv.reader(lines, delimiter=mark, skipinitialspace=True, **options)
 
 
-def _parse(lines: list[str], start: int, mark: str, quoting: int) -> list[tuple[str, Sequence[str]]]:
+def _parse(lines: Sequence[str], start: int, mark: str, quoting: int) -> list[tuple[str, Sequence[str]]]:
     body = "".join(lines[start:])
     if quoting != csv.QUOTE_NONE and '" ' in body:
         # Strict parsing, which catches an unclosed quote, would also refuse spaces after a quoted cell.
