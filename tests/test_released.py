@@ -14,7 +14,7 @@ from helpers import ROOT, rows_of, weights_of
 from servers import completion, serving
 from transformers import TrainingArguments
 
-from hf_taskdesc import merge_adapter, run_audit, run_eval, run_sweep, run_train, write_report
+from hf_taskdesc import merge_adapter, run_attention, run_audit, run_eval, run_sweep, run_train, write_report
 from hf_taskdesc.grid import load_grid, load_recipe
 from hf_taskdesc.identity import INCIDENTAL, TRAINING_DEFAULTS, identity_of
 from hf_taskdesc.recipe import Recipe, defaults, known_fields
@@ -156,5 +156,6 @@ def test_an_old_eval_of_weights_that_are_newer_than_it_is_scored_again(stored, m
     assert "run was not found" in write_report(".").read_text()
     monkeypatch.chdir(stored)
     assert "Do not rely" in write_report("old").read_text() and not (stored / "old/attention.jsonl").exists()
+    assert len(run_attention("old")) == len(rows_of(stored / "old/attention.jsonl")) == 1
     run_eval(model_name_or_path="run", output_dir="old")
     assert (stored / "old/results.jsonl").stat().st_mtime > 0 and "Do not rely" not in write_report("old").read_text()

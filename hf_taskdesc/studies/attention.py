@@ -23,8 +23,9 @@ from hf_taskdesc.evaluation.labels import with_label_sets
 from hf_taskdesc.evaluation.local import LocalPredictor
 from hf_taskdesc.models import memory
 from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.reporting.report import draw_report
 from hf_taskdesc.studies import inputs
-from hf_taskdesc.studies.report import write_report
+from hf_taskdesc.studies.rescore import bring_up_to_date
 from hf_taskdesc.studies.scoring import predictor_of
 
 
@@ -45,6 +46,7 @@ def run_attention(run_dir: Folder, max_eval_samples: int = 256) -> pd.DataFrame:
         raise TaskDescError(
             f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`."
         )
+    bring_up_to_date(folder)  # first, since rescoring sets earlier measurements aside
     rows = []
     logging.disable_progress_bar()
     with progress_bar("Attention", len(finished)) as bar, memory.explained():
@@ -55,7 +57,7 @@ def run_attention(run_dir: Folder, max_eval_samples: int = 256) -> pd.DataFrame:
             rows += runs.read_rows(run / runs.ATTENTION)
             bar.update(len({row["run_id"] for row in rows}) - bar.n)
     runs.write_rows(folder / runs.ATTENTION, rows)
-    write_report(folder)
+    draw_report(folder)
     return pd.DataFrame(rows)
 
 

@@ -67,18 +67,17 @@ def rescore(folder: Path) -> None:
         notice(f"Rescored {folder} from its stored replies: {n_changed:,} of {len(table):,} scores changed.")
 
 
-def rescore_unless_in_use(folder: Path) -> None:
-    if _is_outdated(folder):
-        with suppress(runs.FolderInUse), runs.claimed(folder):  # whoever has it rescores it
-            rescore(folder)
-
-
-def rescore_sweep(ledger: Ledger) -> None:
-    """Its cells, and its own copy of their results."""
-    for folder in ledger.started():
-        rescore_unless_in_use(folder)
-    if any((folder / BACKUP).exists() for folder in ledger.started()):
-        back_up(ledger.folder, runs.RESULTS)
+def bring_up_to_date(folder: Path) -> None:
+    """Rescore a run or an audit, or else a sweep's cells and its own copy of their results."""
+    if not (folder / runs.SWEEP).exists():
+        _rescore_unless_in_use(folder)
+        return
+    ledger = Ledger.stored(folder)
+    cells = ledger.started()
+    for cell in cells:
+        _rescore_unless_in_use(cell)
+    if any((cell / BACKUP).exists() for cell in cells):
+        back_up(folder, runs.RESULTS)
         with ledger.editing():
             ledger.gather()
 
@@ -95,6 +94,12 @@ def back_up(folder: Path, name: str) -> None:
     if (folder / name).exists() and not (folder / BACKUP / name).exists():
         (folder / BACKUP).mkdir(exist_ok=True)
         shutil.copy2(folder / name, folder / BACKUP / name)
+
+
+def _rescore_unless_in_use(folder: Path) -> None:
+    if _is_outdated(folder):
+        with suppress(runs.FolderInUse), runs.claimed(folder):  # whoever has it rescores it
+            rescore(folder)
 
 
 def _is_outdated(folder: Path) -> bool:

@@ -56,10 +56,10 @@ def run_sweep(
         raise TaskDescError("Slurm jobs are stored on disk, so request_options may hold no key. Use api_key_env.")
     executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
     if (folder / runs.SWEEP).exists():
-        from hf_taskdesc.studies.rescore import rescore_sweep
+        from hf_taskdesc.studies.rescore import bring_up_to_date
 
         inputs.check_cells(folder, Ledger.open(folder, axes, recipes).started(), recipes[0]["source"])
-        rescore_sweep(Ledger.stored(folder))
+        bring_up_to_date(folder)
     with Ledger.joined(folder, axes, recipes) as ledger:
         todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
         notice(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
