@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,7 +15,7 @@ from data_builders import cofe, episodes, spelling
 from data_builders.episodes import Episode, is_synthetic, with_shots
 from data_builders.errors import TaskDescError, one_of
 from data_builders.loading import config_names, load_splits
-from data_builders.synthetic.levels import TOLERANCE_NATS
+from data_builders.synthetic.levels import TOLERANCE_NATS, nats_of
 from data_builders.synthetic.sampler import Sampler
 from data_builders.synthetic.tasks import OPERATORS
 from data_builders.terminal import notice
@@ -145,9 +144,7 @@ def _load(name: str, settings: DataSettings) -> dict[str, Any]:
     if wanted is None and settings.widths:
         raise TaskDescError(f"Choose a level of {name} with info_nats or dataset_config, not widths.")
     if wanted is None:
-        gaps = {
-            n: abs(float(n.split("_")[1]) - settings.info_nats) for n in names if re.match(r"nats_\d+\.\d+(_|$)", n)
-        }
+        gaps = {each: abs(nats - settings.info_nats) for each in names if (nats := nats_of(each)) is not None}
         if gaps and min(gaps.values()) <= TOLERANCE_NATS:
             wanted = min(gaps, key=gaps.__getitem__)
         elif settings.info_nats:

@@ -136,6 +136,11 @@ class DecoderSettings:
         "independent", "'factored' starts each position as a random equation vector plus a slot vector."
     )
 
+    @property
+    def block_weights(self) -> int:
+        """The number of weights in the blocks' matrices."""
+        return self.n_layer * self.n_embd * (4 * self.n_embd + 2 * (self.n_inner or 4 * self.n_embd))
+
 
 @dataclass
 class ObjectiveSettings:

@@ -1,6 +1,7 @@
 """How much a description says: from nats to the widths of its windows on a and b."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,6 +42,12 @@ def blend(p: int, parts: Sequence[tuple[Level, float]]) -> Level:
     shares = tuple(share * within for level, share in parts for within in level.shares)
     nats = abs(math.log((p - 1) ** 2 / np.dot(np.prod(widths, axis=1), shares)))
     return Level(_name(nats), nats, widths, shares)
+
+
+def nats_of(name: str) -> float | None:
+    """The information in a level's name, such as nats_2.303_1x10. None for any other name."""
+    found = re.match(r"nats_(\d+\.\d+)(_|$)", name)
+    return float(found[1]) if found else None
 
 
 def can_be_wrong(p: int, level: Level) -> bool:

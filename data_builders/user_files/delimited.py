@@ -60,8 +60,8 @@ def _tab_separated(lines: Sequence[str], start: int) -> list[tuple[str, Sequence
     except TaskDescError:
         return _parse(lines, start, "\t", csv.QUOTE_NONE)
     merged = next((where for where, cells in rows for cell in cells if "\n" in cell and "\t" in cell), None)
-    is_each_line_a_row = len({line.count("\t") for line in lines[start:] if line.strip()}) == 1
-    if merged and is_each_line_a_row:
+    # With as many tabs in every line, each line is a row.
+    if merged and len({line.count("\t") for line in lines[start:] if line.strip()}) == 1:
         notice(f"The quote at {merged} is read as a character, since it would otherwise merge several rows.")
         return _parse(lines, start, "\t", csv.QUOTE_NONE)
     return rows

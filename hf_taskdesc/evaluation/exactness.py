@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from hf_taskdesc.models.pretrained import LOGIT_SETTINGS
+from hf_taskdesc.models.pretrained import LOGIT_SETTINGS, without_adapter
 
 # Their caches hold keys and values alone, and they follow `attention_mask` and `position_ids`.
 # `tests/test_architectures.py` checks each one.
@@ -18,7 +18,7 @@ def has_known_cache(model: Any) -> bool:
     adapters = getattr(model, "peft_config", {}).values()
     if any(adapter.peft_type != "LORA" for adapter in adapters):
         return False
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    base = without_adapter(model)
     return (
         base.config.model_type in ARCHITECTURES
         and type(base).__module__.startswith("transformers.models.")

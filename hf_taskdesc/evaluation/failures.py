@@ -9,6 +9,21 @@ from hf_taskdesc.evaluation.predictor import Prediction
 
 FAILURES_IN_A_ROW = 25  # by then the endpoint is down, and going on would only wait out more retries
 
+# Each of `reply_counts`, with what a report says of it.
+PROBLEMS = {
+    "n_failed": "requests failed, and are left out. Run the same command again to retry them",
+    "n_cut_off": "replies were cut off by the token limit, and are left out, which biases the rest. "
+    "Set a higher max_new_tokens, and another output_dir",
+    "n_at_limit": "replies were wrong when they reached the token limit, and count as wrong. If this model reasons "
+    "before it answers, raise or remove the limit",
+    "n_refused": "replies were refusals, and count as not right",
+    "n_unparsed": "replies were empty or could not be parsed, and count as not right",
+    "n_shortened": "prompts lost examples in order to fit",
+    "n_truncated": "prompts seem to have been truncated by the server, going by its usage.prompt_tokens. The "
+    "description is the first part to go. Give the server a longer context (num_ctx in Ollama) and set another "
+    "cache_dir, or use fewer shots",
+}
+
 
 class FailureWatch:
     """Counts neighbours in the order of all prompts, since a rerun asks only those that failed, one after another."""
@@ -45,17 +60,4 @@ def reply_counts(predictions: pd.DataFrame) -> dict[str, int]:
 
 def count_warnings(counts: Mapping[str, float], total: int) -> list[str]:
     """A sentence for each of `reply_counts` that is above zero."""
-    problems = {
-        "n_failed": "requests failed, and are left out. Run the same command again to retry them",
-        "n_cut_off": "replies were cut off by the token limit, and are left out, which biases the rest. "
-        "Set a higher max_new_tokens, and another output_dir",
-        "n_at_limit": "replies were wrong when they reached the token limit, and count as wrong. If this model reasons "
-        "before it answers, raise or remove the limit",
-        "n_refused": "replies were refusals, and count as not right",
-        "n_unparsed": "replies were empty or could not be parsed, and count as not right",
-        "n_shortened": "prompts lost examples in order to fit",
-        "n_truncated": "prompts seem to have been truncated by the server, going by its usage.prompt_tokens. The "
-        "description is the first part to go. Give the server a longer context (num_ctx in Ollama) and set another "
-        "cache_dir, or use fewer shots",
-    }
-    return [f"{counts[key]:,.0f} of {total:,} {problem}." for key, problem in problems.items() if counts.get(key)]
+    return [f"{counts[key]:,.0f} of {total:,} {problem}." for key, problem in PROBLEMS.items() if counts.get(key)]

@@ -1,11 +1,11 @@
 """What a task's outputs, taken together, mean for scoring it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from data_builders.episodes import Episode, is_synthetic
 from hf_taskdesc.evaluation.query_accuracy.matching import is_correct
+from hf_taskdesc.evaluation.query_accuracy.mentions import are_numbers
 from hf_taskdesc.evaluation.query_accuracy.symbols import words
 
 MAX_LABELS = 100
@@ -20,7 +20,7 @@ def label_set(outputs: Sequence[Sequence[str]]) -> list[str]:
     """
     labels = sorted({output for accepted in outputs for output in accepted})
     recur = len(labels) <= min(MAX_LABELS, 0.75 * len(outputs))
-    return labels if recur and not all(re.fullmatch(r"[-+$\d.,%/ ]+", label) for label in labels) else []
+    return labels if recur and not are_numbers(labels) else []
 
 
 def labels_of(episode: Episode) -> Sequence[str]:

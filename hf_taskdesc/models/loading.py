@@ -37,9 +37,8 @@ def model_to_train(recipe: Recipe, data: Data, device: Any) -> tuple[Any, Encodi
     mark = tokens.mark_of(recipe.prompt.encoding)
     tokenizer = tokens.build_tokenizer(data.p, mark)
     settings = recipe.group(DecoderSettings)
-    weights = settings.n_layer * settings.n_embd * (4 * settings.n_embd + 2 * (settings.n_inner or 4 * settings.n_embd))
-    if not memory.is_sharded():
-        memory.check("the new decoder", 16 * weights, torch.device(device))  # with gradients and Adam's moments
+    if not memory.is_sharded():  # 16 bytes a weight, with its gradient and Adam's moments
+        memory.check("the new decoder", 16 * settings.block_weights, torch.device(device))
     model = build_decoder(settings, tokenizer, tokens.sequence_length(recipe.data.shots, mark))
     if recipe.model.attn_implementation:
         try:

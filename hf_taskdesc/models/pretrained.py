@@ -130,10 +130,19 @@ def add_lora(model: Any, settings: AdapterSettings, revision: str | None = None)
         raise TaskDescError(f"lora_target_modules: {first_line(error)} The model has {sorted(layers)}.") from error
 
 
+def without_adapter(model: Any) -> Any:
+    """The transformers model inside any peft wrapper."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """A T4, for one, only emulates it."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def takes_logits_to_keep(model: Any) -> bool:
     """Whether a model can compute its logits at some positions only. Some would silently ignore the request."""
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
-    return "logits_to_keep" in inspect.signature(type(base).forward).parameters
+    return "logits_to_keep" in inspect.signature(type(without_adapter(model)).forward).parameters
 
 
 def _absolute(name: str) -> str:
@@ -158,8 +167,7 @@ def _dtype(settings: ModelSettings, device: torch.device, tunes_all: bool) -> to
         return getattr(torch, settings.dtype)
     if device.type == "cpu" or tunes_all:  # small updates would vanish in 16-bit weights
         return torch.float32
-    is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if is_native else torch.float16
+    return torch.bfloat16 if has_native_bf16(device) else torch.float16
 
 
 def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> Any:

@@ -8,7 +8,7 @@ import pandas as pd
 from data_builders.errors import TaskDescError
 from data_builders.terminal import say
 from hf_taskdesc import runs
-from hf_taskdesc.evaluation.failures import count_warnings
+from hf_taskdesc.evaluation.failures import PROBLEMS, count_warnings
 from hf_taskdesc.reporting.attention import attention_section
 from hf_taskdesc.reporting.audit import write_audit_report
 from hf_taskdesc.reporting.page import Section, Table, count, provenance, stored_warnings, write_page
@@ -19,7 +19,6 @@ from hf_taskdesc.reporting.theory import bounds_section
 from hf_taskdesc.reporting.variants import variants_section
 
 _REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
-_COUNTS = ("n_unparsed", "n_refused", "n_cut_off", "n_failed", "n_shortened", "n_truncated", "n_at_limit")
 _OPTIONAL = (
     *(
         "ci_low",
@@ -33,7 +32,7 @@ _OPTIONAL = (
         "memoriser",
     ),
     *(f"{key}_{part}" for key in ("n", "accuracy", "memoriser") for part in ("leaked", "clean")),
-    *("accuracy_a", "accuracy_b", "data_seed", *_COUNTS),
+    *("accuracy_a", "accuracy_b", "data_seed", *PROBLEMS),
     *("accuracy_plus", "accuracy_minus", "accuracy_divide"),
     *("accuracy_task", "example_analyzing_rate", "majority"),
 )
@@ -58,7 +57,7 @@ def draw_report(folder: Path) -> Path:
         if number := sum(cell["status"] == status for cell in cells):
             warnings.append(f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them.")
 
-    counts = everything[list(_COUNTS)].sum().drop("n_unparsed")  # each section speaks of those
+    counts = everything[list(PROBLEMS)].sum().drop("n_unparsed")  # each section speaks of those
     warnings += count_warnings(counts.to_dict(), int(everything[["n", "n_failed", "n_cut_off"]].sum().sum()))
     folders = [folder, *(folder / cell["folder"] for cell in cells)]
     warnings += stored_warnings(folders)

@@ -3,11 +3,11 @@
 A function returns None when the results do not vary what its figure shows.
 """
 
-import re
 from typing import Any
 
 import pandas as pd
 
+from data_builders.synthetic.levels import nats_of
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.page import Chart, count
 
@@ -18,10 +18,10 @@ _CURVE = ["run_id", "split", "step", "accuracy"]
 
 def level_name(condition: str) -> str:
     """nats_2.303_1x10 → 2.303 nats (1x10)"""
-    if not re.match(r"nats_\d+\.\d+(_|$)", condition):
+    nats = nats_of(condition)
+    if nats is None:
         return condition
-    _, nats, *widths = condition.split("_")
-    return f"{float(nats):g} nats" + "".join(f" ({pair})" for pair in widths)
+    return f"{nats:g} nats" + "".join(f" ({pair})" for pair in condition.split("_")[2:])
 
 
 def against_information(rows: pd.DataFrame) -> Chart | None:

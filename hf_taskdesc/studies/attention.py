@@ -74,11 +74,9 @@ def _measure(run: Path, size: int, bar: Any) -> Iterator[dict[str, Any]]:
     assert isinstance(predictor, LocalPredictor)
     predictor.model.set_attn_implementation("eager")  # the others return no weights
     splits = sorted(data.tests)
+    chosen = {split: _spread(with_label_sets(data.tests[split]), size) for split in splits}
     for shots in recipe.eval_shots:
-        tests = {
-            split: [with_shots(row, shots) for row in _spread(with_label_sets(data.tests[split]), size)]
-            for split in splits
-        }
+        tests = {split: [with_shots(row, shots) for row in chosen[split]] for split in splits}
         row = {"run_id": record["run_id"], "seed": recipe["seed"], "condition": data.example["condition"]}
         row |= {"info_nats": data.info_nats, "shots": shots, "split": splits[0], "n": len(tests[splits[0]])}
         row |= attention_shares(*_weights(predictor, tests[splits[0]])) | {"max_eval_samples": size}

@@ -14,6 +14,7 @@ from hf_taskdesc.data import Data, load_data
 from hf_taskdesc.encoding import wording
 from hf_taskdesc.encoding.tokens import mark_of, sequence_length
 from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.settings import DecoderSettings
 
 _CHARACTERS_PER_TOKEN = 3  # fewer than in prose, since prompts are full of numbers and markup
 
@@ -66,8 +67,8 @@ class Estimator:
     def _shape(self, recipe: Recipe) -> tuple[float, int]:
         """The number of weights in the blocks, and the model's width."""
         if not recipe.model.model_name_or_path:
-            width = recipe["n_embd"]
-            return recipe["n_layer"] * width * (4 * width + 2 * (recipe["n_inner"] or 4 * width)), width
+            decoder = recipe.group(DecoderSettings)
+            return decoder.block_weights, decoder.n_embd
         if recipe["endpoint"]:
             return math.nan, 1
         if recipe.model not in self._shapes:

@@ -50,7 +50,7 @@ def training_faults(values: Mapping[str, Any]) -> list[str]:
     if values["description_dropout"] and values["task_family"] == "cofe" and values["encoding"] == "paper":
         faults.append("ignored description_dropout")
     with suppress(TaskDescError):
-        if (tokenizer := _chat_tokenizer(values)) and chat.has_reasoning(tokenizer):
+        if _used_template(values, tokenizer := _source(values).tokenizer()) and chat.has_reasoning(tokenizer):
             faults.append("put the answers in the wrong place of its thinking template")
     return [f"An earlier release trained this model, and {fault}. Train it again in a new folder." for fault in faults]
 
@@ -61,18 +61,19 @@ def _was_scored_wrongly(values: Mapping[str, Any]) -> bool:
 
     from hf_taskdesc.evaluation import exactness
 
-    source, tokenizer = _source(values), _chat_tokenizer(values)
+    source = _source(values)
     if exactness.window_of(source.config) < math.inf:
         return True
-    if tokenizer and (chat.has_reasoning(tokenizer) or chat.tells_date(tokenizer)):
-        return True
-    if tokenizer and reasoning.occurs_in(tokenizer.get_chat_template()):  # the model may open its reasoning itself
-        return True
+    tokenizer = source.tokenizer()
+    if _used_template(values, tokenizer):
+        may_open_reasoning = reasoning.occurs_in(tokenizer.get_chat_template())
+        if may_open_reasoning or chat.has_reasoning(tokenizer) or chat.tells_date(tokenizer):
+            return True
     try:
         generation = GenerationConfig.from_pretrained(source.base, revision=source.base_revision)
     except (OSError, ValueError):
         return False
-    return exactness.alters_logits(generation) or generation.eos_token_id not in (None, source.tokenizer().eos_token_id)
+    return exactness.alters_logits(generation) or generation.eos_token_id not in (None, tokenizer.eos_token_id)
 
 
 def _source(values: Mapping[str, Any]) -> Any:
@@ -82,9 +83,7 @@ def _source(values: Mapping[str, Any]) -> Any:
     return locate(replace(group_of(ModelSettings, values), trust_remote_code=False))
 
 
-def _chat_tokenizer(values: Mapping[str, Any]) -> Any:
-    """The model's tokenizer, if the prompts went through its chat template."""
-    if values["prompt_format"] not in ("auto", "chat") or values["encoding"] not in ("auto", "text"):
-        return None
-    tokenizer = _source(values).tokenizer()
-    return tokenizer if tokenizer.chat_template else None
+def _used_template(values: Mapping[str, Any], tokenizer: Any) -> bool:
+    """Whether the prompts went through the tokenizer's chat template."""
+    is_text = values["encoding"] in ("auto", "text")
+    return is_text and values["prompt_format"] in ("auto", "chat") and bool(tokenizer.chat_template)

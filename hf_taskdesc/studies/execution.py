@@ -39,23 +39,28 @@ def execute(recipe: Recipe, report: Callable[[float], object] = lambda _: None) 
         if is_main:
             stack.enter_context(runs.claimed(folder))
         stack.enter_context(memory.explained())
+        fingerprints = inputs.fingerprints(recipe, data) if is_main else {}
         # One rank reads the folder, so that all agree on what is left to do.
-        left, checkpoint = broadcast_object_list([_begin(folder, recipe, args, data) if is_main else None])[0]
+        begun = _begin(folder, recipe, args, fingerprints) if is_main else None
+        left, checkpoint = broadcast_object_list([begun])[0]
         trains = left == "everything" and args.do_train
         if trains:
             fit(recipe, args, data, checkpoint, report)
         if left != "nothing":
             predictions = score(recipe, args, data, (lambda _: None) if trains else report)
             if is_main:
-                _finish(folder, recipe, data, predictions, trained_on)
+                _write_results(folder, recipe, data, predictions, trained_on)
+                _complete_record(folder, data, fingerprints)
         if repo:
             hub.upload_run(folder, repo, args)
     return is_main
 
 
-def _begin(folder: Path, recipe: Recipe, args: TaskDescConfig, data: Data) -> tuple[Left, Path | None]:
+def _begin(
+    folder: Path, recipe: Recipe, args: TaskDescConfig, fingerprints: dict[str, str | None]
+) -> tuple[Left, Path | None]:
     """Write `run.json`. Returns what is left to do, and the checkpoint to go on from."""
-    stored, fingerprints = runs.check_same_run(folder, recipe), inputs.fingerprints(recipe, data)
+    stored = runs.check_same_run(folder, recipe)
     if stored and (changed := inputs.changes(stored, fingerprints)):
         if (commit := stored.get("model_commit")) and commit != inputs.hub_commit(recipe.values):
             changed.append(f"to go on with the earlier one, pass --model_revision {commit}")
@@ -125,7 +130,9 @@ def _trained_on(recipe: Recipe, data: Data) -> dict[str, Any]:
     return {"train_shots": None, "train_info_nats": None}
 
 
-def _finish(folder: Path, recipe: Recipe, data: Data, predictions: pd.DataFrame, trained_on: dict[str, Any]) -> None:
+def _write_results(
+    folder: Path, recipe: Recipe, data: Data, predictions: pd.DataFrame, trained_on: dict[str, Any]
+) -> None:
     if (predictions["status"] == "failed").all():
         raise TaskDescError(f"Every request failed, so there is nothing to score. The first: {predictions['raw'][0]}")
     run = {
@@ -137,7 +144,11 @@ def _finish(folder: Path, recipe: Recipe, data: Data, predictions: pd.DataFrame,
         "task_prediction": recipe["task_prediction"],
     }
     outputs.write_run(folder, recipe, data, predictions, run | trained_on)
-    record: dict[str, Any] = runs.read_json(folder / runs.RUN) | inputs.fingerprints(recipe, data)
+
+
+def _complete_record(folder: Path, data: Data, fingerprints: dict[str, str | None]) -> None:
+    """Once the results are written. An earlier release's record lacks the fingerprints, and may hold a key."""
+    record: dict[str, Any] = runs.read_json(folder / runs.RUN) | fingerprints
     record["warnings"] = warnings_by_task(episode for split in data.tests.values() for episode in split)
     record.pop("n_doubtful", None)
     runs.write_json(folder / runs.RUN, record | {"settings": without_secrets(record["settings"])})

@@ -10,6 +10,7 @@ from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_rep
 from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
+from hf_taskdesc.models.pretrained import has_native_bf16
 from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.settings import ObjectiveSettings
 
@@ -53,7 +54,7 @@ def config_from(recipe: Recipe) -> TaskDescConfig:
         # Trainer would wrap the model in DataParallel, and so multiply the batch.
         notice(f"Using one of {config.n_gpu} GPUs. To use more, launch with accelerate_configs/ddp.yaml.")
         config._n_gpu = 1
-    if config.bf16 and config.device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if config.bf16 and config.device.type == "cuda" and not has_native_bf16(config.device):
         notice("This GPU only emulates bf16, which is slow. Try --bf16 false --fp16 true.")
     return config
 

@@ -33,8 +33,7 @@ def named_in(reply: str, labels: Sequence[str]) -> list[str]:
         conclusion = _CLAUSE_END.split(text[marker.end() :][:500], maxsplit=1)[0]
         concluded = _named(conclusion, labels)
         # Numbers are no closed set, so it is any number here that overrules those in the working.
-        is_numeric = all(regex.fullmatch(r"[-+$\d.,%/ ]+", label) for label in labels)
-        if concluded or (is_numeric and regex.search(r"\d", conclusion)):
+        if concluded or (are_numbers(labels) and regex.search(r"\d", conclusion)):
             return concluded
     named = _named(text, labels)
     if len(named) > 1 and (opening := _OPENING.match(text)):
@@ -43,6 +42,10 @@ def named_in(reply: str, labels: Sequence[str]) -> list[str]:
         if not any(words(label)[:1] == following for label in labels):
             return [label for label in named if words(label) == first] or named
     return named
+
+
+def are_numbers(labels: Sequence[str]) -> bool:
+    return all(regex.fullmatch(r"[-+$\d.,%/ ]+", label) for label in labels)
 
 
 def _named(text: str, labels: Sequence[str]) -> list[str]:
