@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from hf_taskdesc.analysis.crossed import compare
-from hf_taskdesc.settings import AuditSettings
+from hf_taskdesc.config.settings import AuditSettings
 
 CASES = {
     "No effect": {},

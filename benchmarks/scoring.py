@@ -14,15 +14,16 @@ from pathlib import Path
 
 from common import arguments, hardware
 
+from data_builders.files import packaged
 from data_builders.user_files.descriptions import read_descriptions
 from data_builders.user_files.tables import read_pairs
-from hf_taskdesc.data import load_data
-from hf_taskdesc.evaluation.local import LocalPredictor
-from hf_taskdesc.evaluation.replies import parse_reply
-from hf_taskdesc.grid import load_recipe, packaged
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.config.settings import AuditSettings, ModelSettings, PromptSettings
+from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_score
-from hf_taskdesc.settings import AuditSettings, ModelSettings, PromptSettings
-from hf_taskdesc.studies.audit_plan import Plan
+from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.scoring.replies import parse_reply
+from hf_taskdesc.studies.audit.plan import Plan
 
 PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in ("csv", "yaml"))
 
@@ -31,7 +32,7 @@ def audit_episodes(options):
     """One description and one draw of ten examples."""
     settings = AuditSettings(shots=[10], draws=1, max_eval_samples=options.queries)
     plan = Plan.of("past_tense", read_pairs(PAIRS), read_descriptions(DESCRIPTIONS), settings, rank=False)
-    return list(plan.cells())[1][2]
+    return list(plan.cells())[1].episodes
 
 
 def cofe_episodes(options):

@@ -11,7 +11,7 @@ from common import arguments, hardware, in_processes, our_trainer, stock_trainer
 from torch.nn import functional
 from transformers import TrainerCallback
 
-from hf_taskdesc.models.memory import keep_freed_memory
+from hf_taskdesc.training.fast import keep_freed_memory
 
 WARM_UP = 10
 
@@ -52,7 +52,7 @@ def bare(trainer, clock):
     weights = list(model.parameters())
     forward = torch.compile(model, mode=args.torch_compile_mode) if args.torch_compile else model
     for step in range(args.max_steps):
-        episodes = trainer.train_dataset.sampler.sample("train", args.train_batch_size, step)
+        episodes = trainer.train_dataset.sampler.batch("train", args.train_batch_size, step)
         batch = {
             key: value.to(args.device, non_blocking=True) for key, value in trainer.data_collator(episodes).items()
         }

@@ -4,11 +4,12 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
+PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
 FIELDS = {
     "id": "Names the episode. The same id is the same query in every config.",
     "task": "The task's label.",
@@ -17,23 +18,16 @@ FIELDS = {
     "examples": "A list of `{input, output}`. For fewer, drop from the front.",
     "query": "The input to answer.",
     "answers": "The accepted answers, as alternatives.",
-    "scoring": "`exact`, `normalised`, `word_set` or `contains`.",
+    "scoring": "`exact`, `normalised`, `word_set`, `contains`, or the name of a scorer.",
     "choices": "The closed set of answers. Empty where there is none.",
-    "p": "The prime modulus.",
-    "a": "The coefficient of x.",
-    "b": "The coefficient of y.",
-    "op": "`+`, `-` or `/`.",
-    "window": "`[a_low, a_high, b_low, b_high]`: what the description says of a and b.",
-    "info_nats": "The level's information, ln((p−1)² / (Ra·Rb)) for windows of widths Ra and Rb.",
-    "leaked": "A test task that computes the same function as a training task.",
-    "repeated_query": "The query is also among the examples.",
-    "category": "How the query recombines the examples.",
-    "target": "The slot asked for: `predicate`, `agent`, `theme` or `recipient`.",
+    "info_nats": "The information in a description of this level.",
 }
 
 
 @dataclass(frozen=True)
 class Card:
+    """What a builder has to say of its dataset."""
+
     builder: str
     settings: dict[str, Any]  # the options of `taskdesc build` that decide the rows
     title: str
@@ -41,10 +35,21 @@ class Card:
     baselines: str
     licence: str  # the Hub's identifier
     credit: str
+    fields: Mapping[str, str] = field(default_factory=dict)  # what each column of metadata means
 
 
-def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping[str, Any]) -> str:
-    first = next(iter(configs))
+@dataclass(frozen=True)
+class Written:
+    """One config's files."""
+
+    rows: dict[str, int]  # by split
+    files: dict[str, list[str]]
+    content_hash: str
+
+
+def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, Any]) -> str:
+    """The text of README.md. `sample` is a row to show."""
+    first, meanings = next(iter(configs)), {**FIELDS, **card.fields}
     header = {
         "pretty_name": card.title,
         "license": card.licence,
@@ -55,13 +60,13 @@ def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping
                 "config_name": name,
                 "default": name == ("default" if "default" in configs else first),  # `datasets` reserves that name
                 # `datasets` caches a local folder by its name and this front matter, and not by its rows.
-                "description": f"Content hash {config['hash']}",
-                "data_files": [{"split": split, "path": files} for split, files in config["files"].items()],
+                "description": f"Content hash {config.content_hash}",
+                "data_files": [{"split": split, "path": files} for split, files in config.files.items()],
             }
             for name, config in configs.items()
         ],
     }
-    sizes = [[name, *(f"{rows:,}" for rows in config["rows"].values())] for name, config in configs.items()]
+    sizes = [[name, *(f"{rows:,}" for rows in config.rows.values())] for name, config in configs.items()]
     options = [word for key, value in card.settings.items() for word in (f"--{key}", *_words(value))]
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
@@ -70,9 +75,9 @@ def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping
         "a description, some examples, a query and its accepted answers.",
         fenced("python", f'from datasets import load_dataset\n\nload_dataset("REPO_OR_FOLDER", "{first}")'),
         "## Configs",
-        markdown_table(["Config", *configs[first]["rows"]], sizes),
+        markdown_table(["Config", *configs[first].rows], sizes),
         "## Fields",
-        "\n".join(f"- `{key}`: {FIELDS[key]}" for key in sample),
+        "\n".join(f"- {_code(key)}: {meanings.get(key, 'Metadata of the family.')}" for key in sample),
         "## A sample row",
         fenced("json", _one_field_a_line(sample)),
         "## How it was built",
@@ -87,6 +92,7 @@ def render(card: Card, configs: Mapping[str, Mapping[str, Any]], sample: Mapping
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Every cell is shown as it is."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(escaped(str(cell)) for cell in line) + " |" for line in lines)
 
@@ -97,14 +103,21 @@ def escaped(text: str) -> str:
 
 
 def fenced(language: str, code: str) -> str:
+    """A code block, whose fence is longer than any in the code."""
     fence = "`" * (1 + max(map(len, ["``", *re.findall("`+", code)])))
     return f"{fence}{language}\n{code}\n{fence}"
 
 
+def _code(name: str) -> str:
+    return f"`{name}`" if name.isidentifier() else escaped(name)
+
+
 def _one_field_a_line(row: Mapping[str, Any]) -> str:
-    return "{\n" + ",\n".join(f'  "{key}": {json.dumps(row[key], ensure_ascii=False)}' for key in row) + "\n}"
+    lines = [f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False, default=str)}" for key, value in row.items()]
+    return "{\n" + ",\n".join(lines) + "\n}"
 
 
-def _words(value: Any) -> list[str]:
+def _words(value: object) -> list[str]:
+    """A setting as it is typed on the command line."""
     values = value if isinstance(value, list) else [value]
-    return [str(item).lower() if isinstance(item, bool) else str(item) for item in values]
+    return [json.dumps(item) if isinstance(item, bool | dict) else str(item) for item in values]

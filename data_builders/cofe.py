@@ -3,15 +3,21 @@
 import itertools
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from data_builders.episodes import TEXT_CONDITIONS, Splits, episode
+from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, one_of
+from data_builders.family import TaskFamily
 from data_builders.files import Folder
 from data_builders.sources import Upstream
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 VARIANTS = (
     *("only_primitive_coverage", "full_similarity", "rough_structural_similarity"),
@@ -25,7 +31,7 @@ UPSTREAM = Upstream(
 )
 CATEGORIES = ("Primitive Substitution", "Primitive Structural Alternation", "Phrase Recombination")
 TARGETS = ("predicate", "agent", "theme", "recipient")
-CONDITIONS = TEXT_CONDITIONS[:3]
+LEVELS = ("none", "partial", "full")
 MAX_SHOTS = 10
 # A bare word is an agent, unless it is a verb. Upstream's only bare verb is CRAWL.
 _BARE_VERBS = {"CRAWL"}
@@ -60,6 +66,7 @@ def slots_of(parse: str) -> list[str]:
 
 
 def parse_cases(text: str) -> list[Case]:
+    """The rows of the paper's three categories, from upstream's JSON Lines."""
     cases = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
@@ -76,15 +83,48 @@ def parse_cases(text: str) -> list[Case]:
 
 
 def read_cases(variant: str = VARIANTS[0], source: Folder | None = None) -> list[Case]:
+    """From a local copy of upstream, or else from a download."""
     return UPSTREAM.read(f"cofe/{one_of('variant', variant, VARIANTS)}.json", source, parse_cases)
 
 
-def describe(category: str, target: str, condition: str) -> str:
+def description_of(category: str, target: str, level: str) -> str:
+    """`partial` names the category, and `full` the slot too."""
     parts = [f"The last input recombines the examples by {category.lower()}.", f"Name the {target} of the main clause."]
-    return " ".join(parts[: {"full": 2, "partial": 1, "none": 0}[one_of("condition", condition, CONDITIONS)]])
+    return " ".join(parts[: LEVELS.index(level)])
 
 
-def cofe_splits(cases: list[Case], condition: str, shots: int, seed: int) -> Splits:
+def is_cofe(metadata: Mapping[str, object]) -> bool:
+    """Whether an episode's metadata, or a dataset's row, is CoFE's."""
+    return metadata.get("category") in CATEGORIES and metadata.get("target") in TARGETS
+
+
+class Cofe(TaskFamily):
+    """CoFE's 12 tasks: four for training, and eight unseen ones."""
+
+    levels = LEVELS
+    splits = ("train", "test")
+    most_shots = MAX_SHOTS
+
+    def __init__(self, seed: int = 0, source: Folder | None = None, variant: str = VARIANTS[0]) -> None:
+        self.seed, self.source, self.variant = seed, source, variant
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
+        return cofe_splits(self._cases, shots, self.seed)[split]
+
+    def describe(self, episode: Episode, level: str) -> str:
+        return description_of(episode.metadata["category"], episode.metadata["target"], level)
+
+    @classmethod
+    def for_dataset(cls, splits: Mapping[str, "Dataset"]) -> Self | None:
+        rows = next(iter(splits.values()))
+        return cls() if len(rows) and is_cofe(rows[0]) else None
+
+    @cached_property
+    def _cases(self) -> list[Case]:
+        return read_cases(self.variant, self.source)
+
+
+def cofe_splits(cases: list[Case], shots: int, seed: int) -> dict[str, list[Episode]]:
     """Four training tasks that cover every target and category, on half of each category's queries."""
     if shots > MAX_SHOTS:
         raise TaskDescError(f"shots = {shots} is too many: a CoFE row has {MAX_SHOTS} examples.")
@@ -99,20 +139,19 @@ def cofe_splits(cases: list[Case], condition: str, shots: int, seed: int) -> Spl
     # In some variants a query may be another row's example. Training must not show a test query that way either.
     held_out -= {sentence for case in cases for sentence, _ in case.examples}
 
-    splits: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
+    splits: dict[str, list[Episode]] = {"train": [], "test": []}
     for case, (slot, target) in itertools.product(cases, enumerate(TARGETS)):
         is_training_task = (case.category, target) in training_tasks
         if is_training_task == (case.query not in held_out):
             # The useful examples come last, so the others go first.
-            examples = [(sentence, slots[slot]) for sentence, slots in case.examples[::-1][:shots][::-1]]
-            row = episode(
-                f"{case.number}-{target}",
+            kept = case.examples[max(len(case.examples) - shots, 0) :]
+            episode = Episode(
+                id=f"{case.number}-{target}",
                 task=f"{case.category}, {target}",
-                condition=condition,
-                description=describe(case.category, target, condition),
-                examples=examples,
+                examples=[(sentence, slots[slot]) for sentence, slots in kept],
                 query=case.query,
                 answers=[case.slots[slot]],
+                metadata={"category": case.category, "target": target},
             )
-            splits["train" if is_training_task else "test"].append(row | {"category": case.category, "target": target})
+            splits["train" if is_training_task else "test"].append(episode)
     return splits

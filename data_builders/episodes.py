@@ -1,19 +1,20 @@
 """An episode: a description, some examples, a query and its accepted answers. Every task family yields these."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
-# One row of a dataset: the fields of SCHEMA, and any that its task family adds.
-Episode = Mapping[str, Any]
-Splits = Mapping[str, Sequence[Episode]]
+from data_builders.errors import TaskDescError, first_line
+from data_builders.marking import Scorer, WorkedReply
 
 SCORINGS = ("exact", "normalised", "word_set", "contains")
 SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
-TEXT_CONDITIONS = ("full", "partial", "none", "vague")
+SPLITS = ("train", "test", "test_seen")
 
+# The columns that every dataset of episodes has. Any others are the episodes' metadata.
 SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -27,33 +28,104 @@ SCHEMA = pa.schema(
         "choices": pa.list_(pa.string()),
     }
 )
+COLUMNS = tuple(SCHEMA.names)
+
+Row = Mapping[str, Any]  # an episode as a dataset holds it
 
 
-def episode(
-    id: str, *, examples: Iterable[tuple[str, str]], scoring: str = "exact", choices: Sequence[str] = (), **fields: Any
-) -> dict[str, Any]:
-    pairs = [{"input": input, "output": output} for input, output in examples]
-    row = {"id": id, "examples": pairs, "scoring": scoring, "choices": list(choices), **fields}
-    return {key: row[key] for key in SCHEMA.names}
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    """One prompt, with what counts as its answer.
+
+    Attributes:
+        query: The input to answer.
+        answers: The accepted answers, as alternatives. Training uses the first.
+        examples: (input, output) pairs. Where fewer are wanted, the last ones are kept.
+        task: The task's label, which task prediction learns to give.
+        choices: The closed set of answers, if there is one. A local model then ranks them.
+        scoring: `exact`, `normalised`, `word_set`, `contains`, or the name of a scorer, as in `scorer.py:score`.
+        metadata: Any other plain values. Each becomes a column of the dataset and of the predictions.
+        description: The task description, or "" for none. A family leaves it to its `describe`.
+        condition: The name of the description's level.
+        id: The same in every level for the same query.
+    """
+
+    query: str
+    answers: Sequence[str]
+    examples: Sequence[tuple[str, str]] = ()
+    task: str = ""
+    choices: Sequence[str] = ()
+    scoring: str = "exact"
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    description: str = ""
+    condition: str = ""
+    id: str = ""
+
+    # Filled in just before an episode is asked, and never stored.
+    scorer: Scorer | None = field(default=None, repr=False)  # `scoring`, where that is the user's own
+    label_set: Sequence[str] = field(default=(), repr=False)  # all outputs of a classification task
+    worked: WorkedReply | None = field(default=None, repr=False)  # where more than the answer is asked for
+
+    @classmethod
+    def from_row(cls, row: Row) -> "Episode":
+        """From a dataset's row."""
+        if missing := [key for key in ("query", "answers") if key not in row]:
+            raise TaskDescError(
+                f"The data does not hold episodes: it lacks {', '.join(missing)}. `taskdesc build pairs` makes "
+                "episodes from inputs and outputs."
+            )
+        if isinstance(row["answers"], str):
+            raise TaskDescError(f"`answers` is a list of texts, as in [{row['answers']!r}].")
+        values = {key: row[key] for key in COLUMNS if row.get(key) is not None}
+        values["examples"] = [(example["input"], example["output"]) for example in values.get("examples", ())]
+        return cls(**values, metadata={key: value for key, value in row.items() if key not in COLUMNS})
+
+    def to_row(self) -> dict[str, Any]:
+        """As a dataset's row."""
+        row = {key: getattr(self, key) for key in COLUMNS}
+        row["examples"] = [{"input": given, "output": output} for given, output in self.examples]
+        return {**row, "answers": list(self.answers), "choices": list(self.choices), **self.metadata}
+
+    def with_shots(self, shots: int) -> "Episode":
+        """The same query with only the `shots` examples nearest to it."""
+        if shots >= len(self.examples):
+            return self
+        return replace(self, examples=self.examples[len(self.examples) - shots :])
 
 
-def is_synthetic(fields: Container[str]) -> bool:
-    """Whether an episode, or a table's columns, are the synthetic task's. A user's data may share a name or two."""
-    return all(name in fields for name in ("p", "a", "b", "op", "window"))
+def as_episodes(rows: Iterable[Episode | Row]) -> list[Episode]:
+    """Episodes, from episodes or from a dataset's rows."""
+    return [row if isinstance(row, Episode) else Episode.from_row(row) for row in rows]
 
 
 def to_table(episodes: Sequence[Episode]) -> pa.Table:
-    """Fields beyond the common ones are text."""
-    extra = [pa.field(key, pa.string()) for key in episodes[0] if key not in SCHEMA.names]
-    return pa.Table.from_pylist(episodes, pa.schema([*SCHEMA, *extra]))
+    """The episodes as a dataset's rows."""
+    table = pa.Table.from_pylist([episode.to_row() for episode in episodes], SCHEMA)
+    for key, column in metadata_columns(episodes).items():
+        table = table.append_column(key, column)
+    return table
+
+
+def metadata_columns(episodes: Sequence[Episode]) -> dict[str, pa.Array]:
+    """Each key of the episodes' metadata, with its values. Refuses those that a table cannot hold."""
+    columns = {}
+    for key in dict.fromkeys(key for episode in episodes for key in episode.metadata):
+        try:
+            columns[key] = pa.array([episode.metadata.get(key) for episode in episodes])
+        except (pa.ArrowException, OverflowError) as error:
+            raise TaskDescError(
+                f"The metadata '{key}' must hold plain values of one type, such as numbers, text or lists of them: "
+                f"{first_line(error)}"
+            ) from error
+    return columns
+
+
+def commonest(answers: Sequence[Sequence[str]]) -> str:
+    """The answer that most queries accept. Each item holds one query's accepted answers."""
+    return Counter(answer for accepted in answers for answer in dict.fromkeys(accepted)).most_common(1)[0][0]
 
 
 def majority(answers: Sequence[Sequence[str]]) -> float:
-    """The accuracy of always giving the commonest answer. Each item holds one query's accepted answers."""
-    return max(Counter(answer for accepted in answers for answer in set(accepted)).values()) / len(answers)
-
-
-def with_shots(episode: Episode, shots: int) -> Episode:
-    """The same query with only the `shots` examples nearest to it."""
-    examples = episode["examples"]
-    return {**episode, "examples": examples[max(len(examples) - shots, 0) :]}
+    """The accuracy of always giving the commonest answer."""
+    guess = commonest(answers)
+    return sum(guess in list(accepted) for accepted in answers) / len(answers)

@@ -15,12 +15,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def one_of(key: str, value: str, known: Collection[str]) -> str:
+    """The value, if it is known. Otherwise an error that lists the choices."""
     if value not in known:
         raise TaskDescError(f"There is no {key} '{value}'. Choose from {', '.join(known)}.{suggestion(value, known)}")
     return value
 
 
 def at_least(lowest: int, **values: int) -> None:
+    """Refuse any of these values that is lower, by its name."""
     for key, value in values.items():
         if value < lowest:
             raise TaskDescError(f"{key} must be {lowest} or more, not {value}.")

@@ -18,12 +18,23 @@ from data_builders.terminal import notice
 
 Folder = str | os.PathLike[str]
 
+# A wheel has recipes/ and examples/ inside hf_taskdesc, and a checkout has them beside it.
+_ROOT = Path(__file__).parent.parent
+SHIPPED = _ROOT / "hf_taskdesc" if (_ROOT / "hf_taskdesc/recipes").is_dir() else _ROOT
+
 # Other Latin code pages are left out, since a short Windows-1252 file is too often taken for one of them.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "iso8859-1", "mac-roman"),
     *("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "big5", "cp932", "cp949"),
 )
 _ENCODING_ADVICE = "If that is wrong, save it as UTF-8 or, for pairs and descriptions, pass --file_encoding."
+
+
+def packaged(path: Folder) -> Folder:
+    """`path` itself or, where there is no such file, the copy of `recipes/…` or `examples/…` in the package."""
+    shipped = SHIPPED / path
+    is_ours = Path(path).parts[:1] in (("recipes",), ("examples",))
+    return shipped if is_ours and not Path(path).exists() and shipped.is_file() else path
 
 
 @contextmanager
@@ -57,6 +68,7 @@ def staging(parent: Path, prefix: str) -> Iterator[Path]:
 
 
 def is_locked(lock: Path) -> bool:
+    """Whether some process holds this lock now."""
     try:
         with FileLock(lock, blocking=False):
             return False
@@ -87,10 +99,12 @@ def check_empty(folder: Path, ignored: Collection[str] = ()) -> None:
 
 
 def cannot_be_hub_id(name: str) -> bool:
+    """Whether a name can only be meant as a path."""
     return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8, whole or not at all."""
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="")
 

@@ -16,11 +16,15 @@ _DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt
 
 
 def config_names(name: str, revision: str | None) -> list[str]:
+    """Those of a dataset's folder or Hub id."""
     with _errors(name):
         return datasets.get_dataset_config_names(_located(name), revision=revision)
 
 
-def load_splits(name: str, config: str | None, revision: str | None, streaming: bool = False) -> dict[str, Any]:
+def load_splits(
+    name: str, config: str | None, revision: str | None, streaming: bool = False
+) -> dict[str, datasets.Dataset]:
+    """One config's splits, by name."""
     with _errors(name):
         options = {"revision": revision, "streaming": streaming, "cache_dir": _cache_for(Path(name).expanduser())}
         return dict(datasets.load_dataset(_located(name), config, **options))

@@ -3,23 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from data_builders.episodes import episode
+from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.limits import check_limit
 
 
 @dataclass(frozen=True)
 class Pair:
+    """An input with its accepted outputs."""
+
     input: str
     outputs: list[str]  # alternatives; an example shows the first
     group: str  # a pair is never an example for a query of its own group
 
     @classmethod
     def of(cls, input: str, outputs: list[str], group: str | None = None) -> "Pair":
+        """By default, inputs are of one group if they differ only in case and spacing."""
         return cls(input, outputs, " ".join((group or input).casefold().split()))
 
 
@@ -33,6 +35,13 @@ def distinct(pairs: Iterable[Pair]) -> list[Pair]:
     return [replace(first, outputs=list(dict.fromkeys(outputs[text]))) for text, first in firsts.items()]
 
 
+def sample_of(pairs: list[Pair], most: int | None, rng: np.random.Generator) -> list[Pair]:
+    """At most this many, chosen at random and kept in their order."""
+    if most is None or most >= len(pairs):
+        return pairs
+    return [pairs[index] for index in sorted(rng.choice(len(pairs), most, replace=False))]
+
+
 @dataclass(frozen=True)
 class Draw:
     """Examples from different groups. The first is a spare, for the query that is itself among the others."""
@@ -40,12 +49,15 @@ class Draw:
     pairs: list[Pair]
 
     def examples_for(self, query: Pair, shots: int) -> list[tuple[str, str]]:
+        """The last `shots` of them, with the spare in place of any that would give the query away."""
         spare, *others = self.pairs
         shown = (spare if pair.group == query.group else pair for pair in others[len(others) - shots :])
         return [(pair.input, pair.outputs[0]) for pair in shown]
 
 
 class Pool:
+    """The pairs that examples are drawn from."""
+
     def __init__(self, pairs: Iterable[Pair]) -> None:
         groups = defaultdict(list)
         for pair in pairs:
@@ -53,21 +65,23 @@ class Pool:
         self.groups = list(groups.values())
 
     def episodes(
-        self, queries: Iterable[Pair], prefix: str, shots: int, rng: np.random.Generator, **fields: Any
-    ) -> list[dict[str, Any]]:
+        self, queries: Iterable[Pair], id_prefix: str, shots: int, rng: np.random.Generator, task: str, scoring: str
+    ) -> list[Episode]:
         """Each query with examples of its own."""
         return [
-            episode(
-                f"{prefix}-{number}",
+            Episode(
+                id=f"{id_prefix}-{number}",
+                task=task,
                 examples=self.draw(shots, rng).examples_for(query, shots),
                 query=query.input,
                 answers=query.outputs,
-                **fields,
+                scoring=scoring,
             )
             for number, query in enumerate(queries)
         ]
 
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
+        """Examples for any query."""
         check_limit("shots", shots)
         if shots >= len(self.groups):
             raise TaskDescError(
@@ -76,21 +90,3 @@ class Pool:
             )
         groups = (self.groups[index] for index in rng.choice(len(self.groups), shots + 1, replace=False))
         return Draw([group[rng.integers(len(group))] for group in groups])
-
-
-def pair_splits(
-    pairs: list[Pair], test_share: float, shots: int | None, seed: int, **fields: Any
-) -> dict[str, list[dict[str, Any]]]:
-    """A test query occurs nowhere in training, since all examples come from the training pairs."""
-    rng, groups = np.random.default_rng(seed), Pool(pairs).groups
-    held_out = set(rng.permutation(len(groups))[: max(1, round(test_share * len(groups)))].tolist())
-    train, test = (
-        [pair for i, group in enumerate(groups) if (i in held_out) == side for pair in group] for side in (False, True)
-    )
-    pool = Pool(train)
-    shots = min(10, max(len(pool.groups) - 1, 0)) if shots is None else shots
-    check_limit("examples to score", len(pairs) * shots, "rows × shots")
-    return {
-        split: pool.episodes(queries, split, shots, rng, **fields)
-        for split, queries in (("train", train), ("test", test))
-    }

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import HfApi
+from tqdm import tqdm
 
-from data_builders.cards import Card, render
+from data_builders.cards import Card, Written, render
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder, check_empty, staging
 from data_builders.terminal import progress_bar, say
@@ -65,6 +66,7 @@ def create_repo(name: str, kind: str, private: bool | None) -> str:
 
 @contextmanager
 def hub_errors(action: str, comfort: str) -> Iterator[None]:
+    """Explain a failure of the Hub: which `action` failed, why, and then the `comfort`."""
     try:
         yield
     except TaskDescError as error:
@@ -85,7 +87,7 @@ def _earlier_build(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*/*.parquet") if path.relative_to(folder).as_posix() in listed]
 
 
-def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: Any) -> dict[str, Any]:
+def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: tqdm) -> Written:
     folder.mkdir()
     digest = hashlib.sha256()
     rows, files = dict.fromkeys(splits, 0), {split: list[str]() for split in splits}
@@ -102,7 +104,7 @@ def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: A
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
             files[split].append(f"{folder.name}/{path.name}")
-    return {"rows": rows, "files": files, "hash": digest.hexdigest()[:16]}
+    return Written(rows, files, digest.hexdigest()[:16])
 
 
 def _sample(folder: Path, configs: Configs) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from huggingface_hub import cached_assets_path
 
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder, replacing
-from data_builders.terminal import notice
+from data_builders.terminal import notice, status
 
 Parsed = TypeVar("Parsed")
 TIMEOUT_SECONDS = 30
@@ -21,6 +21,8 @@ TIMEOUT_SECONDS = 30
 
 @dataclass(frozen=True)
 class Upstream:
+    """A GitHub repository at one commit."""
+
     name: str  # its folder, where one directory holds copies of several upstreams
     repository: str
     commit: str
@@ -28,6 +30,7 @@ class Upstream:
 
     @property
     def link(self) -> str:
+        """The repository's page."""
         return f"https://github.com/{self.repository}"
 
     def read(self, path: str, source: Folder | None, parse: Callable[[str], Parsed]) -> Parsed:
@@ -47,7 +50,7 @@ class Upstream:
                 notice(f"The cached {cached} is damaged.")
         host = os.environ.get("TASKDESC_SOURCE_URL", "https://raw.githubusercontent.com").rstrip("/")
         url = f"{host}/{self.repository}/{self.commit}/{path}"
-        notice(f"Downloading {url}")
+        status(f"Downloading {url}")
         try:
             with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
                 data = response.read()

@@ -2,19 +2,22 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from data_builders.episodes import TEXT_CONDITIONS, Splits
-from data_builders.errors import one_of
+from data_builders.episodes import Episode
+from data_builders.family import TaskFamily
 from data_builders.files import Folder
+from data_builders.levels import USUAL_LEVELS
 from data_builders.pairs import Pair, Pool, distinct
 from data_builders.sources import Upstream
 
 
 @dataclass(frozen=True)
 class Task:
+    """A task's instruction at each level, and its scoring."""
+
     full: str
     partial: str
     vague: str  # true but incomplete, where `partial` arguably describes another task
@@ -46,7 +49,6 @@ TASKS = {
         "Write the letters of the input word in a particular format.",
     ),
 }
-CONDITIONS = TEXT_CONDITIONS
 _CHECKSUMS = {
     "execute/first_word_letter": "78b9505522fd8377cb47981bc9a4b726bcc4bf3d90c5b37503bb3fe6b701bcee",
     "execute/letters_list": "1f0a5ff36636724df0dd022495f20adc96f3aac0875d60e007cef70d2653fb71",
@@ -74,27 +76,45 @@ def parse_pairs(text: str) -> list[Pair]:
 
 
 def read_files(source: Folder | None = None) -> Files:
+    """From a local copy of upstream, or else from a download."""
+
     def read(part: str, task: str) -> list[Pair]:
         return UPSTREAM.read(f"data/raw/{part}/{task}.json", source, parse_pairs)
 
     return {task: (read("induce", task), read("execute", task)) for task in TASKS}
 
 
-def spelling_splits(files: Files, condition: str, shots: int, seed: int) -> Splits:
+class Spelling(TaskFamily):
+    """Four spelling tasks. `test` has new queries of the training tasks."""
+
+    levels = USUAL_LEVELS
+    splits = ("train", "test")
+
+    def __init__(self, seed: int = 0, source: Folder | None = None) -> None:
+        self.seed, self.source = seed, source
+        self._by_shots: dict[int, dict[str, list[Episode]]] = {}
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
+        if shots not in self._by_shots:  # both splits draw their examples from one stream
+            self._by_shots[shots] = spelling_splits(self._files, shots, self.seed)
+        return self._by_shots[shots][split]
+
+    def describe(self, episode: Episode, level: str) -> str:
+        return getattr(TASKS[episode.task], level)
+
+    @cached_property
+    def _files(self) -> Files:
+        return read_files(self.source)
+
+
+def spelling_splits(files: Files, shots: int, seed: int) -> dict[str, list[Episode]]:
     """`test` asks upstream's `execute` queries. `train` asks `induce` ones, which supply all examples too."""
-    one_of("condition", condition, CONDITIONS)
     rng = np.random.default_rng(seed)
     held_out = {pair.group for _, execute in files.values() for pair in execute}
-    splits: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
-    for name, (induce, execute) in files.items():
+    splits: dict[str, list[Episode]] = {"train": [], "test": []}
+    for task, (induce, execute) in files.items():
         known = distinct([pair for pair in induce if pair.group not in held_out])
-        pool, task = Pool(known), TASKS[name]
-        fields = {
-            "task": name,
-            "condition": condition,
-            "description": getattr(task, condition),
-            "scoring": task.scoring,
-        }
+        pool = Pool(known)
         for split, queries in (("train", known), ("test", execute)):
-            splits[split] += pool.episodes(queries, f"{name}-{split}", shots, rng, **fields)
+            splits[split] += pool.episodes(queries, f"{task}-{split}", shots, rng, task, TASKS[task].scoring)
     return splits

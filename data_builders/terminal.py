@@ -1,9 +1,10 @@
 """Messages, tables and progress bars. Whatever text passes through here is shown, never interpreted."""
 
+import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from typing import TextIO
 
 from rich import box
 from rich.console import Console
@@ -15,7 +16,22 @@ from tqdm import tqdm
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+class _ToTerminal(logging.Handler):
+    """Shows notices on standard error, unless the program has set up logging to the terminal itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        streams = [getattr(handler, "stream", None) for handler in logging.root.handlers if logger.propagate]
+        if sys.stderr not in streams and sys.stdout not in streams:
+            _write(record.getMessage(), sys.stderr)
+
+
+logger = logging.getLogger("hf_taskdesc")
+logger.addHandler(_ToTerminal())
+logger.setLevel(logger.level or logging.INFO)
+
+
 def printable(text: str) -> str:
+    """With control characters as visible escapes."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
 
 
@@ -25,11 +41,22 @@ def say(text: str) -> None:
 
 
 def notice(text: str) -> None:
-    """Anything else, on standard error."""
-    _write(text, sys.stderr)
+    """Log something that the user may need to act on."""
+    logger.warning(printable(text))
+
+
+def failure(text: str) -> None:
+    """Log why a command has stopped."""
+    logger.error(printable(text))
+
+
+def status(text: str) -> None:
+    """Log how the work is going."""
+    logger.info(printable(text))
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table of results, on standard output."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
         table.add_column(Text(printable(title)), overflow="fold")
@@ -38,8 +65,10 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     Console(width=None if sys.stdout.isatty() else 240).print(table)
 
 
-def progress_bar(description: str, total: float, disable: bool = False) -> Any:
-    return (tqdm if sys.stderr.isatty() else _LoggedBar)(
+def progress_bar(description: str, total: float, disable: bool = False) -> tqdm:
+    """A bar for a terminal, or an occasional line for a log file."""
+    bar = tqdm if sys.stderr.isatty() else _LoggedBar
+    return bar(
         desc=printable(description),
         total=total,
         disable=disable,

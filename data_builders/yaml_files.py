@@ -15,6 +15,7 @@ MAX_YAML_BYTES, MAX_YAML_VALUES = 1_000_000, 25_000
 
 
 def read_yaml_text(path: Path, encoding: str | None = None) -> str:
+    """A user's file, unless it is too large."""
     if path.is_file() and path.stat().st_size > MAX_YAML_BYTES:
         raise TaskDescError(f"{path} is larger than {MAX_YAML_BYTES // 10**6} MB, the limit for a YAML file.")
     return read_text(path, encoding)
@@ -86,6 +87,7 @@ for _tag, _pattern in {
 
 
 def parse_yaml(text: str, source: object, loader: type[TextLoader] = SettingsLoader) -> Any:
+    """The text's content. `source` names it in a message."""
     try:
         return yaml.load(text, loader)
     except _TooLarge as error:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
-from hf_taskdesc.settings import AUDIT_GROUPS, GROUPS, TableSettings
+from hf_taskdesc.config.settings import AUDIT_GROUPS, GROUPS, TableSettings
 
 _RECIPE_COMMANDS = {
     "sweep": "Run a recipe's grid, then write its report.",
@@ -20,6 +20,7 @@ _RECIPE_COMMANDS = {
     "eval": "Score a model without training it.",
 }
 _DATA_HELP = "inputs and outputs: CSV, TSV, .txt, JSON, JSON Lines, xlsx or Parquet (up to 20 MB), or a Hub dataset"
+_CONFIRM_HELP = "the run's {}, if it is your own: no code runs on a folder's word alone"
 _DESCRIPTIONS_HELP = "YAML that maps names to descriptions"
 
 
@@ -32,16 +33,17 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run a command, and return its exit status: 2 for bad input, and 1 for an audit's failed gate."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a character must not stop a run
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except (TaskDescError, OSError) as error:
-        from data_builders.terminal import notice
+        from data_builders.terminal import failure
 
         if os.environ.get("TASKDESC_DEBUG"):
             raise
-        notice(f"Error: {error}")
+        failure(f"Error: {error}")
         return 2
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command again to go on.", file=sys.stderr)
@@ -112,9 +114,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("run_dir", metavar="RUN_DIR", help="a finished run or sweep")
     command.add_argument("--max_eval_samples", type=int, metavar="N", help="episodes of each split [256]")
+    command.add_argument("--task_family", metavar="NAME", help=_CONFIRM_HELP.format("family"))
+    command.add_argument("--scoring", metavar="NAME", help=_CONFIRM_HELP.format("scorer"))
 
-    command = _add(commands, "report", "write_report", "Write report.html and figures/ from a folder's results.")
+    command = _add(
+        commands, "report", "write_report", "Write report.html, figures/ and tables/ from a folder's results."
+    )
     command.add_argument("folder", metavar="DIR")
+    command.add_argument("--task_family", metavar="NAME", help="your own family, for its own sections of the report")
     return parser
 
 
@@ -150,11 +157,24 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     for command in (cofe, add("spelling", "Four spelling tasks under four kinds of instruction.", 10)):
         command.add_argument("--source", metavar="DIR", help="a local copy of upstream, in place of a download")
 
-    command = add("pairs", "Your own task, with a config for each description.", 10)
-    command.add_argument("--source", metavar="FILE", required=True, help=_DATA_HELP)
-    command.add_argument("--descriptions", metavar="FILE", required=True, help=_DESCRIPTIONS_HELP)
-    command.add_argument("--test_share", type=float, metavar="SHARE", help="of the inputs, held out [0.2]")
-    command.add_argument("--scoring", metavar="NAME", help="exact, normalised, word_set or contains [normalised]")
+    command = add("family", "Your own task family, with a config for each level.", 10)
+    command.add_argument("--task_family", metavar="NAME", required=True, help="as in my_tasks.py:Family")
+    command.add_argument("--task_options", type=partial(_value, "task_options"), metavar="X", help="as in '{bits: 8}'")
+    command.add_argument("--size", type=int, metavar="N", help="if it is endless: rows in each train split [20000]")
+    command.add_argument("--test_size", type=int, metavar="N", help="rows in each test split [2000]")
+    command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
+
+    command = add("pairs", "Your own task or tasks, with a config for each level of description.", 10)
+    source_help = f"{_DATA_HELP}, or a folder of Super-NaturalInstructions task files"
+    command.add_argument("--source", metavar="FILE", required=True, help=source_help)
+    descriptions_help = "YAML: `name: text` or, for many tasks, `level: {task: text}`. Task files need none"
+    command.add_argument("--descriptions", metavar="FILE", help=descriptions_help)
+    command.add_argument("--task_column", metavar="NAME", help="the column that names each row's task")
+    command.add_argument("--test_share", type=float, metavar="SHARE", help="of the tasks and inputs, held out [0.2]")
+    command.add_argument("--test_tasks", nargs="+", metavar="TASK", help="the tasks to hold out [a random share]")
+    command.add_argument("--max_task_size", type=int, metavar="N", help="inputs to keep of each task [all]")
+    scoring_help = "exact, normalised, word_set, contains, or yours, as in scorer.py:score [normalised]"
+    command.add_argument("--scoring", metavar="NAME", help=scoring_help)
     command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
     _add_settings(command, [TableSettings])
 

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
 from data_builders.files import check_empty, contents, write_text
-from hf_taskdesc.recipe import Recipe, differences
+from hf_taskdesc.config.recipe import Recipe, differences
 
 FORMAT_VERSION = 1
 RUN, SWEEP, AUDIT = "run.json", "sweep.json", "audit.json"
@@ -29,28 +29,33 @@ _BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
 
 
 class FolderInUse(TaskDescError):
-    pass
+    """Another process holds the folder's lock."""
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Whole or not at all, with the format's version."""
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """As JSON Lines, each with the format's version."""
     lines = (json.dumps({**row, "format_version": FORMAT_VERSION}, allow_nan=False) + "\n" for row in rows)
     write_text(path, "".join(lines))
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """What `write_json` wrote. A damaged file, or a later release's, is an error."""
     return _parse(_stored_text(path), path)
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
+    """What `write_rows` wrote."""
     lines = enumerate(_stored_text(path).split("\n"), 1)
     return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
 def is_finished(folder: Path) -> bool:
+    """Whether the folder has its results."""
     return (folder / RESULTS).exists()
 
 
@@ -61,10 +66,11 @@ def has_replies_to_retry(folder: Path) -> bool:
 
 
 def check_unused(folder: Path) -> None:
+    """Refuse a folder with anything in it but recipes and logs."""
     check_empty(folder, _BYSTANDERS)
 
 
-def holds(folder: Path, record: str) -> bool:
+def has_record(folder: Path, record: str) -> bool:
     """Whether the folder has this record. If not, it must be unused. Another process may write it at any moment."""
     try:
         check_unused(folder)
@@ -77,7 +83,7 @@ def holds(folder: Path, record: str) -> bool:
 
 def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
     """The folder's record if it holds this run, None if it is free, and otherwise an error."""
-    if not holds(folder, RUN):
+    if not has_record(folder, RUN):
         return None
     record = read_json(folder / RUN)
     if record.get("kind") == "audit":
@@ -91,6 +97,7 @@ def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
 
 
 def different(kind: str, folder: Path, reasons: Iterable[str]) -> TaskDescError:
+    """The error for a folder that holds another run, sweep or audit."""
     return TaskDescError(f"{folder} holds a different {kind}: {'; '.join(reasons)}. Choose another output_dir.")
 
 
@@ -104,8 +111,8 @@ def claimed(folder: Path) -> Iterator[None]:
         raise FolderInUse(f"Another process is writing to {folder}. Wait for it, or stop it.") from error
     try:
         yield
-    except TaskDescError:
-        # A run that was refused before it stored anything must not block the corrected command.
+    except Exception:
+        # A run that failed before it stored anything must not block the corrected command.
         if contents(folder, _BYSTANDERS) == [RUN]:
             (folder / RUN).unlink()
         raise
@@ -126,6 +133,7 @@ def training_recipe(name: object) -> Recipe | None:
 
 
 def provenance() -> dict[str, Any]:
+    """The versions, the commit and the hardware of this process."""
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):

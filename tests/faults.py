@@ -13,7 +13,7 @@ from helpers import free_port
 
 # The server imports the libraries once. Every process is a fresh copy of it.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["hf_taskdesc.studies.execution", "peft", "transformers.models.gpt2.modeling_gpt2"])
+CONTEXT.set_forkserver_preload(["hf_taskdesc.studies.run.execution", "peft", "transformers.models.gpt2.modeling_gpt2"])
 
 
 def train(recipe, ranks, fault=None, moment="compute_loss", step=0):
@@ -52,19 +52,20 @@ def _rank(recipe, environment, log, fault, moment, step):
     for descriptor in (1, 2):
         os.dup2(os.open(log if descriptor == 2 else os.devnull, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
 
-    from hf_taskdesc import TaskDescError, TaskDescTrainer
-    from hf_taskdesc.grid import load_recipe
-    from hf_taskdesc.studies.execution import execute
+    from hf_taskdesc import TaskDescError
+    from hf_taskdesc.config.grid import load_recipe
+    from hf_taskdesc.studies.run.execution import execute
+    from hf_taskdesc.training.fast import FastTrainer
 
-    method = getattr(TaskDescTrainer, moment)
+    method = getattr(FastTrainer, moment)
 
     def struck(self, *args, **kwargs):
         if fault and self.state.global_step == step:
-            setattr(TaskDescTrainer, moment, method)
+            setattr(FastTrainer, moment, method)
             os.kill(os.getpid(), fault) if isinstance(fault, signal.Signals) else fault(self)
         return method(self, *args, **kwargs)
 
-    setattr(TaskDescTrainer, moment, struck)
+    setattr(FastTrainer, moment, struck)
     try:
         execute(load_recipe(recipe, {}))
     except TaskDescError as error:

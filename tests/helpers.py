@@ -50,10 +50,27 @@ def tiny_copy(name, folder, **sizes):
 
 
 def text_episode(query="cat", answer="a", examples=(("dog", "o"), ("bird", "i")), **fields):
-    from data_builders.episodes import episode
+    from hf_taskdesc import Episode
 
     fields = {"task": "second letter", "condition": "full", "description": "Give the second letter."} | fields
-    return episode("row-1", examples=examples, query=query, answers=[answer], **fields)
+    return Episode(id="row-1", examples=examples, query=query, answers=[answer], **fields)
+
+
+def sampler_of(config, overrides=None, training=False):
+    """The synthetic sampler of a recipe's test episodes, or of its training ones."""
+    from hf_taskdesc.config.families import designs_for, own_level
+    from hf_taskdesc.config.grid import load_recipe
+
+    recipe = load_recipe(config, overrides or {})
+    designs = designs_for(recipe.values, own_level(recipe.values, recipe.family), recipe.family.level)
+    return recipe.family.sampler(designs.train if training else designs.test)
+
+
+def predictor_of(**settings):
+    from hf_taskdesc.config.recipe import defaults
+    from hf_taskdesc.predictors.choose import CheckedPredictor
+
+    return CheckedPredictor.of(defaults() | {"per_device_eval_batch_size": 4} | settings)
 
 
 def recipe_file(folder, values):

@@ -1,6 +1,7 @@
 """Any causal model is scored as its own `generate` and forward pass would score it."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,12 +9,13 @@ from helpers import text_episode
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, run_attention, run_train
-from hf_taskdesc.encoding.base import Prompt
-from hf_taskdesc.encoding.text import TextEncoding
-from hf_taskdesc.encoding.tokens import build_tokenizer, word_tokenizer
-from hf_taskdesc.evaluation import decoding, exactness
-from hf_taskdesc.evaluation.local import LocalPredictor
-from hf_taskdesc.settings import PromptSettings
+from hf_taskdesc.config.settings import PromptSettings
+from hf_taskdesc.predictors import decoding, exactness
+from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.prompts.base import Prompt
+from hf_taskdesc.prompts.text import TextEncoding
+from hf_taskdesc.prompts.words import word_tokenizer
+from hf_taskdesc.synthetic.tokens import PaperTokens
 
 SIZES = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
@@ -74,11 +76,20 @@ def own_reply(model, prompt):
     return model.generate(input_ids, **options)[0, input_ids.shape[1] :].tolist()
 
 
+def own_logprob(model, input_ids, continuation):
+    logits = model(torch.tensor([input_ids + continuation[:-1]])).logits[0, -len(continuation) :]
+    return logits.log_softmax(-1)[range(len(continuation)), continuation].sum().item()
+
+
 @pytest.mark.parametrize(("name", "options", "path"), CASES, ids=[f"{name}-{path}" for name, _, path in CASES])
 @torch.no_grad()
 def test_replies_and_log_probabilities_are_the_models_own(name, options, path, monkeypatch):
     model, prompts = tiny_model(name, **options), prompts_with_shared_prefixes()
     predictor, episodes = predictor_of(model), [text_episode()] * len(prompts)
+    expected_replies = [own_reply(model, prompt) for prompt in prompts]
+    # Right answers that the reply follows not at all, in part or wholly, and one prompt in four without any.
+    answers = [[[], [5, 6, 7], [*reply[:2], 9, 9], reply[:3]][row % 4] for row, reply in enumerate(expected_replies)]
+    prompts = [replace(prompt, answer=answer) for prompt, answer in zip(prompts, answers, strict=True)]
     batches, read = [], decoding.read
     monkeypatch.setattr(
         decoding, "read", lambda *given, **named: batches.append(len(given[2])) or read(*given, **named)
@@ -87,11 +98,11 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
     replies, scores = dict(predictor.replies(episodes, prompts)), dict(predictor.logprobs(episodes, prompts))
     assert max(batches, default=0) == {"shared": 4, "alone": 1, "plain": 0}[path]
     for row, prompt in enumerate(prompts):
-        assert replies[row] == own_reply(model, prompt)
-        for candidate, found in zip(prompt.candidates, scores[row], strict=True):
-            logits = model(torch.tensor([prompt.input_ids + candidate[:-1]])).logits[0, -len(candidate) :]
-            expected = logits.log_softmax(-1)[range(len(candidate)), candidate].sum()
-            assert found.item() == pytest.approx(expected.item(), abs=1e-3)
+        assert replies[row].tokens == expected_replies[row]
+        drafted = pytest.approx(own_logprob(model, prompt.input_ids, prompt.answer or [0]), abs=1e-3)
+        assert replies[row].draft_logprob == (drafted if prompt.answer and path == "shared" else None)
+        expected = [own_logprob(model, prompt.input_ids, candidate) for candidate in prompt.candidates]
+        assert scores[row].tolist() == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["llama", "mamba"])
@@ -102,14 +113,15 @@ def test_the_generation_config_applies(name):
     for settings in ({"eos_token_id": [1, before[0][1]]}, {"repetition_penalty": 5.0}):
         model.generation_config.update(**settings)
         expected = [own_reply(model, prompt) for prompt in prompts]
-        assert dict(predictor_of(model).replies(episodes, prompts)) == dict(enumerate(expected)) and expected != before
+        found = {row: reply.tokens for row, reply in predictor_of(model).replies(episodes, prompts)}
+        assert found == dict(enumerate(expected)) and expected != before
         before = expected
 
 
 @pytest.mark.parametrize("name", ["lfm2", "mamba"])
 def test_a_hybrid_or_state_space_model_is_trained_and_scored_but_has_no_attention_shares(name, tmp_path):
     tiny_model(name).save_pretrained(tmp_path / "base")
-    build_tokenizer(5).save_pretrained(tmp_path / "base")
+    PaperTokens.new_tokenizer([text_episode(metadata={"p": 5})]).save_pretrained(tmp_path / "base")
     options = {"p": 5, "shots": 2, "max_steps": 2, "max_eval_samples": 3, "task_prediction": True}
     results = run_train(model_name_or_path=tmp_path / "base", output_dir=tmp_path / "run", **options)
     assert results["n"].tolist() == [3, 3]

@@ -3,17 +3,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, rows_of, text_episode
+from helpers import TINY, rows_of, sampler_of, text_episode
 from transformers import AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_eval
 from hf_taskdesc.analysis.attention import attention_shares
 from hf_taskdesc.cli import main
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.evaluation.local import LocalPredictor
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings
 from hf_taskdesc.models.loading import model_to_score
-from hf_taskdesc.settings import ModelSettings, PromptSettings
+from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.studies.attention import _weights
 
 
@@ -39,7 +38,7 @@ def test_the_command_measures_what_plain_transformers_shows(trained, tmp_path):
     assert [row["shots"] for row in rows] == [0, 1, 2, 3]
     assert [row["description"] + row["examples"] + row["query"] for row in rows] == pytest.approx([1] * 4)
 
-    batch = load_recipe(TINY, {}).sampler.sample("test", 24)
+    batch = sampler_of(TINY).sample("test", 24)
     tokens = np.concatenate([batch.window, batch.task[:, 2:] + 5, batch.equations.reshape(24, -1)[:, :-1]], axis=1)
     model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     weights = torch.stack(model(torch.tensor(tokens), output_attentions=True).attentions)[..., -1, :].mean((0, 1, 2))

@@ -10,7 +10,7 @@ from servers import completion, serving
 
 from hf_taskdesc import TaskDescError, run_audit, run_train, write_report
 from hf_taskdesc.cli import main
-from hf_taskdesc.evaluation.local import LocalPredictor
+from hf_taskdesc.predictors.local import LocalPredictor
 
 EXAMPLE = ("examples/past_tense.csv", "examples/past_tense.yaml")
 DESCRIBED = {"good": "Be nice. Reverse {x}.", "bad": "Copy it."}
@@ -126,8 +126,8 @@ def test_an_interrupted_local_audit_keeps_its_replies(tiny_llama, tmp_path, monk
     options = {"model_name_or_path": tiny_llama, "shots": [1], "draws": 2, "max_eval_samples": 4, "max_new_tokens": 2}
     predict, made = LocalPredictor.predict, []
 
-    def interrupted_once(predictor, episodes):
-        for found in predict(predictor, episodes):
+    def interrupted_once(predictor, episodes, task_label):
+        for found in predict(predictor, episodes, task_label):
             made.append(found)
             if len(made) == 11:
                 raise KeyboardInterrupt

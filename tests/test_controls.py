@@ -1,20 +1,19 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY
+from helpers import TINY, sampler_of
 from scipy.stats import chi2_contingency
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import TaskDescError, run_eval, run_sweep, run_train
-from hf_taskdesc.data import load_data
-from hf_taskdesc.grid import load_grid, load_recipe
+from hf_taskdesc.config.grid import load_grid, load_recipe
+from hf_taskdesc.data.loading import load_data
 
 P7 = TINY | {"p": 7, "info_nats": 2.197, "shots": 5}
 
 
 def sample(training=False, **settings):
-    recipe = load_recipe(P7, settings)
-    return (recipe.training_sampler if training else recipe.sampler).sample("train", 6000)
+    return sampler_of(P7, settings, training).sample("train", 6000)
 
 
 def holds(batch):
@@ -63,8 +62,8 @@ def test_remedies_mix_levels_in_training_only(remedy, shares):
 def test_description_dropout_on_a_text_task(upstream):
     options = {"task_family": "spelling", "source": f"{upstream}/instruction-induction", "model_name_or_path": "a/b"}
     data = load_data(load_recipe(options, {"description_dropout": 0.25, "max_train_samples": 400}))
-    assert np.mean([row["description"] == "" for row in data.train]) == pytest.approx(0.25, abs=0.07)
-    assert all(row["description"] for row in data.tests["test"])
+    assert np.mean([row.description == "" for row in data.train]) == pytest.approx(0.25, abs=0.07)
+    assert all(row.description for row in data.tests["test"])
 
 
 @pytest.mark.parametrize(
@@ -74,7 +73,6 @@ def test_description_dropout_on_a_text_task(upstream):
         ({"eval_info_nats": [9]}, "impossible"),
         ({"mix_info_nats": [0, 9]}, "impossible"),
         ({"eval_controls": ["wrong"]}, "wrong_description"),
-        ({"control": "shuffled_labels", "dataset_name": "a/b"}, "control is for the synthetic task"),
         ({"description_dropout": 1.5}, "less than or equal to 1"),
     ],
 )
@@ -119,7 +117,7 @@ def test_other_tokens_learn_and_load_in_plain_transformers(encoding, answer, tmp
 
     model, tokenizer = (kind.from_pretrained(tmp_path / "run") for kind in (AutoModelForCausalLM, AutoTokenizer))
     stored = pd.read_parquet(tmp_path / "run/predictions.parquet").query("split == 'test_seen'")
-    batch = load_recipe(TINY, options).sampler.sample("test_seen", 24)
+    batch = sampler_of(TINY, options).sample("test_seen", 24)
     for row, (shown, query) in zip(stored.itertuples(), batch.equations, strict=True):
         text = " ".join([*map(str, row.window), row.op, f"{{0}},{{1}} {answer}".format(*shown), "{},{}".format(*query)])
         token = model(**tokenizer(text, return_tensors="pt")).logits[0, -1].argmax()

@@ -8,13 +8,14 @@ from helpers import TINY, python, recipe_file, rows_of
 from huggingface_hub import DatasetCard
 from servers import Hub, serving
 
-from data_builders import build, publish
+from data_builders import publish
 from data_builders.episodes import SCHEMA
+from data_builders.synthetic import build
 from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import TaskDescError, build_synthetic, run_train
 from hf_taskdesc.cli import main
-from hf_taskdesc.data import load_data
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.data.loading import load_data
 
 SMALL = {"p": 5, "info_nats": [0, 1.386], "size": 200, "test_size": 30, "shots": 4}
 
@@ -106,7 +107,7 @@ def test_a_recipe_picks_its_level_and_shots_from_a_dataset(built, tmp_path):
     assert results[["condition", "shots", "n"]].values.tolist() == [["nats_1.386", 3, 24]] * 2
     assert results["memoriser"].iloc[1] > 0.9
     data = load_data(load_recipe(TINY, {"dataset_name": built, "dataset_config": "nats_0.000"}))
-    assert (data.train[0]["condition"], len(data.train[0]["examples"])) == ("nats_0.000", 3)
+    assert (data.train[0].condition, len(data.train[0].examples)) == ("nats_0.000", 3)
 
 
 @pytest.mark.parametrize(

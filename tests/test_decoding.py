@@ -1,11 +1,10 @@
 import pytest
-from helpers import SMOL, text_episode
+from helpers import SMOL, predictor_of, text_episode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_taskdesc.evaluation import decoding
-from hf_taskdesc.evaluation.choose import predictor_for
-from hf_taskdesc.settings import EndpointSettings, ModelSettings, PromptSettings
+from hf_taskdesc.predictors import decoding
+from hf_taskdesc.scoring.scorers import is_right
 
 
 @given(st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=5), max_size=40))
@@ -26,11 +25,11 @@ def test_a_batch_ends_where_padding_would_cost_more_than_another_pass():
 
 @pytest.mark.parametrize("method", ["generate", "rank"])
 def test_a_real_model_copies_and_1_does_not_match_10(method):
-    prompt = PromptSettings(eval_method=method, prompt_format="plain")
-    predictor = predictor_for(ModelSettings(model_name_or_path=SMOL), prompt, EndpointSettings(), 4)
+    predictor = predictor_of(model_name_or_path=SMOL, eval_method=method, prompt_format="plain")
     shown = [(text, text) for text in ("7", "25", "3", "16")]
     options = {"description": "Copy the input.", "choices": ["1", "10", "100"]}
     episodes = [text_episode(query, "1", shown, **options) for query in ("1", "10", "100")]
     found = dict(predictor.predict(episodes))
     assert [found[row].answer for row in range(3)] == ["1", "10", "100"]
-    assert [found[row].is_correct(episodes[row]) for row in range(3)] == [True, False, False]
+    assert [is_right(episodes[row], found[row]) for row in range(3)] == [True, False, False]
+    assert found[0].answer_logprob > -1 > max(found[1].answer_logprob, found[2].answer_logprob)

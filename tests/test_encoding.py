@@ -5,12 +5,12 @@ import pytest
 from helpers import SMOL, text_episode
 from transformers import AutoTokenizer, LlamaTokenizer
 
-from data_builders.episodes import with_shots
+from data_builders.cofe import description_of
 from hf_taskdesc import TaskDescError
-from hf_taskdesc.encoding import cofe_ids, wording
-from hf_taskdesc.encoding.text import TextEncoding
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.settings import PromptSettings
+from hf_taskdesc.config.settings import PromptSettings
+from hf_taskdesc.prompts import cofe_ids, wording
+from hf_taskdesc.prompts.text import TextEncoding
+from hf_taskdesc.prompts.wording import Role
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_users_text_is_neither_a_template_nor_a_special_token(tokenizers):
 
 def test_a_long_prompt_is_an_error_or_loses_whole_examples_and_never_its_description(tokenizers):
     episode = text_episode()
-    shorter = encoding(tokenizers.gpt2, "plain").encode(with_shots(episode, 1))
+    shorter = encoding(tokenizers.gpt2, "plain").encode(episode.with_shots(1))
     with pytest.raises(TaskDescError, match=r"row-1 does not fit: with 2 examples.*set drop_examples"):
         encoding(tokenizers.gpt2, "plain", len(shorter) + 3).encode(episode)
     fitted = encoding(tokenizers.gpt2, "plain", len(shorter) + 3, drop_examples=True).encode(episode)
@@ -96,9 +96,10 @@ def test_a_long_prompt_is_an_error_or_loses_whole_examples_and_never_its_descrip
 
 @pytest.mark.parametrize(("condition", "start"), [("full", [3, 12]), ("partial", [3]), ("none", [])])
 def test_the_papers_ids_for_cofe(condition, start):
-    episode = text_episode("Zoe ran .", "ZOE", [("Al ran .", "AL")], condition=condition)
-    episode |= {"category": "Phrase Recombination", "target": "agent"}
-    encoder = cofe_ids.CofeEncoding(cofe_ids.build_tokenizer([episode]), PromptSettings(), 100)
+    task = {"category": "Phrase Recombination", "target": "agent"}
+    description = description_of(*task.values(), condition)
+    episode = text_episode("Zoe ran .", "ZOE", [("Al ran .", "AL")], description=description, metadata=task)
+    encoder = cofe_ids.CofeEncoding(cofe_ids.CofeEncoding.new_tokenizer([episode]), PromptSettings(), 100)
     ids = encoder.encode(episode, task_label=True).input_ids
     assert ids == [*start, 101, 102, 100, 4, 101, 103, 102, 100, 4, 103, 3, 12]
     assert (encoder.decode(ids[-3:-2]), encoder.decode(ids[-2:])) == ("ZOE", "Phrase Recombination, agent")

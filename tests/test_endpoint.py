@@ -8,22 +8,18 @@ from urllib.request import urlopen
 
 import pandas as pd
 import pytest
-from helpers import SMOL, free_port, text_episode
+from helpers import SMOL, free_port, predictor_of, sampler_of, text_episode
 from servers import completion, serving
 
 from hf_taskdesc import TaskDescError, run_eval
-from hf_taskdesc.encoding.wording import messages
-from hf_taskdesc.evaluation.choose import predictor_for
-from hf_taskdesc.grid import load_recipe
-from hf_taskdesc.settings import EndpointSettings, ModelSettings, PromptSettings
+from hf_taskdesc.prompts.wording import messages
 
 KEY = "sk-stand-in-0123456789"
 SOON = {"retry-after-ms": "1"}
 
 
-def predict(url, queries, cache, model="m", prompt=None, **settings):
-    endpoint = EndpointSettings(endpoint=url, cache_dir=str(cache), **settings)
-    predictor = predictor_for(ModelSettings(model_name_or_path=model), prompt or PromptSettings(), endpoint, 4)
+def predict(url, queries, cache, model="m", **settings):
+    predictor = predictor_of(model_name_or_path=model, endpoint=url, cache_dir=str(cache), **settings)
     shown = [(word, word) for word in ("sun", "pen", "map")]
     found = dict(predictor.predict([text_episode(query, query, shown, description="Copy.") for query in queries]))
     return [found[row] for row in range(len(queries))]
@@ -74,8 +70,8 @@ def test_requests_run_concurrently_and_a_rerun_costs_nothing(tmp_path):
 
 
 def test_failed_requests_are_left_out_of_accuracy_and_retried_by_a_rerun(tmp_path):
-    episodes = load_recipe({"p": 5, "shots": 2, "max_steps": 1}, {}).sampler.table("test", 12).to_pylist()
-    answers, calls = {json.dumps(messages(row), sort_keys=True): row["answers"][0] for row in episodes}, []
+    episodes = sampler_of({"p": 5, "shots": 2, "max_steps": 1}).batch("test", 12)
+    answers, calls = {json.dumps(messages(row), sort_keys=True): row.answers[0] for row in episodes}, []
 
     def respond(request):
         calls.append(json.dumps(json.loads(request.body)["messages"], sort_keys=True))
@@ -143,8 +139,8 @@ def test_a_real_server_answers_as_the_local_model_does(tmp_path):
             [sys.executable, "-m", "transformers.cli.transformers", *options], stdout=log, stderr=log
         )
     try:
-        prompts = [PromptSettings(prompt_format=form, max_new_tokens=4) for form in ("chat", "plain")]
-        expected = [predict(None, words, tmp_path, SMOL, prompt) for prompt in prompts]
+        prompts = [{"prompt_format": form, "max_new_tokens": 4} for form in ("chat", "plain")]
+        expected = [predict(None, words, tmp_path, SMOL, **prompt) for prompt in prompts]
         for _ in range(600):
             try:
                 urlopen(f"http://127.0.0.1:{port}/health").close()
@@ -152,7 +148,7 @@ def test_a_real_server_answers_as_the_local_model_does(tmp_path):
             except OSError:
                 assert server.poll() is None, (tmp_path / "log").read_text()
                 time.sleep(0.3)
-        served = [predict(f"http://127.0.0.1:{port}/v1", words, tmp_path, SMOL, prompt) for prompt in prompts]
+        served = [predict(f"http://127.0.0.1:{port}/v1", words, tmp_path, SMOL, **prompt) for prompt in prompts]
     finally:
         server.kill()
         server.wait()

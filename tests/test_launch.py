@@ -9,7 +9,7 @@ from accelerate.utils import prepare_multi_gpu_env
 from helpers import ROOT, TINY, free_port, have_ended, recipe_file, rows_of, started, wait_until
 
 from hf_taskdesc import TaskDescError, run_train
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.grid import load_recipe
 
 LAUNCH = ["-m", "accelerate.commands.launch", "--config_file"]
 CONFIGS = ROOT / "accelerate_configs"

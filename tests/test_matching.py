@@ -1,20 +1,24 @@
 """Reading a reply and scoring it."""
 
+from dataclasses import replace
+
 import pytest
 from helpers import text_episode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_taskdesc.evaluation.labels import label_set, scoring_warnings
-from hf_taskdesc.evaluation.replies import needs_more_room, parse_reply
-from hf_taskdesc.evaluation.worked import cites_example
+from hf_taskdesc.scoring import scorers
+from hf_taskdesc.scoring.labels import label_set, scoring_warnings
+from hf_taskdesc.scoring.replies import parse_reply
+from hf_taskdesc.scoring.room import needs_more_room
+from hf_taskdesc.synthetic.worked import FindCoefficients, cites_example
 
 LENIENT = ("normalised", "word_set", "contains")
 
 
 def is_right(reply, answer, scoring="normalised", labels=()):
-    episode = text_episode(answer=answer, scoring=scoring) | {"label_set": labels}
-    return parse_reply(episode, reply).is_correct(episode)
+    episode = text_episode(answer=answer, scoring=scoring, label_set=labels)
+    return scorers.is_right(episode, parse_reply(episode, reply))
 
 
 @pytest.mark.parametrize("scoring", ["normalised", "word_set"])
@@ -133,7 +137,8 @@ def test_changing_a_symbol_always_makes_it_wrong(atom, forms, operators, wrapper
     assert not is_right(f"It is {wrapper.format(changed)}", answer, "contains")
 
 
-NUMBERS = text_episode("1 2", "10", [("3 4", "7")], choices=map(str, range(11))) | {"op": "+"}
+NUMBERS = text_episode("1 2", "10", [("3 4", "7")], choices=list(map(str, range(11))), metadata={"op": "+"})
+EXPLAINED, SOLVED = (replace(NUMBERS, worked=FindCoefficients(explains)) for explains in (True, False))
 
 
 @pytest.mark.parametrize(
@@ -160,10 +165,10 @@ def test_replies_are_parsed_or_counted_as_unparsed(episode, raw, answer):
 
 def test_a_worked_reply_gives_its_last_task_and_answer():
     raw = "Try a = 1 and b = 1.\nInput: 3 4 gives 7.\n**a = 2, b = 3, answer = 10**"
-    prediction = parse_reply(NUMBERS, raw, "explanation")
+    prediction = parse_reply(EXPLAINED, raw)
     assert (prediction.answer, prediction.task, prediction.cites_example) == ("10", "2 3 +", True)
-    assert parse_reply(NUMBERS, "a = 2 b = 3 answer = 4. Check: 3a + b = 9", "explanation").task == "2 3 +"
-    assert parse_reply(NUMBERS, "a = ?, b = ?, answer = ?", "explanation").status == "unparsed"
+    assert parse_reply(EXPLAINED, "a = 2 b = 3 answer = 4. Check: 3a + b = 9").task == "2 3 +"
+    assert parse_reply(EXPLAINED, "a = ?, b = ?, answer = ?").status == "unparsed"
     assert cites_example(NUMBERS, "(a*3 + b*4) mod 11 = 7")
     assert not cites_example(NUMBERS, "a is 7, b is 4 and the answer is 3. Also 34 and 17.")
 
@@ -181,7 +186,7 @@ def test_in_json_a_number_is_not_its_text():
     ],
 )
 def test_a_worked_reply_may_end_in_latex(ending):
-    assert parse_reply(NUMBERS, f"One example has Output: 7.\n{ending}", "task_and_answer").answer == "4"
+    assert parse_reply(SOLVED, f"One example has Output: 7.\n{ending}").answer == "4"
 
 
 @pytest.mark.parametrize(
@@ -203,8 +208,8 @@ def test_a_cut_reply_is_scored_only_if_its_start_decides(scoring, start, status)
 
 
 def test_a_cut_reply_that_may_be_a_longer_choice_or_unmarked_reasoning_is_not_trusted():
-    assert parse_reply(NUMBERS | {"answers": ["1"]}, "1", was_cut=True).status == "cut_off"
-    asked_again = [needs_more_room(text_episode(), "Let me see.\nThe", "answer", thinks) for thinks in (True, False)]
+    assert parse_reply(replace(NUMBERS, answers=["1"]), "1", was_cut=True).status == "cut_off"
+    asked_again = [needs_more_room(text_episode(), "Let me see.\nThe", thinks) for thinks in (True, False)]
     assert asked_again == [True, False]
 
 

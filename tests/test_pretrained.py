@@ -11,10 +11,10 @@ from servers import serving
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from hf_taskdesc import TaskDescError, merge_adapter, run_eval, run_sweep, run_train
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.config.settings import AdapterSettings
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.pretrained import locate
-from hf_taskdesc.settings import AdapterSettings
 
 LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
 SHORT = {"shots": 2, "max_steps": 2, "max_eval_samples": 9, "logging_steps": 1, "warmup_steps": 0}

@@ -3,7 +3,7 @@ from helpers import ROOT, TINY, recipe_file
 
 from hf_taskdesc import TaskDescError
 from hf_taskdesc.cli import parse_overrides
-from hf_taskdesc.grid import load_grid, load_recipe
+from hf_taskdesc.config.grid import load_grid, load_recipe
 from hf_taskdesc.training.config import config_from
 
 RECIPES = sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("recipes/**/*.yaml"))

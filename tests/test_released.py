@@ -15,9 +15,9 @@ from servers import completion, serving
 from transformers import TrainingArguments
 
 from hf_taskdesc import merge_adapter, run_attention, run_audit, run_eval, run_sweep, run_train, write_report
-from hf_taskdesc.grid import load_grid, load_recipe
-from hf_taskdesc.identity import INCIDENTAL, TRAINING_DEFAULTS, identity_of
-from hf_taskdesc.recipe import Recipe, defaults, known_fields
+from hf_taskdesc.config.grid import load_grid, load_recipe
+from hf_taskdesc.config.identity import INCIDENTAL, TRAINING_DEFAULTS, identity_of
+from hf_taskdesc.config.recipe import Recipe, defaults, known_fields
 
 RELEASE = ROOT / "tests/released/a85879e"
 MAKE = runpy.run_path(ROOT / "tests/released/make.py")

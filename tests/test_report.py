@@ -1,16 +1,17 @@
 import itertools
 import re
 import shutil
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from helpers import ROOT, TINY
 
 from hf_taskdesc import runs, write_report
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.data.loading import load_data
+from hf_taskdesc.reporting.exports import write_csv
 from hf_taskdesc.reporting.model_card import write_model_card
-from hf_taskdesc.reporting.page import write_csv
 
 LEVELS = (0, 1.3863, 2.7726)
 
@@ -106,6 +107,6 @@ def test_uneven_seeds_are_compared_on_those_that_both_have(tmp_path):
 
 
 def test_a_model_cards_title_shows_names_as_text(tmp_path):
-    data = SimpleNamespace(name="<img src=x> [a](b)\n# c", p=5)
+    data = replace(load_data(load_recipe(TINY, {})), name="<img src=x> [a](b)\n# c")
     write_model_card(tmp_path, load_recipe(TINY, {}), data, [{"model": "m", "accuracy": None}])
     assert "# m, trained on \\<img src=x\\> \\[a\\](b) # c\n" in (tmp_path / "README.md").read_text()

@@ -3,11 +3,10 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import TINY, rows_of
+from helpers import TINY, rows_of, sampler_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import TaskDescError, run_eval, run_train, runs, write_report
-from hf_taskdesc.grid import load_recipe
 
 
 def snapshot(folder):
@@ -35,7 +34,7 @@ def test_plain_transformers_loads_a_run_and_gives_its_predictions(trained):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(trained), AutoTokenizer.from_pretrained(trained)
     assert type(model).__name__ == "GPT2LMHeadModel" and tokenizer.is_fast
     stored = pd.read_parquet(trained / "predictions.parquet").query("split == 'test' and shots == 3")
-    episodes = load_recipe(TINY, {}).sampler.table("test", 24).to_pylist()
+    episodes = sampler_of(TINY).table("test", 24).to_pylist()
     for episode, prediction in zip(episodes, stored["prediction"], strict=True):
         examples = [f"{example['input']} {example['output']}" for example in episode["examples"]]
         text = " ".join(map(str, [*episode["window"], episode["op"], *examples, episode["query"]]))

@@ -10,14 +10,14 @@ from servers import completion, serving
 from transformers import AutoModelForCausalLM, TrainingArguments
 
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_audit, run_eval, run_sweep, run_train
-from hf_taskdesc.data import load_data
-from hf_taskdesc.encoding import cofe_ids
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings
+from hf_taskdesc.config.unused import unused_settings
+from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.pretrained import _dtype
-from hf_taskdesc.settings import ModelSettings, PromptSettings
+from hf_taskdesc.prompts import cofe_ids
+from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.training.config import config_from
-from hf_taskdesc.unused import unused_settings
 
 
 def dataset(folder, answer, size=10):
@@ -97,14 +97,14 @@ def test_an_adapter_keeps_its_own_rank(trained, tmp_path, capsys):
 def test_description_dropout_drops_cofes_token_ids(upstream):
     options = {"task_family": "cofe", "source": upstream, "model_name_or_path": "m", "max_train_samples": 40}
     data = load_data(load_recipe(options, {"description_dropout": 0.5}))
-    encoding = cofe_ids.CofeEncoding(cofe_ids.build_tokenizer(data.train), PromptSettings(), 1000)
+    encoding = cofe_ids.CofeEncoding(cofe_ids.CofeEncoding.new_tokenizer(data.train), PromptSettings(), 1000)
     lengths = [encoding.encode(episode).roles.count(Role.DESCRIPTION) for episode in data.train]
-    assert lengths == [2 * bool(episode["description"]) for episode in data.train] and set(lengths) == {0, 2}
+    assert lengths == [2 * bool(episode.description) for episode in data.train] and set(lengths) == {0, 2}
 
 
 def test_a_dataset_with_a_column_named_window_is_not_synthetic(tmp_path):
     for split in ("train", "test"):
-        pd.DataFrame([text_episode(choices=["a", "b"]) | {"window": "front", "p": "x"}]).to_parquet(
+        pd.DataFrame([text_episode(choices=["a", "b"]).to_row() | {"window": "front", "p": "x"}]).to_parquet(
             tmp_path / f"{split}.parquet"
         )
     with serving(lambda _: completion("a")) as url:

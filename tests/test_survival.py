@@ -28,7 +28,7 @@ def test_a_run_that_meets_every_fault_ends_with_the_weights_of_one_that_meets_no
         codes, log = train(recipe | {"output_dir": str(folder)}, ranks, *fault)
         return codes, log, json.loads((folder / "run.json").read_text())["resumed_from_step"]
 
-    codes, _, _ = go_on(SIGKILL, "compute_loss", 1)
+    codes, _ = train(recipe | {"output_dir": str(folder)}, ranks, SIGKILL, "compute_loss", 1)
     assert codes[-1] == -SIGKILL and checkpoints(folder) == []
 
     codes, log, _ = go_on(SIGTERM, "compute_loss", 2)

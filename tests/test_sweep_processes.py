@@ -7,8 +7,8 @@ import pytest
 from helpers import TINY, have_ended, recipe_file, rows_of, started, wait_until
 
 from hf_taskdesc import TaskDescError, run_sweep
-from hf_taskdesc.grid import load_grid
-from hf_taskdesc.studies.ledger import Ledger
+from hf_taskdesc.config.grid import load_grid
+from hf_taskdesc.studies.sweep.ledger import Ledger
 
 
 def sweep(tmp_path, recipe, *options, **process):

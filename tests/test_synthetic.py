@@ -50,7 +50,7 @@ def test_episodes_obey_plain_arithmetic(sampler, split):
 
 @given(samplers())
 def test_rows_convert_back_to_the_same_arrays(sampler):
-    batch, again = sampler.sample("test", 5), SyntheticBatch.from_episodes(sampler.table("test", 5).to_pylist())
+    batch, again = sampler.sample("test", 5), SyntheticBatch.from_episodes(list(sampler.batch("test", 5)))
     for name in ("task", "window", "equations"):
         assert np.array_equal(getattr(batch, name), getattr(again, name))
 

@@ -41,7 +41,7 @@ def test_fewer_examples_keep_the_last_and_show_the_querys_slot():
         for n in range(2)
     ]
     cases = cofe.parse_cases("\r\n".join(map(json.dumps, rows)))
-    splits = cofe.cofe_splits(cases, "partial", 1, 0)
+    splits = cofe.cofe_splits(cases, 1, 0)
     assert (len(cases), len(splits["train"]), len(splits["test"])) == (6, 4, 8)
     expected = {
         "predicate": ("SEE", "HIDE"),
@@ -50,9 +50,10 @@ def test_fewer_examples_keep_the_last_and_show_the_querys_slot():
         "recipient": ("NONE",) * 2,
     }
     for row in splits["test"]:
-        shown, answer = expected[row["target"]]
-        assert (row["examples"], row["answers"]) == ([{"input": "An owl saw Zoe .", "output": shown}], [answer])
-        assert row["category"].lower() in row["description"] and row["target"] not in row["description"]
+        shown, answer = expected[row.metadata["target"]]
+        assert (row.examples, row.answers) == ([("An owl saw Zoe .", shown)], [answer])
+        partial = cofe.Cofe().describe(row, "partial")
+        assert row.metadata["category"].lower() in partial and row.metadata["target"] not in partial
 
 
 @pytest.fixture(scope="module")
@@ -62,14 +63,14 @@ def cases(upstream):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_all_cofe_rows_convert_and_training_shows_no_test_task_or_query(cases, seed):
-    train, test = cofe.cofe_splits(cases, "full", 10, seed).values()
-    assert len(cases) == len({row["query"] for row in train + test}) == 2800
-    assert {len(row["examples"]) for row in train + test} == {10}
-    trained, tested = ({row["task"] for row in rows} for rows in (train, test))
+    train, test = cofe.cofe_splits(cases, 10, seed).values()
+    assert len(cases) == len({row.query for row in train + test}) == 2800
+    assert {len(row.examples) for row in train + test} == {10}
+    trained, tested = ({row.task for row in rows} for rows in (train, test))
     assert (len(trained), len(tested), len(trained | tested)) == (4, 8, 12)
-    assert {row["target"] for row in train} == set(cofe.TARGETS)
-    shown = {row["query"] for row in train} | {example["input"] for row in train for example in row["examples"]}
-    assert not shown & {row["query"] for row in test}
+    assert {row.metadata["target"] for row in train} == set(cofe.TARGETS)
+    shown = {row.query for row in train} | {given for row in train for given, _ in row.examples}
+    assert not shown & {row.query for row in test}
 
 
 @pytest.mark.parametrize(
@@ -85,21 +86,20 @@ def test_the_papers_table_6(cases, query, category, slots):
     assert (case.category, case.slots) == (category, slots.split())
 
 
-def test_no_spelling_query_is_among_its_examples_and_conditions_differ_in_words_alone(upstream):
+def test_no_spelling_query_is_among_its_examples(upstream):
     files = spelling.read_files(upstream)
-    full, none = (spelling.spelling_splits(files, condition, 10, 0) for condition in ("full", "none"))
+    full = spelling.spelling_splits(files, 10, 0)
 
     def sentence(text):
         return text.split(" [")[0].casefold()
 
-    held_out = {sentence(row["query"]) for row in full["test"]}
+    held_out = {sentence(row.query) for row in full["test"]}
     for row in full["train"] + full["test"]:
-        shown = {sentence(example["input"]) for example in row["examples"]}
-        assert len(shown) == 10 and sentence(row["query"]) not in shown and not shown & held_out
-    assert not held_out & {sentence(row["query"]) for row in full["train"]}
-    assert [row | {"condition": "none", "description": ""} for row in full["test"]] == none["test"]
+        shown = {sentence(given) for given, _ in row.examples}
+        assert len(shown) == 10 and sentence(row.query) not in shown and not shown & held_out
+    assert not held_out & {sentence(row.query) for row in full["train"]}
     assert len(full["test"]) == 400
-    assert majority([row["answers"] for row in full["test"] if row["task"] == "second_word_letter"]) == 0.16
+    assert majority([row.answers for row in full["test"] if row.task == "second_word_letter"]) == 0.16
 
 
 @given(st.lists(st.text("aA b", min_size=1, max_size=3), min_size=1), st.data())

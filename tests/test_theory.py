@@ -7,7 +7,7 @@ import pytest
 from data_builders.synthetic.levels import choose_level
 from data_builders.synthetic.references import true_information
 from data_builders.synthetic.sampler import Sampler
-from hf_taskdesc.analysis import bounds, theory
+from hf_taskdesc.synthetic import bounds, theory
 
 
 @pytest.mark.parametrize(("candidates", "gains"), [(9, (0.23, -0.19)), (1, (99, -0.99)), (100, (-0.99, 99))])

@@ -9,12 +9,13 @@ from helpers import SMOL, rows_of, text_episode
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from hf_taskdesc import build_pairs, run_train
-from hf_taskdesc.encoding.text import TextEncoding
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.evaluation import plain
-from hf_taskdesc.evaluation.local import LocalPredictor
-from hf_taskdesc.settings import PromptSettings
-from hf_taskdesc.studies.doubts import training_faults
+from hf_taskdesc.config.settings import PromptSettings
+from hf_taskdesc.predictors import plain
+from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.prompts.text import TextEncoding
+from hf_taskdesc.prompts.wording import Role
+from hf_taskdesc.scoring.scorers import is_right
+from hf_taskdesc.studies.upgrade.doubts import training_faults
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' + m.content }}<|im_end|>{% endfor %}<|im_start|>assistant"
@@ -57,7 +58,7 @@ def scripted(encoding, reply, monkeypatch):
 
     monkeypatch.setattr(plain, "generate", generate)
     model = SimpleNamespace(config=SimpleNamespace(model_type="other"), generation_config=GenerationConfig())
-    return LocalPredictor(model, encoding, 1)
+    return LocalPredictor(model, encoding, 1, with_logprobs=False)
 
 
 REASONING = "It may be b.\nOr c, since the word is cat. " * 9
@@ -84,7 +85,7 @@ def test_the_final_answer_is_scored_however_long_the_reasoning(style, reply, mon
 def test_a_local_model_that_explains_first_gets_room_to_finish(monkeypatch):
     episode = text_episode(answer="went", scoring="contains")
     ((_, found),) = scripted(encoding_of("llama"), f"{REASONING}went<|im_end|>", monkeypatch).predict([episode])
-    assert found.is_correct(episode)
+    assert is_right(episode, found)
 
 
 def test_a_model_whose_marks_are_unknown_is_prompted_for_the_answer_itself():

@@ -1,16 +1,15 @@
 import pytest
 import torch
-from helpers import TINY, on_two_ranks, recipe_file, rows_of, weights_of
+from helpers import TINY, on_two_ranks, recipe_file, rows_of, sampler_of, weights_of
 from torch.nn import functional
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import GPT2LMHeadModel
 
 from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
-from hf_taskdesc.data import load_data
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.grid import load_recipe
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_train
-from hf_taskdesc.models.shortcut import has_shortcut, scored_logits
+from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.training.muon import orthogonalise
 
 
@@ -18,7 +17,7 @@ def parts(tmp_path, **options):
     recipe = load_recipe(TINY, {})
     torch.manual_seed(0)
     model, encoding = model_to_train(recipe, load_data(recipe), "cpu")
-    episodes = recipe.sampler.table("train", 8).to_pylist()
+    episodes = sampler_of(TINY).table("train", 8).to_pylist()
     args = TaskDescConfig(output_dir=str(tmp_path), use_cpu=True, **options)
     return TaskDescTrainer(model, args, processing_class=encoding.tokenizer, train_dataset=episodes), episodes
 
@@ -142,35 +141,6 @@ def test_resuming_passes_over_a_damaged_checkpoint_and_replays_nothing(tmp_path,
     assert torch.equal(weights_of(tmp_path), expected) and rows_of(tmp_path / "curves.jsonl") == curves
     assert '"resumed_from_step": 2' in (tmp_path / "run.json").read_text()
     assert [step for split, size, step in steps if (split, size) == ("train", 8)] == [2, 3]
-
-
-@pytest.mark.parametrize("max_grad_norm", [0, 0.1])
-def test_the_lean_step_gives_trainers_own_weights_and_logs(max_grad_norm, tmp_path):
-    found = []
-    for lean in (True, False):
-        options = {"max_steps": 4, "logging_steps": 2, "eval_strategy": "no", "max_grad_norm": max_grad_norm}
-        trainer, _ = parts(tmp_path, save_strategy="no", **options)
-        assert trainer._is_plain
-        trainer._is_plain = lean
-        trainer.train()
-        logged = [(row["loss"], row["grad_norm"]) for row in trainer.state.log_history[:-1]]
-        found.append((torch.nn.utils.parameters_to_vector(trainer.model.parameters()), logged))
-    assert torch.equal(found[0][0], found[1][0]) and found[0][1] == found[1][1]
-
-
-@pytest.mark.parametrize("options", [{}, {"scale_attn_by_inverse_layer_idx": True, "tie_word_embeddings": False}])
-def test_the_shortcut_gives_gpt2s_own_logits_and_gradients(options):
-    torch.manual_seed(0)
-    options = options | dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), 0.0) | {"initializer_range": 0.5}
-    model = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_layer=3, n_embd=8, n_head=2, **options)).double()
-    input_ids, positions = torch.randint(9, (4, 7)), torch.randint(7, (4, 3))
-    ours, theirs = scored_logits(model, input_ids, positions), model(input_ids, logits_to_keep=positions).logits
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), model.parameters()) for each in (ours, theirs)))
-
-    assert has_shortcut(model) and not has_shortcut(GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12)))
-    model.transformer.h[0].attn.register_forward_hook(print)
-    assert not has_shortcut(model)
 
 
 def test_muon_makes_singular_values_about_one():

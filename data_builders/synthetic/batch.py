@@ -1,6 +1,6 @@
 """Synthetic episodes as integer arrays, and their conversion to and from dataset rows."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,8 +30,15 @@ SCHEMA = pa.unify_schemas(
 )
 
 
+def is_synthetic(columns: Container[str]) -> bool:
+    """Whether a dataset's columns, or an episode's metadata, are this family's. Other data may share a name or two."""
+    return all(name in columns for name in ("p", "a", "b", "op", "window"))
+
+
 @dataclass(frozen=True)
 class SyntheticBatch:
+    """Episodes that share one p and one number of examples."""
+
     p: int
     task: np.ndarray  # [episodes, 3]: a, b, index into OPERATORS
     window: np.ndarray  # [episodes, 4]: a_low, a_high, b_low, b_high
@@ -44,10 +51,12 @@ class SyntheticBatch:
         return replace(self, task=self.task[rows], window=self.window[rows], equations=self.equations[rows])
 
     def with_shots(self, shots: int) -> "SyntheticBatch":
+        """With only the examples nearest to each query."""
         return replace(self, equations=self.equations[:, -shots - 1 :])
 
     @property
     def repeated_query(self) -> np.ndarray:
+        """Whether each query is among its own examples."""
         inputs = self.equations[..., :2]
         return (inputs[:, :-1] == inputs[:, -1:]).all(axis=2).any(axis=1)
 
@@ -55,15 +64,16 @@ class SyntheticBatch:
     def from_episodes(cls, rows: Sequence[Episode]) -> "SyntheticBatch":
         """The rows must share one p and one number of examples."""
 
-        def equations(row: Episode) -> list[list[str]]:
-            examples = [[*example["input"].split(), example["output"]] for example in row["examples"]]
-            return [*examples, [*row["query"].split(), row["answers"][0]]]
+        def equations(episode: Episode) -> list[list[str]]:
+            pairs = [*episode.examples, (episode.query, episode.answers[0])]
+            return [[*inputs.split(), output] for inputs, output in pairs]
 
+        facts = [episode.metadata for episode in rows]
         return cls(
-            p=rows[0]["p"],
-            task=np.array([[row["a"], row["b"], OPERATORS.index(row["op"])] for row in rows]),
-            window=np.array([row["window"] for row in rows]),
-            equations=np.array([equations(row) for row in rows], dtype=np.int64),
+            p=facts[0]["p"],
+            task=np.array([[each["a"], each["b"], OPERATORS.index(each["op"])] for each in facts]),
+            window=np.array([each["window"] for each in facts]),
+            equations=np.array([equations(episode) for episode in rows], dtype=np.int64),
         )
 
     def to_table(self, ids: Sequence[str], condition: str, info_nats: float, leaked: np.ndarray) -> pa.Table:

@@ -1,28 +1,25 @@
 """How much a description says: from nats to the widths of its windows on a and b."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from data_builders.errors import TaskDescError
-
-TOLERANCE_NATS = 0.02
+from data_builders.levels import TOLERANCE_NATS, Level, name_for
 
 
 @dataclass(frozen=True)
-class Level:
+class WindowLevel(Level):
     """Window widths (Ra, Rb), and the share of episodes that has each pair."""
 
-    name: str
-    nats: float  # Equation 6: ln((p−1)² / mean(Ra·Rb))
-    widths: tuple[tuple[int, int], ...]
+    nats: float = 0.0  # Equation 6: ln((p−1)² / mean(Ra·Rb))
+    widths: tuple[tuple[int, int], ...] = ()
     shares: tuple[float, ...] = (1.0,)
 
 
-def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = None) -> Level:
+def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = None) -> WindowLevel:
     """The level with these widths or, without them, the one that gives `info_nats`."""
     n = p - 1
     if widths is None:
@@ -33,24 +30,24 @@ def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = 
     level = _exact_level(n, ra * rb)
     if level.widths == ((ra, rb),):
         return level
-    return Level(f"{level.name}_{ra}x{rb}", level.nats, ((ra, rb),))
+    return WindowLevel(f"{level.name}_{ra}x{rb}", level.nats, ((ra, rb),))
 
 
-def blend(p: int, parts: Sequence[tuple[Level, float]]) -> Level:
+def square_levels(p: int) -> list[WindowLevel]:
+    """Up to ten levels, from no information to all of it, whose windows are as wide for a as for b."""
+    widths = np.linspace(p - 1, 1, 10).round().astype(int).tolist()
+    return [_exact_level(p - 1, width * width) for width in dict.fromkeys(widths)]
+
+
+def blend(p: int, parts: Sequence[tuple[WindowLevel, float]]) -> WindowLevel:
     """Each episode comes from one of these levels, by their shares."""
     widths = tuple(pair for level, _ in parts for pair in level.widths)
     shares = tuple(share * within for level, share in parts for within in level.shares)
     nats = abs(math.log((p - 1) ** 2 / np.dot(np.prod(widths, axis=1), shares)))
-    return Level(_name(nats), nats, widths, shares)
+    return WindowLevel(name_for(nats), nats, widths, shares)
 
 
-def nats_of(name: str) -> float | None:
-    """The information in a level's name, such as nats_2.303_1x10. None for any other name."""
-    found = re.match(r"nats_(\d+\.\d+)(_|$)", name)
-    return float(found[1]) if found else None
-
-
-def can_be_wrong(p: int, level: Level) -> bool:
+def can_be_wrong(p: int, level: WindowLevel) -> bool:
     """A window over more than half of the range always holds the middle value."""
     return all(2 * min(pair) <= p - 1 for pair in level.widths)
 
@@ -60,7 +57,7 @@ def window_starts(p: int, value: np.ndarray, width: np.ndarray | int) -> tuple[n
     return np.maximum(1, value - width + 1), np.minimum(value, p - width)
 
 
-def _level_from_nats(n: int, nats: float) -> Level:
+def _level_from_nats(n: int, nats: float) -> WindowLevel:
     most = 2 * math.log(n)
     if not 0 <= nats <= most + TOLERANCE_NATS:
         raise TaskDescError(
@@ -77,18 +74,14 @@ def _level_from_nats(n: int, nats: float) -> Level:
         return _exact_level(n, int(products[gaps.argmin()]))
     low, high = int(products[products < wanted][-1]), int(products[products > wanted][0])
     share = (wanted - low) / (high - low)
-    return Level(_name(nats), nats, (_squarest(low), _squarest(high)), (1 - share, share))
+    return WindowLevel(name_for(nats), nats, (_squarest(low), _squarest(high)), (1 - share, share))
 
 
-def _exact_level(n: int, product: int) -> Level:
+def _exact_level(n: int, product: int) -> WindowLevel:
     nats = math.log(n * n / product)
-    return Level(_name(nats), nats, (_squarest(product),))
+    return WindowLevel(name_for(nats), nats, (_squarest(product),))
 
 
 def _squarest(product: int) -> tuple[int, int]:
     ra = max(divisor for divisor in range(1, math.isqrt(product) + 1) if product % divisor == 0)
     return ra, product // ra
-
-
-def _name(nats: float) -> str:
-    return f"nats_{nats:.3f}"

@@ -1,23 +1,27 @@
 """A vectorised sampler. What it returns depends on its settings and on (split, size, index) alone."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from data_builders.episodes import SPLITS, Episode, as_episodes
 from data_builders.errors import TaskDescError
+from data_builders.levels import DESCRIPTION_CONTROLS, ImpossibleControl
 from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.levels import Level, can_be_wrong, window_starts
+from data_builders.synthetic.levels import WindowLevel, can_be_wrong, window_starts
 from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
-
-SPLITS = ("train", "test", "test_seen")
 
 
 @dataclass(frozen=True)
 class Sampler:
+    """Episodes of one level, number of examples and control."""
+
     p: int
-    level: Level
+    level: WindowLevel
     shots: int
     seed: int
     split_by: str = "pair"
@@ -33,13 +37,14 @@ class Sampler:
                 f"one. Use at most {inputs - 1} shots, a larger p, or distinct_inputs: false."
             )
         if self.control == "wrong_description" and not can_be_wrong(self.p, self.level):
-            raise TaskDescError(
+            raise ImpossibleControl(
                 f"A description of {self.level.nats:.3f} nats cannot be wrong for every task at p = {self.p}: that "
                 f"takes a window of at most {(self.p - 1) // 2} values."
             )
 
     @cached_property
     def tasks(self) -> TaskSplit:
+        """Which tasks are for training."""
         return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed))
 
     def sample(self, split: str, size: int, index: int = 0) -> SyntheticBatch:
@@ -58,12 +63,13 @@ class Sampler:
             r[:, :-1] = input_rng.permuted(r[:, :-1], axis=1)
         return SyntheticBatch(self.p, task, self._describe(window_rng, task[:, :2]), np.stack([x, y, r], axis=2))
 
+    def batch(self, split: str, size: int, index: int = 0) -> "SampledEpisodes":
+        """`sample`, as episodes."""
+        return SampledEpisodes(self, self.sample(split, size, index), f"{split}-{index}", range(size))
+
     def table(self, split: str, size: int, index: int = 0) -> pa.Table:
         """`sample`, as dataset rows."""
-        batch = self.sample(split, size, index)
-        a, b, op = batch.task.T
-        ids = [f"{split}-{index}-{row}" for row in range(size)]
-        return batch.to_table(ids, self.level.name, self.level.nats, self.tasks.leaked[op, a - 1, b - 1])
+        return self.batch(split, size, index).table
 
     @cached_property
     def _pools(self) -> tuple[np.ndarray, np.ndarray]:
@@ -81,15 +87,46 @@ class Sampler:
         return x + 1, y + 1
 
     def _describe(self, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
-        if self.control not in ("wrong_description", "uninformative_description"):
+        if self.control not in DESCRIPTION_CONTROLS:
             return self._windows(rng, values)
         windows = self._windows(rng, rng.integers(1, self.p, values.shape))  # of a task drawn afresh
-        holds = ((windows[:, ::2] <= values) & (values <= windows[:, 1::2])).all(axis=1)
-        if self.control == "wrong_description" and holds.any():
-            windows[holds] = self._describe(rng, values[holds])
+        is_true = ((windows[:, ::2] <= values) & (values <= windows[:, 1::2])).all(axis=1)
+        if self.control == "wrong_description" and is_true.any():
+            windows[is_true] = self._describe(rng, values[is_true])
         return windows
 
     def _windows(self, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
         widths = rng.choice(self.level.widths, len(values), p=self.level.shares)
         low = rng.integers(*window_starts(self.p, values, widths), endpoint=True)
         return np.stack([low, low + widths - 1], axis=2).reshape(-1, 4)
+
+
+@dataclass(frozen=True)
+class SampledEpisodes(Sequence[Episode]):
+    """A batch that is put into words only where it is read as episodes. The family's own tokens read its arrays."""
+
+    sampler: Sampler
+    arrays: SyntheticBatch
+    id_prefix: str
+    numbers: range  # each row's place in the batch as it was sampled
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return replace(self, arrays=self.arrays[index], numbers=self.numbers[index])
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Episode]:
+        return as_episodes(self.table.take(list(indices)).to_pylist())
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(as_episodes(self.table.to_pylist()))
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """As dataset rows."""
+        (a, b, op), level = self.arrays.task.T, self.sampler.level
+        ids = [f"{self.id_prefix}-{number}" for number in self.numbers]
+        return self.arrays.to_table(ids, level.name, level.nats, self.sampler.tasks.leaked[op, a - 1, b - 1])

@@ -15,6 +15,7 @@ MAX_P = 5000
 
 
 def check_prime(p: int) -> None:
+    """Refuse a modulus that the task cannot have."""
     if p > MAX_P:
         raise TaskDescError(f"p = {p} is too large: all 3·(p−1)² tasks are enumerated, so p is at most {MAX_P}.")
     if p < 2 or any(p % divisor == 0 for divisor in range(2, math.isqrt(p) + 1)):
@@ -25,6 +26,7 @@ def check_prime(p: int) -> None:
 
 @cache
 def inverses(p: int) -> np.ndarray:
+    """Each value's inverse modulo p, by index."""
     return np.array([0] + [pow(value, -1, p) for value in range(1, p)])
 
 

@@ -31,6 +31,7 @@ def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple
 
 
 def is_chat(cell: Any) -> bool:
+    """Whether a cell holds a list of messages."""
     if not isinstance(cell, list) or not cell:
         return False
     return all(isinstance(turn, Mapping) and ("role" in turn or {"from", "value"} <= set(turn)) for turn in cell)

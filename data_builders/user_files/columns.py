@@ -22,6 +22,8 @@ _CONTEXT = (
 
 
 class Row(NamedTuple):
+    """The cells of one row that matter, as they were read."""
+
     where: str
     input: Any
     output: Any
@@ -30,14 +32,24 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
+    """The names of the columns to read. A task's cell is read with the context."""
+
     input: str
     output: str
+    task: str | None = None
 
     def __post_init__(self) -> None:
         if _name(self.input) == _name(self.output):
             raise TaskDescError(f"input_column and output_column are both '{self.input}'.")
+        if self.task is not None and _name(self.task) in (_name(self.input), _name(self.output)):
+            raise TaskDescError(f"task_column is '{self.task}', which holds the inputs or the outputs.")
+
+    def is_task(self, column: str) -> bool:
+        """Whether this is the column that names each row's task."""
+        return self.task is not None and _name(column) == _name(self.task)
 
     def are_in(self, header: Iterable[Any]) -> bool:
+        """Whether this header has both the input and the output."""
         return {_name(self.input), _name(self.output)} <= set(map(_name, header))
 
     def header_rows(self, heads: Mapping[str, Sequence[Sequence[Any]]]) -> dict[str, int]:
@@ -48,17 +60,23 @@ class Columns:
         return {key: indices[0] for key, indices in found.items() if indices}
 
     def positions(self, header: Sequence[Any], where: str = "it") -> list[int]:
+        """Those of the input and the output."""
         if not self.are_in(header):
             raise self._missing(header, where)
         names = list(map(_name, header))
-        for column in (self.input, self.output):
+        for column in filter(None, (self.input, self.output, self.task)):
             if names.count(_name(column)) > 1:
                 raise TaskDescError(f"{where} has two columns named '{column}'. Rename one of them.")
         return [names.index(_name(column)) for column in (self.input, self.output)]
 
     def context_positions(self, header: Sequence[Any]) -> dict[str, int]:
+        """Those of the task, and of any other column that says what is asked."""
         names = set(_CONTEXT) - {_name(self.input), _name(self.output)}
-        return {str(cell).strip(): position for position, cell in enumerate(header) if _name(cell) in names}
+        cells = [str(cell).strip() for cell in header]
+        if self.task is not None and not any(map(self.is_task, cells)):
+            found = ", ".join(cell[:40] for cell in cells[:12] if cell)
+            raise TaskDescError(f"it has no column named '{self.task}'. Found: {found}.{suggestion(self.task, cells)}")
+        return {cell: position for position, cell in enumerate(cells) if _name(cell) in names or self.is_task(cell)}
 
     def of_grid(self, rows: Iterator[tuple[str, Sequence[Any]]]) -> Iterator[Row]:
         """The first row is the header. Files that were joined together may repeat it."""
@@ -70,6 +88,7 @@ class Columns:
                 yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
 
     def of_records(self, records: Iterable[tuple[str, Any]]) -> Iterator[Row]:
+        """Each record comes with where it is."""
         layouts = {}  # most files have one
         for where, record in records:
             if not record:
@@ -93,12 +112,15 @@ class Columns:
         answer = _cell(record, self.output, chats.ANSWERS)
         if answer is None and self.output not in _DEFAULT_NAMES:
             raise TaskDescError(f"{where} has nothing in '{self.output}'.{suggestion(self.output, record)}")
-        return Row(where, *chats.pair_of(_cell(record, self.input, chats.QUESTIONS), answer, where))
+        question, answer, context = chats.pair_of(_cell(record, self.input, chats.QUESTIONS), answer, where)
+        if self.task is not None:
+            context[self.task] = _cell(record, self.task, ())
+        return Row(where, question, answer, context)
 
     def _with_ideal(self, header: Sequence[Any]) -> "Columns":
         """openai/evals calls the output `ideal`."""
         is_evals = self.output in _DEFAULT_NAMES and "ideal" in header and not self.are_in(header)
-        return Columns(self.input, "ideal") if is_evals else self
+        return Columns(self.input, "ideal", self.task) if is_evals else self
 
     def _missing(self, header: Sequence[Any], where: str) -> TaskDescError:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
@@ -118,15 +140,18 @@ def _cell(record: Mapping[str, Any], column: str, synonyms: Sequence[str]) -> An
 
 
 def numbered(noun: str, records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Each record with where it is, as in "row 3"."""
     return ((f"{noun} {number}", record) for number, record in enumerate(records, 1))
 
 
 def check_rows(count: int) -> None:
+    """Refuse a file with too many rows."""
     if count > MAX_ROWS:
         raise TaskDescError(f"it has more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them.")
 
 
 def check_size(size: int, limit: int = MAX_UNPACKED_BYTES) -> None:
+    """Refuse a file with too many bytes."""
     if size > limit:
         raise TaskDescError(
             f"it holds at least {size / 1e6:,.1f} MB, and the limit is {limit // 10**6} MB. Use a sample."

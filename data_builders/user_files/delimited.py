@@ -15,6 +15,7 @@ _RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")  # under the heade
 
 
 def read(text: str, columns: Columns) -> Iterator[Row]:
+    """The rows under the header, which may follow a title or notes."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = tuple(io.StringIO(text, newline=None))  # the garbage collector would walk a list again and again
     head = lines[:HEADER_WITHIN]

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate, cycle, islice
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from data_builders.errors import TaskDescError
+from data_builders.errors import TaskDescError, suggestion
 from data_builders.files import Folder, tidy
 from data_builders.limits import check_limit
 from data_builders.terminal import notice
@@ -33,34 +33,75 @@ _IRRELEVANT = (
 )
 
 
-def read_descriptions(source: Folder | Mapping[str, str], encoding: str | None = None) -> dict[str, str]:
+def read_descriptions(source: Folder | Mapping[str, Any], encoding: str | None = None) -> dict[str, str]:
     """From a YAML file of `name: description`, or from such a mapping."""
-    where = "descriptions"
-    given: Any = source
+    where, given = _read(source, encoding)
+    inner = given.get("descriptions")
+    if isinstance(inner, Mapping) and len(given) == 1:
+        given = inner
+    return {name: _text(value, name, where) for name, value in _named(given, where).items()}
+
+
+def read_task_descriptions(
+    source: Folder | Mapping[str, Any], tasks: Collection[str], encoding: str | None = None
+) -> dict[str, dict[str, str]]:
+    """Level → task → text, from `level: {task: text}`. A level that has one text gives it to every task."""
+    where, given = _read(source, encoding)
+    levels = {}
+    for level, value in _named(given, where).items():
+        if not isinstance(value, Mapping):
+            levels[level] = dict.fromkeys(tasks, _text(value, level, where))
+            continue
+        texts = {tidy(str(task)): text for task, text in value.items()}
+        others = [task for task in texts if task not in tasks]
+        if missing := [task for task in tasks if _is_empty(texts.get(task))]:
+            listed = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
+            raise TaskDescError(f"{where}: '{level}' has no description of {listed}.{suggestion(missing[0], others)}")
+        if others:
+            notice(f"{where}: '{level}' also describes tasks that the data lacks, such as '{others[0]}'.")
+        levels[level] = {task: _text(texts[task], f"{level}: {task}", where) for task in tasks}
+    return levels
+
+
+def _read(source: Folder | Mapping[str, Any], encoding: str | None) -> tuple[str, Mapping[Any, Any]]:
+    """What to call the source in a message, and its content."""
+    where, given = "descriptions", source
     if isinstance(source, str | os.PathLike):
         where = str(source)
         given = _parse(read_yaml_text(Path(source).expanduser(), encoding).replace("\xa0", " "), where)
-    if isinstance(given, Mapping) and isinstance(inner := given.get("descriptions"), Mapping) and len(given) == 1:
-        given = inner
     if not isinstance(given, Mapping):
         raise TaskDescError(f"{where} must map names to descriptions, in lines such as `short: Give the plural.`")
+    return where, given
 
+
+def _named(given: Mapping[Any, Any], where: str) -> dict[str, Any]:
+    """The entries under checked names, without any empty one that stands for the baseline."""
     check_limit("descriptions, with their ablations and controls", len(given))
     found = {}
-    for key, text in given.items():
+    for key, value in given.items():
         name = str(key).strip()
-        if text is not None and not isinstance(text, str):
-            raise TaskDescError(f"{where}: '{name}' is a {type(text).__name__}, not text. Put the text in quotes.")
-        if not (text := tidy(text or "")):
-            if name.casefold() in (BASELINE, "baseline", "empty"):
-                continue
+        texts = value.values() if isinstance(value, Mapping) else [value]
+        if name.casefold() in (BASELINE, "baseline", "empty") and all(map(_is_empty, texts)):
+            continue
+        if _is_empty(value):
             raise TaskDescError(f"{where}: '{name}' is empty. The no-description baseline is always included.")
         if name.casefold() == BASELINE or not name or name in found:
             raise TaskDescError(f"{where}: give '{name}' a name of its own. '{BASELINE}' is the baseline's.")
-        found[name] = text
+        found[name] = value
     if not found:
         raise TaskDescError(f"{where} holds no description.")
     return found
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not tidy(value))
+
+
+def _text(value: object, name: str, where: str) -> str:
+    if not isinstance(value, str):
+        hint = " A text for each task needs `build pairs --task_column`." if isinstance(value, Mapping) else ""
+        raise TaskDescError(f"{where}: '{name}' is a {type(value).__name__}, not text. Put the text in quotes.{hint}")
+    return tidy(value)
 
 
 def _parse(text: str, where: str) -> Any:
@@ -80,7 +121,7 @@ def _parse(text: str, where: str) -> Any:
     return parsed
 
 
-def _lost_text(token: Any, text: str, aliases: set[str]) -> str | None:
+def _lost_text(token: yaml.Token, text: str, aliases: set[str]) -> str | None:
     """How YAML would silently change what was written here, if it would."""
     written = text[token.start_mark.index : token.end_mark.index]
     is_tag = isinstance(token, yaml.TagToken) and written != "!!str"

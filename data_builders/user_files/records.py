@@ -29,6 +29,7 @@ def as_json(value: Any) -> str:
 
 
 def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
+    """`split` chooses among several lists of records in one object."""
     values = _values(text, None if split else columns.input)
     if len(values) > 1:
         check_rows(sum(bool(record) for _, record in values))
@@ -36,6 +37,12 @@ def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
     records = _records(values[0][1], columns, split) if values else []
     check_rows(sum(map(bool, records)))
     return columns.of_records(numbered("record", records))
+
+
+def one_value(text: str) -> Any:
+    """The content of a file that holds one JSON value. None for any other number of values."""
+    values = _values(text, None)
+    return values[0][1] if len(values) == 1 else None
 
 
 def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:

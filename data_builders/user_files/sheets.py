@@ -26,6 +26,7 @@ class Unclear:
 
 
 def unpacked_size(path: Path) -> int:
+    """The bytes that the workbook's archive holds."""
     with _errors(), zipfile.ZipFile(path) as archive:
         return sum(member.file_size for member in archive.infolist())
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,43 +28,54 @@ def name_of(source: Source) -> str:
     return Path(source).stem if isinstance(source, str | os.PathLike) else "data"
 
 
-def read_pairs(
-    source: Source,
-    input_column: str = "input",
-    output_column: str = "output",
-    sheet: str | None = None,
-    dataset_config: str | None = None,
-    dataset_split: str | None = None,
-    dataset_revision: str | None = None,
-    file_encoding: str | None = None,
-) -> list[Pair]:
-    """One pair for each input."""
-    columns, name = Columns(input_column, output_column), "The data"
+@dataclass(frozen=True)
+class _Options:
+    input_column: str = "input"
+    output_column: str = "output"
+    sheet: str | None = None
+    dataset_config: str | None = None
+    dataset_split: str | None = None
+    dataset_revision: str | None = None
+    file_encoding: str | None = None
+
+
+def read_pairs(source: Source, **options: Any) -> list[Pair]:
+    """One pair for each input. `options` are the keys of an audit's "Your data"."""
+    return read_tasks(source, None, **options)[""]
+
+
+def read_tasks(source: Source, task_column: str | None, **options: Any) -> dict[str, list[Pair]]:
+    """By task, one pair for each input. Without a `task_column`, there is one task, named ""."""
+    given = _Options(**options)
+    columns = Columns(given.input_column, given.output_column, task_column)
+    name = str(source) if isinstance(source, str | os.PathLike) else "The data"
     try:
-        if isinstance(source, str | os.PathLike):
-            name, path = str(source), Path(source).expanduser()
-            if path.is_file():
-                rows = _from_file(path, columns, sheet, dataset_split, file_encoding)
-            elif path.suffix.lower() in (".csv", ".tsv", ".txt", *_JSON, *_BINARY) and not path.is_dir():
-                raise TaskDescError("there is no such file.")
-            else:
-                rows = _from_dataset(name, columns, dataset_config, dataset_split, dataset_revision)
-        else:
-            rows = columns.of_records(numbered("row", typed.records_in_memory(source)))
-        found = _filled(rows, columns)
-        _check_context(found)
+        found = _filled(_rows(source, columns, given), columns)
+        by_task = _by_task(found, columns)
+        _check_context(by_task)
     except TaskDescError as error:
         is_named = str(error).startswith(f"{Path(name).expanduser()} is not")
         raise TaskDescError(str(error) if is_named else f"{name}: {error}") from error
-    pairs = distinct(Pair.of(row.input, row.output) for row in found)
-    if repeats := len(found) - len(pairs):
+    tasks = {task: distinct(Pair.of(row.input, row.output) for row in rows) for task, rows in by_task.items()}
+    if repeats := len(found) - sum(map(len, tasks.values())):
         notice(f"Rows that repeat an input: {repeats}. Each input counts once, and any of its outputs is right.")
     if listed := next((row for row in found if len(row.output) > 1), None):
         notice(
             f"'{columns.output}' holds lists, as at {listed.where}. Any one item of a list is right, and examples show "
             "the first. If a whole list is the answer, write it as text, or put it inside another list."
         )
-    return pairs
+    return tasks
+
+
+def _rows(source: Source, columns: Columns, options: _Options) -> Iterator[Row]:
+    if not isinstance(source, str | os.PathLike):
+        return columns.of_records(numbered("row", typed.records_in_memory(source)))
+    path = Path(source).expanduser()
+    if path.is_file():
+        return _from_file(path, columns, options.sheet, options.dataset_split, options.file_encoding)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt", *_JSON, *_BINARY) and not path.is_dir():
+        raise TaskDescError("there is no such file.")
+    return _from_dataset(str(source), columns, options.dataset_config, options.dataset_split, options.dataset_revision)
 
 
 def _from_file(
@@ -117,17 +129,38 @@ def _filled(rows: Iterable[Row], columns: Columns) -> list[Row]:
     return found
 
 
-def _check_context(rows: list[Row]) -> None:
+def _by_task(rows: list[Row], columns: Columns) -> dict[str, list[Row]]:
+    """The task's cell is no longer context once the rows are sorted by it."""
+    if columns.task is None:
+        return {"": rows}
+    by_task = defaultdict(list)
+    for row in rows:
+        cell = next(cell for name, cell in row.context.items() if columns.is_task(name))
+        if not (task := _text(cell, row.where)):
+            raise TaskDescError(f"{row.where} has nothing in '{columns.task}'. Fill it in, or delete the row.")
+        context = {name: cell for name, cell in row.context.items() if not columns.is_task(name)}
+        by_task[task].append(row._replace(context=context))
+    first_spelling: dict[str, str] = {}
+    for task in by_task:
+        if (first := first_spelling.setdefault(" ".join(task.casefold().split()), task)) != task:
+            raise TaskDescError(f"the tasks '{first}' and '{task}' differ only in case or spacing. Spell them alike.")
+    return by_task
+
+
+def _check_context(by_task: Mapping[str, list[Row]]) -> None:
     """A column such as `instruction` is not sent to the model, and must not turn two tasks' answers into one's."""
-    for column in dict.fromkeys(name for row in rows for name, cell in row.context.items() if cell):
-        outputs: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by input, then by cell
-        for row in rows:
-            outputs[row.input][str(row.context.get(column) or "")].update(row.output)
-        for given, by_cell in outputs.items():
+    rows = [(task, row) for task, its_rows in by_task.items() for row in its_rows]
+    for column in dict.fromkeys(name for _, row in rows for name, cell in row.context.items() if cell):
+        # By task and input, and then by this column's cell.
+        outputs: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for task, row in rows:
+            outputs[task, row.input][str(row.context.get(column) or "")].update(row.output)
+        for (_, given), by_cell in outputs.items():
             if len({frozenset(accepted) for accepted in by_cell.values()}) > 1:
                 raise TaskDescError(
                     f"the output for {given[:60]!r} depends on '{column}', which the model would not see. Make it part "
-                    "of the input, or keep the rows of one task."
+                    "of the input, or keep the rows of one task. If it names each row's task, use `taskdesc build "
+                    f"pairs --task_column {column}`."
                 )
         notice(f"'{column}' is not sent to the model. What it must know belongs in a description, or in the input.")
 

@@ -17,6 +17,7 @@ _BATCH = 32  # rows. One long cell may stand for all of a column's.
 
 
 def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
+    """A Parquet file's rows, once their number and size are known to be within the limits."""
     try:
         with pq.ParquetFile(path) as file:
             check_rows(file.metadata.num_rows)

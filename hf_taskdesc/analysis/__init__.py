@@ -1,1 +1,1 @@
-"""Statistics."""
+"""Predictions → tables of results, and their statistics."""

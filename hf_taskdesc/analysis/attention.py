@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_taskdesc.encoding.wording import Role
+from hf_taskdesc.prompts.wording import Role
 
 SEGMENTS = {
     "description": (Role.DESCRIPTION,),

@@ -15,6 +15,8 @@ from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 
 @dataclass(frozen=True)
 class Crossed:
+    """A mean score, with the parts of its variance."""
+
     mean: float
     parts: tuple[tuple[float, int], ...]  # of the mean's variance, each with its degrees of freedom
     bounds: tuple[float, float]
@@ -33,6 +35,7 @@ class Crossed:
         return cls(float(mean), parts, bounds)
 
     def estimate(self, alpha: float = ALPHA) -> Estimate:
+        """The mean with its interval, cut to the bounds."""
         margin = self._margin(alpha)
         return Estimate(self.mean, max(self.mean - margin, self.bounds[0]), min(self.mean + margin, self.bounds[1]))
 

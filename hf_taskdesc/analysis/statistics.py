@@ -1,27 +1,48 @@
-"""Intervals for accuracies and for their differences."""
+"""Intervals for mean scores and for their differences."""
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads its slow submodules on first use
 
 ALPHA = 0.05
+_IMAGINED = 2  # scores at each of 0 and 1, as in Agresti and Coull's interval
 
 
 class Estimate(NamedTuple):
+    """A value with its interval."""
+
     value: float
     low: float
     high: float
 
 
-def proportion(correct: int, n: int, alpha: float = ALPHA) -> Estimate:
-    """An accuracy with its Wilson interval, which stays inside 0..1."""
-    interval = scipy.stats.binomtest(correct, n).proportion_ci(1 - alpha, method="wilson")
-    return Estimate(correct / n, float(interval.low), float(interval.high))
+def mean_score(mean: float, sd: float, n: int, alpha: float = ALPHA) -> Estimate:
+    """The mean of `n` scores from 0 to 1, with Wilson's interval. `sd` is their standard deviation, over n.
+
+    Graded scores vary less than right-or-wrong ones of the same mean, and so count as more of them. A few imagined
+    scores at each bound keep a sample that happens to agree from looking certain.
+    """
+    total = n + 2 * _IMAGINED
+    padded_mean = (n * mean + _IMAGINED) / total
+    padded_variance = (n * (sd**2 + mean**2) + _IMAGINED) / total - padded_mean**2
+    effective_n = n * max(1.0, padded_mean * (1 - padded_mean) / padded_variance)
+
+    z = NormalDist().inv_cdf(1 - alpha / 2)
+    centre = (effective_n * mean + z**2 / 2) / (effective_n + z**2)
+    margin = z * math.sqrt(effective_n * max(mean * (1 - mean), 0) + z**2 / 4) / (effective_n + z**2)
+    return Estimate(mean, max(0.0, min(centre - margin, mean)), min(1.0, max(centre + margin, mean)))
 
 
-def difference_of_proportions(first: Estimate, second: Estimate) -> Estimate:
+def pooled_sd(means: np.ndarray, sds: np.ndarray, sizes: np.ndarray) -> float:
+    """The standard deviation of several groups' scores, taken together."""
+    variance = np.average(sds**2 + means**2, weights=sizes) - np.average(means, weights=sizes) ** 2
+    return math.sqrt(max(variance, 0))
+
+
+def difference_of_means(first: Estimate, second: Estimate) -> Estimate:
     """Newcombe's interval for first − second. It ignores pairing, so it is wide when both saw the same queries."""
     value = first.value - second.value
     return Estimate(

@@ -11,12 +11,14 @@ from hf_taskdesc.analysis.crossed import Crossed, compare
 
 MIN_QUERIES = 4  # two to choose on, and two to confirm on
 
-# (description's name, shots) → [query, draw]: 1 for right, 0 for wrong, NaN for a reply that failed or was cut off
+# (description's name, shots) → [query, draw]: a score from 0 to 1, or NaN for a reply that failed or was cut off
 Scores = Mapping[tuple[str, int], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Variant:
+    """A text that an audit tries as the description."""
+
     name: str
     text: str
     kind: Literal["baseline", "description", "ablation", "control"]

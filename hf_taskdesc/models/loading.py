@@ -1,22 +1,22 @@
 """A model, together with the encoding that it reads."""
 
 from contextlib import nullcontext
-from typing import Any
+from itertools import chain
 
 import torch
+from transformers import PreTrainedModel
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
-from hf_taskdesc.data import Data
-from hf_taskdesc.encoding import tokens
-from hf_taskdesc.encoding.base import Encoding
-from hf_taskdesc.encoding.choose import encoding_for
-from hf_taskdesc.models import memory
-from hf_taskdesc.models.decoder import build_decoder
-from hf_taskdesc.models.pretrained import Source, load_pretrained, locate
-from hf_taskdesc.recipe import Recipe, output_folder
-from hf_taskdesc.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
+from hf_taskdesc.config.recipe import Recipe, output_folder
+from hf_taskdesc.config.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
+from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.models import decoder, memory
+from hf_taskdesc.models.encodings import encoding_for, new_encoding
+from hf_taskdesc.models.pretrained import Device, Source, load_pretrained, locate
+from hf_taskdesc.prompts.base import Encoding
 
+_BYTES_PER_TRAINED_WEIGHT = 16  # with its gradient and Adam's moments
 # Our key → its name in adapter_config.json
 _ADAPTER_KEYS = {
     "lora_r": "r",
@@ -26,26 +26,32 @@ _ADAPTER_KEYS = {
 }
 
 
-def model_to_train(recipe: Recipe, data: Data, device: Any) -> tuple[Any, Encoding]:
-    if recipe.model.model_name_or_path:
-        source = locate(recipe.model)
-        _check_adapter(recipe, source)
-        encoding = encoding_for(source.tokenizer(), source.config, recipe.prompt, data)
-        return load_pretrained(source, device, training=recipe.group(AdapterSettings)), encoding
-    if data.p is None:
-        raise TaskDescError(f"A new decoder learns the synthetic task only. For {data.name}, set model_name_or_path.")
-    mark = tokens.mark_of(recipe.prompt.encoding)
-    tokenizer = tokens.build_tokenizer(data.p, mark)
-    settings = recipe.group(DecoderSettings)
-    if not memory.is_sharded():  # 16 bytes a weight, with its gradient and Adam's moments
-        memory.check("the new decoder", 16 * settings.block_weights, torch.device(device))
-    model = build_decoder(settings, tokenizer, tokens.sequence_length(recipe.data.shots, mark))
+def model_to_train(recipe: Recipe, data: Data, device: Device) -> tuple[PreTrainedModel, Encoding]:
+    """The recipe's pretrained model, with any adapter, or else a new decoder."""
+    if not recipe.model.model_name_or_path:
+        return _new_decoder(recipe, data, torch.device(device))
+    source = locate(recipe.model)
+    _check_adapter(recipe, source)
+    encoding = encoding_for(source.tokenizer(), source.config, recipe.prompt, data)
+    return load_pretrained(source, device, training=recipe.group(AdapterSettings)), encoding
+
+
+def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreTrainedModel, Encoding]:
+    settings, encoding = recipe.group(DecoderSettings), new_encoding(recipe.prompt, data)
+    n_positions = encoding.positions_for(chain(data.test_episodes(), data.training_sample))
+    config = decoder.decoder_config(settings, encoding.tokenizer, n_positions)
+    if not memory.is_sharded():
+        # Other architectures may have many more weights than their shape suggests, as a mixture of experts has.
+        is_plain = settings.model_type == "gpt2" and not settings.config_overrides
+        weights = settings.block_weights if is_plain else decoder.count_weights(config)
+        memory.check("the new decoder", _BYTES_PER_TRAINED_WEIGHT * weights, device)
+    model = decoder.build_decoder(settings, config, encoding.sequence(data.example, task_label=False))
     if recipe.model.attn_implementation:
         try:
             model.set_attn_implementation(recipe.model.attn_implementation)
         except (ValueError, ImportError) as error:
             raise TaskDescError(f"attn_implementation: {error}") from error
-    return model.to(device), encoding_for(tokenizer, model.config, recipe.prompt)
+    return model.to(device), encoding_for(encoding.tokenizer, model.config, recipe.prompt, data)
 
 
 def _check_adapter(recipe: Recipe, source: Source) -> None:
@@ -69,13 +75,14 @@ def _check_adapter(recipe: Recipe, source: Source) -> None:
             notice(f"The adapter keeps its own {key} = {actual}.")
 
 
-def _last_names(modules: Any) -> set[str]:
+def _last_names(modules: object) -> set[str]:
     return {name.rpartition(".")[2] for name in modules} if isinstance(modules, list) else {str(modules)}
 
 
 def model_to_score(
-    settings: ModelSettings, prompt: PromptSettings, device: Any, data: Data | None = None
-) -> tuple[Any, Encoding]:
+    settings: ModelSettings, prompt: PromptSettings, device: Device, data: Data | None = None
+) -> tuple[PreTrainedModel, Encoding]:
+    """A whole model on one device, even in a sharded launch."""
     source = locate(settings)
     encoding = encoding_for(source.tokenizer(), source.config, prompt, data)
     with memory.unsharded() if memory.is_sharded() else nullcontext():

@@ -1,27 +1,24 @@
-"""Whether a model fits, judged before its weights are downloaded, and how memory is handed out."""
+"""Whether a model fits, judged before its weights are downloaded."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
 from accelerate.utils import patch_environment
+from transformers import PreTrainedModel
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_builders.errors import TaskDescError
-from hf_taskdesc.settings import ModelSettings
+from hf_taskdesc.config.settings import ModelSettings
 
 _NF4_BYTES = 4.127 / 8  # four bits, and the doubly quantised scales
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _REMEDY = "Try load_in_4bit (with use_peft, to train), dtype: bfloat16, or a smaller model_name_or_path."
 
 
-def estimate(skeleton: Any, settings: ModelSettings, dtype: torch.dtype, training: bool) -> float:
+def estimate(skeleton: PreTrainedModel, settings: ModelSettings, dtype: torch.dtype, training: bool) -> float:
     """Bytes for the weights and, in training, gradients and Adam's two moments. Activations come on top."""
     block_bytes = _NF4_BYTES if settings.load_in_4bit else 1 if settings.load_in_8bit else dtype.itemsize
     embeddings = {
@@ -43,6 +40,7 @@ def estimate(skeleton: Any, settings: ModelSettings, dtype: torch.dtype, trainin
 
 
 def is_sharded() -> bool:
+    """Whether accelerate has launched this process for FSDP or DeepSpeed."""
     return any(os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true" for kind in ("FSDP", "DEEPSPEED"))
 
 
@@ -55,6 +53,7 @@ def unsharded() -> Iterator[None]:
 
 
 def check(name: str, needed: float, device: torch.device) -> None:
+    """Refuse a model that needs more bytes than the device has."""
     if needed > (there := _capacity(device)):
         raise TaskDescError(
             f"'{name}' is too large for memory: with these settings it needs {needed / 1e9:.1f} GB before activations, "
@@ -64,6 +63,7 @@ def check(name: str, needed: float, device: torch.device) -> None:
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turn running out of memory into a message with remedies."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -73,13 +73,6 @@ def explained() -> Iterator[None]:
             f"Out of memory. Lower the batch size (and raise gradient_accumulation_steps), use fewer shots, or set "
             f"activation_checkpointing. {_REMEDY}"
         ) from error
-
-
-def keep_freed_memory() -> None:
-    """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _capacity(device: torch.device) -> int:

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,13 +12,24 @@ from typing import Any
 import torch
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.utils import cached_file
 
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
+from hf_taskdesc.config.settings import AdapterSettings, ModelSettings
 from hf_taskdesc.models import memory
-from hf_taskdesc.settings import AdapterSettings, ModelSettings
+
+Device = str | torch.device
 
 _SMALL = "To try the command with a small model, pass --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct."
 # What a generation config can do to greedy decoding, each with the value that does nothing.
@@ -38,14 +49,16 @@ class Source:
     name: str
     base: str
     base_revision: str | None
-    config: Any
+    config: PreTrainedConfig
     adapter: dict[str, Any] | None = None  # its adapter_config.json
 
     @property
     def is_adapter(self) -> bool:
+        """Whether `name` holds an adapter, and no whole model."""
         return self.base != self.name
 
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        """An adapter's own, if it has one, and otherwise its base's."""
         with _explained(self.name):
             own = not self.is_adapter or _file(self.name, "tokenizer_config.json", self.settings.model_revision)
             name, revision = (self.name, self.settings.model_revision) if own else (self.base, self.base_revision)
@@ -53,7 +66,7 @@ class Source:
                 name, revision=revision, trust_remote_code=self.settings.trust_remote_code
             )
 
-    def skeleton(self, adapter: AdapterSettings | None = None) -> Any:
+    def skeleton(self, adapter: AdapterSettings | None = None) -> PreTrainedModel:
         """The model on the meta device: every shape, and no memory."""
         with _explained(self.base), torch.device("meta"):
             model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=self.settings.trust_remote_code)
@@ -74,7 +87,8 @@ def locate(settings: ModelSettings) -> Source:
     return Source(settings, name, base, revision, config, adapter)
 
 
-def load_pretrained(source: Source, device: Any, training: AdapterSettings | None = None) -> Any:
+def load_pretrained(source: Source, device: Device, training: AdapterSettings | None = None) -> PreTrainedModel:
+    """The weights, once they are known to fit. With `training`, any adapter is trainable, and a new one is added."""
     settings, device = source.settings, torch.device(device)
     tunes_all = training is not None and not training.use_peft and not source.is_adapter
     dtype = _dtype(settings, device, tunes_all)
@@ -86,28 +100,34 @@ def load_pretrained(source: Source, device: Any, training: AdapterSettings | Non
         needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
     memory.check(source.base, needed, device)
     quantisation = _quantisation(settings, dtype)
+    options: dict[str, object] = {"dtype": dtype, "attn_implementation": settings.attn_implementation}
+    if quantisation:
+        options["quantization_config"] = quantisation
+    if quantisation or training is None:  # otherwise Trainer places the model
+        options["device_map"] = {"": device}
+    model = load_weights(source, options, is_trainable=training is not None)
+    if training and training.use_peft and not source.is_adapter:
+        return add_lora(model, training, source.base_revision)
+    return model
+
+
+def load_weights(source: Source, options: Mapping[str, object], is_trainable: bool) -> PreTrainedModel:
+    """The model, inside its adapter if it is one. `options` are for `from_pretrained`."""
+    place = {"revision": source.base_revision, "trust_remote_code": source.settings.trust_remote_code}
     with _explained(source.base):
-        model = AutoModelForCausalLM.from_pretrained(
-            source.base,
-            revision=source.base_revision,
-            trust_remote_code=settings.trust_remote_code,
-            dtype=dtype,
-            attn_implementation=settings.attn_implementation,
-            # In training, Trainer places the model, unless it is quantised. `device` is this rank's own.
-            device_map={"": device} if quantisation or training is None else None,
-            **({"quantization_config": quantisation} if quantisation else {}),
-        )
+        model = AutoModelForCausalLM.from_pretrained(source.base, **{**options, **place})
     _make_saveable(model)
-    if source.is_adapter:
-        from peft import PeftModel
+    if not source.is_adapter:
+        return model
+    from peft import PeftModel
 
-        with _explained(source.name):
-            options = {"revision": settings.model_revision, "is_trainable": training is not None}
-            return PeftModel.from_pretrained(model, source.name, **options)
-    return add_lora(model, training, source.base_revision) if training and training.use_peft else model
+    with _explained(source.name):
+        revision = source.settings.model_revision
+        return PeftModel.from_pretrained(model, source.name, revision=revision, is_trainable=is_trainable)
 
 
-def add_lora(model: Any, settings: AdapterSettings, revision: str | None = None) -> Any:
+def add_lora(model: PreTrainedModel, settings: AdapterSettings, revision: str | None = None) -> PreTrainedModel:
+    """The model with a new adapter. `revision` is the base's, for the adapter to record."""
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 
@@ -130,7 +150,7 @@ def add_lora(model: Any, settings: AdapterSettings, revision: str | None = None)
         raise TaskDescError(f"lora_target_modules: {first_line(error)} The model has {sorted(layers)}.") from error
 
 
-def without_adapter(model: Any) -> Any:
+def without_adapter(model: PreTrainedModel) -> PreTrainedModel:
     """The transformers model inside any peft wrapper."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
@@ -140,7 +160,7 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def takes_logits_to_keep(model: Any) -> bool:
+def takes_logits_to_keep(model: PreTrainedModel) -> bool:
     """Whether a model can compute its logits at some positions only. Some would silently ignore the request."""
     return "logits_to_keep" in inspect.signature(type(without_adapter(model)).forward).parameters
 
@@ -170,7 +190,7 @@ def _dtype(settings: ModelSettings, device: torch.device, tunes_all: bool) -> to
     return torch.bfloat16 if has_native_bf16(device) else torch.float16
 
 
-def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> Any:
+def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> BitsAndBytesConfig | None:
     if not (settings.load_in_4bit or settings.load_in_8bit):
         return None
     if not find_spec("bitsandbytes"):
@@ -184,7 +204,7 @@ def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> Any:
     )
 
 
-def _make_saveable(model: Any) -> None:
+def _make_saveable(model: PreTrainedModel) -> None:
     """Vicuna sets a temperature with sampling off, and transformers refuses to save that."""
     try:
         model.generation_config.validate(strict=True)

@@ -1,52 +1,53 @@
-"""Figures from `attention.jsonl`: the paper's Figure 3A, its finer views, the knockout, and the theory beside them."""
+"""Figures from `attention.jsonl`: where the model attends, by segment and by layer, and the knockout."""
 
-from typing import Any
-
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from hf_taskdesc.analysis import statistics
 from hf_taskdesc.analysis.attention import SEGMENTS
-from hf_taskdesc.reporting import plots, theory
+from hf_taskdesc.reporting import level_axis, plots
 from hf_taskdesc.reporting.findings import describe
-from hf_taskdesc.reporting.page import Chart, Section, Table, count, mean_and_spread
-from hf_taskdesc.reporting.synthetic_figures import NATS, level_name
+from hf_taskdesc.reporting.level_axis import level_label, level_name
+from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
+from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
 
-_TEXT_ORDER = ("none", "vague", "partial", "full")
 _COLUMNS = {
     **{name: name.capitalize() for name in SEGMENTS},
     "uniform_description": "Description, if uniform",
     "without_first_description": "Description, without position 0",
     "opening": "Opening, of all attention",
-    "accuracy": "Unseen accuracy",
-    "knockout_accuracy": "Unseen, knocked out",
+    "accuracy": "Test accuracy",
+    "knockout_accuracy": "Test, knocked out",
     "accuracy_seen": "Seen accuracy",
     "knockout_accuracy_seen": "Seen, knocked out",
 }
 
 
-def attention_section(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Section | None:
-    plain = results[results["task_prediction"] == results["task_prediction"].min()]
-    rows = attention[attention["run_id"].isin(plain["run_id"])] if len(attention) else attention
-    if rows.empty:
-        return None
-    rows = rows[rows["shots"] == rows["shots"].max()]
-    if synthetic := rows["info_nats"].notna().all():
-        rows = rows.assign(x=rows["info_nats"])
-    else:
-        names = sorted(set(rows["condition"]), key=lambda name: ((*_TEXT_ORDER, name).index(name), name))
-        rows = rows.assign(x=rows["condition"].map(names.index))
-    charts = [_shares(rows), _by_layer(rows), _knockout(rows)]
-    if synthetic and (shots := int(rows["shots"].max())):
-        charts.append(theory.theorems(rows, round(1 / plain["chance"].iloc[0]) + 1, shots))
+def attention_of(results: pd.DataFrame, attention: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `attention.jsonl` for these results: without task prediction, and with the most examples."""
+    if attention.empty:
+        return attention
+    measured = without_task_prediction(results[results["probe"].isna()]).drop_duplicates("run_id")
+    return at_most_shots(attention.merge(measured[["run_id", "level_rank"]], on="run_id"))
+
+
+def attention_section(title: str, rows: pd.DataFrame) -> Section:
+    """`rows` are from `attention_of`."""
+    rows = level_axis.with_positions(rows)
     lines = [
         {"Description given": level_name(condition)}
-        | {label: mean_and_spread(level[key]) for key, label in _COLUMNS.items() if key in level and level[key].any()}
+        | {label: mean_and_spread(level[key]) for key, label in _COLUMNS.items() if key in level and rows[key].any()}
         for (_, condition), level in rows.groupby(["x", "condition"])
     ]
-    table = Table(
-        f"Attention and knockout with {count(rows['shots'].max(), 'example')}", pd.DataFrame(lines).fillna("–")
+    caption = f"Attention and knockout with {count(rows['shots'].max(), 'example')}"
+    charts = [_shares(rows), _by_layer(rows), _knockout(rows)]
+    return Section(
+        f"Attention: {title}",
+        _sentences(rows),
+        charts,
+        [Table("attention_and_knockout", caption, filled_columns(lines))],
     )
-    return Section(f"Attention: {title}", _sentences(rows), charts, [table])
 
 
 def _sentences(rows: pd.DataFrame) -> list[str]:
@@ -64,12 +65,9 @@ def _sentences(rows: pd.DataFrame) -> list[str]:
     return [sentence]
 
 
-def _panels(rows: pd.DataFrame, titles: list[str], ylabel: str, **options: Any) -> tuple[Any, Any]:
-    is_text = rows["info_nats"].isna().any()
-    figure, axes = plots.panels(1, titles, "Description" if is_text else NATS, ylabel, **options)
-    if is_text:
-        ticks = rows.drop_duplicates("x")
-        axes[0, 0].set_xticks(ticks["x"], ticks["condition"])
+def _panels(rows: pd.DataFrame, titles: list[str], ylabel: str, **options: bool) -> tuple[Figure, np.ndarray]:
+    figure, axes = plots.panels(1, titles, level_axis.axis_title(rows), ylabel, **options)
+    level_axis.name_ticks(axes[0, 0], rows)
     return figure, axes[0]
 
 
@@ -84,25 +82,27 @@ def _shares(rows: pd.DataFrame) -> Chart:
             uniform = 1 / rows.filter(regex="^tokens_").sum(axis=1) if view == "per_token_" else rows[f"uniform_{name}"]
             if view != "without_first_":
                 part["uniform"] = uniform.groupby([rows["x"], rows["condition"]]).mean().to_numpy()
-                plots.references(axis, part, "x", "black" if view else plots.colour(index))
+                plots.references(axis, part.assign(references="uniform"), "x", "black" if view else plots.colour(index))
             numbers.append(part.assign(view=views[view], segment=name))
         axis.set_ylim(0, None if view == "per_token_" else 1)
     plots.legend(figure)
-    caption = "Figure 3A. Attention from the position that predicts the answer, averaged over layers and heads."
-    return Chart("figure_3a", caption, figure, pd.concat(numbers))
+    caption = "Attention from the position that predicts the answer, averaged over layers and heads."
+    return Chart("attention", caption, figure, pd.concat(numbers))
 
 
 def _by_layer(rows: pd.DataFrame) -> Chart:
     layers = rows.explode([f"by_layer_{name}" for name in SEGMENTS])
     layers["layer"] = layers.groupby(level=0).cumcount() + 1
-    levels = plots.spaced(list(dict.fromkeys(rows.sort_values("x")["condition"])), 6)
+    levels = plots.spaced(level_axis.in_order(rows), 6)
     figure, axes = plots.panels(1, [name.capitalize() for name in SEGMENTS], "Layer", "Share of attention")
     numbers = []
     for axis, name in zip(axes[0], SEGMENTS, strict=True):
-        values = layers.assign(share=layers[f"by_layer_{name}"].astype(float), uniform=layers[f"uniform_{name}"])
+        values = layers.assign(
+            share=layers[f"by_layer_{name}"].astype(float), uniform=layers[f"uniform_{name}"], references="uniform"
+        )
         numbers.append(part := plots.over_seeds(values, ["condition", "layer"], "share").assign(segment=name))
         for level, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
-            plots.line(axis, part[part["condition"] == level], "layer", "share", color=colour, label=level_name(level))
+            plots.line(axis, part[part["condition"] == level], "layer", "share", color=colour, label=level_label(level))
             plots.references(axis, part[part["condition"] == level], "layer", colour)
     plots.legend(figure)
     return Chart("attention_by_layer", "The same attention, layer by layer.", figure, pd.concat(numbers))
@@ -110,7 +110,8 @@ def _by_layer(rows: pd.DataFrame) -> Chart:
 
 def _knockout(rows: pd.DataFrame) -> Chart:
     splits = [split for split in plots.SPLITS if "accuracy" + split.removeprefix("test") in rows.dropna(axis=1)]
-    figure, axes = _panels(rows, [plots.SPLITS[split] for split in splits], "Query accuracy")
+    titles = plots.split_titles(rows.drop(columns="split").merge(pd.Series(splits, name="split"), how="cross"))
+    figure, axes = _panels(rows, list(titles.values()), "Query accuracy")
     numbers = []
     for axis, split in zip(axes, splits, strict=True):
         for index, (key, label) in enumerate({"accuracy": "intact", "knockout_accuracy": "knocked out"}.items()):

@@ -7,34 +7,49 @@ from typing import Any
 import matplotlib
 import pandas as pd
 
-from data_builders.terminal import printable, say, say_table
+from data_builders.episodes import SCORINGS
+from data_builders.terminal import say, say_table
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc import runs
-from hf_taskdesc.evaluation.failures import count_warnings
+from hf_taskdesc.analysis.problems import count_warnings
 from hf_taskdesc.reporting import plots
-from hf_taskdesc.reporting.page import Chart, Section, Table, count, provenance, stored_warnings, write_csv, write_page
+from hf_taskdesc.reporting.exports import write_csv
+from hf_taskdesc.reporting.page import write_page
+from hf_taskdesc.reporting.records import provenance, stored_warnings
+from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns
 
 _SHOWN = 12  # queries of each kind on the page; the CSV file has all
 Audit = dict[str, Any]
 
 
 def write_audit_report(folder: Path) -> Path:
+    """Print the verdicts, and return the path of the page."""
     audit, predictions = runs.read_json(folder / runs.AUDIT), pd.read_parquet(folder / runs.PREDICTIONS)
+    if "score" not in predictions:  # the first release's were 0 or 1
+        predictions["score"] = predictions["correct"].astype(float)
     verdicts, warnings = _verdicts(audit["comparisons"]), [*_warnings(audit), *stored_warnings([folder])]
     sentences = [*_missed(audit), *_derived(audit), _recommendation(audit["recommendation"])]
     changes = _changes(predictions, [each["name"] for each in audit["descriptions"] if each["kind"] == "description"])
     write_csv(folder / "changed_queries.csv", changes)
 
-    tables = [Table("Each description against none", verdicts)]
+    tables = [Table("verdicts", "Each description against none", verdicts)]
     if audit["against_description"]:
         tables.append(
-            Table("Ablations and controls against their description", _verdicts(audit["against_description"]))
+            Table(
+                "ablations_and_controls",
+                "Ablations and controls against their description",
+                _verdicts(audit["against_description"]),
+            )
         )
     texts = pd.DataFrame(audit["descriptions"][1:])[["name", "text"]].rename(columns=str.capitalize)
     with matplotlib.rc_context(plots.STYLE):
         sections = [
             Section(f"{audit['model']} on {audit['dataset']}", [*sentences, _method(audit)], tables=tables),
-            Section("Accuracy", charts=[_against_shots(audit)], tables=[Table("The descriptions", texts)]),
+            Section(
+                "Accuracy",
+                charts=[_against_shots(audit)],
+                tables=[_accuracies(audit), Table("descriptions", "The descriptions", texts)],
+            ),
             Section("Queries that changed", ["changed_queries.csv has them all."], tables=list(_listed(changes))),
         ]
         path = write_page(folder, "Does your description help or hurt?", warnings, sections, provenance([folder]))
@@ -57,6 +72,16 @@ def _verdicts(comparisons: list[dict[str, Any]]) -> pd.DataFrame:
         }
         for row in comparisons
     )
+
+
+def _accuracies(audit: Audit) -> Table:
+    lines = []
+    for row in sorted(audit["accuracies"], key=lambda row: row["shots"]):
+        line = {"Description": row["description"], "Shots": row["shots"], "Accuracy": _share(row["accuracy"])}
+        if row["accuracy"] is not None:
+            line["95% interval"] = f"{row['ci_low']:.2f} to {row['ci_high']:.2f}"
+        lines.append(line | {"Log-probability": _share(row.get("answer_logprob"))})
+    return Table("accuracies", "The mean score, and the right answers' mean log-probability", filled_columns(lines))
 
 
 def _share(value: float | None) -> str:
@@ -117,17 +142,20 @@ def _recommendation(found: dict[str, Any] | None) -> str:
 
 
 def _method(audit: Audit) -> str:
+    asked, reasons = f"{audit['queries']} queries", "other queries"
+    if any(row["shots"] for row in audit["accuracies"]):
+        asked, reasons = f"{asked} and {count(audit['draws'], 'draw')} of examples", "both"
     return (
-        f"Every description saw the same {audit['queries']} queries and {count(audit['draws'], 'draw')} of examples, "
-        f"with {audit['scoring']} scoring. The 95% intervals allow for both, and they and the p-values are corrected "
-        f"for {count(audit['family_size'], 'comparison')}."
+        f"Every description saw the same {asked}, with {audit['scoring']} scoring. The 95% intervals allow for "
+        f"{reasons}, and they and the p-values are corrected for {count(audit['family_size'], 'comparison')}."
     )
 
 
 def _warnings(audit: Audit) -> Iterator[str]:
     yield from count_warnings(audit, audit["calls"])
     if {row["accuracy"] for row in audit["accuracies"]} - {None} == {0} and not audit.get("n_cut_off"):
-        advice = "" if audit["scoring"] == "contains" else " If they are wordy, try --scoring contains."
+        is_strict = audit["scoring"] in SCORINGS and audit["scoring"] != "contains"
+        advice = " If they are wordy, try --scoring contains." if is_strict else ""
         yield f"No reply was right. Read them in the `raw` column of predictions.parquet.{advice}"
 
 
@@ -138,31 +166,31 @@ def _against_shots(audit: Audit) -> Chart:
     figure.set_size_inches(7.5, 3.6)
     shown = [each for each in audit["descriptions"] if each["kind"] != "ablation"]
     for index, each in enumerate(shown):
-        label = printable(each["name"] if len(each["name"]) <= 32 else each["name"][:31] + "…")
-        look = {"color": plots.colour(index - 1), "linestyle": ":" if each["kind"] == "control" else "-"}
-        look |= {"color": "black"} if each["kind"] == "baseline" else {}
-        plots.line(axes[0, 0], numbers[numbers["description"] == each["name"]], "shots", label=f" {label}", **look)
+        label = plots.shortened(each["name"], 32)
+        colour = "black" if each["kind"] == "baseline" else plots.colour(index - 1)
+        points, dashes = numbers[numbers["description"] == each["name"]], ":" if each["kind"] == "control" else "-"
+        plots.line(axes[0, 0], points, "shots", label=f" {label}", color=colour, linestyle=dashes)
     plots.legend(figure, "Description")
     caption = "Accuracy against examples, with 95% intervals. Bands may overlap where a paired difference is clear."
     return Chart("audit", caption, figure, numbers)
 
 
 def _changes(predictions: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """A row for each description, shot count and query that is right in more draws, or fewer, than with none."""
-    scored = predictions.dropna(subset="correct")
+    """A row for each description, shot count and query that scores more over its draws, or less, than with none."""
+    scored = predictions.dropna(subset="score")
     # A refusal, or a reply with no answer in it, is shown as it came.
     scored = scored.assign(prediction=scored["prediction"].fillna(scored["raw"]).fillna(""))
     none = scored[scored["condition"] == BASELINE]
     pairs = scored[scored["condition"].isin(names)].merge(none, on=["id", "shots", "draw"], suffixes=("", "_none"))
-    pairs["gain"] = pairs["correct"].astype(int) - pairs["correct_none"].astype(int)
-    pairs["net"] = pairs.groupby(["condition", "shots", "id"])["gain"].transform("sum")
+    pairs["gain"] = pairs["score"] - pairs["score_none"]
+    pairs["net"] = pairs.groupby(["condition", "shots", "id"])["gain"].transform("sum").round(6)
     typical = pairs[pairs["gain"] * pairs["net"] > 0].drop_duplicates(["condition", "shots", "id"])
     return pd.DataFrame(
         {
             "Description": typical["condition"],
             "Shots": typical["shots"],
             "Change": typical["net"].map(lambda net: "fixed" if net > 0 else "broke"),
-            "Draws": typical["net"].abs(),
+            "Draws": pd.to_numeric(typical["net"].abs(), downcast="integer"),  # the net change in the sum of its scores
             "Query": typical["query"],
             "Answer": typical["answers"].map(" / ".join),
             "Reply": typical["prediction"],
@@ -175,4 +203,4 @@ def _listed(changes: pd.DataFrame) -> Iterator[Table]:
     for (name, shots), part in changes.groupby(["Description", "Shots"]):
         fixed = int((part["Change"] == "fixed").sum())
         caption = f"'{name}' with {count(shots, 'example')}: fixed {fixed}, broke {len(part) - fixed}"
-        yield Table(caption, part.groupby("Change").head(_SHOWN).iloc[:, 2:], folded=True)
+        yield Table("changed_queries", caption, part.groupby("Change").head(_SHOWN).iloc[:, 2:], folded=True)

@@ -1,15 +1,16 @@
 """Plain sentences about results, computed from the numbers."""
 
-import math
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from hf_taskdesc.analysis import statistics
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
-from hf_taskdesc.reporting.page import count
+from hf_taskdesc.reporting.level_axis import level_name
 from hf_taskdesc.reporting.plots import SPLITS
-from hf_taskdesc.reporting.synthetic_figures import level_name
+from hf_taskdesc.reporting.rows import at_most_shots
+from hf_taskdesc.reporting.sections import count
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Comparison:
     second: float
     difference: Estimate
     basis: str  # what the interval covers
+
+    @property
+    def verdict(self) -> str | None:
+        """`helps` or `hurts`, if the interval excludes 0."""
+        if self.difference.low > 0:
+            return "helps"
+        return "hurts" if self.difference.high < 0 else None
 
     def __str__(self) -> str:
         return describe(self.difference, self.basis)
@@ -36,9 +44,8 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     sides = [rows[rows["seed"].isin(seeds)] for rows in (first, second)]
     by_seed = [rows.groupby("seed")["accuracy"].mean() for rows in sides]
     means = [float(accuracies.mean()) for accuracies in by_seed]
-    sizes = [_distinct_queries(rows) for rows in sides]
-    _, low, high = statistics.difference_of_proportions(
-        *(statistics.proportion(round(mean * n), n, alpha) for mean, n in zip(means, sizes, strict=True))
+    _, low, high = statistics.difference_of_means(
+        *(_over_queries(rows, mean, alpha) for rows, mean in zip(sides, means, strict=True))
     )
     basis = "over the episodes of one seed; another seed may differ"
     if len(seeds) > 1:
@@ -47,103 +54,117 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     return Comparison(means[0], means[1], Estimate(means[0] - means[1], low, high), basis)
 
 
-def _distinct_queries(rows: pd.DataFrame) -> int:
-    """The synthetic task draws new queries for each data seed. Any other data may ask every seed the same ones."""
-    is_sampled = (rows["dataset"] == "synthetic").all()
-    return int(rows.groupby("data_seed")["n"].max().sum() if is_sampled else rows["n"].max())
+def _over_queries(rows: pd.DataFrame, mean: float, alpha: float) -> Estimate:
+    """An endless family draws new queries for each data seed. Any other data may ask every seed the same ones."""
+    is_resampled = rows["resampled"].eq(True).all()
+    n = int(rows.groupby("data_seed")["n"].max().sum() if is_resampled else rows["n"].max())
+    weights = 1 / rows.groupby("seed")["n"].transform("size").to_numpy()  # as in the mean
+    spread = statistics.pooled_sd(rows["accuracy"].to_numpy(), rows["score_sd"].to_numpy(), weights)
+    return statistics.mean_score(mean, spread, n, alpha)
 
 
 def describe(estimate: Estimate, basis: str) -> str:
+    """A difference and its interval, in words."""
     return f"difference {estimate.value:+.2f}, 95% interval {estimate.low:+.2f} to {estimate.high:+.2f} {basis}"
 
 
-def stuck_at_chance(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each run's row with most examples, for the runs that are above chance on no split and with no shot count."""
-    above = [statistics.above_chance(row.accuracy, row.chance, row.n) for row in rows.itertuples()]
-    stuck = rows[~rows["run_id"].isin(rows["run_id"][above])]
-    return stuck.sort_values("shots", kind="stable").drop_duplicates("run_id", keep="last")
-
-
 def chance(rows: pd.DataFrame) -> list[str]:
-    stuck = stuck_at_chance(rows)
+    """Which runs have learned nothing."""
+    stuck = _stuck(rows)
     if stuck.empty:
         return []
     names = [
         f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}" for row in stuck.itertuples()
     ]
-    listed = "; ".join(names[:6]) + f"; and {len(names) - 6} more" * (len(names) > 6)
-    total = count(rows["run_id"].nunique(), "run")
-    sentence = f"{len(stuck)} of {total} never left chance ({stuck['chance'].iloc[0]:.2f}): {listed}."
-    if hopeless := sum(not statistics.above_chance(row.bayes, row.chance, row.n) for row in stuck.itertuples()):
+    listed = "; ".join([*names[:6], f"and {len(names) - 6} more"] if len(names) > 6 else names)
+    total, floors = count(rows["run_id"].nunique(), "run"), _floor(stuck)
+    what = "left chance" if stuck["chance"].notna().all() else "clearly beat the commonest answer"
+    sentence = f"{len(stuck)} of {total} never {what} ({floors.mean():.2f}): {listed}."
+    if "bayes" in stuck and (hopeless := (stuck["bayes"].notna() & ~_is_above_floor(stuck, "bayes")).sum()):
         sentence += f" In {hopeless} of them the prompt says too little for the Bayes-optimal learner too."
     return [sentence]
 
 
 def dip(rows: pd.DataFrame) -> list[str]:
-    """Does a partial description do worse than none, and does an exact one recover? Judged at the most examples."""
-    rows = rows[rows["shots"] == rows["shots"].max()]
-    exact = (rows["info_nats"] + 2 * rows["chance"].map(math.log)).abs() < 1e-3
-    none, partial = rows[rows["info_nats"] == 0], rows[(rows["info_nats"] > 0) & ~exact]
+    """Does a partial description do worse than none, and does the fullest recover? Judged at the most examples.
+
+    A family may mark its exact level with the column `is_exact`. Otherwise the highest of three or more is the fullest.
+    """
+    rows = at_most_shots(rows)
+    if "is_exact" in rows and rows["is_exact"].notna().all():
+        is_fullest, fullest = rows["is_exact"].astype(bool), "An exact description"
+    else:
+        is_fullest = (rows["info_nats"] == rows["info_nats"].max()) & (rows["info_nats"].nunique() > 2)
+        fullest = "The fullest description"
+    none, partial = rows[rows["info_nats"] == 0], rows[(rows["info_nats"] > 0) & ~is_fullest]
     if none.empty or partial.empty:
         return ["A dip cannot be judged here: that takes results at 0 nats and at a partial level."]
     sentences = []
     for split in reversed(SPLITS):
-        base, others, full = (part[part["split"] == split] for part in (none, partial, rows[exact]))
-        levels = others.groupby("condition")
-        found = {level: result for level, part in levels if (result := compare(part, base, len(levels)))}
-        if not found:
-            continue
-        worst = min(found, key=lambda level: (found[level].difference.high >= 0, found[level].difference.value))
-        lowest = found[worst]
-        numbers = f"{lowest.first:.2f} at {level_name(worst)} against {lowest.second:.2f} at 0 nats"
-        if lowest.difference.high < 0:
-            verdict = f"there is a dip. Accuracy is {numbers} ({lowest})."
-        elif lowest.difference.value > -0.005:
-            verdict = f"there is no dip. The worst partial description scores {numbers}."
-        else:
-            verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
-        if len(stuck_at_chance(base)) == len(base):
-            verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
-        if recovery := compare(full, base):
-            verdict += f" An exact description scores {recovery.first:.2f}"
-            verdict += ", so it does not recover." if recovery.difference.high < 0 else "."
-        sentences.append(f"{SPLITS[split]}, {count(rows['shots'].max(), 'example')}: {verdict}")
+        base, others, full = (part[part["split"] == split] for part in (none, partial, rows[is_fullest]))
+        if verdict := _dip_in(base, others):
+            if recovery := compare(full, base):
+                ending = ", so it does not recover" if recovery.verdict == "hurts" else ""
+                verdict += f" {fullest} scores {recovery.first:.2f}{ending} ({recovery})."
+            sentences.append(f"{SPLITS[split]}, {count(rows['shots'].max(), 'example')}: {verdict}")
     return sentences
 
 
-def leakage(rows: pd.DataFrame) -> list[str]:
-    rows = rows[(rows["split"] == "test") & (rows["shots"] == rows["shots"].max()) & rows["train_shots"].notna()]
-    if not rows["n_leaked"].sum() or not rows["n_clean"].sum() or rows["memoriser"].isna().all():
-        return []
-    mean = rows.filter(regex="_(leaked|clean)$").astype(float).mean()
-    return [
-        f"{rows['n_leaked'].sum() / rows['n'].sum():.0%} of the unseen episodes are leaked: a training task computes "
-        f"the same function under another label. Accuracy over all levels is {mean['accuracy_leaked']:.2f} on those "
-        f"and {mean['accuracy_clean']:.2f} on the clean ones. A pure memoriser of the training tasks scores "
-        f"{mean['memoriser_leaked']:.2f} and {mean['memoriser_clean']:.2f}."
-    ]
+def _dip_in(none: pd.DataFrame, partial: pd.DataFrame) -> str | None:
+    levels = partial.groupby("condition")
+    found = {level: result for level, part in levels if (result := compare(part, none, len(levels)))}
+    if not found:
+        return None
+    worst = min(found, key=lambda level: (found[level].verdict != "hurts", found[level].difference.value))
+    lowest, name = found[worst], level_name(worst)
+    place = f"'{name}'" if name == worst else name
+    numbers = f"{lowest.first:.2f} at {place} against {lowest.second:.2f} at 0 nats"
+    if lowest.verdict == "hurts":
+        verdict = f"there is a dip. Accuracy is {numbers} ({lowest})."
+    elif lowest.difference.value > -0.005:
+        verdict = f"there is no dip. The worst partial description scores {numbers}."
+    else:
+        verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
+    if not _is_above_floor(none, "accuracy").any():
+        verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
+    return verdict
 
 
-def task_prediction(rows: pd.DataFrame) -> list[str]:
+def _floor(rows: pd.DataFrame) -> pd.Series:
+    return rows["chance"].fillna(rows["majority"])
+
+
+def _is_above_floor(rows: pd.DataFrame, column: str) -> np.ndarray:
+    return np.array(list(map(statistics.above_chance, rows[column], _floor(rows), rows["n"])), dtype=bool)
+
+
+def _stuck(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each run's row with most examples, for the runs that are above chance on no split and with no shot count."""
+    stuck = rows[~rows["run_id"].isin(rows["run_id"][_is_above_floor(rows, "accuracy")])]
+    return stuck.sort_values("shots", kind="stable").drop_duplicates("run_id", keep="last")
+
+
+def task_prediction(rows: pd.DataFrame, split_title: str) -> list[str]:
     """Over the cells of one split that were run both with it and without."""
     rows = rows[rows.groupby(["condition", "shots", "seed"])["task_prediction"].transform("nunique") == 2]
     gain = compare(*(rows[rows["task_prediction"] == flag] for flag in (True, False)))
     if gain is None:
         return []
-    scope = f"on {SPLITS[rows['split'].iloc[0]].lower()}, averaged over descriptions and shot counts"
+    scope = f"on {split_title.lower()}, averaged over descriptions and shot counts"
     if rows["seed"].nunique() == 1:
         return [
             f"Task prediction changes accuracy by {gain.difference.value:+.2f} {scope}. One seed cannot confirm that."
         ]
-    _, low, high = gain.difference
-    verdict = "helps" if low > 0 else "hurts" if high < 0 else "has no clear effect"
-    return [f"Task prediction {verdict} {scope} ({gain})."]
+    return [f"Task prediction {gain.verdict or 'has no clear effect'} {scope} ({gain})."]
 
 
 def unparsed(rows: pd.DataFrame) -> list[str]:
+    """How many replies had no answer in them."""
     if not (number := int(rows["n_unparsed"].sum())):
         return []
     total = int(rows["n"].sum())
+    if _is_graded(rows):
+        return [f"Of {total:,} replies, {number:,} could not be parsed, and score 0."]
     right = round((rows["accuracy"] * rows["n"]).sum())
     return [
         f"Of {total:,} replies, {right:,} were right, {total - right - number:,} were wrong, and {number:,} could not "
@@ -151,13 +172,21 @@ def unparsed(rows: pd.DataFrame) -> list[str]:
     ]
 
 
+def _is_graded(rows: pd.DataFrame) -> bool:
+    """Scores of 0 and 1 alone have the largest variance that their mean allows."""
+    return bool((rows["accuracy"] * (1 - rows["accuracy"]) - rows["score_sd"] ** 2 > 1e-9).any())
+
+
 def method(rows: pd.DataFrame) -> list[str]:
+    """What the lines and the bands are."""
     seeds = rows["seed"].nunique()
     sentence = (
         f"Lines are means over {seeds} seeds, with bands of ± one standard deviation."
         if seeds > 1
         else "There is one seed, so bands are 95% intervals over episodes and say nothing of other seeds."
     )
+    if _is_graded(rows):
+        sentence = f"Scores are graded, so accuracy is their mean. {sentence}"
     trained = rows.dropna(subset="train_shots")
     if rows["shots"].nunique() == 1:
         return [sentence]

@@ -1,109 +1,65 @@
-"""The parts of a report, and how they are written: one self-contained page, and each figure as PNG, PDF and CSV."""
+"""Writing a report: one self-contained page, each figure as PNG, PDF and CSV, and each table as CSV and LaTeX."""
 
 import base64
+import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
-import pandas as pd
-from matplotlib.figure import Figure
 
 from data_builders.files import replacing, write_text
 from data_builders.terminal import progress_bar
-from hf_taskdesc import runs
+from hf_taskdesc.reporting.exports import write_csv, write_latex
+from hf_taskdesc.reporting.sections import Chart, Section, Table
+
+# The first release gave these names of the paper's to the figures of any data.
+_RENAMED = re.compile(r"figure_(3a|5b)(_\d+)?")
 
 
-@dataclass(frozen=True)
-class Chart:
-    name: str
-    caption: str
-    figure: Figure
-    numbers: pd.DataFrame
-
-
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    cells: pd.DataFrame
-    folded: bool = False
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    sentences: list[str] = field(default_factory=list)
-    charts: list[Chart] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-
-
-def write_page(folder: Path, title: str, warnings: list[str], sections: list[Section], footer: str) -> Path:
-    images, drawn = {}, Counter[str]()
+def write_page(folder: Path, title: str, warnings: list[str], sections: Sequence[Section], footer: str) -> Path:
+    """Write `report.html`, `figures/` and `tables/`, and return the page's path."""
     charts = [chart for section in sections for chart in section.charts]
+    tables = [table for section in sections for table in section.tables]
+    files, images = _file_names(charts) | _file_names(tables), {}
     with progress_bar("Drawing", len(charts), disable=len(charts) < 8) as bar:
         for chart in charts:
-            drawn[chart.name] += 1  # a later section's figure of the same name gets a number
-            stem = folder / "figures" / (chart.name + f"_{drawn[chart.name]}" * (drawn[chart.name] > 1))
-            for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
-                with replacing(stem.with_suffix(suffix)) as temporary:
-                    chart.figure.savefig(temporary, dpi=170, metadata=metadata)
-            write_csv(stem.with_suffix(".csv"), chart.numbers)
-            images[id(chart)] = (stem.name, base64.b64encode(stem.with_suffix(".png").read_bytes()).decode())
+            images[id(chart)] = _write_chart(folder / "figures" / files[id(chart)], chart)
             bar.update(1)
+    for table in tables:
+        write_csv(folder / "tables" / f"{files[id(table)]}.csv", table.cells)
+        write_latex(folder / "tables" / f"{files[id(table)]}.tex", table.cells, table.caption)
+    for path in folder.glob("figures/figure_*"):
+        if _RENAMED.fullmatch(path.stem) and path.stem not in files.values():
+            path.unlink()
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     page = environment.get_template("report.html").render(
-        title=title, warnings=warnings, sections=sections, footer=footer, image=lambda chart: images[id(chart)]
+        title=title,
+        warnings=warnings,
+        sections=sections,
+        footer=footer,
+        file=lambda part: files[id(part)],
+        image=lambda chart: images[id(chart)],
     )
     write_text(folder / "report.html", page)
     return folder / "report.html"
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-    write_text(path, table.map(inert).rename(columns=inert).to_csv(index=False))
-
-
-def mean_and_spread(values: pd.Series) -> str:
-    values = values.dropna().astype(float)
-    if values.empty:
-        return "–"
-    return f"{values.mean():.3f}" + (f" ± {values.std():.3f}" if len(values) > 1 else "")
+def _file_names(parts: Sequence[Chart | Table]) -> dict[int, str]:
+    """By each part's `id`. A later one of the same name gets a number."""
+    names, seen = {}, Counter[str]()
+    for part in parts:
+        name = re.sub(r"[^\w-]+", "_", part.name)[:100] or "unnamed"
+        seen[name] += 1
+        names[id(part)] = name if seen[name] == 1 else f"{name}_{seen[name]}"
+    return names
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (int(number) != 1)}"
-
-
-def stored_warnings(folders: list[Path]) -> list[str]:
-    """What these runs' records say of their scoring, and of results that an earlier release stored."""
-    records = [runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists()]
-    said = (text for record in records for key in ("training_warnings", "warnings") for text in record.get(key, ()))
-    warnings = list(dict.fromkeys(said))
-    if rescored := sum(record.get("n_rescored", 0) for record in records):
-        warnings.append(
-            "An earlier release stored these replies. They have been rescored, which changed "
-            f"{count(rescored, 'score')}. The earlier figures are in before_rescoring/."
-        )
-    if doubtful := sum(record.get("n_doubtful", 0) for record in records):
-        warnings.append(
-            f"Do not rely on these figures yet. An earlier release stored {count(doubtful, 'prediction')} that may "
-            "have been cut off, or come from a failed request, from other weights or from a model that it scored "
-            "wrongly. Run the same command again to ask anew."
-        )
-    return warnings
-
-
-def provenance(folders: list[Path]) -> str:
-    def describe(record: dict[str, Any]) -> str:
-        hardware, versions = record["hardware"], record["versions"]
-        libraries = ", ".join(f"{name} {versions.get(name)}" for name in ("hf-taskdesc", "transformers", "torch"))
-        return f"Run on {', '.join(sorted(set(hardware['gpus']))) or hardware['cpu']} with {libraries}."
-
-    records = (runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists())
-    return " ".join(dict.fromkeys(map(describe, records)))
+def _write_chart(stem: Path, chart: Chart) -> str:
+    """Returns the PNG, in Base64."""
+    for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
+        with replacing(stem.with_suffix(suffix)) as temporary:
+            chart.figure.savefig(temporary, dpi=170, metadata=metadata)
+    write_csv(stem.with_suffix(".csv"), chart.numbers)
+    return base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()

@@ -1,44 +1,51 @@
-"""Figures that tell explanations of the dip apart: other levels at test time, controls, and kinds of test task."""
+"""Figures that tell explanations of a result apart: other levels at test time, and controls."""
 
 import pandas as pd
 
-from data_builders.synthetic.tasks import OPERATOR_NAMES
-from hf_taskdesc.reporting import plots
-from hf_taskdesc.reporting.page import Chart
-from hf_taskdesc.reporting.synthetic_figures import NATS
+from hf_taskdesc.config.families import OTHER_LEVEL
+from hf_taskdesc.reporting import level_axis, plots
+from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
+from hf_taskdesc.reporting.sections import Chart
+
+_OWN = "own"
 
 
-def charts(own: pd.DataFrame, probes: pd.DataFrame) -> list[Chart | None]:
-    """`own` are the rows of the runs' own descriptions. Everything is drawn at the most examples."""
-    rows = pd.concat([own, probes[probes["run_id"].isin(own["run_id"])]])
-    rows = rows[rows["shots"] == rows["shots"].max()].assign(probe=lambda table: table["probe"].fillna("own"))
-    return [_matrix(rows[rows["probe"].isin(["own", "other_level"])]), _controls(rows), _by_task(rows)]
+def probe_charts(rows: pd.DataFrame) -> list[Chart]:
+    """`rows` are some runs' results, with their probes', pooled over tasks. All is drawn at the most examples."""
+    rows = at_most_shots(without_task_prediction(rows))
+    rows = rows.assign(probe=rows["probe"].astype(object).fillna(_OWN))
+    charts = [_matrix(rows[rows["probe"].isin([_OWN, OTHER_LEVEL])]), _controls(rows[rows["probe"] != OTHER_LEVEL])]
+    return [chart for chart in charts if chart]
 
 
 def _matrix(rows: pd.DataFrame) -> Chart | None:
-    others = rows[rows["probe"] == "other_level"]
-    if others["train_info_nats"].isna().all():
+    has_nats = level_axis.has_nats(rows)
+    trained, tested = ("train_info_nats", "info_nats") if has_nats else ("train_condition", "condition")
+    others = rows[rows["probe"] == OTHER_LEVEL]
+    if others[trained].isna().all():
         return None
+    order = level_axis.in_order(rows)
     # A level that only its own model was scored at would be a column with one cell.
-    if others["train_info_nats"].nunique() > 1:
-        rows = rows[rows["info_nats"].isin(others["info_nats"])]
-    numbers = plots.over_seeds(rows, ["split", "train_info_nats", "info_nats"])
-    splits = [split for split in plots.SPLITS if split in set(numbers["split"])]
-    figure, axes = plots.panels(
-        1, [plots.SPLITS[s] for s in splits], "At test (nats)", "In training (nats)", shares=False
-    )
-    figure.set_figheight(max(2.4, 1.2 + 0.27 * numbers["train_info_nats"].nunique()))
-    for axis, split in zip(axes[0], splits, strict=True):
-        table = numbers[numbers["split"] == split].pivot(
-            index="train_info_nats", columns="info_nats", values="accuracy"
-        )
+    if others[trained].nunique() > 1:
+        rows = rows[rows[tested].isin(others[tested])]
+    numbers = plots.over_seeds(rows, ["split", trained, tested])
+
+    def labels(levels: pd.Index) -> list[str]:
+        return [f"{level:.2f}" if has_nats else plots.shortened(level, 12) for level in levels]
+
+    across, down = ("At test (nats)", "In training (nats)") if has_nats else ("At test", "In training")
+    figure, axes, splits = plots.split_panels(plots.split_titles(rows), numbers, 1, across, down, shares=False)
+    figure.set_figheight(max(2.4, 1.2 + 0.27 * numbers[trained].nunique()))
+    for axis, part in zip(axes[0], splits, strict=True):
+        table = part.pivot(index=trained, columns=tested, values="accuracy")
+        if not has_nats:
+            table = table.sort_index(key=lambda names: names.map(lambda name: [*order, name].index(name)))
+            table = table[[name for name in order if name in table]]
         image = axis.imshow(table, vmin=0, vmax=1, cmap="cividis", aspect="auto")
-        axis.set_xticks(range(table.shape[1]), [f"{nats:.2f}" for nats in table.columns])
-        axis.set_yticks(range(table.shape[0]), [f"{nats:.2f}" for nats in table.index])
+        axis.set_xticks(range(table.shape[1]), labels(table.columns))
+        axis.set_yticks(range(table.shape[0]), labels(table.index))
         axis.grid(False)
-        for (y, x), value in (
-            table.set_axis(range(table.shape[1]), axis=1).reset_index(drop=True).stack().dropna().items()
-        ):
+        for (y, x), value in pd.DataFrame(table.to_numpy()).stack().dropna().items():
             axis.text(x, y, f"{value:.2f}", ha="center", va="center", size=8, color="black" if value > 0.5 else "white")
     figure.colorbar(image, ax=axes[0], label="Query accuracy")
     caption = (
@@ -49,37 +56,18 @@ def _matrix(rows: pd.DataFrame) -> Chart | None:
 
 
 def _controls(rows: pd.DataFrame) -> Chart | None:
-    rows = rows[rows["probe"] != "other_level"]
     if rows["probe"].nunique() < 2:
         return None
-    numbers = plots.over_seeds(rows, ["split", "probe", "info_nats"])
-    splits = [split for split in plots.SPLITS if split in set(numbers["split"])]
-    figure, axes = plots.panels(1, [plots.SPLITS[split] for split in splits], NATS)
-    for axis, split in zip(axes[0], splits, strict=True):
-        for index, probe in enumerate(sorted(set(rows["probe"]), key=lambda name: (name != "own", name))):
-            label = "as in training" if probe == "own" else probe.replace("_", " ")
-            part = numbers[(numbers["split"] == split) & (numbers["probe"] == probe)]
-            plots.line(axis, part, "info_nats", color=plots.colour(index), label=label)
+    rows = level_axis.with_positions(rows)
+    level = "info_nats" if level_axis.has_nats(rows) else "condition"
+    numbers = plots.over_seeds(rows, ["split", "probe", level, "x"])
+    figure, axes, splits = plots.split_panels(plots.split_titles(rows), numbers, 1, level_axis.axis_title(rows))
+    probes = [_OWN, *sorted(set(rows["probe"]) - {_OWN})]
+    for axis, part in zip(axes[0], splits, strict=True):
+        for index, probe in enumerate(probes):
+            label = "as in training" if probe == _OWN else probe.replace("_", " ")
+            plots.line(axis, part[part["probe"] == probe], "x", color=plots.colour(index), label=label)
+    level_axis.name_ticks(axes[0, 0], rows)
     plots.legend(figure, "At test")
-    return Chart("controls", "The same models and queries, with a part of the prompt spoilt.", figure, numbers)
-
-
-def _by_task(rows: pd.DataFrame) -> Chart | None:
-    rows = rows[(rows["probe"] == "own") & (rows["split"] == "test") & rows["train_shots"].notna()]
-    if rows["condition"].nunique() < 2 or rows["accuracy_plus"].isna().all():
-        return None
-    kinds = {"Unseen tasks, by operator": [*OPERATOR_NAMES.values()], "Unseen tasks, by leakage": ["leaked", "clean"]}
-    figure, axes = plots.panels(1, list(kinds), NATS)
-    numbers: list[pd.DataFrame] = []
-    for axis, names in zip(axes[0], kinds.values(), strict=True):
-        for name in names:
-            colour = plots.colour(len(numbers))
-            part = rows[["info_nats"]].assign(
-                accuracy=rows[f"accuracy_{name}"], memoriser=rows.get(f"memoriser_{name}")
-            )
-            numbers.append(plots.over_seeds(part.astype(float), ["info_nats"]).assign(tasks=name))
-            plots.line(axis, numbers[-1], "info_nats", color=colour, label=name)
-            plots.references(axis, numbers[-1], "info_nats", colour)
-    plots.legend(figure)
-    caption = "Accuracy by kind of task. A leaked task computes the same function as some training task."
-    return Chart("by_task", caption, figure, pd.concat(numbers))
+    caption = "The same models and queries, with a part of the prompt spoilt."
+    return Chart("controls", caption, figure, numbers.drop(columns="x"))

@@ -1,83 +1,60 @@
-"""An output folder's result files → `report.html` and `figures/`."""
+"""An output folder's result files → `report.html`, `figures/` and `tables/`."""
 
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import pandas as pd
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import say
+from data_builders.family import TaskFamily
+from data_builders.plugins import is_plugin_name
+from data_builders.terminal import say, status
 from hf_taskdesc import runs
-from hf_taskdesc.evaluation.failures import PROBLEMS, count_warnings
-from hf_taskdesc.reporting.attention import attention_section
+from hf_taskdesc.analysis.problems import PROBLEMS, count_warnings
+from hf_taskdesc.reporting import plots
+from hf_taskdesc.reporting.attention import attention_of, attention_section
 from hf_taskdesc.reporting.audit import write_audit_report
-from hf_taskdesc.reporting.page import Section, Table, count, provenance, stored_warnings, write_page
-from hf_taskdesc.reporting.plots import STYLE
-from hf_taskdesc.reporting.synthetic import synthetic_section
+from hf_taskdesc.reporting.curves import training_charts
+from hf_taskdesc.reporting.level_axis import has_nats
+from hf_taskdesc.reporting.levels import level_section
+from hf_taskdesc.reporting.page import write_page
+from hf_taskdesc.reporting.probes import probe_charts
+from hf_taskdesc.reporting.records import provenance, stored_warnings
+from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results
+from hf_taskdesc.reporting.sections import Section, Table, count, with_paper_names
+from hf_taskdesc.reporting.tasks import task_tables
 from hf_taskdesc.reporting.text import text_sections
-from hf_taskdesc.reporting.theory import bounds_section
 from hf_taskdesc.reporting.variants import variants_section
 
-_REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
-_OPTIONAL = (
-    *(
-        "ci_low",
-        "ci_high",
-        "info_nats",
-        "true_info_nats",
-        "train_shots",
-        "train_info_nats",
-        "chance",
-        "bayes",
-        "memoriser",
-    ),
-    *(f"{key}_{part}" for key in ("n", "accuracy", "memoriser") for part in ("leaked", "clean")),
-    *("accuracy_a", "accuracy_b", "data_seed", *PROBLEMS),
-    *("accuracy_plus", "accuracy_minus", "accuracy_divide"),
-    *("accuracy_task", "example_analyzing_rate", "majority"),
-)
 
+def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
+    """Print the findings of a run, a sweep or an audit, and return the path of its page.
 
-def draw_report(folder: Path) -> Path:
-    """Print the findings of a run, a sweep or an audit, and return the path of its page."""
+    `named` are the plug-ins that the user has named. No other is imported.
+    """
     if (folder / runs.AUDIT).exists():
         return write_audit_report(folder)
-    cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
-    everything = _read_results(folder / runs.RESULTS)
-    results = everything[everything["probe"].isna()]
-    curves, attention = (
-        pd.DataFrame(runs.read_rows(folder / name) if (folder / name).exists() else [])
-        for name in (runs.CURVES, runs.ATTENTION)
-    )
-
-    warnings, unfinished = [], [cell for cell in cells if cell["status"] != "finished"]
-    for status, verb in (("failed", "failed"), ("pending", "did not finish")):
-        if number := sum(cell["status"] == status for cell in cells):
-            warnings.append(f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them.")
-
-    counts = everything[list(PROBLEMS)].sum().drop("n_unparsed")  # each section speaks of those
-    warnings += count_warnings(counts.to_dict(), int(everything[["n", "n_failed", "n_cut_off"]].sum().sum()))
+    cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []
     folders = [folder, *(folder / cell["folder"] for cell in cells)]
-    warnings += stored_warnings(folders)
-    if "n_shortened" in curves:
-        warnings.append(f"{count(int(curves['n_shortened'].sum()), 'training prompt')} lost examples in order to fit.")
+    results = read_results(folder / runs.RESULTS, named)
+    curves, attention = _rows_in(folder / runs.CURVES), _rows_in(folder / runs.ATTENTION)
+    warnings = [*_warnings(cells, results, curves), *stored_warnings(folders)]
+    for name in results["family"].unique():
+        if is_plugin_name(name) and family_of(name, named) is TaskFamily:
+            status(f"If the family has report sections of its own, pass --task_family {name} to get them.")
 
-    with matplotlib.rc_context(STYLE):
-        found, probed = [variants_section(everything)], everything[everything["probe"].notna()]
-        for title, rows in _comparable(results):
-            synthetic = rows["chance"].notna().any()
-            found += [synthetic_section(title, rows, curves, probed)] if synthetic else text_sections(title, rows)
-            found.append(attention_section(title, rows, attention))
-        if len(attention):
-            found += [bounds_section(round(1 / chance) + 1) for chance in results["chance"].dropna().unique()]
-        sections = [section for section in found if section]
-        if unfinished:
-            listed = pd.DataFrame(unfinished).fillna("").rename(columns=str.capitalize)
-            sections.append(Section("Cells without results", tables=[Table("Run the sweep again to retry", listed)]))
-        footer = provenance(folders)
-        path = write_page(folder, "Does a task description help or hurt?", warnings, sections, footer)
+    with matplotlib.rc_context(plots.STYLE):
+        sections = _sections(results.dropna(subset="accuracy"), curves, attention, named)
+        if unfinished := [cell for cell in cells if cell["status"] != "finished"]:
+            listed = pd.DataFrame(unfinished, dtype=object).fillna("").rename(columns=str.capitalize)
+            table = Table("cells_without_results", "Run the sweep again to retry", listed)
+            sections.append(Section("Cells without results", tables=[table]))
+        path = write_page(folder, "Does a task description help or hurt?", warnings, sections, provenance(folders))
 
     for section in sections:
         if section.sentences:
@@ -86,28 +63,50 @@ def draw_report(folder: Path) -> Path:
     return path
 
 
-def _read_results(path: Path) -> pd.DataFrame:
-    results = pd.DataFrame(runs.read_rows(path) or {key: [] for key in _REQUIRED})
-    if missing := [key for key in _REQUIRED if key not in results]:
-        raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
-    numbers = results.reindex(columns=[*_OPTIONAL, "accuracy"]).astype(float)
-    numbers["data_seed"] = numbers["data_seed"].fillna(results["seed"])
-    return results.assign(**numbers, variant=results.get("variant", ""), probe=results.get("probe"))
+def _rows_in(path: Path) -> pd.DataFrame:
+    return pd.DataFrame(runs.read_rows(path) if path.exists() else [])
 
 
-def _comparable(results: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    """The groups of rows within which only the level, the shots, task prediction and the seed differ."""
-    groups = []
-    # Runs that differ only in `shots` may score the same model on the same prompts, which is no further evidence.
-    cell = ["model", "dataset", "variant", "split", "condition", "task", "shots", "train_shots", "seed"]
-    same = [key for key in (*cell, "task_prediction", "n", "accuracy") if key in results]
-    scored = results.dropna(subset="accuracy").drop_duplicates(same)
-    for (model, dataset, variant), rows in scored.groupby(["model", "dataset", "variant"], sort=False):
-        title = f"{model} on {dataset}" + f" ({variant})" * bool(variant)
-        if rows["train_shots"].nunique() > 1 and (rows["train_shots"] != rows["shots"]).any():
-            groups += [
-                (f"{title}, trained with {shots:g} examples", part) for shots, part in rows.groupby("train_shots")
-            ]
-        else:
-            groups.append((title, rows))
-    return groups
+def _warnings(cells: list[dict[str, Any]], results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
+    for state, verb in (("failed", "failed"), ("pending", "did not finish")):
+        if number := sum(cell["status"] == state for cell in cells):
+            yield f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them."
+    counts = results[list(PROBLEMS)].sum().drop("n_unparsed")  # each section speaks of those
+    yield from count_warnings(counts.to_dict(), int(results[["n", "n_failed", "n_cut_off"]].sum().sum()))
+    if "n_shortened" in curves:
+        yield f"{count(int(curves['n_shortened'].sum()), 'training prompt')} lost examples in order to fit."
+
+
+def _sections(
+    results: pd.DataFrame, curves: pd.DataFrame, attention: pd.DataFrame, named: Collection[str]
+) -> list[Section]:
+    pooled = over_tasks(results)
+    main_rows, unpooled = own_levels(pooled), own_levels(results)
+    sections = {variants.title: variants} if (variants := variants_section(main_rows)) else {}
+    for title, rows in comparable(main_rows).items():
+        family, measured = family_of(rows["family"].iloc[0], named), attention_of(rows, attention)
+        own_rows = unpooled[unpooled["run_id"].isin(rows["run_id"])]
+        found = _main_sections(title, rows, own_rows.dropna(subset="task"))
+        further = [*training_charts(rows, curves), *probe_charts(pooled[pooled["run_id"].isin(rows["run_id"])])]
+        if len(found) == 1:
+            found = [replace(found[0], charts=[*found[0].charts, *further])]
+        elif further:
+            found.append(Section(f"{title}, all splits", charts=further))
+        if not measured.empty:
+            found.append(attention_section(title, measured))
+        for section in [*found, *family.report_sections(title, own_rows, measured)]:
+            if not isinstance(section, Section):
+                raise TaskDescError(f"{family.__name__}.report_sections must give Sections, not {section!r:.80}.")
+            sections.pop(section.title, None)  # one that several models share comes once, after the last
+            sections[section.title] = with_paper_names(section, family.paper_names)
+    return list(sections.values())
+
+
+def _main_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame) -> list[Section]:
+    if not has_nats(rows):
+        return text_sections(title, rows, by_task)
+    section, tables = level_section(title, rows), []
+    for split, part in by_task.groupby("split"):
+        found = task_tables(part, rows[rows["split"] == split])
+        tables += [replace(table, caption=f"{plots.SPLITS[split]}. {table.caption}") for table in found]
+    return [replace(section, tables=[*section.tables, *tables])]

@@ -4,27 +4,21 @@ import re
 
 import pandas as pd
 
-from hf_taskdesc.reporting import findings, plots
-from hf_taskdesc.reporting.page import Chart, Section, count
-from hf_taskdesc.reporting.synthetic_figures import NATS, level_name
+from hf_taskdesc.reporting import findings, level_axis, plots
+from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
+from hf_taskdesc.reporting.sections import Chart, Section, count
+
+Labels = dict[str, str]  # a variant → its `key = value` for one key
 
 
-def changes(variant: str, first: str) -> list[str]:
-    """Its `key = value` parts that the first variant does not have."""
-    ours, theirs = (re.split(r", (?=\w+ = )", each) for each in (variant, first))
-    return [part for part in ours if part not in theirs]
-
-
-def variants_section(everything: pd.DataFrame) -> Section | None:
-    rows = everything[everything["chance"].notna() & everything["accuracy"].notna()]
-    # A model that was trained on a mix of levels has no level of its own, so all of its levels count.
-    mixed = (rows["probe"] == "other_level") & rows["train_info_nats"].isna() & rows["train_shots"].notna()
-    rows = rows[(rows["probe"].isna() | mixed) & (rows["task_prediction"] == rows["task_prediction"].min())]
+def variants_section(rows: pd.DataFrame) -> Section | None:
+    """For the variants that differ from the first in one key. `rows` are pooled over tasks."""
+    rows = without_task_prediction(rows)
     variants = list(dict.fromkeys(rows["variant"]))
-    by_key: dict[str, dict[str, str]] = {}
+    by_key: dict[str, Labels] = {}
     for variant in variants[1:]:
-        if len(changed := changes(variant, variants[0])) == 1:
-            labels = by_key.setdefault(changed[0].split()[0], {variants[0]: changes(variants[0], variant)[0]})
+        if len(changed := _changes(variant, variants[0])) == 1:
+            labels = by_key.setdefault(changed[0].split()[0], {variants[0]: _changes(variants[0], variant)[0]})
             labels[variant] = changed[0]
     if not by_key:
         return None
@@ -33,37 +27,45 @@ def variants_section(everything: pd.DataFrame) -> Section | None:
     return Section("Variants side by side", sentences, charts)
 
 
-def _sentences(labels: dict[str, str], rows: pd.DataFrame) -> list[str]:
-    rows = rows[(rows["split"] == "test") & (rows["shots"] == rows["shots"].max())]
-    (first, *others), sentences = labels, []
-    for variant in others:
-        ours, theirs = rows[rows["variant"] == variant], rows[rows["variant"] == first]
-        levels = (
-            ours[ours["condition"].isin(theirs["condition"])].sort_values("info_nats").groupby("condition", sort=False)
-        )
-        found = {
-            level: findings.compare(part, theirs[theirs["condition"] == level], len(levels)) for level, part in levels
-        }
+def _changes(variant: str, other: str) -> list[str]:
+    """Its `key = value` parts that the other variant does not have."""
+    parts, other_parts = (re.split(r", (?=\w+ = )", each) for each in (variant, other))
+    return [part for part in parts if part not in other_parts]
+
+
+def _sentences(labels: Labels, rows: pd.DataFrame) -> list[str]:
+    measure = "unseen accuracy" if plots.split_titles(rows).get("test") == plots.SPLITS["test"] else "test accuracy"
+    rows = at_most_shots(rows)
+    by_variant = {variant: rows[(rows["split"] == "test") & (rows["variant"] == variant)] for variant in labels}
+    first, sentences = by_variant.pop(next(iter(labels))), []
+    for variant, changed in by_variant.items():
+        levels = [level for level in level_axis.in_order(changed) if level in set(first["condition"])]
+        found = {}
+        for level in levels:
+            after, before = changed[changed["condition"] == level], first[first["condition"] == level]
+            found[level] = findings.compare(after, before, len(levels))
         if compared := {level: result for level, result in found.items() if result}:
-            level, largest = max(compared.items(), key=lambda item: abs(item[1].difference.value))
-            sentences.append(f"{labels[variant]} changes unseen accuracy most at {level_name(level)} ({largest}).")
+            level = max(compared, key=lambda level: abs(compared[level].difference.value))
+            name = level_axis.level_name(level)
+            sentences.append(f"{labels[variant]} changes {measure} most at {name} ({compared[level]}).")
     return sentences
 
 
-def _chart(key: str, labels: dict[str, str], rows: pd.DataFrame) -> Chart:
-    numbers = plots.over_seeds(rows, ["variant", "split", "shots", "info_nats"])
-    most, splits = rows["shots"].max(), [split for split in plots.SPLITS if split in set(rows["split"])]
+def _chart(key: str, labels: Labels, rows: pd.DataFrame) -> Chart:
+    rows = level_axis.with_positions(rows)
+    level = "info_nats" if level_axis.has_nats(rows) else "condition"
+    numbers = plots.over_seeds(rows, ["variant", "split", "shots", level, "x"])
+    most, titles = rows["shots"].max(), plots.split_titles(rows)
     shots = [most, 0] if most > rows["shots"].min() == 0 else [most]
-    figure, axes = plots.panels(len(shots), [plots.SPLITS[split] for split in splits], NATS)
+    figure, axes, splits = plots.split_panels(titles, numbers, len(shots), level_axis.axis_title(rows))
     for row, number in zip(axes, shots, strict=True):
         row[0].set_ylabel(f"Query accuracy, {count(number, 'example')}")
-        for axis, split in zip(row, splits, strict=True):
-            part = numbers[(numbers["split"] == split) & (numbers["shots"] == number)]
+        for axis, part in zip(row, splits, strict=True):
             for index, (variant, label) in enumerate(labels.items()):
-                short = label.partition(" = ")[2]
-                short = short if len(short) <= 26 else f"{short[:25]}…"
-                plots.line(
-                    axis, part[part["variant"] == variant], "info_nats", color=plots.colour(index), label=f" {short}"
-                )
+                points = part[(part["variant"] == variant) & (part["shots"] == number)]
+                value = plots.shortened(label.partition(" = ")[2], 26)
+                plots.line(axis, points, "x", color=plots.colour(index), label=f" {value}")
+    level_axis.name_ticks(axes[0, 0], rows)
     plots.legend(figure, key)
-    return Chart(f"variants_{key}", f"Accuracy against information, for each value of {key}.", figure, numbers)
+    caption = f"Accuracy at each level, for each value of {key}."
+    return Chart(f"variants_{key}", caption, figure, numbers.drop(columns="x"))

@@ -1,47 +1,58 @@
 """`taskdesc attention`: each finished run's attention shares, and its accuracy with the description knocked out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from transformers import PreTrainedModel
 from transformers.utils import logging
 
-from data_builders.episodes import Episode, with_shots
+from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, at_least
+from data_builders.family import TaskFamily
 from data_builders.files import Folder
+from data_builders.marking import Scorer
+from data_builders.plugins import is_plugin_name
 from data_builders.terminal import progress_bar
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.attention import attention_shares
-from hf_taskdesc.data import load_data
-from hf_taskdesc.encoding.wording import Role
-from hf_taskdesc.evaluation import decoding, exactness
-from hf_taskdesc.evaluation.labels import with_label_sets
-from hf_taskdesc.evaluation.local import LocalPredictor
+from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.config.validation import plugin_names
+from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models import memory
-from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.predictors import decoding, exactness
+from hf_taskdesc.predictors.choose import CheckedPredictor
+from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.predictors.local_model import LocalModel
+from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.reporting.report import draw_report
 from hf_taskdesc.studies import inputs
-from hf_taskdesc.studies.rescore import bring_up_to_date
-from hf_taskdesc.studies.scoring import predictor_of
+from hf_taskdesc.studies.run.scoring import trained_predictor
+from hf_taskdesc.studies.sweep.ledger import Ledger
+from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
 
 
-def run_attention(run_dir: Folder, max_eval_samples: int = 256) -> pd.DataFrame:
+def run_attention(
+    run_dir: Folder,
+    max_eval_samples: int = 256,
+    *,
+    task_family: str | type[TaskFamily] | None = None,
+    scoring: str | Scorer | None = None,
+) -> pd.DataFrame:
     """Measure a finished run, or each of a sweep's, as `taskdesc attention` does.
 
     Writes `attention.jsonl` and the report, and returns the file's rows. Runs that were measured before are kept.
+    If the run has a `task_family` or a `scoring` of your own, name it here too: a folder's word alone runs no code.
     """
     at_least(1, max_eval_samples=max_eval_samples)
-    folder = Path(run_dir).expanduser()
+    folder, named = Path(run_dir).expanduser(), plugin_names(task_family=task_family, scoring=scoring)
     if (folder / runs.AUDIT).exists():
         raise TaskDescError(f"{folder} is an audit. Use `taskdesc build pairs` and `taskdesc eval`, and give that run.")
-    cells = (
-        runs.read_json(folder / runs.SWEEP)["cells"].values() if (folder / runs.SWEEP).exists() else [{"folder": ""}]
-    )
-    finished = [run for cell in cells if runs.is_finished(run := folder / cell["folder"]) and (run / runs.RUN).exists()]
+    folders = Ledger.stored(folder).started() if (folder / runs.SWEEP).exists() else [folder]
+    finished = [run for run in folders if runs.is_finished(run) and (run / runs.RUN).exists()]
     if not finished:
         raise TaskDescError(
             f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`."
@@ -53,39 +64,44 @@ def run_attention(run_dir: Folder, max_eval_samples: int = 256) -> pd.DataFrame:
         for run in finished:
             kept = runs.read_rows(run / runs.ATTENTION) if (run / runs.ATTENTION).exists() else []
             if not kept or kept[0]["max_eval_samples"] != max_eval_samples:
-                runs.write_rows(run / runs.ATTENTION, list(_measure(run, max_eval_samples, bar)))
+                runs.write_rows(run / runs.ATTENTION, list(_measure(run, max_eval_samples, named, bar.update)))
             rows += runs.read_rows(run / runs.ATTENTION)
             bar.update(len({row["run_id"] for row in rows}) - bar.n)
     runs.write_rows(folder / runs.ATTENTION, rows)
-    draw_report(folder)
+    draw_report(folder, named)
     return pd.DataFrame(rows)
 
 
-def _measure(run: Path, size: int, bar: Any) -> Iterator[dict[str, Any]]:
+def _measure(
+    run: Path, size: int, named: Collection[str], advance: Callable[[float], object]
+) -> Iterator[dict[str, object]]:
     """The shares are for the first split, which is the unseen tasks unless the recipe leaves them out."""
     record = runs.read_json(run / runs.RUN)
-    recipe = Recipe.stored(record["settings"] | {"eval_info_nats": None, "eval_controls": None})
-    if recipe["endpoint"]:
-        raise TaskDescError(f"{run} was scored through an endpoint, which does not show its attention.")
-    data = load_data(recipe)
-    if changed := inputs.changes(record, inputs.fingerprints(recipe, data)):
+    no_probes = dict.fromkeys(("eval_conditions", "eval_info_nats", "eval_controls"))
+    recipe = Recipe.stored(record["settings"] | no_probes, named)
+    if recipe["endpoint"] or is_plugin_name(recipe["predictor"]):
+        source = "an endpoint" if recipe["endpoint"] else "a predictor"
+        raise TaskDescError(f"{run} was scored through {source}, which does not show its attention.")
+    data, device = load_data(recipe), "cpu" if recipe["use_cpu"] else None
+    named_model = CheckedPredictor.of(recipe.values, device, data)
+    if changed := inputs.changes(record, inputs.fingerprints(recipe, data, named_model)):
         raise TaskDescError(f"{run} cannot be measured: {' and '.join(changed)} since it ran.")
-    predictor = predictor_of(recipe, run, "cpu" if recipe["use_cpu"] else None, data)
-    assert isinstance(predictor, LocalPredictor)
+    model = (trained_predictor(recipe, run, device, data) if recipe["do_train"] else named_model).instance
+    assert isinstance(model, LocalModel)
+    predictor = model.loaded
     predictor.model.set_attn_implementation("eager")  # the others return no weights
+
     splits = sorted(data.tests)
-    chosen = {split: _spread(with_label_sets(data.tests[split]), size) for split in splits}
     for shots in recipe.eval_shots:
-        tests = {split: [with_shots(row, shots) for row in chosen[split]] for split in splits}
-        row = {"run_id": record["run_id"], "seed": recipe["seed"], "condition": data.example["condition"]}
+        tests = {split: [row.with_shots(shots) for row in _spread(data.tests[split], size)] for split in splits}
+        row = {"run_id": record["run_id"], "seed": recipe["seed"], "condition": data.example.condition}
         row |= {"info_nats": data.info_nats, "shots": shots, "split": splits[0], "n": len(tests[splits[0]])}
         row |= attention_shares(*_weights(predictor, tests[splits[0]])) | {"max_eval_samples": size}
         for split, episodes in tests.items():
             for name, knockout in (("accuracy", False), ("knockout_accuracy", True)):
-                found = replace(predictor, knockout=knockout).predict(episodes)
-                scores = [score for i, said in found if (score := said.is_correct(episodes[i])) is not None]
+                scores = replace(predictor, knockout=knockout).scores(episodes)
                 row[name + split.removeprefix("test")] = float(np.mean(scores)) if scores else None
-                bar.update(1 / (2 * len(splits) * len(recipe.eval_shots) + 1))
+                advance(1 / (2 * len(splits) * len(recipe.eval_shots) + 1))
         yield row
 
 
@@ -116,7 +132,7 @@ def _weights(predictor: LocalPredictor, episodes: Sequence[Episode]) -> tuple[li
     return [found[row] for row in range(len(prompts))], roles
 
 
-def _from_last_token(model: Any, attentions: Any) -> torch.Tensor:
+def _from_last_token(model: PreTrainedModel, attentions: Sequence[torch.Tensor | None] | None) -> torch.Tensor:
     """[row, layer, token], averaged over heads."""
     layers = [layer for layer in attentions or () if layer is not None]
     if getattr(model, "_is_stateful", False) or len(layers) < model.config.get_text_config().num_hidden_layers:

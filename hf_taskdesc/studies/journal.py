@@ -1,33 +1,38 @@
-"""Predictions, written down as they come, so that an interrupted audit keeps what it has paid for."""
+"""Predictions, written down as they come, so that interrupted work keeps what it has paid for."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from hf_taskdesc.evaluation.predictor import LEFT_OUT, SCORING_VERSION, Prediction
 from hf_taskdesc.runs import FORMAT_VERSION
+from hf_taskdesc.scoring.prediction import LEFT_OUT, SCORING_VERSION, Prediction
 
 JOURNAL = "journal.jsonl"
+_VERSIONS = {"scoring_version": SCORING_VERSION, "format_version": FORMAT_VERSION}
+_ENCODER = json.JSONEncoder(default=float)  # for NumPy's numbers
 
 
 @dataclass(frozen=True)
 class Journal:
+    """The predictions of one process, by their keys."""
+
     file: TextIO
     known: dict[str, Prediction]
     outdated: dict[str, Prediction]  # as an earlier release read them
 
     def add(self, key: str, prediction: Prediction) -> None:
-        self.known[key] = prediction
-        if prediction.status not in LEFT_OUT:  # the next run asks for those again
-            versions = {"scoring_version": SCORING_VERSION, "format_version": FORMAT_VERSION}
-            print(json.dumps({"key": key, "prediction": asdict(prediction), **versions}), file=self.file, flush=True)
+        """Write a prediction down, unless it is one that the next run should ask for again."""
+        if prediction.status not in LEFT_OUT:
+            self.file.write(_ENCODER.encode({"key": key, "prediction": vars(prediction), **_VERSIONS}) + "\n")
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Journal]:
+def opened(folder: Path, rank: int = 0) -> Iterator[Journal]:
+    """This rank's journal in the folder, with what it holds already."""
+    path = folder / (f"journal-{rank}.jsonl" if rank else JOURNAL)
     known: dict[str, Prediction] = {}
     outdated: dict[str, Prediction] = {}
     text = path.read_text(encoding="ascii", errors="replace") if path.exists() else ""
@@ -36,11 +41,18 @@ def opened(path: Path) -> Iterator[Journal]:
             entry = json.loads(line)
             kept = known if entry.get("scoring_version") == SCORING_VERSION else outdated
             kept[entry["key"]] = Prediction(**entry["prediction"])
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        with path.open("a", encoding="ascii") as file:
+        with path.open("a", encoding="ascii", buffering=1) as file:
             if text and not text.endswith("\n"):
                 file.write("\n")
             yield Journal(file, known, {key: each for key, each in outdated.items() if key not in known})
     finally:
-        if not path.stat().st_size:
+        if path.exists() and not path.stat().st_size:
             path.unlink()
+
+
+def discard(folder: Path) -> None:
+    """Remove every rank's journal."""
+    for path in folder.glob("journal*.jsonl"):
+        path.unlink(missing_ok=True)

@@ -3,15 +3,14 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder, staging
 from data_builders.terminal import say
 from hf_taskdesc import runs
+from hf_taskdesc.config.settings import ModelSettings
 from hf_taskdesc.models.pretrained import load_pretrained, locate
 from hf_taskdesc.reporting.model_card import write_merged_card
-from hf_taskdesc.settings import ModelSettings
 
 
 def merge_adapter(
@@ -26,8 +25,8 @@ def merge_adapter(
     source = locate(ModelSettings(model_name_or_path=str(run_dir), trust_remote_code=trust_remote_code))
     if not source.is_adapter:
         raise TaskDescError(f"{run_dir} holds a whole model and no adapter, so there is nothing to merge.")
-    wanted: Any = dtype or str(source.config.dtype or "float32").removeprefix("torch.")
-    source = replace(source, settings=replace(source.settings, dtype=wanted))
+    wanted = dtype or str(source.config.dtype or "float32").removeprefix("torch.")
+    source = replace(source, settings=replace(source.settings, dtype=wanted))  # type: ignore[arg-type]
     model = load_pretrained(source, "cpu").merge_and_unload(safe_merge=True)
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -2,49 +2,64 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
+from data_builders.plugins import is_plugin_name
 from hf_taskdesc import runs
+from hf_taskdesc.analysis.baselines import reference_scores
+from hf_taskdesc.analysis.predictions import write_predictions
+from hf_taskdesc.analysis.problems import reply_counts
+from hf_taskdesc.analysis.results import mean_logprob, summarise
 from hf_taskdesc.analysis.verdicts import Variant, judge
-from hf_taskdesc.evaluation.failures import reply_counts
-from hf_taskdesc.evaluation.predictions import write_predictions
-from hf_taskdesc.evaluation.results import summarise
-from hf_taskdesc.recipe import Recipe
+from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.scoring.labels import warnings_by_task
 
-# The columns of a run's results that do not come from its predictions.
-RUN_COLUMNS = ("run_id", "model", "dataset", "seed", "data_seed", "task_prediction", "train_shots", "train_info_nats")
+if TYPE_CHECKING:
+    from hf_taskdesc.data.run_data import Data
 
 
-def write_run(folder: Path, recipe: Recipe, data: Any, predictions: pd.DataFrame, run: Mapping[str, Any]) -> None:
-    """`run` has the RUN_COLUMNS, and `data` is the recipe's `Data`."""
+def model_name(values: Mapping[str, Any]) -> str | None:
+    """What the results call the predictor of these settings. None for a new decoder."""
+    predictor = values["predictor"] if is_plugin_name(values["predictor"]) else None
+    if predictor and values["model_name_or_path"]:
+        return f"{values['model_name_or_path']} through {predictor}"
+    return predictor or values["model_name_or_path"]
+
+
+def scoring_warnings_of(data: "Data") -> list[str]:
+    """Why the scoring may flatter a model. An endless family's tasks have too few episodes each to tell."""
+    if data.family.endless:
+        return []
+    return warnings_by_task(episode for episodes in data.tests.values() for episode in episodes)
+
+
+def write_run(folder: Path, recipe: Recipe, data: "Data", predictions: pd.DataFrame, run: Mapping[str, object]) -> None:
+    """Write a run's predictions, results and any model card. `run` has the values of `columns.RUN`."""
     from hf_taskdesc.reporting.model_card import write_model_card
 
     write_predictions(folder / runs.PREDICTIONS, predictions)
-    rows = [{**run, **row} for row in summarise(predictions)]
+    references = list(reference_scores(data.family, [data.example], None))
+    rows = [{**run, **row, "resampled": data.is_sampled} for row in summarise(predictions, data.family, references)]
     if recipe["do_train"]:
         write_model_card(folder, recipe, data, rows)
     runs.write_rows(folder / runs.RESULTS, rows)
 
 
 def write_audit(folder: Path, design: Mapping[str, Any], predictions: pd.DataFrame, run_id: str) -> None:
-    """`design` is the part of `audit.json` that is known before anything is asked."""
+    """Write an audit's files. `design` is the part of `audit.json` that is known before anything is asked."""
     write_predictions(folder / runs.PREDICTIONS, predictions)
     cells = {(name, int(k)): part for (name, k), part in predictions.groupby(["condition", "shots"], sort=False)}
-    scores = {
-        key: part["correct"].to_numpy(float, na_value=np.nan).reshape(-1, design["queries"]).T
-        for key, part in cells.items()
-    }
+    scores = {key: part["score"].to_numpy().reshape(-1, design["queries"]).T for key, part in cells.items()}
     variants = [Variant(**each) for each in design["descriptions"]]
     verdicts = judge(variants, sorted({shots for _, shots in scores}), scores)
     for row in verdicts["accuracies"]:
-        row |= reply_counts(cells[row["description"], row["shots"]])
+        cell = cells[row["description"], row["shots"]]
+        row |= {"answer_logprob": mean_logprob(cell.dropna(subset="score")), **reply_counts(cell)}
     runs.write_json(folder / runs.AUDIT, {**design, **reply_counts(predictions), **verdicts})
 
     run = {key: design[key] for key in ("model", "dataset", "task", "seed")}
     run |= {"run_id": run_id, "split": "test", "task_prediction": False}
-    runs.write_rows(
-        folder / runs.RESULTS, (run | {"condition": row["description"]} | row for row in verdicts["accuracies"])
-    )
+    rows = [{**run, "condition": row["description"], **row} for row in verdicts["accuracies"]]
+    runs.write_rows(folder / runs.RESULTS, rows)

@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
+from data_builders.family import TaskFamily
 from data_builders.files import Folder
+from hf_taskdesc.config.validation import plugin_names
 from hf_taskdesc.reporting.report import draw_report
-from hf_taskdesc.studies.rescore import bring_up_to_date
+from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
 
 
-def write_report(folder: Folder) -> Path:
-    """Write the report of an output folder, as `taskdesc report` does. Prints its findings and returns its path."""
+def write_report(folder: Folder, *, task_family: str | type[TaskFamily] | None = None) -> Path:
+    """Write the report of an output folder, as `taskdesc report` does. Prints its findings and returns its path.
+
+    If the results are of your own family, name it as `task_family` to get its own sections too.
+    """
     folder = Path(folder).expanduser()
     bring_up_to_date(folder)
-    return draw_report(folder)
+    return draw_report(folder, plugin_names(task_family=task_family))

@@ -2,9 +2,9 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
 
-from transformers import TrainerCallback
+from accelerate import Accelerator
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from data_builders.errors import TaskDescError
 from data_builders.files import checksum
@@ -20,10 +20,10 @@ class SealCheckpoints(TrainerCallback):
     Only then do older checkpoints go. Trainer would remove them sooner, and count damaged ones among those it keeps.
     """
 
-    def __init__(self, accelerator: Any, keep: int | None) -> None:
+    def __init__(self, accelerator: Accelerator, keep: int | None) -> None:
         self.accelerator, self.keep = accelerator, keep
 
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.accelerator.wait_for_everyone()
         if args.should_save:
             folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
@@ -41,6 +41,7 @@ class SealCheckpoints(TrainerCallback):
 
 
 def step_of(checkpoint: Path) -> int:
+    """From its folder's name."""
     return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
@@ -61,6 +62,7 @@ def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
 
 
 def is_whole(checkpoint: Path) -> bool:
+    """Whether every file in its manifest has its checksum."""
     try:
         return all(
             checksum(checkpoint / name) == crc for name, crc in read_json(checkpoint / MANIFEST)["crc32"].items()

@@ -1,7 +1,8 @@
 """TrainingArguments with our loss and optimiser."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import torch
 from transformers import TrainingArguments
@@ -9,10 +10,10 @@ from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_rep
 
 from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
+from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.config.settings import ObjectiveSettings
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.pretrained import has_native_bf16
-from hf_taskdesc.recipe import Recipe
-from hf_taskdesc.settings import ObjectiveSettings
 
 _GPU_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
 _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
@@ -20,7 +21,18 @@ _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
 
 @dataclass
 class TaskDescConfig(ObjectiveSettings, TrainingArguments):
-    """`TrainingArguments`, the fields of `ObjectiveSettings`, and `optim="muon"`."""
+    """`TrainingArguments`, the fields of `ObjectiveSettings`, and `optim="muon"`.
+
+    Attributes:
+        task_prediction: Append the task label after the query's answer, and train on it too.
+        task_loss_weight: loss = answer loss + this × task-label loss.
+        loss_on_all_tokens: Let the answer loss cover the description and the inputs too.
+        muon_learning_rate: With `optim="muon"`, the rate for the blocks' matrices.
+        muon_weight_decay: Their weight decay.
+        model_init_kwargs: For `from_pretrained`, where the trainer is given a model's name.
+    """
+
+    model_init_kwargs: dict[str, Any] | None = field(default=None, metadata={"help": "Options of from_pretrained."})
 
     def __post_init__(self) -> None:
         self.remove_unused_columns = False  # the collator reads whole episodes
@@ -34,7 +46,8 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
 
 
 def config_from(recipe: Recipe) -> TaskDescConfig:
-    values = {field.name: recipe[field.name] for field in fields(TaskDescConfig) if field.init}
+    """The recipe's training arguments, as far as this machine can follow them."""
+    values = {each.name: recipe[each.name] for each in fields(TaskDescConfig) if each.name in recipe.values}
     values["push_to_hub"] = values["push_to_hub"] and values["do_train"]
     if values["use_cpu"] or not torch.accelerator.is_available():
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.

@@ -1,30 +1,30 @@
 """Training as a recipe describes it, up to the saved model and its learning curves."""
 
 import itertools
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import TrainerCallback, set_seed
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from data_builders.errors import TaskDescError
-from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import runs
-from hf_taskdesc.data import Data, EpisodeStream
-from hf_taskdesc.encoding.tokens import TokenEncoding
+from hf_taskdesc.config.recipe import Recipe, defaults
+from hf_taskdesc.data.run_data import Data, EpisodeStream
 from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.memory import is_sharded
-from hf_taskdesc.recipe import Recipe
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
+from hf_taskdesc.training.fast import FastTrainer
 from hf_taskdesc.training.signals import SaveOnSignal
-from hf_taskdesc.training.trainer import TaskDescTrainer
 
 _LOGGED = ("loss", "answer_loss", "task_loss", "n_shortened")
 _MEASURED = ("loss", "accuracy", "token_accuracy")
+_POINTS_IN_A_CURVE = 20  # at least, unless `logging_steps` is set
 _FAILED_WRITE = re.compile(
     "No space left|File too large|quota exceeded|file write failed|unexpected pos|iostream error"
 )
@@ -34,36 +34,53 @@ class _Progress(TrainerCallback):
     def __init__(self, report: Callable[[float], object]) -> None:
         self.report = report
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.report(round(state.global_step / state.max_steps, 3))
 
 
-def trainer_for(recipe: Recipe, args: TaskDescConfig, data: Data) -> TaskDescTrainer:
+def trainer_for(
+    recipe: Recipe, args: TaskDescConfig, data: Data, callbacks: Sequence[TrainerCallback] = ()
+) -> FastTrainer:
+    """With the recipe's model, and its episodes as datasets."""
     set_seed(args.seed)
     model, encoding = model_to_train(recipe, data, args.device)
     # A prompt that does not fit should stop the run now, and not once it has been trained.
     for episode in itertools.chain(data.training_sample, *data.tests.values()):
         encoding.encode(episode, args.task_prediction)
+
+    assert data.train is not None, "A recipe that trains has a training split."
+    per_step, steps = args.train_batch_size * args.gradient_accumulation_steps * args.world_size, args.max_steps
     train_dataset: Any = data.train
-    if isinstance(data.train, Sampler):
-        per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        train_dataset = EpisodeStream(data.train, per_step, args.max_steps, isinstance(encoding, TokenEncoding))
-    return TaskDescTrainer(
+    if not isinstance(data.train, Sequence):
+        train_dataset = EpisodeStream(data.train, per_step, steps)
+        args.train_sampling_strategy = "sequential"
+    elif steps < 1:
+        steps = math.ceil(len(data.train) * args.num_train_epochs / per_step)
+    if args.logging_steps == defaults()["logging_steps"]:  # with which a short run would have no curve
+        args.logging_steps = min(args.logging_steps, math.ceil(steps / _POINTS_IN_A_CURVE))
+    return FastTrainer(
         model,
         args,
         train_dataset=train_dataset,
         eval_dataset=data.tests,
         processing_class=encoding.tokenizer,
+        callbacks=callbacks,
         encoding=encoding,
     )
 
 
 def fit(
-    recipe: Recipe, args: TaskDescConfig, data: Data, checkpoint: Path | None, report: Callable[[float], object]
+    recipe: Recipe,
+    args: TaskDescConfig,
+    data: Data,
+    checkpoint: Path | None,
+    report: Callable[[float], object],
+    callbacks: Sequence[TrainerCallback] = (),
 ) -> None:
+    """Train from the start or from a checkpoint, and save the model and `curves.jsonl`."""
     if args.torch_compile:
         torch.compiler.reset()  # after eight models in one process, it would stop compiling
-    trainer = trainer_for(recipe, args, data)
+    trainer = trainer_for(recipe, args, data, callbacks)
     model = trainer.model
     trainer.add_callback(_Progress(report))
     # SealCheckpoints takes over the removal of old checkpoints.
@@ -72,7 +89,7 @@ def fit(
     trainer.add_callback(on_signal := SaveOnSignal(trainer.accelerator))
     with _writing(args.output_dir):
         with on_signal.listening():
-            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         if not is_sharded() and not all(each.isfinite().all() for each in model.parameters() if each.requires_grad):
             raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference

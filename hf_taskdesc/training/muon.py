@@ -9,7 +9,10 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
+
+from hf_taskdesc.training.config import TaskDescConfig
 
 MOMENTUM = 0.95
 # Muon's published quintic: five rounds take every singular value to about 1.
@@ -58,7 +61,7 @@ class MuonWithAdamW(torch.optim.AdamW):
         torch._foreach_sub_(weights, (updates * (group["lr"] * group["muon_scale"])).contiguous().unbind())
 
 
-def build_muon(model: Any, args: Any, decayed: list[str]) -> MuonWithAdamW:
+def build_muon(model: PreTrainedModel, args: TaskDescConfig, decayed: list[str]) -> MuonWithAdamW:
     """`decayed` names the parameters to which AdamW applies `args.weight_decay`."""
     matrices = defaultdict(list)
     for module in model.modules():

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
-from transformers import TrainerCallback
+from accelerate import Accelerator
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from data_builders.terminal import notice
 
@@ -21,7 +22,7 @@ _LAUNCHER = os.getppid() if {"TORCHELASTIC_RUN_ID", "ACCELERATE_USE_CPU"} & os.e
 class SaveOnSignal(TrainerCallback):
     """After the checkpoint, the signal takes its usual course, on every rank. A second Ctrl-C does not wait."""
 
-    def __init__(self, accelerator: Any) -> None:
+    def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
         self.handlers: dict[int, Any] = {}
         self.received: list[int] = []
@@ -29,6 +30,7 @@ class SaveOnSignal(TrainerCallback):
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Hold signals back while this is open."""
         if threading.current_thread() is threading.main_thread():
             usable = (number for number in SIGNALS if signal.getsignal(number) not in (None, signal.SIG_IGN))
             self.handlers = {number: signal.signal(number, self._hold) for number in usable}
@@ -40,7 +42,7 @@ class SaveOnSignal(TrainerCallback):
         for number in self.received:  # after the last step
             signal.raise_signal(number)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         # Ranks outlive a launcher that is killed, and would keep the folder from the next launch.
         if _LAUNCHER not in (None, os.getppid()):
             self.received.append(signal.SIGTERM)
@@ -49,7 +51,7 @@ class SaveOnSignal(TrainerCallback):
             self.agreed = int(self.accelerator.gather(torch.tensor([self.agreed], device=args.device)).max())
         control.should_save = control.should_save or bool(self.agreed)
 
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if not (number := self.agreed):
             return
         self.agreed, self.received = 0, [other for other in self.received if other != number]
@@ -62,7 +64,7 @@ class SaveOnSignal(TrainerCallback):
         if number in self.handlers:  # its handler let the process live
             signal.signal(number, self._hold)
 
-    def _hold(self, number: int, _: Any) -> None:
+    def _hold(self, number: int, _: object) -> None:
         if number == signal.SIGINT and number in self.received and self.accelerator.num_processes == 1:
             raise KeyboardInterrupt
         self.received.append(number)

@@ -1,177 +1,164 @@
-"""A Trainer for episodes: the answer loss, the task-prediction loss, and query accuracy while training."""
+"""A Trainer for episodes: the answer loss, the task-prediction loss, and query accuracy while training.
 
-import json
+It overrides only public methods of `Trainer`. The speed tricks are in `fast.py`.
+"""
+
 import math
-from collections.abc import Iterator
-from contextlib import nullcontext
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.nn import functional
-from torch.utils.data import SequentialSampler
-from transformers.trainer_utils import get_last_checkpoint
+from accelerate.utils import send_to_device
+from torch.utils.data import DataLoader
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainerCallback
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
+from transformers.utils import ModelOutput
 
 from data_builders.errors import TaskDescError
-from hf_taskdesc.data import EpisodeStream
-from hf_taskdesc.encoding.base import Encoding
-from hf_taskdesc.encoding.choose import encoding_for
-from hf_taskdesc.models.memory import keep_freed_memory
+from data_builders.marking import Scorer
+from hf_taskdesc.config.settings import PromptSettings
+from hf_taskdesc.config.validation import plugin_names
+from hf_taskdesc.data.stored import InMemory, Table
+from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
-from hf_taskdesc.models.shortcut import has_shortcut, scored_logits
-from hf_taskdesc.settings import PromptSettings
-from hf_taskdesc.training.collate import collate
+from hf_taskdesc.prompts.base import Encoding
+from hf_taskdesc.training.arguments import ModelInit, adapted_init, as_rows, loaded_model, tokenizer_of
+from hf_taskdesc.training.collate import Batch, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
-from hf_taskdesc.training.lean import LeanTrainer
 from hf_taskdesc.training.muon import build_muon
+from hf_taskdesc.training.sums import RunningSums
 from hf_taskdesc.training.validation import IGNORE, holds_episodes, query_accuracy, token_accuracy
 
-_UNLOGGED = "unlogged_losses.json"  # in a checkpoint: the sums since the last log
+if TYPE_CHECKING:
+    from peft import PeftConfig
+
 _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
-class TaskDescTrainer(LeanTrainer):
-    """Takes `Trainer`'s arguments. The datasets hold episodes, and `processing_class` is the tokenizer.
+class TaskDescTrainer(Trainer):
+    """Trains a causal language model on episodes.
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
     run, and `token_accuracy`: the share of queries whose answer is the likeliest token at each of its positions.
+
+    Args:
+        model: A model, or the Hub id or folder of one, which is loaded with `args.model_init_kwargs`.
+        args: The training arguments.
+        train_dataset: Episodes: a `Dataset`, a DataFrame, or a list of rows or of `Episode`s.
+        eval_dataset: The same, or a mapping from names to such.
+        processing_class: The tokenizer. By default the model's own.
+        model_init: In place of `model`, a function that returns a new one for each call of `train`.
+        peft_config: Train a new adapter of this configuration, and not the model's own weights.
+        callbacks: As for `Trainer`.
+        scoring: The scorer for `accuracy`, or its name, in place of the one that the episodes name.
+        encoding: How episodes become tokens. By default as the tokenizer was trained, or else as text.
+        **kwargs: `Trainer`'s other arguments.
     """
 
     loss_is_scaled_for_ga = True
-    _shortcut = False
 
     def __init__(
         self,
-        model: Any = None,
+        model: "str | os.PathLike[str] | PreTrainedModel | None" = None,
         args: TaskDescConfig | None = None,
         *,
-        processing_class: Any,
+        train_dataset: Table | None = None,
+        eval_dataset: InMemory | None = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        model_init: ModelInit | None = None,
+        peft_config: "PeftConfig | None" = None,
+        callbacks: Sequence[TrainerCallback] | None = None,
+        scoring: str | Scorer | None = None,
         encoding: Encoding | None = None,
         **kwargs: Any,
     ) -> None:
         args = args or TaskDescConfig()
         if not isinstance(args, TaskDescConfig):
             raise TaskDescError(f"TaskDescTrainer takes a TaskDescConfig as args, not {type(args).__name__}.")
-        if isinstance(model, str) or (model is None and not kwargs.get("model_init")):
-            raise TaskDescError("TaskDescTrainer takes a loaded model, or a model_init that returns one.")
-        kwargs.setdefault("compute_metrics", token_accuracy)
-        super().__init__(model, args, processing_class=processing_class, **kwargs)
-        self.encoding = encoding or encoding_for(processing_class, self.model.config, PromptSettings())
+        if model is None and model_init is None:
+            raise TaskDescError("TaskDescTrainer takes a model, a model's name, or a model_init that returns one.")
+        if isinstance(model, str | os.PathLike):
+            model = os.fspath(model)
+            processing_class = processing_class or tokenizer_of(model, args)
+        super().__init__(
+            None if model is None else loaded_model(model, args, peft_config),
+            args,
+            train_dataset=as_rows(train_dataset),
+            eval_dataset=as_rows(eval_dataset),
+            model_init=model_init and adapted_init(model_init, peft_config),
+            callbacks=list(callbacks or ()),
+            **{"compute_metrics": token_accuracy, **kwargs},
+        )
+        # With a `model_init`, only now is there a model whose tokenizer can be found.
+        tokenizer = tokenizer_of(self.model, args) if processing_class is None else processing_class
+        self.processing_class = self.callback_handler.processing_class = tokenizer
+        self.encoding = encoding or encoding_for(tokenizer, self.model.config, PromptSettings())
         self.encoding.is_trained_on = True
-        if "data_collator" not in kwargs:
-            options = {"task_label": args.task_prediction, "all_tokens": args.loss_on_all_tokens}
-            self.data_collator = partial(collate, encoding=self.encoding, **options)
+        self._has_own_collator = kwargs.get("data_collator") is None
+        if self._has_own_collator:
+            self.data_collator = partial(
+                collate, encoding=self.encoding, task_label=args.task_prediction, all_tokens=args.loss_on_all_tokens
+            )
+        self._scoring = next(iter(plugin_names(scoring=scoring)), None)
         self._takes_positions = takes_logits_to_keep(self.model)
-        # Sums since the last log: answer loss, task loss, prompts that lost examples, and the whole loss.
-        self._logged, self._logged_steps = torch.zeros(4, device=args.device), 0
-        self._evaluated = torch.zeros(4, dtype=torch.float64)  # the two losses' sums, and their counts of tokens
+        self._sums = RunningSums(self.accelerator)
+        self.add_callback(self._sums)
+        self._evaluated = torch.zeros(2, 2, dtype=torch.float64)  # [(sum, count of tokens), (answer, task label)]
 
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if self.args.device.type == "cpu":
-            keep_freed_memory()
-        options = ("activation_checkpointing", "neftune_noise_alpha", "bf16", "fp16", "torch_compile")
-        is_plain = not self.model_init and not any(getattr(self.args, option) for option in options)
-        self._shortcut = is_plain and has_shortcut(self.model)
-        self._restore_unlogged(resume_from_checkpoint)
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        self._sums.restore(resume_from_checkpoint, self.args.output_dir)
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], torch.Tensor | None]:
         """Each loss is a mean over its own tokens, so each needs its own count over all micro-batches and ranks."""
+        # Resumed from its last step in the middle of an epoch, Trainer would take one step more.
+        if 0 < self.state.max_steps <= self.state.global_step:
+            self.control.should_training_stop = True
+            return [], None
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         counts = torch.zeros(2, dtype=torch.long, device=device)
         for batch in batches:
             counts += batch["in_loss"].sum(dim=(0, 1)).to(device)
             if "dropped_examples" in batch:
-                self._logged[2] += batch["dropped_examples"].count_nonzero().to(device)
-        self._logged_steps += bool(batches)
+                self._sums.add(n_shortened=batch["dropped_examples"].count_nonzero())
+        self._sums.steps += bool(batches)
         return batches, self.accelerator.reduce(counts, "sum") if self.accelerator.num_processes > 1 else counts
 
-    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+    def training_step(
+        self, model: PreTrainedModel, inputs: Batch, num_items_in_batch: torch.Tensor | None = None
+    ) -> torch.Tensor:
         loss = super().training_step(model, inputs, num_items_in_batch)
-        self._logged[3] += loss  # Trainer's own sum is lost on resuming
+        self._sums.add(loss=loss)  # Trainer's own sum is lost on resuming
         return loss
 
     def compute_loss(
-        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+        self,
+        model: PreTrainedModel,
+        inputs: Batch,
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | None = None,
     ) -> Any:
-        if self._shortcut and model is self.model and not return_outputs:
-            logits = scored_logits(model, inputs["input_ids"], inputs["positions"])
-        else:
-            outputs = self._forward(model, inputs)
-            logits = outputs.logits
-        sums, in_loss = _summed_losses(logits, inputs).sum(dim=0), inputs["in_loss"].flatten(0, 1)
+        """The mean answer loss, plus `task_loss_weight` times the mean loss on the task label."""
+        outputs = self.scored_outputs(model, inputs)
+        sums = summed_losses(outputs.logits, inputs).sum(dim=0)
         if num_items_in_batch is None:
-            parts = sums / in_loss.sum(dim=0).clamp(min=1)
+            answer, task = sums / inputs["in_loss"].sum(dim=(0, 1)).clamp(min=1)
         else:
             # Gradients are averaged over ranks, while these parts should add up.
-            parts = sums / num_items_in_batch.clamp(min=1) * self.accelerator.num_processes
-            self._logged[:2] += parts.detach()
-        loss = parts[0] + self.args.task_loss_weight * parts[1]
+            answer, task = sums / num_items_in_batch.clamp(min=1) * self.accelerator.num_processes
+            self._sums.add(answer_loss=answer, task_loss=task)
+        loss = answer + self.args.task_loss_weight * task
         if loss.is_cpu or self.state.global_step % _GPU_CHECK_STEPS == 0:
-            self._check_finite(loss.item(), self.state.global_step + 1)
+            _check_finite(loss.item(), self.state.global_step + 1)
         return (loss, outputs) if return_outputs else loss
 
-    def evaluation_loop(
-        self,
-        dataloader: Any,
-        description: str,
-        prediction_loss_only: bool | None = None,
-        ignore_keys: list[str] | None = None,
-        metric_key_prefix: str = "eval",
-    ) -> Any:
-        """Trainer's loss is a mean of batches' means, which depends on the batch size and the number of ranks."""
-        self._evaluated.zero_()
-        output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
-        if type(self).compute_loss is TaskDescTrainer.compute_loss:  # a subclass's loss may have other terms
-            answer, task = (self._evaluated[:2] / self._evaluated[2:].clamp(min=1)).tolist()
-            output.metrics[f"{metric_key_prefix}_loss"] = answer + self.args.task_loss_weight * task
-        by_tokens = output.metrics.get(f"{metric_key_prefix}_token_accuracy")
-        if by_tokens is not None and (accuracy := self._accuracy(dataloader.dataset, by_tokens)) is not None:
-            output.metrics[f"{metric_key_prefix}_accuracy"] = accuracy
-        return output
-
-    def _accuracy(self, dataset: Any, by_tokens: float) -> float | None:
-        if not holds_episodes(dataset):  # a user's own collator may read anything, which has no other measure
-            return by_tokens
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            # Ranks that share out the weights cannot decode replies of different lengths.
-            return by_tokens if self.args.metric_for_best_model in ("accuracy", "eval_accuracy") else None
-        with self._uncompiled():
-            return query_accuracy(self.model, self.encoding, dataset, self.args)
-
-    def prediction_step(
-        self, model: Any, inputs: dict[str, Any], prediction_loss_only: bool, *_: Any, **__: Any
-    ) -> Any:
-        """Token ids in place of logits, which would otherwise be kept for the whole evaluation set."""
-        inputs = self._prepare_inputs(inputs)
-        # A compiled model would be compiled again for each shape of batch here.
-        with torch.no_grad(), self.compute_loss_context_manager(), self._uncompiled():
-            loss, outputs = self.compute_loss(model, inputs, return_outputs=True)
-        by_row = torch.cat([_summed_losses(outputs.logits, inputs), inputs["in_loss"].sum(dim=1)], dim=1)
-        self._evaluated += self.accelerator.gather_for_metrics(by_row).sum(dim=0).cpu()  # without repeated rows
-        if prediction_loss_only:
-            return loss, None, None
-        token_ids = outputs.logits.argmax(dim=-1), inputs["targets"]
-        return loss, *(each.masked_fill(~inputs["is_query"], IGNORE) for each in token_ids)
-
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs or "train_loss" in logs:  # the second is the summary at the end
-            answer, task, shortened, loss = self.accelerator.reduce(self._logged, "mean").tolist()
-            answer, task, loss = (total / max(self._logged_steps, 1) for total in (answer, task, loss))
-            self._logged.zero_()
-            self._logged_steps = 0
-            self._check_finite(answer + task, self.state.global_step)
-            if shortened:
-                logs["n_shortened"] = round(shortened * self.accelerator.num_processes)
-            if "loss" in logs:
-                logs |= {"loss": loss, "answer_loss": answer} | (
-                    {"task_loss": task} if self.args.task_prediction else {}
-                )
-        super().log(logs, start_time)
-
-    def _forward(self, model: Any, inputs: dict[str, Any]) -> Any:
-        """With logits at the scored positions only."""
+    def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
+        """The model's outputs, with logits at the scored positions only."""
         input_ids, positions = inputs["input_ids"], inputs["positions"]
         if self._takes_positions:
             return model(input_ids=input_ids, logits_to_keep=positions, use_cache=False)
@@ -179,50 +166,83 @@ class TaskDescTrainer(LeanTrainer):
         outputs["logits"] = outputs.logits.take_along_dim(positions[..., None], dim=1)
         return outputs
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        super()._save_checkpoint(model, trial)
-        sums = self.accelerator.reduce(self._logged, "mean").tolist()
-        if self.args.should_save:
-            folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
-            (folder / _UNLOGGED).write_text(json.dumps({"sums": sums, "steps": self._logged_steps}))
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs or "train_loss" in logs:  # the second is the summary at the end
+            means = self._sums.take()
+            _check_finite(means["answer_loss"] + means["task_loss"], self.state.global_step)
+            if means["n_shortened"]:
+                logs["n_shortened"] = means["n_shortened"]
+            if "loss" in logs:
+                shown = ["loss", "answer_loss", "task_loss"] if self.args.task_prediction else ["loss", "answer_loss"]
+                logs |= {name: means[name] for name in shown}
+        super().log(logs, start_time)
 
-    def _restore_unlogged(self, checkpoint: Any) -> None:
-        """So that the first loss logged after resuming is that of an unbroken run."""
-        if checkpoint is True and Path(self.args.output_dir).is_dir():
-            checkpoint = get_last_checkpoint(self.args.output_dir)
-        if checkpoint and (path := Path(str(checkpoint), _UNLOGGED)).exists():
-            stored = json.loads(path.read_text())
-            self._logged, self._logged_steps = torch.tensor(stored["sums"], device=self.args.device), stored["steps"]
-
-    def _uncompiled(self) -> Any:
-        return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()
-
-    def _check_finite(self, loss: float, step: int) -> None:
-        if not math.isfinite(loss):
-            raise TaskDescError(
-                f"The loss is {'NaN' if math.isnan(loss) else 'infinite'} at step {step}: training has diverged. "
-                "Lower the learning rate, add warmup_steps or max_grad_norm, or use bf16 for fp16."
-            )
-
-    def create_optimizer(self, model: Any = None) -> Any:
+    def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
         if self.args.optim == "muon" and getattr(self, "optimizer", None) is None:
             if self.is_fsdp_enabled or self.is_deepspeed_enabled:
                 raise TaskDescError("Muon needs whole matrices, so it does not work with FSDP or DeepSpeed.")
             self.optimizer = build_muon(self.model, self.args, self.get_decay_parameter_names(self.model))
         return super().create_optimizer(model)
 
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        # Resumed from its last step in the middle of an epoch, Trainer would take one step more.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*args, **kwargs)
+    def evaluate(self, eval_dataset: InMemory | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        return super().evaluate(as_rows(eval_dataset), *args, **kwargs)
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        if isinstance(self.train_dataset, EpisodeStream):
-            return SequentialSampler(self.train_dataset)
-        return super()._get_train_sampler(train_dataset)
+    def get_test_dataloader(self, test_dataset: Table) -> DataLoader[Batch]:
+        return super().get_test_dataloader(as_rows(test_dataset))
+
+    def evaluation_loop(
+        self,
+        dataloader: DataLoader[Batch],
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> EvalLoopOutput:
+        """Trainer's loss is a mean of batches' means, which depends on the batch size and the number of ranks."""
+        self._evaluated.zero_()
+        output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
+        if type(self).compute_loss is TaskDescTrainer.compute_loss:  # a subclass's loss may have other terms
+            sums, counts = self._evaluated
+            answer, task = (sums / counts.clamp(min=1)).tolist()
+            output.metrics[f"{metric_key_prefix}_loss"] = answer + self.args.task_loss_weight * task
+        by_tokens = output.metrics.get(f"{metric_key_prefix}_token_accuracy")
+        if by_tokens is not None and (accuracy := self._accuracy(dataloader.dataset, by_tokens)) is not None:
+            output.metrics[f"{metric_key_prefix}_accuracy"] = accuracy
+        return output
+
+    def prediction_step(
+        self, model: PreTrainedModel, inputs: Batch, prediction_loss_only: bool, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
+        """Token ids in place of logits, which would otherwise be kept for the whole evaluation set."""
+        inputs = send_to_device(inputs, self.args.device)
+        # A compiled model would be compiled again for each shape of batch here.
+        with torch.no_grad(), self.compute_loss_context_manager(), self._uncompiled():
+            loss, outputs = self.compute_loss(model, inputs, return_outputs=True)
+        by_row = torch.stack([summed_losses(outputs.logits, inputs), inputs["in_loss"].sum(dim=1)], dim=1)
+        self._evaluated += self.accelerator.gather_for_metrics(by_row).sum(dim=0).cpu()  # without repeated rows
+        if prediction_loss_only:
+            return loss, None, None
+        elsewhere = ~inputs["is_query"]
+        predicted = outputs.logits.argmax(dim=-1)
+        return loss, predicted.masked_fill(elsewhere, IGNORE), inputs["targets"].masked_fill(elsewhere, IGNORE)
+
+    def _accuracy(self, dataset: Any, by_tokens: float) -> float | None:
+        # A user's own collator may read anything, which has no other measure.
+        if not (self._has_own_collator or holds_episodes(dataset)):
+            return by_tokens
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            # Ranks that share out the weights cannot decode replies of different lengths.
+            return by_tokens if self.args.metric_for_best_model in ("accuracy", "eval_accuracy") else None
+        with self._uncompiled():
+            return query_accuracy(self.model, self.encoding, dataset, self.args, self._scoring)
+
+    def _uncompiled(self) -> AbstractContextManager[object]:
+        return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()
 
 
-def _summed_losses(logits: torch.Tensor, inputs: dict[str, Any]) -> torch.Tensor:
-    """[row, 2]: the sums of the answers' and of the task label's cross-entropy."""
-    losses = functional.cross_entropy(logits.float().flatten(0, 1), inputs["targets"].flatten(), reduction="none")
-    return (losses.view_as(inputs["targets"])[..., None] * inputs["in_loss"]).sum(dim=1)
+def _check_finite(loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise TaskDescError(
+            f"The loss is {'NaN' if math.isnan(loss) else 'infinite'} at step {step}: training has diverged. "
+            "Lower the learning rate, add warmup_steps or max_grad_norm, or use bf16 for fp16."
+        )

@@ -15,7 +15,7 @@ from helpers import TINY
 from servers import completion, serving
 
 import hf_taskdesc
-from hf_taskdesc.grid import load_grid
+from hf_taskdesc.config.grid import load_grid
 
 PORT = 28431  # a reply cache is keyed by its URL
 DECODER = TINY | {"n_embd": 8, "max_eval_samples": 8}

@@ -1,0 +1,150 @@
+"""`taskdesc build pairs`: a user's own inputs, outputs and descriptions as a dataset."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_builders.build import config_names, majority_baselines, publish_splits, whole_splits
+from data_builders.cards import Card, escaped, markdown_table
+from data_builders.episodes import SCORINGS, SPELLINGS
+from data_builders.errors import TaskDescError, at_least, one_of
+from data_builders.files import Folder, packaged
+from data_builders.pair_tasks import Descriptions, OneTask, PairTasks, split_tasks
+from data_builders.pairs import Pair, sample_of
+from data_builders.plugins import is_plugin_name
+from data_builders.user_files import natural_instructions
+from data_builders.user_files.descriptions import BASELINE, read_descriptions, read_task_descriptions
+from data_builders.user_files.tables import Source, name_of, read_pairs, read_tasks
+
+_ROWS_IN_A_CARD = 100
+_CREDIT = "The inputs, outputs and descriptions belong to their authors. hf-taskdesc only arranged them as episodes."
+
+
+def build_pairs(
+    output_dir: Folder,
+    *,
+    source: Source,
+    descriptions: Folder | Mapping[str, Any] | None = None,
+    task_column: str | None = None,
+    shots: int | None = None,
+    seed: int = 0,
+    test_share: float = 0.2,
+    test_tasks: Sequence[str] | None = None,
+    max_task_size: int | None = None,
+    scoring: str = "normalised",
+    license: str = "unknown",
+    push_to_hub: str | None = None,
+    private: bool = False,
+    **columns: Any,
+) -> Path:
+    """Your own task or tasks, with a config for each level of description and one for `none`.
+
+    Args:
+        output_dir: The dataset's folder.
+        source: As for `run_audit`, or a folder of Super-NaturalInstructions task files.
+        descriptions: `name: text`, or for many tasks `level: {task: text}`, as a mapping or a YAML file. Task files
+            need none, since their definitions are the level `full`.
+        task_column: The column that names each row's task.
+        shots: Examples in each row. By default 10, where there are enough pairs.
+        seed: Decides the splits and the examples.
+        test_share: The share that is held out: of the tasks, and of each training task's inputs.
+        test_tasks: The tasks to hold out, in place of a random share.
+        max_task_size: The most inputs to keep of each task, chosen at random.
+        scoring: `exact`, `normalised`, `word_set`, `contains`, or the name of your own scorer.
+        license: For the card, as the Hub names it.
+        push_to_hub: A repo id to upload the folder to.
+        private: Upload to a private repo only.
+        **columns: `input_column`, `output_column`, `sheet`, `file_encoding`, `dataset_config`, `dataset_split` and
+            `dataset_revision`, as for `run_audit`.
+    """
+    at_least(0, shots=shots or 0, seed=seed)
+    at_least(2, max_task_size=2 if max_task_size is None else max_task_size)
+    if not 0 < test_share < 1:
+        raise TaskDescError(f"test_share must lie between 0 and 1, not {test_share}.")
+    if not is_plugin_name(scoring):
+        scoring = one_of("scoring", SPELLINGS.get(scoring, scoring), SCORINGS)
+    if isinstance(source, str | os.PathLike):
+        source = packaged(source)
+    if isinstance(descriptions, str | os.PathLike):
+        descriptions = packaged(descriptions)
+
+    family: PairTasks
+    task_files = natural_instructions.task_files(source)
+    if task_files or task_column:
+        tasks, levels = _many_tasks(source, task_files, task_column, descriptions, max_task_size, seed, columns)
+        unseen = [test_tasks] if isinstance(test_tasks, str) else test_tasks
+        family = PairTasks(split_tasks(tasks, test_share, unseen, seed), levels, scoring)
+    elif test_tasks:
+        raise TaskDescError("test_tasks needs a task_column.")
+    else:
+        texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
+        pairs = sample_of(read_pairs(source, **columns), max_task_size, np.random.default_rng(seed))
+        family = OneTask(name_of(source), pairs, texts, scoring, test_share, seed)
+
+    shots = family.shots_for(shots)
+    splits = whole_splits(family, shots, seed)
+    optional = {
+        "descriptions": None if descriptions is None else "FILE",
+        **columns,
+        "task_column": task_column,
+        "test_tasks": test_tasks and [task for task, _, _ in family.parts["test"]],
+        "max_task_size": max_task_size,
+    }
+    settings = {"source": Path(source).name if isinstance(source, str | os.PathLike) else "FILE"} | {
+        key: value for key, value in optional.items() if value is not None
+    }
+    settings |= {"shots": shots, "seed": seed, "test_share": test_share, "scoring": scoring, "license": license}
+    title = f"{name_of(source)}, with and without task descriptions"
+    card = Card("pairs", settings, title, _method(family), majority_baselines(splits["test"]), license, _CREDIT)
+    return publish_splits(output_dir, family, family.levels, splits, card, push_to_hub, private)
+
+
+def _many_tasks(
+    source: Source,
+    task_files: list[Path],
+    task_column: str | None,
+    descriptions: Folder | Mapping[str, Any] | None,
+    most: int | None,
+    seed: int,
+    columns: Mapping[str, Any],
+) -> tuple[dict[str, list[Pair]], Descriptions]:
+    """Each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
+    encoding, levels = columns.get("file_encoding"), {}
+    if task_files:
+        defined = natural_instructions.read_task_files(task_files, encoding, most, seed)
+        tasks = {name: task.pairs for name, task in defined.items()}
+        levels["full"] = {name: task.definition for name, task in defined.items()}
+    else:
+        descriptions = _required(descriptions)
+        found = read_tasks(source, task_column, **columns)
+        tasks = {name: sample_of(pairs, most, np.random.default_rng(seed)) for name, pairs in found.items()}
+    if descriptions is not None:
+        levels |= read_task_descriptions(descriptions, tasks, encoding)
+    return tasks, levels | {BASELINE: dict.fromkeys(tasks, "")}
+
+
+def _required(descriptions: Folder | Mapping[str, Any] | None) -> Folder | Mapping[str, Any]:
+    if descriptions is None:
+        raise TaskDescError("Give the descriptions, as in --descriptions descriptions.yaml.")
+    return descriptions
+
+
+def _method(family: PairTasks) -> str:
+    configs = dict(zip(config_names(family.levels), family.descriptions.values(), strict=True))
+    if isinstance(family, OneTask):
+        table = markdown_table(["Config", "Description"], ([name, *texts.values()] for name, texts in configs.items()))
+        method = "`train` and `test` hold the same task on different inputs. All examples come from `train`'s inputs."
+        return f"{method}\n\n{table}"
+    unseen = [task for task, _, _ in family.parts["test"]]
+    rows = [[task, name, text] for name, texts in configs.items() for task, text in texts.items() if text]
+    paragraphs = [
+        "A query's examples come from its own task. `test` holds tasks that `train` lacks, and `test_seen` holds "
+        "new queries of the training tasks, with examples from `train`'s inputs.",
+        f"The unseen tasks: {escaped(', '.join(unseen))}.",
+    ]
+    if len(rows) <= _ROWS_IN_A_CARD:
+        paragraphs.append(markdown_table(["Task", "Config", "Description"], sorted(rows)))
+    return "\n\n".join(paragraphs)

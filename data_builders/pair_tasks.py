@@ -1,0 +1,106 @@
+"""A user's own pairs as a task family: one task, or many."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from data_builders.episodes import SPLITS, Episode
+from data_builders.errors import TaskDescError, one_of
+from data_builders.family import TaskFamily
+from data_builders.limits import check_limit
+from data_builders.pairs import Pair, Pool
+
+MOST_SHOTS_BY_DEFAULT = 10
+
+Descriptions = Mapping[str, Mapping[str, str]]  # level → task → text
+# One task's part of a split: its name, its queries, and the pairs that their examples come from.
+Part = tuple[str, list[Pair], Pool]
+
+
+class PairTasks(TaskFamily):
+    """Each query's examples come from its own task, and never include a held-out query of a training task."""
+
+    def __init__(self, parts: Mapping[str, list[Part]], descriptions: Descriptions, scoring: str) -> None:
+        self.parts, self.descriptions, self.scoring = parts, descriptions, scoring
+        self.levels, self.splits = list(descriptions), list(parts)
+
+    def shots_for(self, wanted: int | None) -> int:
+        """The number of examples, checked against every task. By default as many as all can give, up to ten."""
+        every_part = [part for parts in self.parts.values() for part in parts]
+        task, _, smallest = min(every_part, key=lambda part: len(part[2].groups))
+        possible = max(len(smallest.groups) - 1, 0)
+        shots = min(MOST_SHOTS_BY_DEFAULT, possible) if wanted is None else wanted
+        check_limit("shots", shots)
+        check_limit("examples to score", sum(len(queries) for _, queries, _ in every_part) * shots, "rows × shots")
+        if shots > possible or not smallest.groups:
+            raise TaskDescError(
+                f"shots = {shots} is too many: there are {len(smallest.groups)} different inputs of '{task}' to draw "
+                "examples from, and the query is one of them."
+            )
+        return shots
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
+        episodes = []
+        for task, queries, pool in self.parts[split]:
+            episodes += pool.episodes(queries, f"{task}-{split}", shots, rng, task, self.scoring)
+        return episodes
+
+    def describe(self, episode: Episode, level: str) -> str:
+        return self.descriptions[level][episode.task]
+
+
+class OneTask(PairTasks):
+    """`test` has new queries of the task. They occur nowhere in `train`."""
+
+    def __init__(
+        self, task: str, pairs: list[Pair], texts: Mapping[str, str], scoring: str, test_share: float, seed: int
+    ) -> None:
+        self._rng, groups = np.random.default_rng(seed), Pool(pairs).groups
+        held_out = set(self._rng.permutation(len(groups))[: max(1, round(test_share * len(groups)))].tolist())
+        train = [pair for number, group in enumerate(groups) if number not in held_out for pair in group]
+        test = [pair for number, group in enumerate(groups) if number in held_out for pair in group]
+        parts = {"train": [(task, train, Pool(train))], "test": [(task, test, Pool(train))]}
+        super().__init__(parts, {level: {task: text} for level, text in texts.items()}, scoring)
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
+        """Both splits draw from the stream that divided them, so each is built once, `train` first."""
+        ((task, queries, pool),) = self.parts[split]
+        return pool.episodes(queries, split, shots, self._rng, task, self.scoring)
+
+
+def split_tasks(
+    tasks: Mapping[str, list[Pair]], test_share: float, test_tasks: Sequence[str] | None, seed: int
+) -> dict[str, list[Part]]:
+    """`test` has whole unseen tasks, and `test_seen` a held-out share of each training task's inputs."""
+    rng, names = np.random.default_rng(seed), sorted(tasks)
+    if len(names) < 2:
+        raise TaskDescError(f"There is only the task '{names[0]}', so none can be held out. Leave out task_column.")
+    if test_tasks:
+        unseen = {one_of("task", name, names) for name in test_tasks}
+    else:
+        unseen = {names[index] for index in rng.permutation(len(names))[: _held_out(len(names), test_share)]}
+    if len(unseen) == len(names):
+        raise TaskDescError("test_tasks names every task, which leaves none for training.")
+
+    # One order for all tasks, so that those that share their inputs hold out the same ones.
+    groups = sorted({pair.group for pairs in tasks.values() for pair in pairs})
+    place = dict(zip(groups, rng.permutation(len(groups)).tolist(), strict=True))
+    parts: dict[str, list[Part]] = {split: [] for split in SPLITS}
+    for task in names:
+        pairs = tasks[task]
+        if task in unseen:
+            parts["test"].append((task, pairs, Pool(pairs)))
+            continue
+        inputs = sorted({pair.group for pair in pairs}, key=place.__getitem__)
+        if len(inputs) < 2:
+            raise TaskDescError(f"The task '{task}' has one input. It needs one to train on and one to test on.")
+        held_out = set(inputs[: _held_out(len(inputs), test_share)])
+        train = [pair for pair in pairs if pair.group not in held_out]
+        parts["train"].append((task, train, pool := Pool(train)))
+        parts["test_seen"].append((task, [pair for pair in pairs if pair.group in held_out], pool))
+    return parts
+
+
+def _held_out(total: int, share: float) -> int:
+    """At least one, and never all."""
+    return min(max(1, round(share * total)), total - 1)

@@ -1,0 +1,151 @@
+"""Finding a family, a scorer or a predictor by its name: `module:object` or `path/to/file.py:object`.
+
+Resolving a name runs its code, so it must be one that the user gave, and never one from a dataset or a stored folder.
+"""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, reduce
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+from data_builders.errors import TaskDescError, suggestion
+from data_builders.files import packaged
+
+Built = TypeVar("Built")
+
+_IN_MEMORY = " (in memory)"  # ends the name of an object that no other process can import
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_given: dict[str, object] = {}
+_from_files: set[str] = set()  # the names of the modules that we loaded from files
+
+
+def is_plugin_name(name: object) -> bool:
+    """Whether this is the name of something to import, and so no built-in's."""
+    return isinstance(name, str) and ":" in name
+
+
+def name_of(plugin: object) -> str:
+    """The name under which `resolve` finds an object that was given in Python."""
+    if isinstance(plugin, str):
+        return plugin
+    named: Any = plugin if hasattr(plugin, "__qualname__") else type(plugin)
+    module, path = named.__module__, named.__qualname__
+    with suppress(AttributeError):
+        if module != "__main__" and reduce(getattr, path.split("."), sys.modules.get(module)) is plugin:
+            return f"{module}:{path}"
+    _given[name := f"{module}:{path}{_IN_MEMORY}"] = plugin
+    return name
+
+
+def is_in_memory(name: object) -> bool:
+    """Whether only this process can resolve the name."""
+    return isinstance(name, str) and name.endswith(_IN_MEMORY)
+
+
+def resolve(name: str, kind: str, built_in: Mapping[str, str] | None = None) -> Any:
+    """The object of this name. `kind` is for messages, and `built_in` maps short names to `module:object`."""
+    built_in = built_in or {}
+    if name in _given:
+        return _given[name]
+    place, _, path = built_in.get(name, name).rpartition(":")
+    if not place or not path or is_in_memory(name):
+        choices = f"Choose from {', '.join(built_in)}, or name" if built_in else "Name"
+        raise TaskDescError(
+            f"There is no {kind} '{name}'. {choices} your own, as in my_file.py:MyObject.{suggestion(name, built_in)}"
+        )
+    module = _module(place, kind)
+    try:
+        return reduce(getattr, path.split("."), module)
+    except AttributeError as error:
+        raise TaskDescError(f"{place} has no '{path}'.{suggestion(path, dir(module))}") from error
+
+
+def construct(factory: Callable[..., Built], options: Mapping[str, Any], offered: Mapping[str, Any]) -> Built:
+    """Call it with the user's `options`, and with those of the `offered` values that it has parameters for."""
+    signature = inspect.signature(factory)
+    named = [key for key, each in signature.parameters.items() if each.kind not in _VARIADIC]
+    arguments = {key: value for key, value in offered.items() if key in named} | dict(options)
+    try:
+        if options and not _has_constructor(factory):
+            raise TypeError("it takes no options")
+        signature.bind(**arguments)
+    except TypeError as error:
+        hint = "".join(suggestion(key, named) for key in options if key not in named)
+        raise TaskDescError(f"The options do not suit {factory.__name__}: {error}.{hint}") from error
+    return factory(**arguments)
+
+
+def source_fingerprint(name: str, kind: str) -> str:
+    """Of the file that a plug-in is named by, and of the one that defines it."""
+    plugin = resolve(name, kind)
+    defined = plugin if hasattr(plugin, "__qualname__") else type(plugin)
+    if is_in_memory(name):  # the rest of a script or a notebook is not the plug-in's
+        sources = [_source_of(defined)]
+    else:
+        modules = [_module(name.rpartition(":")[0], kind), inspect.getmodule(defined)]
+        files = dict.fromkeys(file for module in modules if (file := getattr(module, "__file__", None)))
+        sources = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
+    return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
+
+
+def described_error(error: BaseException) -> str:
+    """An exception from a user's code, with the line that raised it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    users = [frame for frame in frames if "site-packages" not in frame.filename and frame.filename != __file__]
+    where = f" ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def _has_constructor(factory: Callable[..., object]) -> bool:
+    """A protocol's stand-in for `__init__` seems to accept anything."""
+    if not isinstance(factory, type):
+        return True
+    constructors = (vars(each).get("__init__") for each in factory.__mro__[:-1])
+    return any(constructor and constructor.__module__ != "typing" for constructor in constructors)
+
+
+def _source_of(defined: Any) -> bytes:
+    with suppress(OSError, TypeError):  # Python keeps no source for a class that was typed in
+        return inspect.getsource(defined).encode()
+    return b""
+
+
+def _module(place: str, kind: str) -> types.ModuleType:
+    try:
+        if not place.endswith(".py"):
+            return importlib.import_module(place)
+        file = Path(packaged(place)).expanduser().resolve()
+        if not file.is_file():
+            raise TaskDescError(f"There is no file {place} for the {kind}.")
+        return _run_file(file, file.read_bytes())
+    except TaskDescError:
+        raise
+    except Exception as error:  # a user's file may raise anything
+        is_missing = isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}.")
+        if is_missing:
+            raise TaskDescError(f"There is no module {place} for the {kind}. For a file, write {place}.py.") from error
+        raise TaskDescError(f"Cannot load the {kind} from {place}: {described_error(error)}") from error
+
+
+@cache
+def _run_file(file: Path, source: bytes) -> types.ModuleType:
+    """Once for each content, so that an edited file is run again. It can import its neighbours, as a script can."""
+    name = file.stem
+    if name not in _from_files and (not name.isidentifier() or name in sys.modules or find_spec(name)):
+        name = f"plugin_{hashlib.sha256(str(file).encode()).hexdigest()[:8]}"  # it must hide no other module
+    module = types.ModuleType(name)
+    module.__file__ = str(file)
+    sys.modules[name] = module  # dataclasses and pickle look for it there
+    _from_files.add(name)
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    exec(compile(source, str(file), "exec"), vars(module))
+    return module

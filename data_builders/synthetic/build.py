@@ -1,0 +1,106 @@
+"""`taskdesc build synthetic`: arrays straight to tables, so that a build of any size takes little memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from data_builders.cards import PAPER, Card, markdown_table
+from data_builders.episodes import SPLITS
+from data_builders.errors import at_least
+from data_builders.files import Folder
+from data_builders.levels import Design
+from data_builders.limits import check_limit
+from data_builders.publish import publish
+from data_builders.synthetic import references
+from data_builders.synthetic.family import ModularArithmetic
+from data_builders.synthetic.levels import square_levels
+from data_builders.synthetic.sampler import Sampler
+
+_NUMBERS_PER_TABLE = 600_000
+_MAX_P_FOR_BAYES = 101
+_FIELDS = {
+    "p": "The prime modulus.",
+    "a": "The coefficient of x.",
+    "b": "The coefficient of y.",
+    "op": "`+`, `-` or `/`.",
+    "window": "`[a_low, a_high, b_low, b_high]`: what the description says of a and b.",
+    "info_nats": "The level's information, ln((p−1)² / (Ra·Rb)) for windows of widths Ra and Rb.",
+    "leaked": "A test task that computes the same function as a training task.",
+    "repeated_query": "The query is also among the examples.",
+}
+
+
+def build_synthetic(
+    output_dir: Folder,
+    *,
+    p: int = 11,
+    info_nats: Sequence[float] | float | None = None,
+    size: int = 20_000,
+    test_size: int = 2_000,
+    shots: int | None = None,
+    seed: int = 0,
+    split_by: str = "pair",
+    distinct_inputs: bool = True,
+    push_to_hub: str | None = None,
+    private: bool = False,
+) -> Path:
+    """The synthetic task, with a config for each level of `info_nats`: by default up to ten, with square windows.
+
+    `size` and `test_size` are each config's rows in `train` and in each test split. `shots` is 15 where p allows.
+    """
+    family = ModularArithmetic(seed, p, split_by, distinct_inputs)
+    shots = min(15, (p - 1) ** 2 - 1) if shots is None else shots
+    at_least(1, size=size, test_size=test_size)
+    at_least(0, shots=shots, seed=seed)
+    check_limit("shots", shots)
+    if info_nats is None:
+        info_nats = [level.nats for level in square_levels(p)]
+    check_limit("levels in a dataset", np.size(info_nats))
+    levels = {level.name: level for level in (family.level(float(nats)) for nats in np.ravel(info_nats))}
+    at_least(1, **{"the number of info_nats": len(levels)})
+    rows_in_all = len(levels) * (size + 2 * test_size)
+    check_limit("rows in a dataset", rows_in_all, "levels × (size + 2 × test_size)")
+    samplers = {name: family.sampler(Design(level, shots)) for name, level in levels.items()}
+    per_table = _NUMBERS_PER_TABLE // (p + 3 * shots + 4) + 1
+
+    def tables(sampler: Sampler, split: str) -> Iterator[pa.Table]:
+        rows = size if split == "train" else test_size
+        for index, start in enumerate(range(0, rows, per_table)):
+            yield sampler.table(split, min(per_table, rows - start), index)
+
+    settings = {"p": p, "info_nats": [round(level.nats, 4) for level in levels.values()], "size": size}
+    settings |= {"test_size": test_size, "shots": shots, "seed": seed}
+    card = Card(
+        "synthetic",
+        settings | {"split_by": split_by, "distinct_inputs": distinct_inputs},
+        f"Modular arithmetic with partial task descriptions (p = {p})",
+        f"A task is r = (a·x ∘ b·y) mod {p}, where ∘ is +, − or /, and a, b, x and y run from 1 to {p - 1}. The "
+        "description gives the operator, and a window around each of a and b. Narrower windows hold more information. "
+        f"`train` draws on half of the {'(a, b) pairs' if split_by == 'pair' else 'distinct functions'}, and `test` "
+        "on the other half. `test_seen` has fresh episodes of the training tasks.",
+        _baselines(samplers, min(test_size, per_table)),
+        "mit",
+        f"MIT. The task is that of the paper {PAPER}.",
+        _FIELDS,
+    )
+    configs = {name: {split: tables(sampler, split) for split in SPLITS} for name, sampler in samplers.items()}
+    return publish(output_dir, configs, rows_in_all, card, push_to_hub, private)
+
+
+def _baselines(samplers: Mapping[str, Sampler], size: int) -> str:
+    p = next(iter(samplers.values())).p
+    chance = f"Chance is {references.chance(p):.3f}."
+    if p > _MAX_P_FOR_BAYES:
+        return chance
+    rows = []
+    for name, sampler in samplers.items():
+        batch = sampler.sample("test", size)[:500]
+        scores = [references.bayes(batch.with_shots(shots)) for shots in (0, 1, sampler.shots)]
+        scores.append(references.memoriser(batch, sampler.tasks.train))
+        rows.append([name, *(f"{credit.mean():.3f}" for credit in scores)])
+    return (
+        f"{chance} The Bayes-optimal learner weighs all tasks that fit the prompt. The memoriser knows only the "
+        f"training tasks. Their accuracy on the first {len(batch)} `test` rows:\n\n"
+    ) + markdown_table(["Config", "Bayes, no example", "Bayes, one", "Bayes, all", "Memoriser, all"], rows)

@@ -1,0 +1,90 @@
+"""The synthetic task as a task family."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from data_builders.family import TaskFamily
+from data_builders.levels import Design, Level, nats_of
+from data_builders.synthetic import references
+from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
+from data_builders.synthetic.levels import WindowLevel, blend, choose_level, square_levels
+from data_builders.synthetic.sampler import Sampler
+from data_builders.synthetic.tasks import OPERATORS, check_prime, split_tasks
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+class ModularArithmetic(TaskFamily):
+    """The paper's synthetic task: r = (a·x ∘ b·y) mod p, with a description that bounds a and b."""
+
+    endless = True
+
+    def __init__(self, seed: int = 0, p: int = 11, split_by: str = "pair", distinct_inputs: bool = True) -> None:
+        check_prime(p)
+        self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
+        self.levels = [level.name for level in square_levels(p)]
+        self._dataset: Mapping[str, Dataset] | None = None
+
+    def information(self, level: str) -> float:
+        return self.level(level).nats
+
+    def level(self, wanted: str | float) -> WindowLevel:
+        """Any number of nats is a level, and so is any pair of widths, as in `2x5`."""
+        if not isinstance(wanted, str):
+            return choose_level(self.p, wanted)
+        widths = wanted.rpartition("_")[2].split("x")
+        if all(width.removeprefix("-").isdecimal() for width in widths):
+            return choose_level(self.p, widths=[int(width) for width in widths])
+        if (nats := nats_of(wanted)) is None:
+            raise TaskDescError(f"The synthetic task has no level '{wanted}'. Give its information in nats.")
+        return choose_level(self.p, nats)
+
+    def sampler(self, design: Design) -> Sampler:
+        level = _windows(design.level)
+        if design.mix:
+            level = blend(self.p, [(_windows(each), 1 / len(design.mix)) for each in design.mix])
+        if design.dropout:  # the windows then cover every value
+            level = blend(self.p, [(level, 1 - design.dropout), (choose_level(self.p), design.dropout)])
+        return Sampler(self.p, level, design.shots, self.seed, self.split_by, self.distinct_inputs, design.control)
+
+    def references(self, episodes: Sequence[Episode]) -> Mapping[str, Sequence[float]]:
+        batch = SyntheticBatch.from_episodes(episodes)
+        is_described = np.array([[bool(episode.description)] for episode in episodes])
+        batch = replace(batch, window=np.where(is_described, batch.window, [1, self.p - 1] * 2))
+        found = {"bayes": references.bayes(batch).tolist()}
+        if self._training_tasks is not None:
+            found["memoriser"] = references.memoriser(batch, self._training_tasks).tolist()
+        return found
+
+    @classmethod
+    def for_dataset(cls, splits: Mapping[str, "Dataset"]) -> Self | None:
+        rows = next(iter(splits.values()))
+        if not len(rows) or not is_synthetic(rows.column_names):
+            return None
+        family = cls(p=rows[0]["p"])
+        family._dataset = splits
+        return family
+
+    @cached_property
+    def _training_tasks(self) -> np.ndarray | None:
+        """[op, a−1, b−1] → whether the memoriser knows that task. None for a dataset with no `train` split."""
+        if self._dataset is None:
+            return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed)).train
+        if "train" not in self._dataset:
+            return None
+        known = np.zeros((len(OPERATORS), self.p - 1, self.p - 1), dtype=bool)
+        for task in self._dataset["train"].data.table.group_by(["op", "a", "b"]).aggregate([]).to_pylist():
+            known[OPERATORS.index(task["op"]), task["a"] - 1, task["b"] - 1] = True
+        return known
+
+
+def _windows(level: Level) -> WindowLevel:
+    assert isinstance(level, WindowLevel), "A design's levels come from the family's own `level`."
+    return level

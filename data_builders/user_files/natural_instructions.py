@@ -1,0 +1,96 @@
+"""A folder of Super-NaturalInstructions task files: JSON objects with a `Definition` and `Instances`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_builders.errors import TaskDescError
+from data_builders.files import read_text, tidy
+from data_builders.limits import check_limit
+from data_builders.pairs import Pair, distinct, sample_of
+from data_builders.terminal import notice, progress_bar
+from data_builders.user_files import records
+from data_builders.user_files.columns import MAX_UNPACKED_BYTES, check_size
+
+_FILES_TO_TRY = 10  # to tell such a folder from any other dataset's
+
+
+@dataclass(frozen=True)
+class DefinedTask:
+    """One file's task."""
+
+    definition: str
+    pairs: list[Pair]
+
+
+def task_files(source: object) -> list[Path]:
+    """The JSON files of such a folder, or of its `tasks/`. Nothing, for any other source."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    for folder in (Path(source).expanduser() / "tasks", Path(source).expanduser()):
+        files = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".json" and path.is_file())
+        small = [file for file in files if file.stat().st_size <= MAX_UNPACKED_BYTES][:_FILES_TO_TRY]
+        if any(b'"Instances"' in file.read_bytes().replace(b"\0", b"") for file in small):  # UTF-16 has those zeros
+            return files
+    return []
+
+
+def read_task_files(files: list[Path], encoding: str | None, most: int | None, seed: int) -> dict[str, DefinedTask]:
+    """Each task, under its file's name, with at most `most` of its instances."""
+    tasks: dict[str, DefinedTask] = {}
+    others, n_empty, n_rows = [], 0, 0
+    with progress_bar("Reading tasks", len(files)) as bar:
+        for file in files:
+            try:
+                check_size(file.stat().st_size)
+                content = records.one_value(read_text(file, encoding))
+                if isinstance(content, dict) and content.keys() & {"Definition", "Instances"}:
+                    definition, pairs = _definition(content), _pairs(content)
+                    n_empty += len(content["Instances"]) - len(pairs)
+                    kept = sample_of(distinct(pairs), most, np.random.default_rng(seed))
+                    tasks[tidy(file.stem)] = DefinedTask(definition, kept)
+                    n_rows += len(kept)
+                else:
+                    others.append(file.name)
+            except TaskDescError as error:
+                raise TaskDescError(f"{file}: {error}") from error
+            check_limit("episodes in a family's split", n_rows, "instances; set max_task_size")
+            bar.update(1)
+    if not tasks:
+        raise TaskDescError(f"No file in {files[0].parent} is an object with a 'Definition' and 'Instances'.")
+    if others:
+        notice(f"Files that hold no task, and are left out: {len(others)}, such as {others[0]}.")
+    if n_empty:
+        notice(f"Instances with an empty input or output, which are left out: {n_empty:,}.")
+    return tasks
+
+
+def _definition(task: dict[str, Any]) -> str:
+    """The first, where a file lists several."""
+    texts = _texts(task.get("Definition"))
+    if not texts:
+        raise TaskDescError("it has no text in 'Definition'.")
+    return texts[0]
+
+
+def _pairs(task: dict[str, Any]) -> list[Pair]:
+    instances, pairs = task.get("Instances"), []
+    for number, instance in enumerate(instances if isinstance(instances, list) else [], 1):
+        if not isinstance(instance, dict) or not isinstance(instance.get("input"), str) or "output" not in instance:
+            raise TaskDescError(f"instance {number} is not an object with an 'input' and an 'output'.")
+        given, outputs = tidy(instance["input"]), _texts(instance["output"])
+        if given and outputs:
+            pairs.append(Pair.of(given, outputs))
+    if not pairs:
+        raise TaskDescError("it has no list of inputs and outputs in 'Instances'.")
+    return pairs
+
+
+def _texts(value: object) -> list[str]:
+    items: list[Any] = value if isinstance(value, list) else [value]
+    if any(item is not None and not isinstance(item, str) for item in items):
+        raise TaskDescError(f"it holds {records.as_json(value)[:60]} where text is expected.")
+    return [text for item in items if (text := tidy(item or ""))]

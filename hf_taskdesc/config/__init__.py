@@ -1,0 +1,1 @@
+"""Settings, recipes, grids, and what makes a run the run that it is."""

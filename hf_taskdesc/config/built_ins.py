@@ -1,0 +1,24 @@
+"""The families, scorers and predictors that have short names. They are imported only when they are used."""
+
+FAMILIES = {
+    "synthetic": "hf_taskdesc.synthetic.family:Synthetic",
+    "cofe": "hf_taskdesc.text_tasks:Cofe",
+    "spelling": "hf_taskdesc.text_tasks:Spelling",
+}
+# These families' options are recipe keys of their own: an option → its key.
+FAMILY_KEYS = {
+    "synthetic": {"p": "p", "split_by": "split_by", "distinct_inputs": "distinct_inputs"},
+    "cofe": {"source": "source", "variant": "cofe_variant"},
+    "spelling": {"source": "source"},
+}
+# The keys that decide, with the data seed, which of a family's tasks are for training.
+SPLIT_KEYS = {"synthetic": ("p", "split_by")}
+# The first release's results do not name their family. Those that have this column are of this one.
+FAMILY_BY_COLUMN = {"chance": "synthetic"}
+SCORERS = {name: f"hf_taskdesc.scoring.scorers:{name}" for name in ("exact", "normalised", "word_set", "contains")}
+PREDICTORS = {
+    "local": "hf_taskdesc.predictors.local_model:LocalModel",
+    "endpoint": "hf_taskdesc.predictors.endpoint:EndpointPredictor",
+}
+# The keys whose values may name a user's own code.
+PLUGIN_KEYS = {"task_family": FAMILIES, "scoring": SCORERS, "predictor": PREDICTORS}

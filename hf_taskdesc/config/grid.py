@@ -1,0 +1,258 @@
+"""YAML and overrides → a checked recipe for each run of a grid."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from data_builders.errors import TaskDescError, suggestion
+from data_builders.family import TaskFamily
+from data_builders.files import SHIPPED, Folder, packaged
+from data_builders.levels import TOLERANCE_NATS
+from data_builders.limits import check_limit
+from data_builders.plugins import is_plugin_name
+from data_builders.terminal import notice
+from data_builders.yaml_files import parse_yaml, read_yaml_text
+from hf_taskdesc.config.built_ins import PLUGIN_KEYS
+from hf_taskdesc.config.families import OTHER_LEVEL, designs_for, own_level
+from hf_taskdesc.config.identity import TRAINING_DEFAULTS, without_secrets
+from hf_taskdesc.config.recipe import Recipe, defaults, known_fields
+from hf_taskdesc.config.settings import GROUPS
+from hf_taskdesc.config.validation import check_family_run, check_predictor, check_run, check_sizes, coerce, takes_lists
+
+Config = Folder | Mapping[str, Any] | None
+
+_RENAMED = {
+    "warmup_ratio": "warmup_steps",
+    "evaluation_strategy": "eval_strategy",
+    "dataset_config_name": "dataset_config",
+    "lr": "learning_rate",
+    "batch_size": "per_device_train_batch_size",
+}
+# Each of these says which description to use, so setting one replaces the others.
+DESCRIPTION_KEYS = ("info_nats", "widths", "condition", "dataset_config")
+_OWN_FIELDS = {each.name: each for group in GROUPS for each in fields(group)}
+_TRAINING_LISTS = ("optim_target_modules", "include_for_metrics", "label_names", "debug")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that all cells share, and those that are swept."""
+
+    base: dict[str, Any]
+    axes: dict[str, Sequence[Any]]
+    parts: list[dict[str, Sequence[Any]]] = field(default_factory=list)  # a list of grids, each crossed with `axes`
+
+    @property
+    def swept(self) -> list[str]:
+        """The keys of all axes."""
+        return list(dict.fromkeys(itertools.chain(*self.parts, self.axes)))
+
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return sum(math.prod(map(len, axes.values())) for axes in self._crossed())
+
+    def cells(self) -> Iterator[dict[str, Any]]:
+        """Each combination, the last axis changing fastest."""
+        for axes in self._crossed():
+            yield from (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
+
+    def _crossed(self) -> Iterator[dict[str, Sequence[Any]]]:
+        """Each part's own axes, followed by the shared ones that it does not replace."""
+        for part in self.parts or [{}]:
+            yield part | {key: values for key, values in self.axes.items() if key not in part}
+
+    def recipes(self) -> list[Recipe]:
+        """Combinations that are the same run count once."""
+        families: dict[str, TaskFamily] = {}
+        recipes = (_resolve(self.base | cell, families) for cell in self.cells())
+        return list({recipe.run_id: recipe for recipe in recipes}.values())
+
+
+def load_grid(config: Config, overrides: Mapping[str, Any]) -> Grid:
+    """Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
+    grid = Grid({}, {})
+    for layer in [*_layers(config), dict(overrides)]:
+        _apply(grid, layer)
+    # Limits come before TrainingArguments' keys, whose types take seconds and much memory to import.
+    check_limit("cells in a grid", grid.size)
+    _coerce(grid, own=True)
+    own_defaults = {key: each.default for key, each in _OWN_FIELDS.items()}
+    for cell in grid.cells():
+        check_sizes(values := own_defaults | grid.base | cell)
+        check_predictor(values)
+    _coerce(grid, own=False)
+    return grid
+
+
+def load_recipe(config: Config, overrides: Mapping[str, Any]) -> Recipe:
+    """A single run: where the recipe has a grid, its first cell."""
+    grid = load_grid(config, overrides)
+    first, *others = grid.cells()
+    swept = [key for key in first if any(cell.get(key) != first[key] for cell in others)]
+    if swept:
+        shown = ", ".join(f"{key} = {without_secrets(first)[key]}" for key in swept)
+        notice(f"This recipe has a grid, which `taskdesc sweep` runs. Running only its first cell: {shown}.")
+    return _resolve(grid.base | first, {})
+
+
+def _find_recipe(path: Folder) -> Path:
+    for candidate in (Path(packaged(path)).expanduser(), Path(packaged(Path("recipes", path)))):
+        if candidate.is_file():
+            return candidate
+    shipped = [file.relative_to(SHIPPED).as_posix() for file in SHIPPED.glob("recipes/**/*.yaml")]
+    raise TaskDescError(f"There is no recipe at {path}.{suggestion(str(path), shipped)}")
+
+
+def _layers(config: Config, children: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+    """The recipe's settings, after those of the recipes that it extends."""
+    if config is None or isinstance(config, Mapping):
+        values, folder = dict(config or {}), Path()
+    else:
+        path = _find_recipe(config).resolve()
+        if path in children:
+            raise TaskDescError(f"{config} extends itself.")
+        values, folder, children = parse_yaml(read_yaml_text(path), config), path.parent, (*children, path)
+        if not isinstance(values, dict):
+            raise TaskDescError(f"{config} is not a recipe: expected lines of `key: value`.")
+        values = _with_plugins_beside(values, folder)
+    parent = values.pop("extends", None)
+    if parent is None:
+        return [values]
+    beside = folder / str(parent)
+    return [*_layers(beside if beside.is_file() else str(parent), children), values]
+
+
+def _with_plugins_beside(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A recipe finds a plug-in's file beside itself, as it does a recipe that it extends."""
+
+    def found(name: Any) -> Any:
+        if isinstance(name, list):
+            return list(map(found, name))
+        file, _, attribute = str(name).rpartition(":")
+        if not file.endswith(".py") or not (folder / file).is_file():
+            return name
+        path = (folder / file).resolve()
+        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        return f"{shown.as_posix()}:{attribute}"
+
+    values = values | {key: found(values[key]) for key in PLUGIN_KEYS if key in values}
+    grid = values.get("grid")
+    if isinstance(grid, dict):
+        values["grid"] = _with_plugins_beside(grid, folder)
+    elif isinstance(grid, list):
+        values["grid"] = [_with_plugins_beside(part, folder) if isinstance(part, dict) else part for part in grid]
+    return values
+
+
+def _apply(grid: Grid, layer: dict[str, Any]) -> None:
+    """Put one recipe's settings, or the overrides, on top of the grid so far."""
+    axes, parts = _take_axes(layer)
+    _drop_replaced(grid, layer, axes)
+    swept = grid.swept
+    for key, value in layer.items():
+        if isinstance(value, list | tuple) and not _takes_lists(key):
+            axes |= _axes({key: value})
+        elif key in swept:  # a single value pins an axis
+            axes = _axes({key: [value]}) | axes
+        else:
+            grid.base[key] = value
+    grid.axes.update(axes)
+    if parts:
+        grid.parts[:] = [_axes(part) for part in parts]
+    else:
+        grid.parts[:] = [{key: values for key, values in part.items() if key not in axes} for part in grid.parts]
+
+
+def _take_axes(layer: dict[str, Any]) -> tuple[dict[str, Sequence[Any]], list[Mapping[str, Any]]]:
+    """Remove `grid` and `seeds` from a layer. Returns its axes, and its list of grids."""
+    given = layer.pop("grid", None) or {}
+    axes, parts = ({}, given) if isinstance(given, list) else (given, [])
+    if not all(isinstance(each, Mapping) for each in [axes, *parts]):
+        raise TaskDescError("`grid` maps keys to lists of values, as in `{shots: [1, 3, 7]}`, or is a list of such.")
+    if "seeds" in layer:
+        axes = {**axes, "seeds": layer.pop("seeds")}
+    return _axes(axes), parts
+
+
+def _drop_replaced(grid: Grid, layer: Mapping[str, Any], axes: Mapping[str, object]) -> None:
+    """Remove the earlier settings that this layer's contradict."""
+    chosen = {key for key in DESCRIPTION_KEYS if layer.get(key) is not None or key in axes}
+    if chosen:
+        for key, values in itertools.product(set(DESCRIPTION_KEYS) - chosen, [grid.base, grid.axes, *grid.parts]):
+            values.pop(key, None)
+
+    # OpenAI's models have no "/" in their names. One that has, given to a recipe for OpenAI's, is a local model.
+    is_local = "/" in str(layer.get("model_name_or_path")) and "endpoint" not in layer
+    if is_local and str(grid.base.get("endpoint")).startswith("https://api.openai.com"):
+        del grid.base["endpoint"]
+
+
+def _axes(given: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
+    axes: dict[str, Sequence[Any]] = {}
+    for name, values in given.items():
+        key = "seed" if name == "seeds" else name
+        values = values if isinstance(values, list | tuple | range) else [values]
+        if not values:
+            raise TaskDescError(f"The grid has no values for '{name}'.")
+        axes[key] = values
+    return axes
+
+
+def _coerce(grid: Grid, own: bool) -> None:
+    """Convert the values of our own keys, or else of all the others."""
+    for key, value in grid.base.items():
+        if (key in _OWN_FIELDS) == own:
+            grid.base[key] = coerce(_field(key), value)
+    for axes in (grid.axes, *grid.parts):
+        for key, values in axes.items():
+            if (key in _OWN_FIELDS) == own:
+                axes[key] = [coerce(_field(key), value) for value in values]
+
+
+def _takes_lists(key: str) -> bool:
+    return key in _TRAINING_LISTS if key in TRAINING_DEFAULTS else takes_lists(_field(key))
+
+
+def _field(key: str) -> Field[Any]:
+    if key in _OWN_FIELDS:
+        return _OWN_FIELDS[key]
+    if key not in known_fields():
+        hint = suggestion(_RENAMED.get(key, str(key)), [*known_fields(), "grid", "seeds", "extends"])
+        raise TaskDescError(f"Unknown key '{key}'.{hint}")
+    return known_fields()[key]
+
+
+def _resolve(given: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
+    """Fill in defaults, and make every check that needs neither a model nor a download.
+
+    `families` keeps those that were constructed, for the other cells of a grid.
+    """
+    recipe = Recipe(defaults() | given, frozenset(given))
+    check_run(recipe.values)
+    if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
+        raise TaskDescError(f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}.")
+    if recipe.data.dataset_name:
+        return recipe
+    key = repr([recipe["task_family"], recipe.family_options, recipe.data_seed])
+    if key not in families:
+        families[key] = recipe.family
+    family = families[key]
+    check_family_run(recipe.values, family)
+
+    level = own_level(recipe.values, family, has_nats="info_nats" in given)
+    if "info_nats" in given and level.nats is not None and abs(given["info_nats"] - level.nats) > TOLERANCE_NATS:
+        chosen = f"widths {recipe['widths']} give" if recipe["widths"] else f"condition '{level.name}' has"
+        raise TaskDescError(f"{chosen} {level.nats:.3f} nats, not {given['info_nats']}.")
+    designs = designs_for(recipe.values, level, family.level)
+    for design in [designs.test, designs.train, *(each for name, each in designs.probes if name == OTHER_LEVEL)]:
+        family.sampler(design)  # a family's own sampler checks its design
+
+    # However a level was asked for, it is the same run: 1.39 and 1.386 nats are the same widths.
+    named: dict[str, Any] = {} if level.nats is None else {"info_nats": round(level.nats, 4)}
+    if is_plugin_name(recipe["task_family"]) and level.name in family.levels:
+        named["condition"] = level.name
+    return Recipe(recipe.values | named, recipe.given)

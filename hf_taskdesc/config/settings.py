@@ -1,0 +1,208 @@
+"""Every recipe key that TrainingArguments does not define, and an audit's options. `--help` prints their texts."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Control = Literal["wrong_description", "uninformative_description", "shuffled_labels"]
+
+
+def setting(default: Any, help: str, **limits: float) -> Any:
+    """A dataclass field with help text and pydantic's numeric limits (`ge`, `gt`, `le`, `lt`)."""
+    return field(default=default, metadata={"help": help, "limits": limits})
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Data"""
+
+    task_family: str = setting(
+        "synthetic", "synthetic, cofe, spelling, or your own, as in my_tasks.py:Family. It builds the data."
+    )
+    task_options: dict[str, Any] | None = setting(None, "Your own family's options, as in '{bits: 8}'.")
+    dataset_name: str | None = setting(None, "A dataset from `taskdesc build`: its Hub id or folder.")
+    dataset_config: str | None = setting(None, "Its config. By default the one that `condition` or `info_nats` names.")
+    dataset_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
+    shots: int = setting(7, "Examples in each prompt.", ge=0)
+    eval_shots: list[int] | Literal["all"] | None = setting(
+        None, "Shot counts to score, or 'all' for 0 to `shots`. By default only `shots`."
+    )
+    max_eval_samples: int = setting(1024, "Episodes scored in each test split.", ge=1)
+    max_train_samples: int | None = setting(None, "Train on a fixed set of at most this many episodes.", ge=1)
+    eval_splits: list[Literal["test", "test_seen"]] | None = setting(None, "The splits to score. By default all.")
+    condition: str | None = setting(None, "The description's level, by name. By default a family's fullest.")
+    tasks: list[str] | None = setting(None, "Score only these tasks.")
+    scoring: str | None = setting(
+        None, "In place of the data's own: exact, normalised, word_set, contains, or yours, as in scorer.py:score."
+    )
+    source: str | None = setting(None, "CoFE and spelling: a local copy of upstream, in place of a download.")
+    cofe_variant: str = setting("only_primitive_coverage", "CoFE: which of upstream's six files.")
+    p: int = setting(11, "Synthetic task: the prime modulus.")
+    info_nats: float = setting(0.0, "The level, by its information. Synthetic task: any from 0 to 2·ln(p−1).")
+    widths: list[int] | None = setting(None, "Synthetic task: window widths [Ra, Rb], in place of `info_nats`.")
+    split_by: Literal["pair", "function"] = setting(
+        "pair", "Synthetic task: hold out half of the (a, b) pairs, or half of the distinct functions."
+    )
+    distinct_inputs: bool = setting(True, "Synthetic task: no input occurs twice in an episode.")
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """Controls and remedies"""
+
+    control: Control | None = setting(
+        None, "In training and test: wrong_description, uninformative_description or shuffled_labels."
+    )
+    eval_controls: list[Control] | None = setting(None, "Also score the model under each of these controls.")
+    eval_conditions: list[str] | None = setting(None, "Also score the model with descriptions of these levels.")
+    eval_info_nats: list[float] | None = setting(None, "The same, with the levels given by their information.")
+    mix_conditions: list[str] | None = setting(None, "Train on an even mix of these levels, in place of the run's own.")
+    mix_info_nats: list[float] | None = setting(None, "The same, with the levels given by their information.")
+    description_dropout: float = setting(0.0, "The share of training episodes with no description.", ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Model"""
+
+    model_name_or_path: str | None = setting(
+        None, "A model or an adapter (Hub id or folder), or an endpoint's model. Without one, a new decoder is built."
+    )
+    model_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
+    trust_remote_code: bool = setting(False, "Run the Python code that comes with the model.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = setting(
+        "auto", "The weights' type. auto is float32 on a CPU and for full fine-tuning, and otherwise 16 bits."
+    )
+    attn_implementation: str | None = setting(None, "As in transformers. On a CPU, 'eager' is faster for tiny models.")
+    load_in_4bit: bool = setting(False, "Quantise to nf4 with bitsandbytes. With use_peft, this is QLoRA.")
+    load_in_8bit: bool = setting(False, "Quantise to int8 with bitsandbytes.")
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    """LoRA"""
+
+    use_peft: bool = setting(False, "Train a LoRA adapter in place of all weights.")
+    lora_r: int = setting(16, "Its rank.", ge=1)
+    lora_alpha: int = setting(32, "Its scale is lora_alpha / lora_r.", ge=1)
+    lora_dropout: float = setting(0.05, "Dropout on its input.", ge=0, lt=1)
+    lora_target_modules: list[str] | None = setting(None, "By default all linear layers but the head.")
+
+
+@dataclass(frozen=True)
+class PromptSettings:
+    """Prompts and replies"""
+
+    encoding: str = setting(
+        "auto",
+        "text: the model's own tokenizer. words: a token for each word of the data. paper: the paper's token ids "
+        "(synthetic task and CoFE). pairs: one token for x and y. equations: the answer's token names x and y too, "
+        "which learns fastest. auto: what the model knows, or for a new decoder the family's own tokens, else words.",
+    )
+    prompt_format: Literal["auto", "plain", "chat", "vicuna"] = setting(
+        "auto", "auto is the format that the model was trained with here, else chat if it has a template, else plain."
+    )
+    max_length: int | None = setting(None, "The most tokens in prompt and reply. By default the model's.", ge=1)
+    drop_examples: bool = setting(False, "Let a prompt that does not fit lose its first examples, and record that.")
+    eval_method: Literal["auto", "generate", "rank"] = setting(
+        "auto", "Generate greedily, or rank the closed set of answers. auto ranks where it can."
+    )
+    max_new_tokens: int | None = setting(None, "The longest reply. By default, as long as its score needs.", ge=1)
+    reply: Literal["answer", "task_and_answer", "explanation"] = setting(
+        "answer", "Synthetic task, without training: also ask for a and b, or for those and an explanation."
+    )
+
+
+@dataclass(frozen=True)
+class EndpointSettings:
+    """Endpoint"""
+
+    endpoint: str | None = setting(None, "An OpenAI-compatible URL, such as http://127.0.0.1:8000/v1.")
+    api_key_env: str = setting("OPENAI_API_KEY", "The environment variable that holds the key, if one is needed.")
+    concurrency: int = setting(8, "Requests at once.", ge=1)
+    max_retries: int = setting(4, "Retries after a time-out, a 429 or a server error.", ge=0)
+    request_timeout: float = setting(120.0, "Seconds.", gt=0)
+    request_options: dict[str, Any] | None = setting(None, "Fields to add to each request. null removes a field.")
+    cache_dir: str | None = setting(None, "Where replies are kept. By default in Hugging Face's assets cache.")
+
+
+@dataclass(frozen=True)
+class PredictorSettings:
+    """Your own predictor"""
+
+    predictor: str | None = setting(None, "What answers in place of a model, as in my_model.py:Predictor.")
+    predictor_options: dict[str, Any] | None = setting(None, "Its options, as in '{neighbours: 3}'.")
+
+
+@dataclass(frozen=True)
+class DecoderSettings:
+    """New decoder"""
+
+    model_type: str = setting("gpt2", "Any causal architecture of transformers, such as llama for rotary positions.")
+    config_overrides: dict[str, Any] | None = setting(None, "Other keys of its config, as in '{hidden_act: gelu}'.")
+    n_layer: int = setting(2, "Layers.", ge=1)
+    n_embd: int = setting(64, "Width.", ge=1)
+    n_head: int = setting(4, "Attention heads.", ge=1)
+    n_inner: int | None = setting(None, "The MLP's width. By default 4 × n_embd.", ge=1)
+    dropout: float = setting(0.0, "Embedding, attention and residual dropout.", ge=0, lt=1)
+    activation_function: str = setting("gelu", "GPT-2 only: as in GPT2Config.")
+    tie_word_embeddings: bool = setting(False, "Share the input and output embeddings.")
+    init: Literal["gpt2", "fan_in"] = setting(
+        "gpt2", "GPT-2's std 0.02, or std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
+    )
+    position_init: Literal["independent", "factored"] = setting(
+        "independent", "GPT-2 only: 'factored' starts each position as its example's vector plus its slot's."
+    )
+
+    @property
+    def block_weights(self) -> int:
+        """The number of weights in the blocks' matrices."""
+        return self.n_layer * self.n_embd * (4 * self.n_embd + 2 * (self.n_inner or 4 * self.n_embd))
+
+
+@dataclass
+class ObjectiveSettings:
+    """Loss and optimiser"""
+
+    task_prediction: bool = setting(False, "Append the task label after the query's answer, and train on it too.")
+    task_loss_weight: float = setting(1.0, "loss = answer loss + this × task-label loss.", ge=0)
+    loss_on_all_tokens: bool = setting(False, "Let the answer loss cover the description and the inputs too.")
+    muon_learning_rate: float = setting(0.005, "With `optim: muon`: the rate for the blocks' matrices.", ge=0)
+    muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
+
+
+@dataclass(frozen=True)
+class TableSettings:
+    """Your data"""
+
+    input_column: str = setting("input", "Its name, in any case.")
+    output_column: str = setting("output", "Its name, in any case.")
+    sheet: str | None = setting(None, "xlsx: the sheet, where several have both columns.")
+    file_encoding: str | None = setting(None, "Of text files, such as cp1250. By default it is detected.")
+    dataset_config: str | None = setting(None, "A Hub dataset's config.")
+    dataset_split: str | None = setting(None, "Its split. By default test, else validation, else train.")
+    dataset_revision: str | None = setting(None, "Its branch, tag or commit.")
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    """Audit"""
+
+    shots: list[int] = setting((0, 2, 8), "The numbers of examples to compare at.")
+    draws: int = setting(5, "Sets of examples. Every query is asked with each.", ge=2)
+    max_eval_samples: int = setting(200, "Queries, chosen at random.", ge=4)
+    scoring: str = setting(
+        "normalised",
+        "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; or "
+        "your own, as in scorer.py:score.",
+    )
+    ablate: bool = setting(False, "Also test each description with one sentence left out at a time.")
+    controls: bool = setting(False, "Also test an irrelevant description of the same length.")
+    seed: int = setting(0, "Decides the queries and the examples.", ge=0)
+    per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
+
+
+AUDIT_GROUPS = (AuditSettings, TableSettings, ModelSettings, PromptSettings, EndpointSettings, PredictorSettings)
+GROUPS = (
+    *(DataSettings, ProbeSettings, ModelSettings, AdapterSettings, DecoderSettings),
+    *(ObjectiveSettings, PromptSettings, EndpointSettings, PredictorSettings),
+)

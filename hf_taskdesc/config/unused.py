@@ -1,0 +1,87 @@
+"""Settings that a run has no use for. One recipe may serve several models, so they get a notice and no error."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from data_builders.plugins import is_plugin_name
+from hf_taskdesc.config.identity import TRAINING_DEFAULTS
+from hf_taskdesc.config.settings import (
+    AdapterSettings,
+    DecoderSettings,
+    EndpointSettings,
+    ModelSettings,
+    ObjectiveSettings,
+)
+
+
+def unused_settings(changed: Collection[str], values: Mapping[str, Any]) -> list[str]:
+    """A sentence for each reason why some of the `changed` keys do nothing. `values` are a run's or an audit's."""
+    pretrained, remote, training = values["model_name_or_path"], values["endpoint"], values.get("do_train")
+    is_sampled = values.get("task_family") == "synthetic" and not values.get("dataset_name")
+    loading = set(_keys(ModelSettings)) - {"model_name_or_path"}
+    lora = set(_keys(AdapterSettings)) - {"use_peft"}
+    for_training = {
+        *TRAINING_DEFAULTS,
+        *_keys(AdapterSettings),
+        *_keys(ObjectiveSettings),
+        "description_dropout",
+        "mix_conditions",
+        "mix_info_nats",
+    }
+    for_training -= {"do_train", "seed", "data_seed", "task_prediction"}
+    rules: list[tuple[object, Collection[str], str]] = [
+        (
+            is_plugin_name(values["predictor"]),
+            (*loading, *_keys(DecoderSettings), "encoding", "prompt_format", "max_length", "max_new_tokens"),
+            "the predictor has options of its own",
+        ),
+        (pretrained, _keys(DecoderSettings), "only a new decoder is built from them"),
+        (
+            values.get("model_type") != "gpt2",
+            ("activation_function", "position_init"),
+            "they are for model_type: gpt2. Other architectures take config_overrides",
+        ),
+        (not pretrained, ("model_revision", "dtype", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
+        (remote, loading, "the endpoint loads its own model"),
+        (not remote, _keys(EndpointSettings), "there is no endpoint"),
+        (training and not values.get("use_peft") and not _is_adapter(pretrained), lora, "use_peft is off"),
+        (not training, for_training, "nothing is trained"),
+        (values.get("eval_strategy") != "steps", ("eval_steps",), "eval_strategy is not steps"),
+        (values.get("max_steps", 0) > 0, ("num_train_epochs",), "max_steps is set"),
+        (values.get("optim") != "muon", ("muon_learning_rate", "muon_weight_decay"), "optim is not muon"),
+        (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
+        (not is_sampled, ("p", "split_by", "distinct_inputs"), "the recipe does not sample the synthetic task"),
+        (
+            values.get("dataset_name") and not is_plugin_name(values["task_family"]),
+            ("task_family", "cofe_variant"),
+            "dataset_name decides the data",
+        ),
+        (values.get("task_family") != "cofe", ("cofe_variant",), "task_family is not cofe"),
+        (
+            not pretrained or values["encoding"] not in ("auto", "text"),
+            ("prompt_format", "max_new_tokens") if is_sampled or values["encoding"] == "paper" else ("prompt_format",),
+            "the model reads token ids of its own",
+        ),
+        (
+            values["eval_method"] == "rank"
+            or (is_sampled and not remote and values["eval_method"] == "auto" and values["reply"] == "answer"),
+            ("max_new_tokens",),
+            "the answers are ranked. Set eval_method: generate to have them written",
+        ),
+    ]
+    sentences, named = [], set[str]()
+    for applies, keys, reason in rules:
+        if applies and (unused := [key for key in changed if key in keys and key not in named]):
+            sentences.append(f"Ignoring {', '.join(unused)}: {reason}.")
+            named.update(unused)
+    return sentences
+
+
+def _is_adapter(name: str | None) -> bool:
+    return Path(str(name), "adapter_config.json").expanduser().exists()
+
+
+def _keys(group: type) -> list[str]:
+    return [field.name for field in fields(group)]

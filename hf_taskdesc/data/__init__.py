@@ -1,0 +1,1 @@
+"""A recipe → the episodes that it trains on and is scored on."""

@@ -1,0 +1,238 @@
+"""A recipe's family or dataset → its `Data`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import pandas as pd
+
+from data_builders import sampling
+from data_builders.episodes import Episode, metadata_columns
+from data_builders.errors import TaskDescError, one_of
+from data_builders.family import TaskFamily, has_own_sampler
+from data_builders.levels import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level
+from data_builders.plugins import is_plugin_name
+from data_builders.terminal import status
+from data_builders.variation import Varied
+from hf_taskdesc.config.built_ins import FAMILIES
+from hf_taskdesc.config.families import OTHER_LEVEL, Designs, designs_for, family_class, own_level
+from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.data.run_data import Data, Probe, Tests
+from hf_taskdesc.data.stored import Rows, StoredDataset
+from hf_taskdesc.scoring.labels import with_label_sets
+from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
+
+_TEST_SPLITS = ("test", "test_seen")
+_VOCABULARY_SAMPLE = 2000  # episodes of each endless split and level
+
+SplitAt = Callable[[str, Level], Sequence[Episode]]  # a whole split at a level
+
+
+class _UnknownFamily(TaskFamily):
+    """Stands for whatever built a dataset."""
+
+
+def load_data(recipe: Recipe) -> Data:
+    """With each test episode ready to be asked and scored."""
+    if recipe.data.dataset_name:
+        data = _from_dataset(recipe)
+    elif recipe.family.endless:
+        data = _from_sampler(recipe)
+    else:
+        data = _from_whole_splits(recipe)
+    ready = _Preparation(recipe, data)
+    return replace(
+        data, tests=ready(data.tests), probes=[replace(probe, tests=ready(probe.tests)) for probe in data.probes]
+    )
+
+
+def _from_sampler(recipe: Recipe) -> Data:
+    family, settings, seed = recipe.family, recipe.data, recipe.data_seed
+    designs = designs_for(recipe.values, own_level(recipe.values, family), family.level)
+    splits = _test_splits(recipe, family.splits)
+
+    def tests_of(design: Design) -> Tests:
+        sampler = sampling.sampler_for(family, design, seed)
+        return {split: list(sampler.batch(split, settings.max_eval_samples)) for split in splits}
+
+    def all_episodes() -> Iterator[Episode]:
+        for level in dict.fromkeys([designs.test.level, *designs.train.levels, *map(family.level, family.levels)]):
+            sampler = sampling.sampler_for(family, Design(level, settings.shots), seed)
+            for split in family.splits:
+                yield from sampler.batch(split, _VOCABULARY_SAMPLE)
+
+    tests = tests_of(designs.test)
+    data = Data(settings.task_family, family, settings.task_family, None, tests, all_episodes, True)
+    data.probes.extend(_probes(designs, tests_of))
+    if "train" not in family.splits:
+        return data
+    sampler = sampling.sampler_for(family, designs.train, seed)
+    if is_plugin_name(settings.task_family):
+        sampling.check_sampler(sampler, "train", settings.task_family)
+    size = settings.max_train_samples
+    return replace(data, train=sampler.batch("train", size) if size else sampler)
+
+
+def _from_whole_splits(recipe: Recipe) -> Data:
+    family, name = recipe.family, recipe.data.task_family
+
+    @cache
+    def undescribed(split: str, shots: int) -> list[Episode]:
+        return sampling.whole_split(family, split, shots, recipe.data_seed)
+
+    @cache
+    def split_at(split: str, level: Level) -> Sequence[Episode]:
+        return sampling.described(family, undescribed(split, recipe.data.shots), [level])[level.name]
+
+    def all_episodes() -> Iterator[Episode]:
+        shots = max(recipe.data.shots, family.most_shots or 0)
+        for split in family.splits:
+            for level in map(family.level, family.levels):
+                yield from sampling.described(family, undescribed(split, shots), [level])[level.name]
+
+    designs = designs_for(recipe.values, own_level(recipe.values, family), family.level)
+    return _finite(recipe, Data(name, family, name, None, {}, all_episodes), designs, family.splits, split_at)
+
+
+def _from_dataset(recipe: Recipe) -> Data:
+    dataset = StoredDataset(recipe.data)
+    own = dataset.own_level()
+    designs, splits = designs_for(recipe.values, own, dataset.level), dataset.splits(own.name)
+    family_name, family = _origin(recipe, dataset, own)
+    controls = [designs.test.control, *(design.control for _, design in designs.probes)]
+    if has_own_sampler(family) and (designs.train.dropout or set(controls) & set(DESCRIPTION_CONTROLS)):
+        raise TaskDescError(
+            f"Only the family that built {dataset.name} can alter its descriptions, so description_dropout and those "
+            f"controls need task_family: {family_name} in place of dataset_name."
+        )
+
+    @cache
+    def split_at(split: str, level: Level) -> Sequence[Episode]:
+        rows = dataset.rows(level.name, split)
+        if level != own and rows.column("id") != dataset.rows(own.name, split).column("id"):
+            raise TaskDescError(
+                f"The configs '{own.name}' and '{level.name}' of {dataset.name} hold different queries."
+            )
+        return rows
+
+    def all_episodes() -> Iterator[Episode]:
+        for config in dict.fromkeys([own.name, *dataset.configs]):
+            for rows in dataset.splits(config).values():
+                yield from Rows(rows)
+
+    return _finite(
+        recipe, Data(dataset.name, family, family_name, None, {}, all_episodes), designs, [*splits], split_at
+    )
+
+
+def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str | None, TaskFamily]:
+    """The family that built a dataset: the one that the user names, or a built-in one that knows its own rows."""
+    splits = dataset.splits(level.name)
+    if is_plugin_name(name := recipe.plugin("task_family")):
+        return name, family_class(name).for_dataset(splits) or recipe.family
+    for name in FAMILIES:
+        if family := family_class(name).for_dataset(splits):
+            return name, family
+    return None, _UnknownFamily()
+
+
+def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str], split_at: SplitAt) -> Data:
+    """`data`, with its episodes chosen from whole splits."""
+    settings = recipe.data
+
+    def varied(split: str, design: Design, size: int | None, tasks: Sequence[str] | None = None) -> Varied:
+        at_levels = {level.name: split_at(split, level) for level in design.levels}
+        rows = _chosen_rows(next(iter(at_levels.values())), size, tasks)
+        return Varied(at_levels, rows, design, [recipe.data_seed], at_levels, data.family.contradicts)
+
+    def tests_of(design: Design) -> Tests:
+        tests = {}
+        for split in _test_splits(recipe, splits):
+            if wanted := _wanted_tasks(settings.tasks, split, splits, lambda each: split_at(each, design.level)):
+                tests[split] = list(varied(split, design, settings.max_eval_samples, wanted))
+            elif not settings.tasks:
+                tests[split] = list(varied(split, design, settings.max_eval_samples))
+        return tests
+
+    tests = tests_of(designs.test)
+    if not tests:
+        raise TaskDescError(f"None of the tasks {settings.tasks} is in the splits that are scored.")
+    train = varied("train", designs.train, settings.max_train_samples) if recipe["do_train"] else None
+    return replace(data, train=train, tests=tests, probes=_probes(designs, tests_of))
+
+
+def _test_splits(recipe: Recipe, available: Sequence[str]) -> list[str]:
+    present = [split for split in _TEST_SPLITS if split in available]
+    wanted: Sequence[str] = recipe.data.eval_splits or present or ["test"]
+    return [
+        one_of(f"split of {recipe.data.dataset_name or recipe.data.task_family}", split, available) for split in wanted
+    ]
+
+
+def _probes(designs: Designs, tests_of: Callable[[Design], Tests]) -> list[Probe]:
+    """One recipe serves every level of a sweep, so a control that is impossible at this one is passed over."""
+    probes = []
+    for name, design in designs.probes:
+        try:
+            probes.append(Probe(name, design.control, tests_of(design)))
+        except ImpossibleControl as error:
+            if name == OTHER_LEVEL:
+                raise
+            status(f"Leaving out the control {name}. {error}")
+    return probes
+
+
+def _wanted_tasks(
+    wanted: Sequence[str] | None, split: str, splits: Sequence[str], episodes_of: Callable[[str], Sequence[Episode]]
+) -> list[str]:
+    """Those of the `wanted` tasks that are in this split. Each must be in some test split."""
+    if not wanted:
+        return []
+    known = {each: set(_tasks_of(episodes_of(each))) for each in _TEST_SPLITS if each in splits}
+    every_task = sorted(set().union(*known.values()))
+    return [task for task in wanted if one_of("task", task, every_task) in known[split]]
+
+
+def _tasks_of(episodes: Sequence[Episode]) -> list[str]:
+    return episodes.column("task") if isinstance(episodes, Rows) else [episode.task for episode in episodes]
+
+
+def _chosen_rows(episodes: Sequence[Episode], size: int | None, wanted: Sequence[str] | None) -> Sequence[int]:
+    """A fixed random choice with as many rows of each task as there can be. It is the same at every level."""
+    if not wanted and (size is None or size >= len(episodes)):
+        return range(len(episodes))
+    tasks = pd.Series(_tasks_of(episodes)).sample(frac=1, random_state=0)
+    if wanted:
+        tasks = tasks[tasks.isin(wanted)]
+    place_in_task = tasks.groupby(tasks).cumcount()
+    return sorted(place_in_task.sort_values(kind="stable").index[:size].tolist())
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    """Gives test episodes their scorer, their label set and any worked reply. Faults show here, before any work."""
+
+    recipe: Recipe
+    data: Data
+
+    def __call__(self, tests: Tests) -> Tests:
+        reply, worked = self.recipe.prompt.reply, None
+        if reply != "answer" and not (worked := self.data.family.worked_reply(reply)):
+            raise TaskDescError(f"reply: {reply} asks for a task's parameters, which {self.data.name} cannot do.")
+        chosen, scorers = self.recipe.plugin("scoring"), cache(CheckedScorer.named)
+        # A family is the user's own code, so the scorers that it names may be imported. A dataset's may not.
+        is_trusted = chosen or not self.recipe.data.dataset_name
+
+        def prepared(episode: Episode) -> Episode:
+            scoring = chosen or episode.scoring
+            scorer = scorers(scoring) if is_trusted and is_plugin_name(scoring) else None
+            if (scoring, scorer, worked) == (episode.scoring, None, None):
+                return episode
+            return replace(episode, scoring=scoring, scorer=scorer, worked=worked)
+
+        ready = {split: with_label_sets(list(map(prepared, episodes))) for split, episodes in tests.items()}
+        metadata_columns([episode for episodes in ready.values() for episode in episodes])
+        for episodes in ready.values():
+            for episode in {each.scoring: each for each in episodes}.values():
+                scorer_of(episode)(episode.answers[0], list(episode.answers), episode)
+        return ready

@@ -1,0 +1,113 @@
+"""One run's episodes."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+
+from data_builders.episodes import Episode
+from data_builders.family import EpisodeSampler, TaskFamily
+from data_builders.variation import take
+
+Tests = dict[str, list[Episode]]  # by split
+
+_SAMPLE = 64
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The test queries again, at another level or under a control."""
+
+    name: str
+    control: str | None
+    tests: Tests
+
+
+@dataclass(frozen=True)
+class Data:
+    """`family` is the one that built the episodes or, for a dataset of unknown origin, one with no optional part."""
+
+    name: str
+    family: TaskFamily
+    family_name: str | None
+    train: Sequence[Episode] | EpisodeSampler | None
+    tests: Tests
+    # Every split at every level, or a sample where they are endless. A new tokenizer must cover these.
+    all_episodes: Callable[[], Iterable[Episode]]
+    is_sampled: bool = False  # the seed alone decides the episodes, and each seed gets new ones
+    probes: list[Probe] = field(default_factory=list)
+
+    @property
+    def example(self) -> Episode:
+        """One test episode."""
+        return next(iter(self.tests.values()))[0]
+
+    @property
+    def info_nats(self) -> float | None:
+        """The information in the run's own descriptions, where it is known."""
+        return information_of(self.example)
+
+    def test_episodes(self) -> Iterator[Episode]:
+        """Those of every split, and then of every probe."""
+        for tests in (self.tests, *(probe.tests for probe in self.probes)):
+            for episodes in tests.values():
+                yield from episodes
+
+    @cached_property
+    def training_sample(self) -> list[Episode]:
+        """A few, from all over the training data."""
+        if self.train is None:
+            return []
+        if isinstance(self.train, Sequence):
+            return list(take(self.train, range(0, len(self.train), len(self.train) // _SAMPLE + 1)))
+        return list(self.train.batch("train", _SAMPLE))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the test episodes and the training sample. Stored runs are known by it, so it must not change."""
+        size = len(self.train) if isinstance(self.train, Sequence) else None
+        tests = {split: [episode.to_row() for episode in episodes] for split, episodes in self.tests.items()}
+        content = [size, [episode.to_row() for episode in self.training_sample], tests]
+        return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+    @cached_property
+    def training_fingerprint(self) -> str | None:
+        """Of every training row, where `fingerprint` has a sample. Rows that a seed decides need none."""
+        if self.is_sampled or not isinstance(self.train, Sequence):
+            return None
+        digest, episodes = hashlib.sha256(), iter(self.train)
+        while rows := [episode.to_row() for episode in islice(episodes, 1000)]:
+            columns = {key: [row.get(key) for row in rows] for key in rows[0]}
+            digest.update(json.dumps(columns, sort_keys=True, default=str).encode())
+        return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class EpisodeStream:
+    """Fresh episodes for every step, as a map-style dataset that is read in order.
+
+    Step `s` owns `per_step` consecutive indices, however they are shared among ranks and micro-batches.
+    Resuming therefore skips indices, and never replays data.
+    """
+
+    sampler: EpisodeSampler
+    per_step: int
+    steps: int
+
+    def __len__(self) -> int:
+        return self.per_step * self.steps
+
+    def __getitem__(self, index: int) -> Episode:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Episode]:
+        step, start = divmod(indices[0], self.per_step)
+        return self.sampler.batch("train", self.per_step, step)[start : start + len(indices)]
+
+
+def information_of(episode: Episode) -> float | None:
+    """The nats in an episode's description, if its family or its dataset gives them."""
+    nats = episode.metadata.get("info_nats")
+    return round(float(nats), 4) if isinstance(nats, int | float) and nats == nats else None

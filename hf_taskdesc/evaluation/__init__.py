@@ -1,1 +1,0 @@
-"""Predictors, the metric, and the tables of predictions and results."""

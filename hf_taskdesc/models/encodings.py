@@ -1,0 +1,87 @@
+"""Which encoding a model reads."""
+
+import sys
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+from data_builders.errors import TaskDescError, suggestion
+from data_builders.family import TaskFamily
+from data_builders.plugins import resolve
+from hf_taskdesc.config.built_ins import FAMILIES
+from hf_taskdesc.config.families import family_class
+from hf_taskdesc.config.settings import PromptSettings
+from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.prompts.base import MARK, Encoding
+from hf_taskdesc.prompts.text import TextEncoding
+from hf_taskdesc.prompts.words import WordEncoding
+
+_TEXT_MARKS = (None, "plain", "chat", "vicuna")
+
+
+def encoding_for(
+    tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, settings: PromptSettings, data: Data | None = None
+) -> Encoding:
+    """Unless the encoding is text, a tokenizer made for `data` takes the place of a pretrained one."""
+    mark, wanted = tokenizer.init_kwargs.get(MARK), settings.encoding
+    kind: type[Encoding] = TextEncoding
+    if mark not in _TEXT_MARKS:
+        kind = _marked(mark, data)
+        if wanted not in ("auto", kind.name):
+            raise TaskDescError(f"This model reads the token ids of encoding: {kind.name}, and not {wanted}.")
+    elif wanted not in ("auto", "text"):
+        if data is None:
+            raise TaskDescError(f"encoding: {wanted} makes its tokens from a run's data. Use encoding: text.")
+        new = new_encoding(settings, data)
+        kind, tokenizer = type(new), new.tokenizer
+        if len(tokenizer) > config.get_text_config().vocab_size:
+            raise TaskDescError(
+                f"encoding: {wanted} takes {len(tokenizer):,} tokens, which is more than the model has."
+            )
+    if kind is not TextEncoding and settings.reply != "answer":
+        raise TaskDescError("This model reads token ids of its own, so it cannot be asked anything in words.")
+    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+    limits = [limit for limit in (settings.max_length, positions) if limit and limit > 0]
+    return kind(tokenizer, settings, min(limits, default=sys.maxsize))
+
+
+def new_encoding(settings: PromptSettings, data: Data) -> Encoding:
+    """With a tokenizer that is made for the data, and no limit on length yet."""
+    kind, episodes = new_kind(settings, data), chain(data.test_episodes(), data.all_episodes())
+    return kind(kind.new_tokenizer(episodes, data.family.vocabulary), settings, sys.maxsize)
+
+
+def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:
+    """The class of `new_encoding`: one of the family's own, or words."""
+    kinds = {kind.name: kind for kind in _encodings_of(data.family)}
+    name = next(iter(kinds)) if settings.encoding == "auto" else settings.encoding
+    if name not in kinds:
+        raise TaskDescError(
+            f"There is no encoding '{name}' for {data.name}. Choose from {', '.join(kinds)}, or text with a "
+            f"pretrained model.{suggestion(name, kinds)}"
+        )
+    return kinds[name]
+
+
+def _encodings_of(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]]:
+    """Its own, and then words."""
+    kinds: list[Any] = [resolve(kind, "encoding") if isinstance(kind, str) else kind for kind in family.encodings]
+    for kind in kinds:
+        if not issubclass(kind, Encoding) or kind.mark() in _TEXT_MARKS or kind.name in ("auto", "text"):
+            raise TaskDescError(f"The encoding {kind.__name__} must subclass WordEncoding, and have a name of its own.")
+        if kind.name == WordEncoding.name and kind is not WordEncoding:
+            raise TaskDescError(f"The encoding {kind.__name__} needs a `name` of its own.")
+    return [*kinds, WordEncoding]
+
+
+def _marked(mark: str, data: Data | None) -> type[Encoding]:
+    """A stored mark is only ever looked up, among the encodings of the data's family and the built-in ones."""
+    families: Iterable[TaskFamily | type[TaskFamily]] = chain(
+        [data.family] if data else [], map(family_class, FAMILIES)
+    )
+    for kind in chain.from_iterable(map(_encodings_of, families)):
+        if kind.mark() == mark:
+            return kind
+    raise TaskDescError(f"This model reads the tokens '{mark}' of its own task family. Name that with task_family.")

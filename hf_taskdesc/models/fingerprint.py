@@ -1,0 +1,93 @@
+"""Which weights a model's name stands for, without loading them or torch."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+
+from data_builders.files import cannot_be_hub_id, checksum
+from data_builders.plugins import is_plugin_name
+from data_builders.terminal import status
+
+_MODEL_FILES = (
+    "*.safetensors",
+    "*model*.bin",
+    "*config.json",
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "*.jinja",
+    "modeling_*.py",
+    "configuration_*.py",
+)
+_SLOW_BYTES = 2e9
+
+
+def has_local_model(values: Mapping[str, Any]) -> bool:
+    """Whether these settings name weights that we load ourselves."""
+    return bool(values["model_name_or_path"]) and not (values["endpoint"] or is_plugin_name(values.get("predictor")))
+
+
+def model_fingerprint(values: Mapping[str, Any]) -> str | None:
+    """Of a folder's contents, or a Hub model's commit, and of an adapter's base too. An endpoint's is unknown."""
+    if not has_local_model(values):
+        return None
+    folders = model_folders(values["model_name_or_path"], values["model_revision"])
+    parts = [
+        folder.name if is_from_hub else [(file.name, _checksum(file, _state(file))) for file in model_files(folder)]
+        for folder, is_from_hub in folders
+    ]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
+
+
+def hub_commit(values: Mapping[str, Any]) -> str | None:
+    """Of a model that comes from the Hub."""
+    name = values["model_name_or_path"]
+    if not has_local_model(values) or Path(name).expanduser().is_dir():
+        return None
+    snapshot = _snapshot(name, values["model_revision"])
+    return snapshot.name if snapshot else None
+
+
+def model_folders(name: str, revision: str | None) -> list[tuple[Path, bool]]:
+    """A model's folder and then any base's, each with whether it is the Hub's. Nothing if either is missing."""
+    local = Path(name).expanduser()
+    folder = local if local.is_dir() else _snapshot(name, revision)
+    if folder is None or not model_files(folder):
+        return []
+    found = [(folder, folder != local)]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        adapter = json.loads((folder / "adapter_config.json").read_bytes())
+        base = model_folders(adapter["base_model_name_or_path"], adapter.get("revision"))
+        return [*found, *base] if base else []
+    return found
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Those that decide a model's replies."""
+    return sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern) if file.is_file()})
+
+
+def _snapshot(name: str, revision: str | None) -> Path | None:
+    """The folder, named after its commit, in which the Hub's cache keeps the model's configuration."""
+    for file in () if cannot_be_hub_id(name) else ("adapter_config.json", "config.json"):
+        with suppress(Exception):  # loading the model will say what is wrong
+            return Path(hf_hub_download(name, file, revision=revision)).parent
+    return None
+
+
+def _state(file: Path) -> tuple[int, int, int]:
+    found = file.stat()
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+@cache
+def _checksum(file: Path, state: tuple[int, int, int]) -> int:
+    if state[0] > _SLOW_BYTES:
+        status(f"Reading {file} for its checksum.")
+    return checksum(file)

@@ -1,0 +1,142 @@
+"""Settings → the predictor that they name, with its optional parts filled in and its replies checked."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, get_args
+
+from data_builders import plugins
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from hf_taskdesc.config.built_ins import PREDICTORS
+from hf_taskdesc.predictors.base import Predictor, Reply
+from hf_taskdesc.prompts import wording
+from hf_taskdesc.scoring.prediction import Prediction, Status
+from hf_taskdesc.scoring.replies import parse_reply
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class CheckedPredictor:
+    """Any predictor. It is constructed only when it is first needed, since that may load a model."""
+
+    name: str
+    options: Mapping[str, Any]
+    offered: Mapping[str, object]
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], device: object = None, run_data: object = None) -> "CheckedPredictor":
+        """`values` are a run's or an audit's. A name among them is imported, so it must be the user's own."""
+        name = values["predictor"] or ("endpoint" if values["endpoint"] else "local")
+        offered = {key: values[key] for key in ("model_name_or_path", "seed")}
+        offered |= {"settings": values, "device": device, "run_data": run_data}
+        return cls(name, values["predictor_options"] or {}, offered)
+
+    @cached_property
+    def instance(self) -> Predictor:
+        """The object that answers."""
+        with self._explained():
+            if isinstance(self._named, type):
+                made = plugins.construct(self._named, self.options, self.offered)
+            elif hasattr(self._named, "predict") and self.options:
+                raise TaskDescError(f"predictor_options are for a class or a function, and {self.name} is an object.")
+            else:
+                made = self._named
+        if hasattr(made, "predict"):
+            return made
+        if not callable(made):
+            raise TaskDescError(f"The predictor {self.name} needs a method `predict(self, episodes)`.")
+        return _OneAtATime(made, self.options if made is self._named else {})
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
+        """Each episode's index and prediction, once, as soon as it is known."""
+        predict, waiting = self.instance.predict, set(range(len(episodes)))
+        options = {"task_label": task_label} if "task_label" in inspect.signature(predict).parameters else {}
+        for position, given in enumerate(self._replies(lambda: predict(episodes, **options))):
+            index, reply = given if isinstance(given, tuple) and len(given) == 2 else (position, given)
+            if not isinstance(index, Integral) or index not in waiting:
+                raise TaskDescError(
+                    f"The predictor {self.name} was given {len(episodes)} episodes, and answered number {index!r}, "
+                    "which is not one of them or has its reply already."
+                )
+            waiting.remove(row := int(index))
+            yield row, self._checked(episodes[row], reply)
+        if waiting:
+            raise TaskDescError(
+                f"The predictor {self.name} gave no reply to {len(waiting)} of {len(episodes)} episodes. For one "
+                "that it cannot answer, give Prediction(None, 'failed')."
+            )
+
+    def fingerprint(self) -> str | None:
+        """Of its model, if it gives one."""
+        found = self._optional("fingerprint")
+        return None if found is None else str(found)
+
+    def preview(self, episode: Episode) -> str:
+        """What the model would read or, where the predictor does not say, the episode in the plain format."""
+        return self._optional("preview", episode) or wording.prompt_text(episode, wording.PLAIN)
+
+    def count_tokens(self, episode: Episode) -> int:
+        """The prompt's length, which may be an estimate."""
+        return self._optional("count_tokens", episode) or len(self.preview(episode)) // _CHARACTERS_PER_TOKEN
+
+    @cached_property
+    def _named(self) -> Any:
+        return plugins.resolve(self.name, "predictor", PREDICTORS)
+
+    def _optional(self, method: str, *arguments: object) -> Any:
+        kind = self._named if isinstance(self._named, type) else type(self._named)
+        if getattr(kind, method, None) in (None, getattr(Predictor, method)):
+            return None
+        with self._explained():
+            return getattr(self.instance, method)(*arguments)
+
+    def _replies(self, ask: Callable[[], Any]) -> Iterator[object]:
+        with self._explained():
+            replies = ask()
+            if replies is None or isinstance(replies, str | Mapping | Prediction):
+                raise TaskDescError(f"The predictor {self.name} must yield or list a reply for each of the episodes.")
+            yield from replies
+
+    def _checked(self, episode: Episode, reply: object) -> Prediction:
+        if isinstance(reply, str):
+            return parse_reply(episode, str(reply))
+        if not isinstance(reply, Prediction):
+            raise TaskDescError(f"The predictor {self.name} gave {reply!r:.80}. A reply is text, or a Prediction.")
+        if plugins.is_plugin_name(self.name) and (fault := _fault(reply)):
+            raise TaskDescError(f"The predictor {self.name} gave a Prediction whose {fault}.")
+        return reply
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a user's code may raise anything
+            if isinstance(error, TaskDescError) or not plugins.is_plugin_name(self.name):
+                raise
+            raise TaskDescError(f"The predictor {self.name} failed: {plugins.described_error(error)}") from error
+
+
+@dataclass(frozen=True)
+class _OneAtATime(Predictor):
+    function: Callable[..., Reply]
+    options: Mapping[str, Any]
+
+    def predict(self, episodes: Sequence[Episode], /) -> Iterator[tuple[int, Reply]]:
+        return ((index, self.function(episode, **self.options)) for index, episode in enumerate(episodes))
+
+
+def _fault(prediction: Prediction) -> str | None:
+    if prediction.status not in get_args(Status):
+        return f"status is {prediction.status!r}, and not one of {', '.join(get_args(Status))}"
+    for name in ("answer", "raw", "task"):
+        if not isinstance(value := getattr(prediction, name), str | None):
+            return f"{name} is {value!r:.80}. It must be text, or None"
+    logprob = prediction.answer_logprob
+    if logprob is not None and not (isinstance(logprob, Real) and float(logprob) <= 0):
+        return f"answer_logprob is {logprob!r:.80}. It must be a number, and 0 at most"
+    return None

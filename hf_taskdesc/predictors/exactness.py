@@ -1,0 +1,44 @@
+"""Where `decoding.py` is known to give what a model's own `generate` and forward pass give."""
+
+import math
+
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
+
+from hf_taskdesc.models.pretrained import LOGIT_SETTINGS, without_adapter
+
+# Their caches hold keys and values alone, and they follow `attention_mask` and `position_ids`.
+# `tests/test_architectures.py` checks each one.
+ARCHITECTURES = (
+    *("gpt2", "gpt_neo", "gpt_neox", "gptj", "gpt_bigcode", "opt", "llama", "mistral", "mixtral", "phi", "phi3"),
+    *("qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text", "olmo2", "smollm3", "granite", "starcoder2"),
+)
+
+
+def has_known_cache(model: PreTrainedModel) -> bool:
+    """Whether the fast path is exact for this model, at least on one prompt at a time."""
+    adapters = getattr(model, "peft_config", {}).values()
+    if any(adapter.peft_type != "LORA" for adapter in adapters):
+        return False
+    base = without_adapter(model)
+    return (
+        base.config.model_type in ARCHITECTURES
+        and type(base).__module__.startswith("transformers.models.")
+        and base.config._attn_implementation in ("eager", "sdpa")
+        and not _rope_depends_on_length(base.config)
+    )
+
+
+def window_of(config: PreTrainedConfig) -> float:
+    """The most tokens that a padded batch may span. Padding takes up room in a sliding window."""
+    return min(getattr(config.get_text_config(), name, None) or math.inf for name in ("sliding_window", "window_size"))
+
+
+def alters_logits(generation_config: GenerationConfig) -> bool:
+    """Whether `generate` would do more than take the likeliest token, as it does under a repetition penalty."""
+    return any(getattr(generation_config, name, None) not in (None, idle) for name, idle in LOGIT_SETTINGS.items())
+
+
+def _rope_depends_on_length(config: PreTrainedConfig) -> bool:
+    """The longest prompt of a batch would then decide the others' positions."""
+    parameters = str(getattr(config, "rope_parameters", ""))
+    return "longrope" in parameters or "dynamic" in parameters

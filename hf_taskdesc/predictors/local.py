@@ -1,0 +1,209 @@
+"""Predictions from a model that is in memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from transformers import PreTrainedModel
+
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from hf_taskdesc.predictors import decoding, exactness, plain
+from hf_taskdesc.predictors.decoding import Generated, Tokens
+from hf_taskdesc.prompts.base import Encoding, Prompt
+from hf_taskdesc.prompts.wording import Role
+from hf_taskdesc.scoring import reasoning
+from hf_taskdesc.scoring.prediction import Prediction
+from hf_taskdesc.scoring.replies import answer_text, parse_reply
+from hf_taskdesc.scoring.room import MORE_ROOM, needs_more_room
+from hf_taskdesc.scoring.scorers import score_of
+
+Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
+
+_CHUNK = 1024  # prompts held at once
+_MOST_LOGITS = 2**27  # in one pass. Long answers make a batch smaller.
+
+
+@dataclass(frozen=True)
+class LocalPredictor:
+    """Ranks an episode's choices, or generates its reply greedily."""
+
+    model: PreTrainedModel
+    encoding: Encoding
+    batch_size: int
+    knockout: bool = False  # nothing attends to the description
+    with_logprobs: bool = True  # of the right answer, where a reply is generated. Ranking has them anyway.
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Predictions:
+        """Each episode's index and prediction, as soon as it is known, and so in any order."""
+        rank = self._ranks(episodes)
+        for start in range(0, len(episodes), _CHUNK):
+            for row, prediction in self._predict(episodes[start : start + _CHUNK], rank, task_label):
+                yield start + row, prediction
+
+    def scores(self, episodes: Sequence[Episode]) -> list[float]:
+        """For a quick measure that is not stored: the scores of the predictions that are not left out."""
+        predictions = replace(self, with_logprobs=False).predict(episodes)
+        return [score.value for row, each in predictions if (score := score_of(episodes[row], each))]
+
+    def logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Iterator[tuple[int, torch.Tensor]]:
+        """Each prompt's index, and the log-probabilities of its candidates."""
+        if not (self.knockout or exactness.has_known_cache(self.model)):
+            for row, prompt in enumerate(prompts):
+                yield row, plain.score(self.model, prompt.input_ids, prompt.candidates)
+            return
+        for rows, state in self._batches(episodes, prompts):
+            scores = decoding.score(self.model, state, [prompts[row].candidates for row in rows])
+            yield from zip(rows, scores, strict=True)
+
+    def replies(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Iterator[tuple[int, Generated]]:
+        """Each prompt's index, and its greedy reply, as far as that is needed."""
+
+        def is_done(row: int, tokens: Tokens) -> bool:
+            if len(tokens) >= prompts[row].reply_length or self._has_ended(prompts[row], tokens):
+                return True
+            return self._is_enough(episodes[row], self._text(prompts[row], tokens))
+
+        if not self._generates_fast:
+            for row, prompt in enumerate(prompts):
+                limit, stop = prompt.reply_length, partial(is_done, row)
+                yield row, Generated(plain.generate(self.model, prompt.input_ids, limit, self._ends, stop))
+            return
+        drafts = self._drafts(prompts)
+        for rows, state in self._batches(episodes, prompts, drafts):
+            yield from decoding.generate(self.model, rows, state, is_done, drafts).items()
+
+    @torch.no_grad()
+    def _predict(self, episodes: Sequence[Episode], rank: bool, task_label: bool) -> Predictions:
+        prompts = [self.encoding.prompt(episode, rank) for episode in episodes]
+        labels = self._task_labels(episodes) if task_label else {}
+        for row, prediction in (self._ranked if rank else self._generated)(episodes, prompts):
+            if labels or prompts[row].dropped_examples:
+                task = labels.get(row, prediction.task)
+                prediction = replace(prediction, task=task, dropped_examples=prompts[row].dropped_examples)
+            yield row, prediction
+
+    def _ranks(self, episodes: Sequence[Episode]) -> bool:
+        settings, closed = self.encoding.settings, all(episode.choices for episode in episodes)
+        if settings.eval_method == "rank" and not closed:
+            raise TaskDescError("eval_method: rank needs a closed set of answers, and these episodes have no choices.")
+        return closed and settings.eval_method != "generate" and settings.reply == "answer"
+
+    def _ranked(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
+        for row, scores in self.logprobs(episodes, prompts):
+            choices, answers = episodes[row].choices, episodes[row].answers
+            right = next((choices.index(answer) for answer in answers if answer in choices), None)
+            logprob = None if right is None else float(scores[right])
+            yield row, Prediction(choices[int(scores.argmax())], answer_logprob=logprob)
+
+    def _generated(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
+        """A reply that our own limit has cut off is generated again, with more room."""
+        logprobs, waiting = self._undrafted_logprobs(episodes, prompts), dict(enumerate(prompts))
+        while rows := list(waiting):
+            for index, (tokens, logprob) in self.replies([episodes[row] for row in rows], list(waiting.values())):
+                row = rows[index]
+                prompt = waiting.pop(row)
+                logprob = logprobs.setdefault(row, logprob)
+                raw = self._text(prompt, tokens)
+                # An encoding with no end tokens has replies of a fixed length.
+                was_cut = bool(self._ends) and not self._has_ended(prompt, tokens)
+                room = self._more_room(episodes[row], prompt, raw) if was_cut else None
+                if room:
+                    waiting[row] = replace(prompt, reply_length=room, answer=[])
+                else:
+                    yield row, replace(parse_reply(episodes[row], raw, was_cut), answer_logprob=logprob)
+
+    def _drafts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
+        """The right answers, to be read in the same pass as their prompts. Empty where that would not be exact."""
+        if not (self._wants_logprobs and self._generates_fast and self._may_pad(prompts)):
+            return [[] for _ in prompts]
+        limit = self.encoding.max_length
+        return [each.answer if len(each.input_ids) + len(each.answer) <= limit else [] for each in prompts]
+
+    def _undrafted_logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> dict[int, float | None]:
+        """Of the right answers that have no draft, each ranked as the only choice."""
+        if not self._wants_logprobs:
+            return {}
+        asked = {}
+        for row, draft in enumerate(self._drafts(prompts)):
+            if draft or episodes[row].worked:
+                continue
+            shown = episodes[row].with_shots(len(episodes[row].examples) - prompts[row].dropped_examples)
+            with suppress(TaskDescError):  # the answer may not fit, where a shorter reply does
+                prompt = self.encoding.prompt(replace(shown, choices=shown.answers[:1]), candidates=True)
+                if not prompt.dropped_examples:
+                    asked[row] = prompt
+        rows = list(asked)
+        found = self.logprobs([episodes[row] for row in rows], list(asked.values())) if rows else ()
+        return {rows[index]: float(scores[0]) for index, scores in found}
+
+    def _more_room(self, episode: Episode, prompt: Prompt, raw: str) -> int | None:
+        if self.encoding.settings.max_new_tokens or not needs_more_room(episode, raw, self.encoding.may_think):
+            return None
+        # Past the first, a reply that is not reasoning is almost surely a loop, and costly to wait for.
+        rooms = MORE_ROOM if reasoning.final_part(raw) is None else MORE_ROOM[:1]
+        possible = (min(room, self.encoding.max_length - len(prompt.input_ids)) for room in rooms)
+        return next((room for room in possible if room > prompt.reply_length), None)
+
+    def _task_labels(self, episodes: Sequence[Episode]) -> dict[int, str]:
+        """Generated after the true answer, which is where training puts the label."""
+        encoded = (self.encoding.encode(episode, task_label=True) for episode in episodes)
+        prompts = [Prompt(whole.before(Role.LABEL), whole.roles.count(Role.LABEL)) for whole in encoded]
+        asked = [replace(each, answers=[each.task], scoring="exact", scorer=None, choices=()) for each in episodes]
+        replies = self.replies(asked, prompts)
+        return {row: answer_text(asked[row], self._text(prompts[row], reply.tokens))[0] for row, reply in replies}
+
+    def _batches(
+        self, episodes: Sequence[Episode], prompts: Sequence[Prompt], drafts: Sequence[Tokens] = ()
+    ) -> Iterator[tuple[list[int], decoding.State]]:
+        """Prompts share passes and prefixes where that is exact, and are otherwise read one by one."""
+        may_pad = self._may_pad(prompts)
+        longest = max(map(len, [*drafts, *(each for prompt in prompts for each in prompt.candidates)]), default=0)
+        fitting = _MOST_LOGITS // (max(longest, 1) * self.model.config.get_text_config().vocab_size)
+        size = max(1, min(self.batch_size, fitting)) if may_pad else 1
+        if may_pad and not self.knockout:
+            yield from decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], size, drafts)
+            return
+        for start in range(0, len(prompts), size):
+            rows = list(range(start, min(start + size, len(prompts))))
+            visible = [self._visible(episodes[row], prompts[row]) for row in rows] if self.knockout else None
+            yield rows, decoding.read(self.model, None, [prompts[row].input_ids for row in rows], visible=visible)
+
+    def _may_pad(self, prompts: Sequence[Prompt]) -> bool:
+        span = max(len(prompt.input_ids) for prompt in prompts)
+        span += max(len(prompt.answer) + prompt.reply_length for prompt in prompts)
+        return exactness.has_known_cache(self.model) and span <= exactness.window_of(self.model.config)
+
+    def _visible(self, episode: Episode, prompt: Prompt) -> list[int]:
+        hidden = {at for at, role in enumerate(self.encoding.encode(episode).roles) if role == Role.DESCRIPTION}
+        return [int(at not in hidden) for at in range(len(prompt.input_ids))]
+
+    @property
+    def _wants_logprobs(self) -> bool:
+        return self.with_logprobs and not self.knockout
+
+    @property
+    def _generates_fast(self) -> bool:
+        is_plainly_greedy = not exactness.alters_logits(self.model.generation_config)
+        return self.knockout or (exactness.has_known_cache(self.model) and is_plainly_greedy)
+
+    @cached_property
+    def _ends(self) -> set[int]:
+        return self.encoding.end_tokens(self.model.generation_config)
+
+    def _text(self, prompt: Prompt, tokens: Tokens) -> str:
+        return prompt.reply_start + self.encoding.decode(tokens[:-1] if tokens[-1] in self._ends else tokens)
+
+    def _has_ended(self, prompt: Prompt, tokens: Tokens) -> bool:
+        if tokens[-1] in self._ends:
+            return True
+        # gpt-oss ends its reasoning with the token that also ends a turn.
+        return tokens[-1] == self.encoding.turn_end and reasoning.final_part(self._text(prompt, tokens)) is not None
+
+    def _is_enough(self, episode: Episode, raw: str) -> bool:
+        """Whether the rest of a reply cannot matter."""
+        if episode.worked or not answer_text(episode, raw)[1]:
+            return False
+        return not (self.encoding.may_think and needs_more_room(episode, raw, may_think=True))

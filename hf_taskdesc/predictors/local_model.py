@@ -1,0 +1,59 @@
+"""The built-in predictor for a model's name. It imports torch, and loads the weights, only once it has to answer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from data_builders.episodes import Episode
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings
+from hf_taskdesc.config.validation import group_of
+from hf_taskdesc.models.fingerprint import model_fingerprint
+from hf_taskdesc.predictors.base import Predictor
+from hf_taskdesc.scoring.prediction import Prediction
+
+if TYPE_CHECKING:
+    from hf_taskdesc.data.run_data import Data
+    from hf_taskdesc.models.pretrained import Device
+    from hf_taskdesc.predictors.local import LocalPredictor
+    from hf_taskdesc.prompts.base import Encoding
+
+
+class LocalModel(Predictor):
+    """`model_name_or_path`, in this process."""
+
+    def __init__(self, settings: Mapping[str, Any], device: "Device | None", run_data: "Data | None") -> None:
+        self._settings, self._device, self._data = settings, device, run_data
+        self._model, self._prompt = group_of(ModelSettings, settings), group_of(PromptSettings, settings)
+
+    @cached_property
+    def loaded(self) -> "LocalPredictor":
+        """With its weights in memory."""
+        import torch
+
+        from hf_taskdesc.models.loading import model_to_score
+        from hf_taskdesc.predictors.local import LocalPredictor
+
+        device = self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        model, encoding = model_to_score(self._model, self._prompt, device, self._data)
+        return LocalPredictor(model, encoding, self._settings["per_device_eval_batch_size"])
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
+        return self.loaded.predict(episodes, task_label)
+
+    def fingerprint(self) -> str | None:
+        return model_fingerprint(self._settings)
+
+    def preview(self, episode: Episode) -> str:
+        return self._encoding.tokenizer.decode(self._encoding.prompt(episode).input_ids)
+
+    def count_tokens(self, episode: Episode) -> int:
+        return len(self._encoding.prompt(episode).input_ids)
+
+    @cached_property
+    def _encoding(self) -> "Encoding":
+        """Without the weights."""
+        from hf_taskdesc.models.encodings import encoding_for
+        from hf_taskdesc.models.pretrained import locate
+
+        source = locate(self._model)
+        return encoding_for(source.tokenizer(), source.config, self._prompt, self._data)

@@ -1,0 +1,57 @@
+"""Generation and candidate scoring for any causal model: one prompt at a time, with no padding and no shared cache."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+
+import torch
+from transformers import PreTrainedModel, StoppingCriteriaList
+
+from hf_taskdesc.models.pretrained import takes_logits_to_keep
+from hf_taskdesc.predictors.decoding import Tokens, check_finite
+
+
+def generate(
+    model: PreTrainedModel, prompt: Tokens, limit: int, ends: Collection[int], is_done: Callable[[Tokens], bool]
+) -> Tokens:
+    """The model's own greedy `generate`, until `is_done(reply)`."""
+
+    def stop(input_ids: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+        return torch.tensor([is_done(input_ids[0, len(prompt) :].tolist())], device=input_ids.device)
+
+    def checked(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        check_finite(scores)
+        return scores
+
+    input_ids = torch.tensor([prompt], device=model.device)
+    output = model.generate(
+        input_ids=input_ids,
+        attention_mask=torch.ones_like(input_ids),
+        do_sample=False,
+        num_beams=1,
+        max_new_tokens=limit,
+        max_length=None,
+        eos_token_id=sorted(ends) or None,
+        pad_token_id=min(ends, default=None),
+        stopping_criteria=StoppingCriteriaList([stop]),
+        logits_processor=[checked],
+        return_dict_in_generate=True,
+    )
+    return output.sequences[0, len(prompt) :].tolist()
+
+
+def score(model: PreTrainedModel, prompt: Tokens, candidates: Sequence[Tokens]) -> torch.Tensor:
+    """The log-probability of each continuation. Those that differ in their last token alone share a pass."""
+    sharing = defaultdict(list)
+    for index, candidate in enumerate(candidates):
+        sharing[tuple(candidate[:-1])].append(index)
+    totals = torch.empty(len(candidates))
+    for start, members in sharing.items():
+        length = len(start) + 1
+        options = {"logits_to_keep": length} if takes_logits_to_keep(model) else {}
+        input_ids = torch.tensor([[*prompt, *start]], device=model.device)
+        logits = model(input_ids=input_ids, use_cache=False, **options).logits[0, -length:]
+        check_finite(logits)
+        logprobs = logits.float().log_softmax(dim=-1).cpu()
+        for index in members:
+            totals[index] = logprobs[range(length), candidates[index]].sum()
+    return totals

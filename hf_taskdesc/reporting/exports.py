@@ -1,0 +1,65 @@
+"""A table as CSV and as LaTeX. Its text stays text in both."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from data_builders.files import write_text
+from data_builders.terminal import printable
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After a row's end, these would be read as its options.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "−": "$-$",
+        "–": "--",
+        "‘": "`",
+        "’": "'",
+        "\n": " ",
+    }
+)
+_NUMBER = re.compile(r"-\d+\.\d+")  # as a table writes a negative one
+_WIDE = 40  # characters. A column with a longer cell wraps.
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    write_text(path, table.map(_inert).rename(columns=_inert).to_csv(index=False))
+
+
+def write_latex(path: Path, table: pd.DataFrame, caption: str) -> None:
+    r"""A `table` environment to `\input`. It needs the package booktabs."""
+    cells = [[str(cell) for cell in row] for row in table.itertuples(index=False)]
+    is_wide = [any(len(row[column]) > _WIDE for row in cells) for column in range(table.shape[1])]
+    wrapped = rf"p{{{0.55 / max(sum(is_wide), 1):.2f}\linewidth}}"
+    header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in [list(table.columns), *cells])
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{_escaped(caption)}}}",
+        rf"\begin{{tabular}}{{{''.join(wrapped if wide else 'l' for wide in is_wide)}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    write_text(path, "\n".join(lines) + "\n")
+
+
+def _escaped(text: object) -> str:
+    return printable(str(text)).replace("--", "-\0-").translate(_LATEX).replace("\0", "{}")  # two hyphens are no dash
+
+
+def _inert(cell: object) -> object:
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return cell if _NUMBER.fullmatch(cell) else f"'{cell}"
+    return cell

@@ -1,0 +1,72 @@
+"""The parts of a report."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure. It is saved as `figures/NAME.png` and `.pdf`, and its `numbers` as `.csv`."""
+
+    name: str
+    caption: str
+    figure: Figure
+    numbers: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table. It is saved as `tables/NAME.csv` and `.tex`. A `folded` one is closed until it is clicked."""
+
+    name: str
+    caption: str
+    cells: pd.DataFrame
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading with its findings, which are printed too, and its figures and tables."""
+
+    title: str
+    sentences: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+
+
+def with_paper_names(section: Section, names: Mapping[str, str]) -> Section:
+    """Give figures the names that a paper has for them, in their captions and files. A table's caption cites it."""
+
+    def chart(each: Chart) -> Chart:
+        if each.name not in names:
+            return each
+        file = re.sub(r"\W+", "_", names[each.name]).lower()
+        return replace(each, name=file, caption=f"{names[each.name]}. {each.caption}")
+
+    def table(each: Table) -> Table:
+        return replace(each, caption=f"{each.caption}, as in {names[each.name]}") if each.name in names else each
+
+    return replace(section, charts=list(map(chart, section.charts)), tables=list(map(table, section.tables)))
+
+
+def mean_and_spread(values: pd.Series) -> str:
+    """A table's cell: the mean, ± one standard deviation if there are several values."""
+    values = values.dropna().astype(float)
+    if values.empty:
+        return "–"
+    return f"{values.mean():.3f} ± {values.std():.3f}" if len(values) > 1 else f"{values.mean():.3f}"
+
+
+def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:
+    """A table's lines, without the columns that are empty throughout."""
+    cells = pd.DataFrame(lines, dtype=object).fillna("–")
+    return cells.loc[:, (cells != "–").any()]
+
+
+def count(number: int, noun: str) -> str:
+    """1 example, 2 examples"""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,0 +1,1 @@
+"""Reading replies, scoring them, and the tables of predictions and results."""

@@ -1,0 +1,35 @@
+"""What a predictor gives for an episode."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["ok", "unparsed", "refused", "cut_off", "failed"]
+LEFT_OUT = ("cut_off", "failed")  # they get no score
+# Raise this when a stored reply would be read or scored differently. `studies/upgrade/` then rescores old results.
+SCORING_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """An answer, which is scored as it stands.
+
+    Attributes:
+        answer: The answer, or None where there is none, which scores 0.
+        status: `failed` and `cut_off` get no score, and are asked for again when the command is rerun.
+        raw: The reply as it came, or why there is none.
+        task: The predicted task label.
+        answer_logprob: The log-probability, in nats, of the episode's first accepted answer.
+    """
+
+    answer: str | None
+    status: Status = "ok"
+    raw: str | None = None
+    task: str | None = None
+    answer_logprob: float | None = None
+
+    # What the built-in predictors notice.
+    dropped_examples: int = 0
+    cites_example: bool | None = None  # for an explanation
+    prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt
+    ended_at_limit: bool = False  # a wrong reply from an endpoint, which may have been unmarked reasoning
+    was_rejected: bool = False  # it failed because the server turned it down, and so the server is up

@@ -1,0 +1,130 @@
+"""The built-in scorers, and calling any scorer on a prediction."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from data_builders import plugins
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError, one_of
+from data_builders.marking import Score
+from hf_taskdesc.config.built_ins import SCORERS
+from hf_taskdesc.scoring.prediction import LEFT_OUT, Prediction
+from hf_taskdesc.scoring.query_accuracy import matching
+
+READS = ("line", "answer", "reply")
+
+
+@dataclass(frozen=True)
+class _Matcher:
+    """Right or wrong, by the `evaluate` metric's rules."""
+
+    scoring: str
+    reads: str
+
+    def __call__(self, prediction: str, answers: list[str], episode: Episode) -> float:
+        return float(matching.is_correct(prediction, answers, self.scoring, labels_of(episode)))
+
+
+exact = _Matcher("exact", "line")
+normalised = _Matcher("normalised", "line")
+word_set = _Matcher("word_set", "line")
+contains = _Matcher("contains", "reply")
+
+
+@dataclass(frozen=True)
+class CheckedScorer:
+    """Any scorer, with its optional parts filled in and its values checked."""
+
+    name: str
+    function: Callable[..., Any]
+    reads: str
+    takes_episode: bool
+
+    @classmethod
+    def named(cls, name: str) -> "CheckedScorer":
+        """This imports it, so the name must be the user's own."""
+        function = plugins.resolve(name, "scoring", SCORERS)
+        if isinstance(function, type):
+            function = plugins.construct(function, {}, {})
+        if not callable(function):
+            raise TaskDescError(f"The scorer {name} must be a function, as in `def score(prediction, answers)`.")
+        reads = one_of(f"`reads` for {name}", getattr(function, "reads", "answer"), READS)
+        return cls(name, function, reads, "episode" in inspect.signature(function).parameters)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is one of the matching rules, for which the start of a reply may settle the score."""
+        return isinstance(self.function, _Matcher)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of its source and, for a closure or an object, of its values too."""
+        state = ""
+        if plugins.is_in_memory(self.name):
+            from datasets.fingerprint import Hasher
+
+            state = Hasher.hash(self.function) if inspect.isfunction(self.function) else _state_of(self.function)
+        return hashlib.sha256((plugins.source_fingerprint(self.name, "scoring") + state).encode()).hexdigest()[:16]
+
+    def __call__(self, prediction: str, answers: list[str], /, episode: Episode | None = None) -> Score:
+        try:
+            given = self.function(prediction, answers, **({"episode": episode} if self.takes_episode else {}))
+        except Exception as error:  # a user's function may raise anything
+            raise TaskDescError(
+                f"The scorer {self.name} failed on {prediction[:80]!r}: {plugins.described_error(error)}"
+            ) from error
+        value, reason = (given.value, given.reason) if isinstance(given, Score) else (given, None)
+        if not isinstance(value, Real | np.bool_) or not 0 <= float(value) <= 1:
+            raise TaskDescError(
+                f"The scorer {self.name} gave {value!r} for {prediction[:80]!r}. A score is from 0 to 1."
+            )
+        return Score(float(value), None if reason is None else str(reason))
+
+
+_BUILT_IN: dict[str, CheckedScorer] = {}
+
+
+def scorer_of(episode: Episode) -> CheckedScorer:
+    """The scorer that was attached to the episode, or else the built-in one that it names. Nothing is imported."""
+    if isinstance(episode.scorer, CheckedScorer):
+        return episode.scorer
+    if episode.scoring not in _BUILT_IN:
+        if plugins.is_plugin_name(episode.scoring):
+            raise TaskDescError(
+                f"The data names the scorer {episode.scoring}. Code is never run on a dataset's word alone, so if you "
+                f"trust it, pass --scoring {episode.scoring}."
+            )
+        _BUILT_IN[episode.scoring] = CheckedScorer.named(one_of("scoring", episode.scoring, SCORERS))
+    return _BUILT_IN[episode.scoring]
+
+
+def score_of(episode: Episode, prediction: Prediction) -> Score | None:
+    """None for a prediction that is left out. One with no answer scores 0."""
+    if prediction.status in LEFT_OUT:
+        return None
+    if prediction.answer is None:
+        return Score(0.0)
+    return scorer_of(episode)(prediction.answer, list(episode.answers), episode)
+
+
+def is_right(episode: Episode, prediction: Prediction) -> bool:
+    """Whether it gets the full score."""
+    score = score_of(episode, prediction)
+    return score is not None and score.value == 1
+
+
+def labels_of(episode: Episode) -> Sequence[str]:
+    """The closed set of outputs, if the episode has choices or its task is a classification."""
+    return episode.choices or episode.label_set
+
+
+def _state_of(scorer: object) -> str:
+    """An object's plain attributes. Others, such as a model, may be too large to hash."""
+    attributes = {**getattr(scorer, "__dict__", {}), **getattr(scorer, "keywords", {})}  # the second is a partial's
+    return repr({key: value for key, value in attributes.items() if isinstance(value, str | Real | tuple)})

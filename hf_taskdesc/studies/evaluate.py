@@ -1,0 +1,125 @@
+"""Scoring episodes with a predictor, durably. Runs and audits both do it here."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from data_builders.episodes import Episode
+from data_builders.terminal import notice, progress_bar, status
+from hf_taskdesc.analysis.predictions import prediction_table
+from hf_taskdesc.predictors.choose import CheckedPredictor
+from hf_taskdesc.predictors.failures import FailureWatch
+from hf_taskdesc.scoring.prediction import Prediction
+from hf_taskdesc.scoring.scorers import scorer_of
+from hf_taskdesc.studies import journal
+
+# An earlier release's prediction → today's, or None if it has to be asked for again.
+Revive = Callable[[Episode, Prediction], Prediction | None]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Episodes that are asked together."""
+
+    episodes: Sequence[Episode]
+    keys: Sequence[Sequence[object]]  # what names each of them in the journal
+    place: Mapping[str, object]  # their columns in the table, beyond their own
+    task_label: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How to show the work. `report` is told the share that is done."""
+
+    title: str
+    total: int
+    is_hidden: bool = False
+    report: Callable[[float], object] = lambda _: None
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among those of a launch."""
+
+    index: int = 0
+    count: int = 1
+
+    def share(self, size: int) -> range:
+        """A slice of the rows, so that none is repeated to even out the batches."""
+        return range(size * self.index // self.count, size * (self.index + 1) // self.count)
+
+    def gathered(self, predictions: list[Prediction]) -> list[Prediction]:
+        """Every rank's, in order."""
+        if self.count == 1:
+            return predictions
+        from accelerate.utils import gather_object
+
+        return gather_object(predictions)
+
+
+ALONE = Ranks()
+
+
+def evaluate(
+    predictor: CheckedPredictor,
+    cells: Iterable[Cell],
+    folder: Path,
+    progress: Progress,
+    ranks: Ranks = ALONE,
+    revive: Revive = lambda *_: None,
+) -> list[pd.DataFrame]:
+    """A table of scored predictions for each cell.
+
+    Each prediction goes into the folder's journal as it comes, and none that is there is asked for again. The caller
+    holds the folder's lock, and has checked that the episodes and the predictor are those of the journal.
+    """
+    tables, position, done = [], 0, 0
+    bar = progress_bar(progress.title, progress.total, disable=progress.is_hidden or ranks.index > 0)
+    with bar, journal.opened(folder, ranks.index) as kept:
+        watch = FailureWatch(has_replies=bool(kept.known or kept.outdated))
+        if not ranks.index:
+            _tell_of(kept, folder, progress.total // ranks.count)
+        for cell in cells:
+            keys = {row: _key(cell, row) for row in ranks.share(len(cell.episodes))}
+            found = dict(_stored(kept, cell, keys, revive))
+            todo = [row for row in keys if row not in found]
+            done += len(found) * ranks.count
+            asked = predictor.predict([cell.episodes[row] for row in todo], cell.task_label) if todo else ()
+            for index, prediction in asked:
+                row = todo[index]
+                found[row] = prediction
+                kept.add(keys[row], prediction)
+                watch.note(position + row, prediction)
+                done = min(done + ranks.count, progress.total)
+                bar.update(done - bar.n)
+                progress.report(round(done / progress.total, 2))
+            position += len(keys)
+            tables.append(prediction_table(cell.episodes, ranks.gathered([found[row] for row in keys]), cell.place))
+    return tables
+
+
+def _key(cell: Cell, row: int) -> str:
+    """A user's scorer may be edited to read more of a reply than was kept, so what it reads is part of the key."""
+    scorer = scorer_of(cell.episodes[row])
+    return json.dumps([*cell.keys[row], *([] if scorer.is_built_in else [scorer.reads])])
+
+
+def _stored(
+    kept: journal.Journal, cell: Cell, keys: Mapping[int, str], revive: Revive
+) -> Iterator[tuple[int, Prediction]]:
+    for row, key in keys.items():
+        if key in kept.known:
+            yield row, kept.known[key]
+        elif key in kept.outdated and (prediction := revive(cell.episodes[row], kept.outdated[key])):
+            kept.add(key, prediction)
+            yield row, prediction
+
+
+def _tell_of(kept: journal.Journal, folder: Path, total: int) -> None:
+    if stored := len(kept.known) + len(kept.outdated):
+        status(f"{min(stored, total):,} of {total:,} replies are in {folder} already.")
+    if kept.outdated:
+        notice("An earlier release stored some. They are rescored, or asked for again if they may be incomplete.")

@@ -1,0 +1,1 @@
+"""One run: `taskdesc train` and `taskdesc eval`."""

@@ -1,0 +1,166 @@
+"""A grid of runs, side by side, and then its report."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from data_builders.errors import TaskDescError, at_least
+from data_builders.plugins import is_in_memory
+from data_builders.terminal import notice, progress_bar, say, say_table, status
+from hf_taskdesc import runs
+from hf_taskdesc.config.grid import Config, load_grid
+from hf_taskdesc.config.identity import MAY_HOLD_SECRETS, secrets_in, without_secrets
+from hf_taskdesc.config.recipe import Recipe, named_plugins, output_folder
+from hf_taskdesc.config.unused import unused_settings
+from hf_taskdesc.studies import inputs
+from hf_taskdesc.studies.run.command import with_dataset
+from hf_taskdesc.studies.sweep import job_array
+from hf_taskdesc.studies.sweep.ledger import Ledger
+from hf_taskdesc.studies.sweep.pool import Outcomes, Worker, plan_workers, run_cells
+
+if TYPE_CHECKING:
+    from hf_taskdesc.data.stored import InMemory
+
+
+def run_sweep(
+    config: Config = None,
+    *,
+    dataset: "InMemory | None" = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    **overrides: Any,
+) -> pd.DataFrame:
+    """Run every cell of a recipe's grid that is not finished yet, as `taskdesc sweep` does.
+
+    Returns the rows of `results.jsonl`. If cells fail, the others run and are reported before the error is raised.
+
+    Args:
+        config: A recipe's path, or a mapping of its keys.
+        dataset: As for `run_train`.
+        dry_run: Write nothing, and return the cells with their cost.
+        workers: How many cells run at once.
+        slurm: Job options, with which the cells run as a job array.
+        **overrides: Recipe keys. A list of values makes a key an axis of the grid.
+    """
+    if workers is not None:
+        at_least(1, workers=workers)
+    grid = load_grid(config, with_dataset(overrides, dataset))
+    if "output_dir" in grid.swept:
+        raise TaskDescError("output_dir cannot be swept: each cell gets a folder inside it.")
+    recipes, axes = grid.recipes(), grid.swept
+    named = list(dict.fromkeys(name for recipe in recipes for name in named_plugins(recipe.values)))
+    for name in filter(is_in_memory, named):
+        raise TaskDescError(
+            f"A sweep's workers cannot import {name}. Put it in a file, and name it as in file.py:Name."
+        )
+    unused = (sentence for recipe in recipes for sentence in unused_settings(recipe.identity, recipe.values))
+    for sentence in dict.fromkeys(unused):
+        notice(sentence)
+    if dry_run:
+        ledger = Ledger.open(output_folder(grid.base), axes, recipes) if grid.base.get("output_dir") else None
+        if ledger:
+            inputs.check_cells(ledger.folder, ledger.started(), recipes[0]["source"], named)
+        return _preview(recipes, axes, ledger, workers)
+
+    folder = output_folder(grid.base)
+    for key in MAY_HOLD_SECRETS if slurm is not None else ():
+        if any(list(secrets_in(recipe[key])) for recipe in recipes):
+            raise TaskDescError(f"Slurm jobs are stored on disk, so {key} may hold no key. Put it in the environment.")
+    executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
+    if (folder / runs.SWEEP).exists():
+        from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
+
+        inputs.check_cells(folder, Ledger.open(folder, axes, recipes).started(), recipes[0]["source"], named)
+        bring_up_to_date(folder)
+    with Ledger.joined(folder, axes, recipes) as ledger:
+        todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
+        status(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
+        try:
+            if todo and executor:
+                _follow(todo, ledger, "on Slurm", partial(job_array.run_cells, executor))
+            elif todo:
+                team = _workers(todo, workers)
+                _follow(todo, ledger, f"{len(team)} at a time", partial(run_cells, team))
+        finally:
+            with ledger.editing():
+                ledger.gather()
+        from hf_taskdesc.reporting.report import draw_report  # the first cells need not wait for this import
+
+        with ledger.locked():
+            report = draw_report(folder, named)
+
+    if failed := [recipe.run_id for recipe in todo if ledger.cells[recipe.run_id]["status"] == "failed"]:
+        raise TaskDescError(
+            f"{len(failed)} of {len(recipes)} cells failed, and {report} lists them apart. "
+            f"The first, logged in {ledger.log_of(failed[0])}: {ledger.cells[failed[0]]['error']}"
+        )
+    return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
+
+
+def _follow(recipes: list[Recipe], ledger: Ledger, where: str, run: Callable[..., Outcomes]) -> None:
+    # Longer prompts and more steps take longer, which the estimate of the time left should know.
+    weights = {recipe.run_id: max(recipe["max_steps"], 1) * (recipe.data.shots + 3) for recipe in recipes}
+    done, lock = dict.fromkeys(weights, 0.0), threading.Lock()
+    bar = progress_bar(f"{len(recipes)} cells, {where}", sum(weights.values()))
+
+    def advance(run_id: str, fraction: float) -> None:
+        with lock:
+            bar.update(min(weights[run_id] * (fraction - done[run_id]), bar.total - bar.n))
+            done[run_id] = fraction
+
+    with bar, closing(run(recipes, ledger, advance)) as outcomes:
+        for count, (run_id, error) in enumerate(outcomes, 1):
+            advance(run_id, 1.0)
+            with ledger.editing():
+                ledger.record(run_id, error)
+            outcome = f"FAILED: {error}" if error else "finished"
+            (notice if error else status)(f"[{count}/{len(recipes)}] {ledger.folder_of(run_id).name} {outcome}")
+
+
+def _workers(recipes: list[Recipe], workers: int | None) -> list[Worker]:
+    # An endpoint's load is set by `concurrency`, and should not grow with this machine's cores.
+    remote = any(recipe["endpoint"] for recipe in recipes)
+    return plan_workers(len(recipes), workers or (1 if remote else None), any(recipe["use_cpu"] for recipe in recipes))
+
+
+def _preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, workers: int | None) -> pd.DataFrame:
+    from hf_taskdesc.studies.sweep.cost import Estimator
+
+    estimator, rows, todo = Estimator(), [], []
+    for recipe in recipes:
+        state = ledger.cells[recipe.run_id]["status"] if ledger else "pending"
+        shown = without_secrets(recipe.values)
+        rows.append({**{key: shown[key] for key in axes}, "status": state, **estimator.cost(recipe)})
+        if state != "finished":
+            todo.append(recipe)
+    say_table(
+        [*axes, "status", "tokens", "time"],
+        ([*(row[key] for key in [*axes, "status"]), _tokens(row["tokens"]), _duration(row["seconds"])] for row in rows),
+    )
+    cells = pd.DataFrame(rows)
+    left = cells.loc[cells["status"] != "finished", ["prompts", "tokens", "seconds"]].sum(skipna=False)
+    at_once = len(_workers(todo, workers))
+    say(
+        f"{len(cells)} cells, {len(todo)} to run, with {left['prompts']:,.0f} prompts to score at most. Tokens in all: "
+        f"{_tokens(left['tokens'])}. Rough time here, {at_once} at a time: {_duration(left['seconds'] / at_once)}."
+    )
+    return cells
+
+
+def _tokens(tokens: float) -> str:
+    return "unknown" if math.isnan(tokens) else f"{tokens:,.0f}"
+
+
+def _duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "unknown"
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} s"

@@ -1,0 +1,1 @@
+"""Bringing the folders of an earlier release up to date."""

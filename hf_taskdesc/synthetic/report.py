@@ -1,0 +1,74 @@
+"""The synthetic family's own sections of a report: kinds of task, and the paper's theory."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from data_builders.synthetic.tasks import OPERATOR_NAMES
+from hf_taskdesc.reporting import plots
+from hf_taskdesc.reporting.level_axis import level_name
+from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
+from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
+from hf_taskdesc.synthetic import theory_figures
+
+
+def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iterator[Section]:
+    """For one model's rows of results and of attention."""
+    rows = at_most_shots(results[results["split"] == "test"])
+    if not rows.empty:
+        # To a model that was never trained here, no task is leaked.
+        trained = without_task_prediction(rows).dropna(subset="train_shots")
+        yield Section(f"Unseen tasks in detail: {title}", _leakage(trained), _by_kind(trained), [_table(rows)])
+    if attention.empty:
+        return
+    p, shots = int(results["p"].iloc[0]), int(attention["shots"].max())
+    if shots:
+        yield Section(f"Attention and the theory: {title}", charts=[theory_figures.theorems(attention, p, shots)])
+    if bounds := theory_figures.bounds_section(p):
+        yield bounds
+
+
+def _leakage(rows: pd.DataFrame) -> list[str]:
+    if not rows["n_leaked"].sum() or not rows["n_clean"].sum() or rows["memoriser"].isna().all():
+        return []
+    mean = rows.filter(regex="_(leaked|clean)$").mean()
+    return [
+        f"{rows['n_leaked'].sum() / rows['n'].sum():.0%} of the unseen episodes are leaked: a training task computes "
+        f"the same function under another label. Accuracy over all levels is {mean['accuracy_leaked']:.2f} on those "
+        f"and {mean['accuracy_clean']:.2f} on the clean ones. A pure memoriser of the training tasks scores "
+        f"{mean['memoriser_leaked']:.2f} and {mean['memoriser_clean']:.2f}."
+    ]
+
+
+def _table(rows: pd.DataFrame) -> Table:
+    shown = {"accuracy": "Accuracy", "accuracy_a": "a predicted", "accuracy_b": "b predicted"}
+    for part in ("leaked", "clean") if rows["train_shots"].notna().any() else ():
+        shown |= {f"accuracy_{part}": f"Accuracy, {part}", f"memoriser_{part}": f"Memoriser, {part}"}
+    lines = []
+    for (has_label, _, condition), level in rows.groupby(["task_prediction", "info_nats", "condition"]):
+        line = {"Level": level_name(condition), "True information": f"{level['true_info_nats'].mean():.3f}"}
+        if rows["task_prediction"].any():
+            line["Task prediction"] = "yes" if has_label else "no"
+        lines.append(line | {title: mean_and_spread(level[key]) for key, title in shown.items()})
+    return Table("unseen_tasks", f"Unseen tasks, with {count(rows['shots'].max(), 'example')}", filled_columns(lines))
+
+
+def _by_kind(rows: pd.DataFrame) -> list[Chart]:
+    if rows["condition"].nunique() < 2 or rows["accuracy_plus"].isna().all():
+        return []
+    kinds = {"Unseen tasks, by operator": [*OPERATOR_NAMES.values()], "Unseen tasks, by leakage": ["leaked", "clean"]}
+    figure, axes = plots.panels(1, list(kinds), plots.NATS)
+    numbers: list[pd.DataFrame] = []
+    for axis, names in zip(axes[0], kinds.values(), strict=True):
+        for name in names:
+            colour = plots.colour(len(numbers))
+            part = rows[["info_nats"]].assign(
+                accuracy=rows[f"accuracy_{name}"], memoriser=rows.get(f"memoriser_{name}")
+            )
+            part = part.astype(float).assign(references="memoriser")
+            numbers.append(plots.over_seeds(part, ["info_nats"]).assign(tasks=name))
+            plots.line(axis, numbers[-1], "info_nats", color=colour, label=name)
+            plots.references(axis, numbers[-1], "info_nats", colour)
+    plots.legend(figure)
+    caption = "Accuracy by kind of task. A leaked task computes the same function as some training task."
+    return [Chart("by_task", caption, figure, pd.concat(numbers))]

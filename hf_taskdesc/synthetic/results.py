@@ -1,0 +1,48 @@
+"""The synthetic family's own columns of the results."""
+
+import numpy as np
+import pandas as pd
+
+from data_builders.synthetic import references
+from data_builders.synthetic.tasks import OPERATOR_NAMES
+from hf_taskdesc.analysis.results import mean_or_none
+
+_REFERENCES = ("bayes", "memoriser")
+_PARTS = ("leaked", "clean")
+_CONTROL_NATS = {"uninformative_description": 0.0, "wrong_description": None}
+COLUMNS = (
+    *("p", "true_info_nats", "chance", *_REFERENCES, "accuracy_a", "accuracy_b"),
+    *(f"accuracy_{name}" for name in OPERATOR_NAMES.values()),
+    *(f"{key}_{part}" for key in ("n", "accuracy", *_REFERENCES) for part in _PARTS),
+)
+
+
+def summarise(cell: pd.DataFrame) -> dict[str, float | None]:
+    """From the predictions of one row of results."""
+    p, scored = int(cell["p"].iloc[0]), cell[cell["score"].notna()]
+    information = round(references.true_information(p, cell["window"].tolist()), 4)
+    row: dict[str, float | None] = {"p": p, "chance": references.chance(p)}
+    row["true_info_nats"] = _CONTROL_NATS.get(cell["control"].iloc[0], information)
+    for symbol, name in OPERATOR_NAMES.items():
+        row[f"accuracy_{name}"] = mean_or_none(scored["score"][scored["op"] == symbol])
+    if cell["split"].iloc[0] == "test":
+        for name, part in zip(_PARTS, (scored[scored["leaked"]], scored[~scored["leaked"]]), strict=True):
+            row |= {f"n_{name}": len(part), f"accuracy_{name}": mean_or_none(part["score"])}
+            row |= {f"{key}_{name}": mean_or_none(part[key]) for key in _REFERENCES if key in part}
+    if scored["predicted_task"].notna().any():
+        words = scored["predicted_task"].fillna("").str.split()
+        for position, key in enumerate("ab"):
+            row[f"accuracy_{key}"] = mean_or_none(words.str[position] == scored[key].astype(str))
+    return row
+
+
+def complete(results: pd.DataFrame) -> pd.DataFrame:
+    """With all of COLUMNS, and `is_exact`. The first release stored neither p nor the references' names."""
+    results = results.assign(**results.reindex(columns=COLUMNS).astype(float))
+    p = results["p"].fillna((1 / results["chance"]).round() + 1)
+    return results.assign(
+        p=p,
+        references=[list(_REFERENCES)] * len(results),
+        resampled=results["dataset"] == "synthetic",
+        is_exact=(results["info_nats"] - 2 * np.log(p - 1)).abs() < 1e-3,
+    )

@@ -1,0 +1,146 @@
+"""A new decoder's tokens for the synthetic task: `a_low a_high b_low b_high op`, the equations, and `a b op`.
+
+An equation is `2 3 5` in the paper's encoding, `2,3 5` as pairs, and `2,3 2,3=5` as equations. The slow part of
+learning is tying each r to its x and y, and the last two leave less of that to learn.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from data_builders.episodes import Episode, Row, as_episodes
+from data_builders.errors import TaskDescError
+from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
+from data_builders.synthetic.sampler import SampledEpisodes
+from data_builders.synthetic.tasks import OPERATORS
+from hf_taskdesc.prompts.base import Encoded, Encoding, Prompt
+from hf_taskdesc.prompts.wording import Role
+from hf_taskdesc.prompts.words import MAX_VOCABULARY, word_tokenizer
+
+_SPECIAL = ("<unk>", "<eos>")
+
+
+class PaperTokens(Encoding):
+    """A number's id is the number itself. The operators follow it, and then any further tokens."""
+
+    name = "paper"
+    FORM = ("x y", "r")
+
+    @classmethod
+    def mark(cls) -> str:
+        return "tokens" if cls.name == "paper" else cls.name
+
+    @classmethod
+    def new_tokenizer(cls, episodes: Iterable[Episode], more_words: Sequence[str] = ()) -> PreTrainedTokenizerBase:
+        p = next(iter(episodes)).metadata["p"]
+        return word_tokenizer([*map(str, range(p)), *OPERATORS, *_SPECIAL, *cls._further_tokens(p)], cls.mark())
+
+    @classmethod
+    def explanation(cls, example: Episode) -> str:
+        (inputs, output), p = cls.FORM, example.metadata["p"]
+        return (
+            f"Tokens are separated by spaces: `a_low a_high b_low b_high op`, then `{inputs} {output}` for each "
+            f"example, then the query's `{inputs}`. The next token is `{output}`, where r = (a·x op b·y) mod {p}."
+        )
+
+    @cached_property
+    def p(self) -> int:
+        """The modulus that the tokens are for."""
+        return self.tokenizer.convert_tokens_to_ids(OPERATORS[0])
+
+    def positions_for(self, episodes: Iterable[Episode]) -> int:
+        return len(self.sequence(next(iter(episodes)), task_label=True))  # all are as long
+
+    def collate(self, episodes: Sequence[Episode | Row], task_label: bool = False) -> dict[str, torch.Tensor]:
+        if isinstance(episodes, SampledEpisodes):
+            batch = episodes.arrays
+        else:
+            rows = as_episodes(episodes)
+            if self.encode(rows[0], task_label).dropped_examples or len({len(row.examples) for row in rows}) > 1:
+                return super().collate(rows, task_label)
+            batch = SyntheticBatch.from_episodes(rows)
+        input_ids, roles = self._arrays(batch, task_label)
+        return {"input_ids": torch.from_numpy(input_ids), "roles": torch.from_numpy(roles)}
+
+    def sequence(self, episode: Episode, task_label: bool) -> Encoded:
+        if not is_synthetic(episode.metadata):
+            raise TaskDescError("This model's tokens cover the synthetic task only. Text tasks need a pretrained one.")
+        input_ids, roles = self._arrays(SyntheticBatch.from_episodes([episode]), task_label)
+        return Encoded(input_ids[0].tolist(), roles[0].tolist())
+
+    def question(self, episode: Episode, candidates: bool) -> Prompt:
+        *input_ids, answer = self.sequence(episode, False).input_ids
+        zero = answer - int(episode.answers[0])  # a query's p answers have consecutive ids
+        choices = [[zero + int(choice)] for choice in episode.choices] if candidates else []
+        return Prompt(input_ids, 1, choices, answer=[answer])
+
+    @classmethod
+    def _further_tokens(cls, p: int) -> list[str]:
+        return []
+
+    def _equations(self, equations: np.ndarray) -> np.ndarray:
+        """[episode, equation, (x, y, r)] → [episode, equation, token]. The last token is the answer's."""
+        return equations
+
+    def _arrays(self, batch: SyntheticBatch, task_label: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The token ids and their roles, as [episode, token]."""
+        if batch.p != self.p:
+            raise TaskDescError(f"The model's tokens are for p = {self.p}, but the data has p = {batch.p}.")
+        label = batch.task + np.array([0, 0, self.p])
+        equations = self._equations(batch.equations)
+        shots, inputs = equations.shape[1] - 1, equations.shape[2] - 1
+        parts = [batch.window, label[:, 2:], equations.reshape(len(batch), -1)]
+        roles = [Role.DESCRIPTION] * 5 + ([Role.EXAMPLE] * inputs + [Role.EXAMPLE_ANSWER]) * shots
+        roles += [Role.QUERY] * inputs + [Role.ANSWER]
+        if task_label:
+            parts.append(label)
+            roles += [Role.LABEL] * 3
+        return np.concatenate(parts, axis=1), np.tile(roles, (len(batch), 1))
+
+
+class PairTokens(PaperTokens):
+    """One token for x and y together."""
+
+    name = "pairs"
+    FORM = ("x,y", "r")
+
+    @classmethod
+    def _further_tokens(cls, p: int) -> list[str]:
+        cls._check_size((p - 1) ** 2, p)
+        return [f"{x},{y}" for x in range(1, p) for y in range(1, p)]
+
+    @classmethod
+    def _check_size(cls, size: int, p: int) -> None:
+        if size > MAX_VOCABULARY:
+            raise TaskDescError(f"encoding: {cls.name} would take {size:,} tokens at p = {p}. Use encoding: paper.")
+
+    def _equations(self, equations: np.ndarray) -> np.ndarray:
+        x, y, r = equations.transpose(2, 0, 1)
+        first_pair, pair = self.p + len(OPERATORS) + len(_SPECIAL), (x - 1) * (self.p - 1) + y - 1
+        return np.stack([first_pair + pair, self._answers(first_pair + (self.p - 1) ** 2, pair, r)], axis=2)
+
+    def _answers(self, after_pairs: int, pair: np.ndarray, r: np.ndarray) -> np.ndarray:
+        return r
+
+
+class EquationTokens(PairTokens):
+    """The answer's token names x and y too."""
+
+    name = "equations"
+    FORM = ("x,y", "x,y=r")
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return re.sub(r"\d+,\d+=", "", super().decode(token_ids))
+
+    @classmethod
+    def _further_tokens(cls, p: int) -> list[str]:
+        cls._check_size((p - 1) ** 2 * (p + 1), p)
+        pairs = super()._further_tokens(p)
+        return [*pairs, *(f"{pair}={r}" for pair in pairs for r in range(p))]
+
+    def _answers(self, after_pairs: int, pair: np.ndarray, r: np.ndarray) -> np.ndarray:
+        return after_pairs + pair * self.p + r

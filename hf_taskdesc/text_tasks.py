@@ -1,0 +1,16 @@
+"""The paper's two text families, with what they need of this package."""
+
+from data_builders import cofe, spelling
+
+
+class Cofe(cofe.Cofe):
+    """CoFE's 12 tasks: four for training, and eight unseen ones."""
+
+    encodings = ("hf_taskdesc.prompts.cofe_ids:CofeEncoding",)
+    paper_names = {"accuracy_by_description": "Figure 5B"}  # noqa: RUF012
+
+
+class Spelling(spelling.Spelling):
+    """Four spelling tasks. `test` has new queries of the training tasks."""
+
+    paper_names = {"descriptions": "Table 1", "accuracy_by_task": "Table 2"}  # noqa: RUF012

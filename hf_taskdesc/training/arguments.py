@@ -1,0 +1,73 @@
+"""What `TaskDescTrainer` accepts beyond `Trainer`: a model's name, a peft config, and DataFrames."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
+
+from data_builders.errors import TaskDescError
+from hf_taskdesc.config.settings import ModelSettings
+from hf_taskdesc.data.stored import episodes_in
+from hf_taskdesc.models.pretrained import Source, load_weights, locate, without_adapter
+from hf_taskdesc.training.config import TaskDescConfig
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
+
+ModelInit = Callable[..., PreTrainedModel]
+
+
+def loaded_model(
+    model: str | PreTrainedModel, args: TaskDescConfig, peft_config: "PeftConfig | None"
+) -> PreTrainedModel:
+    """A name is loaded with `model_init_kwargs`, in float32 unless they say otherwise."""
+    if isinstance(model, str):
+        options = {"dtype": "float32", **(args.model_init_kwargs or {})}
+        model = load_weights(_source(model, args), options, is_trainable=True)
+    elif args.model_init_kwargs:
+        raise TaskDescError("model_init_kwargs are for a model that is given by its name, and this one is loaded.")
+    if peft_config is not None:
+        set_seed(args.seed)  # Trainer does so only after the adapter has its random weights
+    return _with_adapter(model, peft_config)
+
+
+def adapted_init(model_init: ModelInit, peft_config: "PeftConfig | None") -> ModelInit:
+    """A `model_init` whose every model gets a new adapter, if there is a config for one."""
+    if peft_config is None:
+        return model_init
+    takes_trial = bool(inspect.signature(model_init).parameters)
+    return lambda trial: _with_adapter(model_init(trial) if takes_trial else model_init(), peft_config)
+
+
+def tokenizer_of(model: str | PreTrainedModel, args: TaskDescConfig) -> PreTrainedTokenizerBase:
+    """From where the model was loaded."""
+    name = model if isinstance(model, str) else model.config.name_or_path
+    if not name:
+        raise TaskDescError("This model was not loaded from anywhere, so pass its tokenizer as processing_class.")
+    return _source(name, args).tokenizer()
+
+
+def as_rows(dataset: Any) -> Any:
+    """A DataFrame as a list of rows, also where it is one of several datasets. Any other is left as it is."""
+    if isinstance(dataset, pd.DataFrame):
+        return [episode.to_row() for episode in episodes_in(dataset)]
+    if isinstance(dataset, Mapping):
+        return {name: as_rows(part) for name, part in dataset.items()}
+    return dataset
+
+
+def _source(name: str, args: TaskDescConfig) -> Source:
+    options = args.model_init_kwargs or {}
+    return locate(ModelSettings(name, options.get("revision"), options.get("trust_remote_code", False)))
+
+
+def _with_adapter(model: PreTrainedModel, peft_config: "PeftConfig | None") -> PreTrainedModel:
+    if peft_config is None:
+        return model
+    from peft import get_peft_model
+
+    if without_adapter(model) is not model:
+        raise TaskDescError("The model has an adapter already. Leave out peft_config to train that one, or merge it.")
+    return get_peft_model(model, peft_config)

@@ -1,0 +1,85 @@
+"""The fast path gives the public trainer's results, and an upgrade of transformers cannot silently bypass it."""
+
+import inspect
+from collections import Counter
+
+import pytest
+import torch
+from helpers import TINY
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer
+
+from hf_taskdesc import TaskDescTrainer
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.data.loading import load_data
+from hf_taskdesc.training import fast
+from hf_taskdesc.training.config import config_from
+from hf_taskdesc.training.fit import trainer_for
+from hf_taskdesc.training.shortcut import has_shortcut, scored_logits
+
+
+def fast_trainer(tmp_path, **options):
+    recipe = load_recipe(TINY, {"output_dir": tmp_path, "save_strategy": "no", "logging_steps": 2} | options)
+    return trainer_for(recipe, config_from(recipe), load_data(recipe))
+
+
+def methods_of(kind):
+    return [name for name, value in vars(kind).items() if inspect.isfunction(value) and not name.startswith("__")]
+
+
+def test_the_public_trainer_overrides_no_private_method():
+    assert TaskDescTrainer.__bases__ == (Trainer,)
+    assert not [name for name in methods_of(TaskDescTrainer) if name.startswith("_") and hasattr(Trainer, name)]
+
+
+def test_every_trick_is_still_called_and_spares_trainers_own_code(tmp_path, monkeypatch):
+    calls = Counter()
+
+    def count(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given, **named: calls.update([(owner, name)]) or function(*given, **named)
+        )
+
+    overrides = methods_of(fast._LeanSteps)
+    for name in overrides:
+        count(fast._LeanSteps, name)
+        count(Trainer, name)
+    for name in ("scored_logits", "keep_freed_memory"):
+        count(fast, name)
+    fast_trainer(tmp_path).train()
+    assert {name: calls[fast._LeanSteps, name] for name in overrides} == dict.fromkeys(overrides, 4)
+    # Trainer takes the first step, and the gradient's norm where it is logged.
+    assert {name: calls[Trainer, name] for name in overrides if calls[Trainer, name]} == {
+        "training_step": 1,
+        "_get_grad_norm": 2,
+    }
+    assert (calls[fast, "scored_logits"], calls[fast, "keep_freed_memory"]) == (4, 1)
+
+
+@pytest.mark.parametrize("max_grad_norm", [0, 0.1])
+def test_lean_steps_give_the_public_trainers_own_weights_and_logs(max_grad_norm, tmp_path):
+    found = []
+    for is_fast in (True, False):
+        trainer = fast_trainer(tmp_path, max_grad_norm=max_grad_norm, dropout=0.1)  # which rules the shortcut out
+        if not is_fast:
+            parts = {"train_dataset": trainer.train_dataset, "processing_class": trainer.processing_class}
+            trainer = TaskDescTrainer(trainer.model, trainer.args, **parts)
+        trainer.train()
+        logged = [(row["loss"], row["grad_norm"]) for row in trainer.state.log_history[:-1]]
+        found.append((torch.nn.utils.parameters_to_vector(trainer.model.parameters()), logged))
+    assert torch.equal(found[0][0], found[1][0]) and found[0][1] == found[1][1]
+
+
+@pytest.mark.parametrize("options", [{}, {"scale_attn_by_inverse_layer_idx": True, "tie_word_embeddings": False}])
+def test_the_shortcut_gives_gpt2s_own_logits_and_gradients(options):
+    torch.manual_seed(0)
+    options = options | dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), 0.0) | {"initializer_range": 0.5}
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_layer=3, n_embd=8, n_head=2, **options)).double()
+    input_ids, positions = torch.randint(9, (4, 7)), torch.randint(7, (4, 3))
+    ours, theirs = scored_logits(model, input_ids, positions), model(input_ids, logits_to_keep=positions).logits
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), model.parameters()) for each in (ours, theirs)))
+
+    assert has_shortcut(model) and not has_shortcut(GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12)))
+    model.transformer.h[0].attn.register_forward_hook(print)
+    assert not has_shortcut(model)
