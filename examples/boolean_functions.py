@@ -1,6 +1,6 @@
 """A task family in one file. A task's output is the majority of three of the input's bits, and which three is hidden.
 
-taskdesc sweep --config examples/boolean_functions.yaml --output_dir outputs/boolean
+taskdesc sweep --config examples/boolean_functions.yaml --output_dir outputs/boolean --workers 2
 """
 
 import math
@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from hf_taskdesc import Episode, TaskFamily
+from hf_taskdesc import Episode, TaskFamily, WordEncoding
 
 RELEVANT = 3
 REVEALED = {"none": 0, "one_bit": 1, "all_bits": 3}  # how many of the relevant bits each level's description names
@@ -18,13 +18,21 @@ def output(bits, task):
     return str(int(2 * sum(bits[index] == "1" for index in task) > RELEVANT))
 
 
+class Short(WordEncoding):
+    """One token for an input and one for an output, with no separators. A tiny decoder learns that much sooner."""
+
+    name = "short"
+    input_words = output_words = staticmethod(str.split)
+
+
 class Majority(TaskFamily):
     """The majority of three hidden bits. A description names none, one or all of them."""
 
     levels = tuple(REVEALED)
     endless = True
+    encodings = (Short,)
 
-    def __init__(self, seed, bits=7):
+    def __init__(self, seed, bits=6):
         self.bits = bits
         self.inputs = [format(number, f"0{bits}b") for number in range(2**bits)]
         self.tasks = list(combinations(range(bits), RELEVANT))
