@@ -1,7 +1,7 @@
 """The protocol of a task family: what it must give, and what else it may."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
@@ -93,7 +93,7 @@ class TaskFamily(Protocol):
         """How to ask for and read `reply: task_and_answer` or `reply: explanation`."""
         return None
 
-    def summarise(self, predictions: "pd.DataFrame") -> Mapping[str, Any]:
+    def summarise(self, predictions: "pd.DataFrame") -> Mapping[str, str | float | None]:
         """More columns for a row of the results, from the predictions that the row covers."""
         return {}
 
@@ -108,7 +108,7 @@ class TaskFamily(Protocol):
         return results
 
     @classmethod
-    def report_sections(cls, title: str, results: "pd.DataFrame", attention: "pd.DataFrame") -> Iterable[Any]:
+    def report_sections(cls, title: str, results: "pd.DataFrame", attention: "pd.DataFrame") -> Iterable[object]:
         """More `Section`s for the report on one model, from its rows of results and of attention."""
         return ()
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
+from hf_taskdesc.analysis.audit_types import Audit
 from hf_taskdesc.config.settings import AUDIT_GROUPS, GROUPS, TableSettings
 
 _RECIPE_COMMANDS = {
@@ -64,7 +65,7 @@ def _run(argv: list[str]) -> int:
     return _gate(result) if fail_if_hurts and not options.get("dry_run") else 0
 
 
-def _gate(audit: dict[str, Any]) -> int:
+def _gate(audit: Audit) -> int:
     """Ablations and controls are not the user's descriptions, so they cannot fail it."""
     if any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"]):
         return 1
@@ -125,7 +126,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add(commands: Any, name: str, function: str, summary: str, **kwargs: Any) -> argparse.ArgumentParser:
+def _add(
+    commands: "argparse._SubParsersAction[Any]", name: str, function: str, summary: str, **kwargs: Any
+) -> argparse.ArgumentParser:
     # An option that is not given is not passed, so the defaults are the function's own.
     command = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS, **kwargs)
     command.set_defaults(function=function)

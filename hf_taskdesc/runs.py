@@ -23,6 +23,8 @@ CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attenti
 LOCK = ".lock"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 
+Record = dict[str, Any]  # a stored JSON object, which may lack the keys that later releases added
+
 _LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "bitsandbytes")
 # What people keep beside a run: its recipe and the scheduler's or the shell's log.
 _BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
@@ -43,12 +45,12 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     write_text(path, "".join(lines))
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> Record:
     """What `write_json` wrote. A damaged file, or a later release's, is an error."""
     return _parse(_stored_text(path), path)
 
 
-def read_rows(path: Path) -> list[dict[str, Any]]:
+def read_rows(path: Path) -> list[Record]:
     """What `write_rows` wrote."""
     lines = enumerate(_stored_text(path).split("\n"), 1)
     return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
@@ -81,7 +83,7 @@ def has_record(folder: Path, record: str) -> bool:
     return False
 
 
-def check_same_run(folder: Path, recipe: Recipe) -> dict[str, Any] | None:
+def check_same_run(folder: Path, recipe: Recipe) -> Record | None:
     """The folder's record if it holds this run, None if it is free, and otherwise an error."""
     if not has_record(folder, RUN):
         return None
@@ -120,7 +122,7 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def record_of_model(model: Path) -> dict[str, Any] | None:
+def record_of_model(model: Path) -> Record | None:
     """`run.json` of the run that a model folder or checkpoint belongs to."""
     folder = model.parent if model.name.startswith("checkpoint-") else model
     return read_json(folder / RUN) if (folder / RUN).is_file() else None
@@ -132,7 +134,7 @@ def training_recipe(name: object) -> Recipe | None:
     return Recipe.stored(stored["settings"]) if stored and stored["settings"].get("do_train") else None
 
 
-def provenance() -> dict[str, Any]:
+def provenance() -> Record:
     """The versions, the commit and the hardware of this process."""
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
@@ -152,7 +154,7 @@ def _stored_text(path: Path) -> str:
         raise TaskDescError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _parse(text: str, source: object) -> dict[str, Any]:
+def _parse(text: str, source: object) -> Record:
     try:
         content = json.loads(text)
         version = int(content["format_version"])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from hf_taskdesc.analysis.audit_types import Effect
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 
 
@@ -54,7 +55,7 @@ class Crossed:
         )
 
 
-def compare(first: np.ndarray, second: np.ndarray, comparisons: int = 1) -> dict[str, float | str]:
+def compare(first: np.ndarray, second: np.ndarray, comparisons: int = 1) -> Effect:
     """first − second, paired. The interval and the p-value both have Bonferroni's correction, so they always agree."""
     paired = Crossed.of(first - second, (-1, 1))
     difference, low, high = paired.estimate(ALPHA / comparisons)

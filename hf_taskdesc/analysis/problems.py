@@ -29,6 +29,6 @@ def reply_counts(predictions: pd.DataFrame) -> dict[str, int]:
     return counts | {"n_truncated": int(predictions["prompt_truncated"].sum())}
 
 
-def count_warnings(counts: Mapping[str, float], total: int) -> list[str]:
+def count_warnings(counts: Mapping[str, object], total: int) -> list[str]:
     """A sentence for each of `reply_counts` that is above zero."""
     return [f"{counts[key]:,.0f} of {total:,} {problem}." for key, problem in PROBLEMS.items() if counts.get(key)]

@@ -10,6 +10,7 @@ from data_builders.family import TaskFamily
 from data_builders.levels import Design, Level
 from data_builders.sampling import check_family
 from hf_taskdesc.config.built_ins import FAMILIES
+from hf_taskdesc.config.settings import Values
 
 OTHER_LEVEL = "other_level"  # the name of a probe that changes only the description's level
 
@@ -40,7 +41,7 @@ def make_family(name: str, options: Mapping[str, Any], seed: int) -> TaskFamily:
     return family
 
 
-def own_level(values: Mapping[str, Any], family: TaskFamily, has_nats: bool = False) -> Level:
+def own_level(values: Values, family: TaskFamily, has_nats: bool = False) -> Level:
     """The run's level. `has_nats` says that the user gave `info_nats`, whose default of 0 otherwise means nothing."""
     if values["widths"]:
         return family.level("x".join(map(str, values["widths"])))
@@ -51,7 +52,7 @@ def own_level(values: Mapping[str, Any], family: TaskFamily, has_nats: bool = Fa
     return family.level(family.levels[-1])
 
 
-def designs_for(values: Mapping[str, Any], level: Level, find: Callable[[str | float], Level]) -> Designs:
+def designs_for(values: Values, level: Level, find: Callable[[str | float], Level]) -> Designs:
     """`level` is the run's own, and `find` gives any other by its name or its information."""
 
     def listed(kind: str) -> list[Level]:

@@ -5,8 +5,10 @@ Nothing below may change once it is released, and neither may a default in `sett
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
+
+from hf_taskdesc.config.settings import Values
 
 # Keys that change neither the weights nor the results.
 INCIDENTAL = frozenset(
@@ -77,7 +79,7 @@ _SECRET_NAME = re.compile(
 _SECRET_VALUE = re.compile(r"(sk-|hf_|Bearer )\S{8,}|\w+://[^/\s]*:[^/\s]*@")
 
 
-def identity_of(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def identity_of(values: Values, defaults: Values) -> dict[str, Any]:
     """The settings that decide the outcome and differ from their defaults."""
     return {
         key: value
@@ -86,7 +88,7 @@ def identity_of(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[
     }
 
 
-def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+def without_secrets(values: Values) -> dict[str, Any]:
     """Settings as they may be stored or shown. Some gateways want a key among the `request_options`."""
     return {**values, **{key: _hidden("", values[key]) for key in MAY_HOLD_SECRETS if values.get(key)}}
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import MISSING, Field, dataclass, fields
 from enum import Enum
 from functools import cache, cached_property
@@ -15,7 +15,7 @@ from data_builders.plugins import is_in_memory, is_plugin_name
 from hf_taskdesc.config.built_ins import FAMILY_KEYS, PLUGIN_KEYS
 from hf_taskdesc.config.families import make_family
 from hf_taskdesc.config.identity import TRAINING_DEFAULTS, identity_of
-from hf_taskdesc.config.settings import GROUPS, DataSettings, ModelSettings, PromptSettings
+from hf_taskdesc.config.settings import GROUPS, DataSettings, ModelSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import Group, group_of
 
 
@@ -28,7 +28,7 @@ class Recipe:
     unconfirmed: frozenset[str] = frozenset()  # the keys whose code only a stored folder has named
 
     @classmethod
-    def stored(cls, settings: Mapping[str, Any], named: Collection[str] = ()) -> "Recipe":
+    def stored(cls, settings: Values, named: Collection[str] = ()) -> "Recipe":
         """From `run.json`, which lacks the keys that later releases added.
 
         Of the plug-ins that it names, only those that the user has `named` too may be imported.
@@ -112,14 +112,14 @@ class Recipe:
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def output_folder(values: Mapping[str, Any]) -> Path:
+def output_folder(values: Values) -> Path:
     """`output_dir`, which must be set."""
     if not values.get("output_dir"):
         raise TaskDescError("Set output_dir, as in --output_dir outputs/my-run.")
     return Path(values["output_dir"]).expanduser()
 
 
-def named_plugins(values: Mapping[str, Any]) -> list[str]:
+def named_plugins(values: Values) -> list[str]:
     """The users' code that these settings name."""
     return [values[key] for key in PLUGIN_KEYS if is_plugin_name(values.get(key))]
 
@@ -131,7 +131,7 @@ def confirmed_name(stored: str, named: Collection[str]) -> str | None:
     return next((name for name in named if Path(name).name == Path(stored).name), None)
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, str]:
+def differences(stored: Values, wanted: Values) -> dict[str, str]:
     """Key → "key is 1 there and 2 here", for the settings that make two runs different."""
     old, new = (defaults() | identity_of(values, defaults()) for values in (stored, wanted))
     return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}

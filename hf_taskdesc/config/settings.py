@@ -1,9 +1,11 @@
 """Every recipe key that TrainingArguments does not define, and an audit's options. `--help` prints their texts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Control = Literal["wrong_description", "uninformative_description", "shuffled_labels"]
+Values = Mapping[str, Any]  # a run's or an audit's settings, by key. The classes below give their types.
 
 
 def setting(default: Any, help: str, **limits: float) -> Any:

@@ -1,9 +1,8 @@
 """Settings that a run has no use for. One recipe may serve several models, so they get a notice and no error."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from data_builders.plugins import is_plugin_name
 from hf_taskdesc.config.identity import TRAINING_DEFAULTS
@@ -13,10 +12,11 @@ from hf_taskdesc.config.settings import (
     EndpointSettings,
     ModelSettings,
     ObjectiveSettings,
+    Values,
 )
 
 
-def unused_settings(changed: Collection[str], values: Mapping[str, Any]) -> list[str]:
+def unused_settings(changed: Collection[str], values: Values) -> list[str]:
     """A sentence for each reason why some of the `changed` keys do nothing. `values` are a run's or an audit's."""
     pretrained, remote, training = values["model_name_or_path"], values["endpoint"], values.get("do_train")
     is_sampled = values.get("task_family") == "synthetic" and not values.get("dataset_name")

@@ -19,6 +19,7 @@ from data_builders.plugins import is_plugin_name, name_of, resolve
 from data_builders.synthetic.tasks import check_prime
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.identity import MAY_HOLD_SECRETS
+from hf_taskdesc.config.settings import Values
 
 Group = TypeVar("Group")
 
@@ -73,12 +74,12 @@ def values_for(groups: Iterable[Any], given: Mapping[str, Any]) -> dict[str, Any
     return {key: coerce(field, given.get(key, field.default)) for key, field in known.items()}
 
 
-def group_of(group: type[Group], values: Mapping[str, Any]) -> Group:
+def group_of(group: type[Group], values: Values) -> Group:
     """One class of settings, filled from these values."""
     return group(**{field.name: values[field.name] for field in fields(group)})  # type: ignore[arg-type]
 
 
-def check_sizes(values: Mapping[str, Any]) -> None:
+def check_sizes(values: Values) -> None:
     """Needs no import of transformers, so TrainingArguments' values may be missing, or text still."""
     for key in ("shots", "n_layer", "n_embd", "n_inner"):
         check_limit(key, values[key] or 0)
@@ -88,7 +89,7 @@ def check_sizes(values: Mapping[str, Any]) -> None:
     _check_sample_sizes(values)
 
 
-def _check_sample_sizes(values: Mapping[str, Any]) -> None:
+def _check_sample_sizes(values: Values) -> None:
     """For an endless family, nothing else bounds these."""
     length = values["shots"] + 1
     check_limit("examples to score", values["max_eval_samples"] * length, "max_eval_samples × (shots + 1)")
@@ -99,7 +100,7 @@ def _check_sample_sizes(values: Mapping[str, Any]) -> None:
     check_limit("examples to train on at once", rows * length, f"{source} × (shots + 1)")
 
 
-def check_run(values: Mapping[str, Any]) -> None:
+def check_run(values: Values) -> None:
     """Refuse a run whose settings contradict each other."""
     for key, reason in _UNSUPPORTED.items():
         if values.get(key):
@@ -144,7 +145,7 @@ def check_run(values: Mapping[str, Any]) -> None:
     )
 
 
-def check_family_run(values: Mapping[str, Any], family: TaskFamily) -> None:
+def check_family_run(values: Values, family: TaskFamily) -> None:
     """Refuse what the family that builds a run's data cannot do."""
     name, training = values["task_family"], values["do_train"]
     has_nats = family.information(family.levels[0]) is not None
@@ -164,7 +165,7 @@ def check_family_run(values: Mapping[str, Any], family: TaskFamily) -> None:
         _check_sample_sizes(values)
 
 
-def check_predictor(values: Mapping[str, Any]) -> None:
+def check_predictor(values: Values) -> None:
     """The checks on model, prompt and endpoint keys alone."""
     _refuse(
         (values["load_in_4bit"] and values["load_in_8bit"], "Choose one of load_in_4bit and load_in_8bit."),

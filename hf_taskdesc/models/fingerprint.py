@@ -2,17 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import hf_hub_download
 
 from data_builders.files import cannot_be_hub_id, checksum
 from data_builders.plugins import is_plugin_name
 from data_builders.terminal import status
+from hf_taskdesc.config.settings import Values
 
 _MODEL_FILES = (
     "*.safetensors",
@@ -28,12 +27,12 @@ _MODEL_FILES = (
 _SLOW_BYTES = 2e9
 
 
-def has_local_model(values: Mapping[str, Any]) -> bool:
+def has_local_model(values: Values) -> bool:
     """Whether these settings name weights that we load ourselves."""
     return bool(values["model_name_or_path"]) and not (values["endpoint"] or is_plugin_name(values.get("predictor")))
 
 
-def model_fingerprint(values: Mapping[str, Any]) -> str | None:
+def model_fingerprint(values: Values) -> str | None:
     """Of a folder's contents, or a Hub model's commit, and of an adapter's base too. An endpoint's is unknown."""
     if not has_local_model(values):
         return None
@@ -45,7 +44,7 @@ def model_fingerprint(values: Mapping[str, Any]) -> str | None:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
 
 
-def hub_commit(values: Mapping[str, Any]) -> str | None:
+def hub_commit(values: Values) -> str | None:
     """Of a model that comes from the Hub."""
     name = values["model_name_or_path"]
     if not has_local_model(values) or Path(name).expanduser().is_dir():

@@ -12,6 +12,7 @@ from data_builders import plugins
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from hf_taskdesc.config.built_ins import PREDICTORS
+from hf_taskdesc.config.settings import Values
 from hf_taskdesc.predictors.base import Predictor, Reply
 from hf_taskdesc.prompts import wording
 from hf_taskdesc.scoring.prediction import Prediction, Status
@@ -29,7 +30,7 @@ class CheckedPredictor:
     offered: Mapping[str, object]
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], device: object = None, run_data: object = None) -> "CheckedPredictor":
+    def of(cls, values: Values, device: object = None, run_data: object = None) -> "CheckedPredictor":
         """`values` are a run's or an audit's. A name among them is imported, so it must be the user's own."""
         name = values["predictor"] or ("endpoint" if values["endpoint"] else "local")
         offered = {key: values[key] for key in ("model_name_or_path", "seed")}

@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
 from hf_taskdesc import runs
-from hf_taskdesc.config.settings import EndpointSettings, PromptSettings
+from hf_taskdesc.config.settings import EndpointSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.predictors.base import Predictor
 from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected
@@ -45,7 +45,7 @@ def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: 
 class EndpointPredictor(Predictor):
     """The model that `endpoint` serves as `model_name_or_path`."""
 
-    def __init__(self, model_name_or_path: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model_name_or_path: str, settings: Values) -> None:
         self.model = model_name_or_path
         self.prompt, self.settings = group_of(PromptSettings, settings), group_of(EndpointSettings, settings)
         self._client = Client(self.settings)

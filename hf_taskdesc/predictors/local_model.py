@@ -1,11 +1,11 @@
 """The built-in predictor for a model's name. It imports torch, and loads the weights, only once it has to answer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
-from hf_taskdesc.config.settings import ModelSettings, PromptSettings
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.models.fingerprint import model_fingerprint
 from hf_taskdesc.predictors.base import Predictor
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class LocalModel(Predictor):
     """`model_name_or_path`, in this process."""
 
-    def __init__(self, settings: Mapping[str, Any], device: "Device | None", run_data: "Data | None") -> None:
+    def __init__(self, settings: Values, device: "Device | None", run_data: "Data | None") -> None:
         self._settings, self._device, self._data = settings, device, run_data
         self._model, self._prompt = group_of(ModelSettings, settings), group_of(PromptSettings, settings)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import matplotlib
 import pandas as pd
@@ -11,6 +11,7 @@ from data_builders.episodes import SCORINGS
 from data_builders.terminal import say, say_table
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc import runs
+from hf_taskdesc.analysis.audit_types import Audit, Comparison, Recommendation, Sides
 from hf_taskdesc.analysis.problems import count_warnings
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.exports import write_csv
@@ -19,12 +20,12 @@ from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns
 
 _SHOWN = 12  # queries of each kind on the page; the CSV file has all
-Audit = dict[str, Any]
 
 
 def write_audit_report(folder: Path) -> Path:
     """Print the verdicts, and return the path of the page."""
-    audit, predictions = runs.read_json(folder / runs.AUDIT), pd.read_parquet(folder / runs.PREDICTIONS)
+    audit = cast(Audit, runs.read_json(folder / runs.AUDIT))
+    predictions = pd.read_parquet(folder / runs.PREDICTIONS)
     if "score" not in predictions:  # the first release's were 0 or 1
         predictions["score"] = predictions["correct"].astype(float)
     verdicts, warnings = _verdicts(audit["comparisons"]), [*_warnings(audit), *stored_warnings([folder])]
@@ -59,7 +60,7 @@ def write_audit_report(folder: Path) -> Path:
     return path
 
 
-def _verdicts(comparisons: list[dict[str, Any]]) -> pd.DataFrame:
+def _verdicts(comparisons: list[Comparison]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Description": row["description"],
@@ -88,14 +89,14 @@ def _share(value: float | None) -> str:
     return "–" if value is None else f"{value:.2f}"
 
 
-def _interval(row: dict[str, Any]) -> str:
+def _interval(row: Sides) -> str:
     if row["difference"] is None:
         return "too few replies"
     return f"{row['difference']:+.2f} [{row['ci_low']:+.2f}, {row['ci_high']:+.2f}]"
 
 
 def _missed(audit: Audit) -> Iterator[str]:
-    if sizes := [row["could_have_missed"] for row in audit["comparisons"] if row["verdict"] == "inconclusive"]:
+    if sizes := [row["could_have_missed"] for row in audit["comparisons"] if row["could_have_missed"] is not None]:
         yield (
             "Inconclusive does not mean no effect. The data could have missed any effect inside a row's interval, "
             f"which here is up to {max(sizes):.2f}. More queries and draws narrow that."
@@ -125,7 +126,7 @@ def _derived(audit: Audit) -> Iterator[str]:
             )
 
 
-def _recommendation(found: dict[str, Any] | None) -> str:
+def _recommendation(found: Recommendation | None) -> str:
     if found is None:
         return "These replies are no ground for preferring any description, or none."
 

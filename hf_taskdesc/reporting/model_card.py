@@ -1,12 +1,12 @@
 """A trained model's README.md."""
 
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from data_builders.cards import escaped, fenced, markdown_table
 from data_builders.files import write_text
+from hf_taskdesc.analysis.results import Row
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import new_kind
@@ -18,7 +18,7 @@ _PURPOSE = (
 _BASE_LICENCE = "The base model's licence applies."
 
 
-def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[dict[str, Any]]) -> None:
+def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[Row]) -> None:
     """Say what the model is, how to load it, how it scored and how it was trained."""
     base, is_adapter = recipe.model.model_name_or_path, (folder / "adapter_config.json").exists()
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
@@ -49,7 +49,7 @@ def write_merged_card(folder: Path, base: str) -> None:
     write_text(folder / "README.md", f"{_header('transformers', base)}\n\n{title}\n\n{_PURPOSE} {_BASE_LICENCE}\n")
 
 
-def _accuracy(row: dict[str, Any]) -> str:
+def _accuracy(row: Row) -> str:
     return "–" if row["accuracy"] is None else f"{row['accuracy']:.3f}"
 
 

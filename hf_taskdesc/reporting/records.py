@@ -1,7 +1,6 @@
 """What the runs' own records add to a report: warnings, and where they ran."""
 
 from pathlib import Path
-from typing import Any
 
 from hf_taskdesc import runs
 from hf_taskdesc.reporting.sections import count
@@ -29,7 +28,7 @@ def stored_warnings(folders: list[Path]) -> list[str]:
 def provenance(folders: list[Path]) -> str:
     """A sentence for each kind of machine that these runs were made on."""
 
-    def describe(record: dict[str, Any]) -> str:
+    def describe(record: runs.Record) -> str:
         hardware, versions = record["hardware"], record["versions"]
         libraries = ", ".join(f"{name} {versions.get(name)}" for name in ("hf-taskdesc", "transformers", "torch"))
         return f"Run on {', '.join(sorted(set(hardware['gpus']))) or hardware['cpu']} with {libraries}."
@@ -37,5 +36,5 @@ def provenance(folders: list[Path]) -> str:
     return " ".join(dict.fromkeys(map(describe, _records(folders))))
 
 
-def _records(folders: list[Path]) -> list[dict[str, Any]]:
+def _records(folders: list[Path]) -> list[runs.Record]:
     return [runs.read_json(folder / runs.RUN) for folder in folders if (folder / runs.RUN).exists()]

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -67,7 +66,7 @@ def _rows_in(path: Path) -> pd.DataFrame:
     return pd.DataFrame(runs.read_rows(path) if path.exists() else [])
 
 
-def _warnings(cells: list[dict[str, Any]], results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
+def _warnings(cells: list[runs.Record], results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
     for state, verb in (("failed", "failed"), ("pending", "did not finish")):
         if number := sum(cell["status"] == state for cell in cells):
             yield f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them."

@@ -1,9 +1,9 @@
 """Fingerprints of the data, the weights and the code that a result came from, so that a stale one is never reported."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
@@ -51,7 +51,7 @@ def of_predictor(predictor: CheckedPredictor) -> Fingerprints:
     return found
 
 
-def changes(record: Mapping[str, Any], current: Fingerprints) -> list[str]:
+def changes(record: runs.Record, current: Fingerprints) -> list[str]:
     """How today's inputs differ from those of a stored run."""
     changed = [key for key in _MEANINGS if current.get(key) and record.get(key) and current[key] != record[key]]
     return list(dict.fromkeys(_MEANINGS[key] for key in changed))

@@ -2,25 +2,27 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from data_builders.plugins import is_plugin_name
 from hf_taskdesc import runs
+from hf_taskdesc.analysis.audit_types import AuditDesign
 from hf_taskdesc.analysis.baselines import reference_scores
 from hf_taskdesc.analysis.predictions import write_predictions
 from hf_taskdesc.analysis.problems import reply_counts
 from hf_taskdesc.analysis.results import mean_logprob, summarise
 from hf_taskdesc.analysis.verdicts import Variant, judge
 from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.config.settings import Values
 from hf_taskdesc.scoring.labels import warnings_by_task
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.run_data import Data
 
 
-def model_name(values: Mapping[str, Any]) -> str | None:
+def model_name(values: Values) -> str | None:
     """What the results call the predictor of these settings. None for a new decoder."""
     predictor = values["predictor"] if is_plugin_name(values["predictor"]) else None
     if predictor and values["model_name_or_path"]:
@@ -47,19 +49,19 @@ def write_run(folder: Path, recipe: Recipe, data: "Data", predictions: pd.DataFr
     runs.write_rows(folder / runs.RESULTS, rows)
 
 
-def write_audit(folder: Path, design: Mapping[str, Any], predictions: pd.DataFrame, run_id: str) -> None:
+def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, run_id: str) -> None:
     """Write an audit's files. `design` is the part of `audit.json` that is known before anything is asked."""
     write_predictions(folder / runs.PREDICTIONS, predictions)
     cells = {(name, int(k)): part for (name, k), part in predictions.groupby(["condition", "shots"], sort=False)}
     scores = {key: part["score"].to_numpy().reshape(-1, design["queries"]).T for key, part in cells.items()}
     variants = [Variant(**each) for each in design["descriptions"]]
     verdicts = judge(variants, sorted({shots for _, shots in scores}), scores)
+    accuracies = []
     for row in verdicts["accuracies"]:
         cell = cells[row["description"], row["shots"]]
-        row |= {"answer_logprob": mean_logprob(cell.dropna(subset="score")), **reply_counts(cell)}
-    runs.write_json(folder / runs.AUDIT, {**design, **reply_counts(predictions), **verdicts})
+        accuracies.append({**row, "answer_logprob": mean_logprob(cell.dropna(subset="score")), **reply_counts(cell)})
+    runs.write_json(folder / runs.AUDIT, {**design, **reply_counts(predictions), **verdicts, "accuracies": accuracies})
 
-    run = {key: design[key] for key in ("model", "dataset", "task", "seed")}
+    run = {"model": design["model"], "dataset": design["dataset"], "task": design["task"], "seed": design["seed"]}
     run |= {"run_id": run_id, "split": "test", "task_prediction": False}
-    rows = [{**run, "condition": row["description"], **row} for row in verdicts["accuracies"]]
-    runs.write_rows(folder / runs.RESULTS, rows)
+    runs.write_rows(folder / runs.RESULTS, [{**run, "condition": row["description"], **row} for row in accuracies])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast, overload
 
 import pandas as pd
 
@@ -15,6 +15,7 @@ from data_builders.terminal import notice
 from data_builders.user_files.descriptions import read_descriptions
 from data_builders.user_files.tables import Source, name_of, read_pairs
 from hf_taskdesc import runs
+from hf_taskdesc.analysis.audit_types import Audit, AuditCost, AuditDesign, Text
 from hf_taskdesc.config.identity import identity_of, without_secrets
 from hf_taskdesc.config.settings import AUDIT_GROUPS, AuditSettings, PromptSettings, TableSettings
 from hf_taskdesc.config.unused import unused_settings
@@ -31,15 +32,25 @@ from hf_taskdesc.studies.upgrade import doubts, rescore
 
 _MODIFIED = "the model's files"  # a key of the first release's identity: when each file was last written
 
+Descriptions = Folder | Mapping[str, str]
 
+
+@overload
+def run_audit(
+    data: Source, descriptions: Descriptions, *, dry_run: Literal[False] = False, **settings: Any
+) -> Audit: ...
+@overload
+def run_audit(data: Source, descriptions: Descriptions, *, dry_run: Literal[True], **settings: Any) -> AuditCost: ...
+@overload
+def run_audit(data: Source, descriptions: Descriptions, *, dry_run: bool, **settings: Any) -> AuditCost | Audit: ...
 def run_audit(
     data: Source,
-    descriptions: Folder | Mapping[str, str],
+    descriptions: Descriptions,
     *,
     output_dir: Folder | None = None,
     dry_run: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> AuditCost | Audit:
     """Compare each description with having none, as `taskdesc audit` does. Returns the content of `audit.json`.
 
     Args:
@@ -52,7 +63,8 @@ def run_audit(
     """
     values = values_for(AUDIT_GROUPS, settings)
     check_predictor(values)
-    if not outputs.model_name(values):
+    model = outputs.model_name(values)
+    if not model:
         raise TaskDescError("Set model_name_or_path: a Hub id, a folder or, with endpoint, the served model's name.")
     if values["reply"] != "answer":
         raise TaskDescError(f"reply: {values['reply']} asks for a task's parameters, which an audit's pairs lack.")
@@ -83,15 +95,21 @@ def run_audit(
         "scoring_version": SCORING_VERSION,
         "warnings": warnings,
     }
-    design: dict[str, object] = {"model": outputs.model_name(values), "dataset": dataset}
-    design |= {"task": plan.task, "seed": values["seed"], "scoring": values["scoring"], "queries": len(plan.queries)}
-    design |= {"draws": len(plan.draws), "calls": plan.calls, "descriptions": list(map(asdict, plan.variants))}
+    design = AuditDesign(
+        model=model,
+        dataset=dataset,
+        task=plan.task,
+        seed=values["seed"],
+        scoring=values["scoring"],
+        queries=len(plan.queries),
+        draws=len(plan.draws),
+        calls=plan.calls,
+        descriptions=[cast(Text, asdict(variant)) for variant in plan.variants],
+    )
     return _audit(Path(output_dir).expanduser(), plan, predictor, record, design)
 
 
-def _audit(
-    folder: Path, plan: Plan, predictor: CheckedPredictor, record: dict[str, Any], design: dict[str, Any]
-) -> dict[str, Any]:
+def _audit(folder: Path, plan: Plan, predictor: CheckedPredictor, record: runs.Record, design: AuditDesign) -> Audit:
     """`record` is what `run.json` is to hold, and `design` the start of `audit.json`."""
     _check_same_audit(folder, record)
     with runs.claimed(folder):
@@ -106,7 +124,7 @@ def _audit(
         if shares:  # by now, the hardware in use is known
             record |= runs.provenance()
         runs.write_json(folder / runs.RUN, earlier | record | {"n_doubtful": 0})
-        audit = runs.read_json(folder / runs.AUDIT)
+        audit = cast(Audit, runs.read_json(folder / runs.AUDIT))
         from hf_taskdesc.reporting.audit import write_audit_report
 
         write_audit_report(folder)
@@ -116,11 +134,11 @@ def _audit(
     return audit
 
 
-def _is_model_missing(record: Mapping[str, Any]) -> bool:
+def _is_model_missing(record: runs.Record) -> bool:
     return has_local_model(record["settings"]) and not record["model_fingerprint"]
 
 
-def _begin(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
+def _begin(folder: Path, record: runs.Record) -> runs.Record:
     """Start the folder, or bring an earlier release's up to date. Returns its `run.json`."""
     if not (folder / runs.RUN).exists():
         runs.write_json(folder / runs.RUN, record | runs.provenance())
@@ -136,7 +154,7 @@ def _begin(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _check_same_audit(folder: Path, record: dict[str, Any]) -> None:
+def _check_same_audit(folder: Path, record: runs.Record) -> None:
     if not runs.has_record(folder, runs.RUN):
         return
     stored = runs.read_json(folder / runs.RUN)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from data_builders.terminal import say
+from hf_taskdesc.analysis.audit_types import AuditCost
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.room import reply_length
@@ -11,7 +12,7 @@ from hf_taskdesc.studies.audit.plan import Plan
 _MEASURED = 50  # prompts of each cell
 
 
-def preview(plan: Plan, predictor: CheckedPredictor, prompt: PromptSettings) -> dict[str, int]:
+def preview(plan: Plan, predictor: CheckedPredictor, prompt: PromptSettings) -> AuditCost:
     """Print the first description's longest prompt, and return the number of `calls` and `tokens`."""
     tokens = replies = 0.0
     for cell in plan.cells():

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 from accelerate.utils import broadcast_object_list
@@ -150,7 +150,7 @@ def _finish(
     has_failed = predictions["status"] == "failed"
     if has_failed.all():
         raise TaskDescError(f"Every request failed, so there is nothing to score. The first: {predictions['raw'][0]}")
-    record: dict[str, Any] = runs.read_json(folder / runs.RUN) | fingerprints
+    record: runs.Record = runs.read_json(folder / runs.RUN) | fingerprints
     record |= {"settings": without_secrets(record["settings"])}
     record["warnings"] = outputs.scoring_warnings_of(data) + origin.overlap_warnings(data)
     runs.write_json(folder / runs.RUN, record)

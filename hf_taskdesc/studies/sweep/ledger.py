@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from filelock import FileLock
 
@@ -20,13 +20,21 @@ from hf_taskdesc.config.recipe import Recipe, differences
 _PLOTTED = ("seed", *DESCRIPTION_KEYS, "shots", "task_prediction")
 
 
+class Entry(TypedDict):
+    """A cell, as `sweep.json` lists it."""
+
+    folder: str
+    status: NotRequired[Literal["finished", "failed", "pending"]]
+    error: NotRequired[str | None]
+
+
 @dataclass
 class Ledger:
     """A sweep's folder, as this process last read it."""
 
     folder: Path
     axes: list[str]
-    cells: dict[str, dict[str, Any]]  # run_id → folder, status, error
+    cells: dict[str, Entry]  # by run id
     settings: dict[str, Any]  # of one cell, for other sweeps to compare theirs with
 
     @classmethod
@@ -100,8 +108,9 @@ class Ledger:
 
     def record(self, run_id: str, error: str | None = None) -> None:
         """Set a cell's status by what its folder holds."""
-        status = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"
-        self.cells[run_id] |= {"status": status, "error": error}
+        cell = self.cells[run_id]
+        cell["status"] = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"
+        cell["error"] = error
 
     def _save(self) -> None:
         runs.write_json(self.folder / runs.SWEEP, {"axes": self.axes, "settings": self.settings, "cells": self.cells})
@@ -126,7 +135,7 @@ class Ledger:
         runs.write_rows(self.folder / runs.CURVES, curves)
         runs.write_rows(self.folder / runs.RESULTS, results)
 
-    def _adopt(self, stored: dict[str, Any]) -> None:
+    def _adopt(self, stored: runs.Record) -> None:
         cells, started = {}, {}
         for run_id, cell in stored["cells"].items():
             if (self.folder / cell["folder"] / runs.RUN).exists():

@@ -4,15 +4,14 @@ It did not record why a reply ended or which weights gave it, and it misread som
 """
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.config.settings import ModelSettings, PromptSettings
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.models.fingerprint import has_local_model, model_files, model_folders
 from hf_taskdesc.prompts import chat
@@ -28,14 +27,14 @@ if TYPE_CHECKING:
 _COPYING_SECONDS = 2  # files that were copied together are this close in time
 
 
-def is_doubtful_reply(episode: Episode, stored: Prediction, values: Mapping[str, Any]) -> bool:
+def is_doubtful_reply(episode: Episode, stored: Prediction, values: Values) -> bool:
     """Whether a stored reply may have been cut off, or have been a failure."""
     if stored.raw is None or stored.status == "failed":
         return False
     return may_be_incomplete(episode, stored.raw, group_of(PromptSettings, values), bool(values["endpoint"]))
 
 
-def is_doubtful_model(values: Mapping[str, Any], replies: Path) -> bool:
+def is_doubtful_model(values: Values, replies: Path) -> bool:
     """Whether a local model has changed since these replies were stored, or is of a kind that was scored wrongly."""
     if not has_local_model(values):
         return False
@@ -49,7 +48,7 @@ def is_doubtful_model(values: Mapping[str, Any], replies: Path) -> bool:
     return False
 
 
-def training_faults(values: Mapping[str, Any]) -> list[str]:
+def training_faults(values: Values) -> list[str]:
     """Warnings that stay with a model that the first release trained, or began to."""
     if not (values.get("do_train") and values["model_name_or_path"]):
         return []
@@ -62,7 +61,7 @@ def training_faults(values: Mapping[str, Any]) -> list[str]:
     return [f"An earlier release trained this model, and {fault}. Train it again in a new folder." for fault in faults]
 
 
-def _was_scored_wrongly(values: Mapping[str, Any]) -> bool:
+def _was_scored_wrongly(values: Values) -> bool:
     """Sliding windows, thinking or dated templates, and generation configs that matter."""
     from transformers import GenerationConfig
 
@@ -83,14 +82,14 @@ def _was_scored_wrongly(values: Mapping[str, Any]) -> bool:
     return exactness.alters_logits(generation) or generation.eos_token_id not in (None, tokenizer.eos_token_id)
 
 
-def _source(values: Mapping[str, Any]) -> "Source":
+def _source(values: Values) -> "Source":
     from hf_taskdesc.models.pretrained import locate
 
     # A stored folder is no reason to run a model's own code.
     return locate(replace(group_of(ModelSettings, values), trust_remote_code=False))
 
 
-def _used_template(values: Mapping[str, Any], tokenizer: "PreTrainedTokenizerBase") -> bool:
+def _used_template(values: Values, tokenizer: "PreTrainedTokenizerBase") -> bool:
     """Whether the prompts went through the tokenizer's chat template."""
     is_text = values["encoding"] in ("auto", "text")
     return is_text and values["prompt_format"] in ("auto", "chat") and bool(tokenizer.chat_template)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import pandas as pd
 
@@ -19,10 +19,11 @@ from data_builders.terminal import notice
 from data_builders.user_files.tables import read_pairs
 from hf_taskdesc import runs
 from hf_taskdesc.analysis import columns
+from hf_taskdesc.analysis.audit_types import AuditDesign
 from hf_taskdesc.analysis.baselines import majority_scores
 from hf_taskdesc.analysis.predictions import predictions_in, with_predictions
 from hf_taskdesc.config.recipe import Recipe
-from hf_taskdesc.config.settings import TableSettings
+from hf_taskdesc.config.settings import TableSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.models.fingerprint import has_local_model, model_fingerprint
 from hf_taskdesc.scoring.labels import label_set
@@ -62,7 +63,7 @@ def rescore(folder: Path) -> None:
     rescored = with_predictions(table, episodes, [_read_again(episode, stored) for episode, stored in pairs])
     n_changed = int((rescored["correct"] != table["correct"]).sum())
     n_doubtful = sum(doubts.is_doubtful_reply(episode, stored, values) for episode, stored in pairs)
-    update: dict[str, Any] = {"training_warnings": doubts.training_faults(values)}
+    update: runs.Record = {"training_warnings": doubts.training_faults(values)}
 
     fingerprint = model_fingerprint(values)
     if has_local_model(values) and not fingerprint:
@@ -95,7 +96,7 @@ def bring_up_to_date(folder: Path) -> None:
             ledger.gather()
 
 
-def revived(episode: Episode, stored: Prediction, values: Mapping[str, Any]) -> Prediction | None:
+def revived(episode: Episode, stored: Prediction, values: Values) -> Prediction | None:
     """A prediction from an earlier release's journal, read again. None if it is doubtful."""
     return None if doubts.is_doubtful_reply(episode, stored, values) else _read_again(episode, stored)
 
@@ -136,7 +137,7 @@ def _earliest(folder: Path, name: str) -> Path:
     return folder / BACKUP / name if (folder / BACKUP / name).exists() else folder / name
 
 
-def _replace_results(folder: Path, record: Mapping[str, Any], data: "Data | None", rescored: pd.DataFrame) -> None:
+def _replace_results(folder: Path, record: runs.Record, data: "Data | None", rescored: pd.DataFrame) -> None:
     for name in (runs.RESULTS, runs.PREDICTIONS, runs.AUDIT, runs.ATTENTION, "README.md"):
         back_up(folder, name)
     (folder / runs.ATTENTION).unlink(missing_ok=True)  # `taskdesc attention` measures it again
@@ -145,10 +146,12 @@ def _replace_results(folder: Path, record: Mapping[str, Any], data: "Data | None
         run = {key: first.get(key) for key in columns.RUN} | {"family": data.family_name}
         outputs.write_run(folder, Recipe.stored(record["settings"]), data, rescored, run)
     else:
-        outputs.write_audit(folder, runs.read_json(folder / runs.AUDIT), rescored, record["data_fingerprint"])
+        outputs.write_audit(
+            folder, cast(AuditDesign, runs.read_json(folder / runs.AUDIT)), rescored, record["data_fingerprint"]
+        )
 
 
-def _data_of(record: Mapping[str, Any]) -> "Data":
+def _data_of(record: runs.Record) -> "Data":
     from hf_taskdesc.data.loading import load_data
 
     data = load_data(Recipe.stored(record["settings"]))
@@ -172,9 +175,7 @@ def _for_each_row(table: pd.DataFrame, by_split: Mapping[str, Sequence[Item]]) -
     return [by_split[split][n % len(by_split[split])] for split, n in zip(table["split"], numbers, strict=True)]
 
 
-def _audit_episodes(
-    table: pd.DataFrame, values: Mapping[str, Any], folder: Path
-) -> tuple[Sequence[Episode], list[str]]:
+def _audit_episodes(table: pd.DataFrame, values: Values, folder: Path) -> tuple[Sequence[Episode], list[str]]:
     """As much of each row's episode as scoring needs, and warnings. Only `contains` needs the user's file."""
     outputs_by_input, warnings = dict(zip(table["query"], table["answers"].map(list), strict=True)), []
     if values["scoring"] == "contains":
