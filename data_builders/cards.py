@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import yaml
 
@@ -29,7 +28,7 @@ class Card:
     """What a builder has to say of its dataset."""
 
     builder: str
-    settings: dict[str, Any]  # the options of `taskdesc build` that decide the rows
+    settings: dict[str, object]  # the options of `taskdesc build` that decide the rows
     title: str
     method: str
     baselines: str
@@ -47,7 +46,7 @@ class Written:
     content_hash: str
 
 
-def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, Any]) -> str:
+def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, object]) -> str:
     """The text of README.md. `sample` is a row to show."""
     first, meanings = next(iter(configs)), {**FIELDS, **card.fields}
     header = {
@@ -112,7 +111,7 @@ def _code(name: str) -> str:
     return f"`{name}`" if name.isidentifier() else escaped(name)
 
 
-def _one_field_a_line(row: Mapping[str, Any]) -> str:
+def _one_field_a_line(row: Mapping[str, object]) -> str:
     lines = [f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False, default=str)}" for key, value in row.items()]
     return "{\n" + ",\n".join(lines) + "\n}"
 

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import datasets
 
@@ -30,7 +29,9 @@ def load_splits(
         return dict(datasets.load_dataset(_located(name), config, **options))
 
 
-def stream_records(name: str, config: str | None, split: str | None, revision: str | None) -> Iterator[dict[str, Any]]:
+def stream_records(
+    name: str, config: str | None, split: str | None, revision: str | None
+) -> Iterator[dict[str, object]]:
     """Class labels come as their names. Without `split`: the first there is of test, validation and train."""
     splits = load_splits(name, config, revision, streaming=True)
     split = split or next(known for known in ("test", "validation", "train", *splits) if known in splits)

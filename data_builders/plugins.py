@@ -68,7 +68,7 @@ def resolve(name: str, kind: str, built_in: Mapping[str, str] | None = None) -> 
         raise TaskDescError(f"{place} has no '{path}'.{suggestion(path, dir(module))}") from error
 
 
-def construct(factory: Callable[..., Built], options: Mapping[str, Any], offered: Mapping[str, Any]) -> Built:
+def construct(factory: Callable[..., Built], options: Mapping[str, object], offered: Mapping[str, object]) -> Built:
     """Call it with the user's `options`, and with those of the `offered` values that it has parameters for."""
     signature = inspect.signature(factory)
     named = [key for key, each in signature.parameters.items() if each.kind not in _VARIADIC]

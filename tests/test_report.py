@@ -10,7 +10,7 @@ from helpers import ROOT, TINY
 from hf_taskdesc import runs, write_report
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
-from hf_taskdesc.reporting.exports import write_csv
+from hf_taskdesc.reporting.exports import write_csv, write_latex
 from hf_taskdesc.reporting.model_card import write_model_card
 
 LEVELS = (0, 1.3863, 2.7726)
@@ -67,6 +67,28 @@ def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
 def test_exported_text_is_never_a_formula(tmp_path):
     write_csv(tmp_path / "t.csv", pd.DataFrame({"=a": ["=1+1", "@x", "ok"], "b": [-1, 2, 3]}))
     assert (tmp_path / "t.csv").read_text().split() == ["'=a,b", "'=1+1,-1", "'@x,2", "ok,3"]
+
+
+def test_exported_text_is_never_a_latex_command(tmp_path):
+    write_latex(
+        tmp_path / "t.tex", pd.DataFrame({"a_b": ["[1] \\input{x}", "5% & $2"], "c": ["0.5 ± 0.1", "--"]}), "#1"
+    )
+    assert (tmp_path / "t.tex").read_text().splitlines()[2:9] == [
+        r"\caption{\#1}",
+        r"\begin{tabular}{ll}",
+        r"\toprule",
+        r"a\_b & c \\",
+        r"\midrule",
+        r"{[}1{]} \textbackslash{}input\{x\} & 0.5 $\pm$ 0.1 \\",
+        r"5\% \& \$2 & -{}- \\",
+    ]
+
+
+def test_every_table_of_the_page_is_a_file_of_each_kind(tmp_path):
+    page = report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7))
+    for suffix in ("csv", "tex"):
+        assert len(list(tmp_path.glob(f"tables/*.{suffix}"))) == page.count("<table") > 2
+    assert pd.read_csv(tmp_path / "tables/accuracy_by_level.csv")["Unseen"][1] == "0.400 ± 0.000"
 
 
 def test_the_stored_findings_still_give_their_report(tmp_path, capsys):

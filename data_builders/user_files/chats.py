@@ -30,7 +30,7 @@ def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple
     return question, answer, {"system": system, "earlier messages": earlier}
 
 
-def is_chat(cell: Any) -> bool:
+def is_chat(cell: object) -> bool:
     """Whether a cell holds a list of messages."""
     if not isinstance(cell, list) or not cell:
         return False

@@ -48,18 +48,18 @@ class Columns:
         """Whether this is the column that names each row's task."""
         return self.task is not None and _name(column) == _name(self.task)
 
-    def are_in(self, header: Iterable[Any]) -> bool:
+    def are_in(self, header: Iterable[object]) -> bool:
         """Whether this header has both the input and the output."""
         return {_name(self.input), _name(self.output)} <= set(map(_name, header))
 
-    def header_rows(self, heads: Mapping[str, Sequence[Sequence[Any]]]) -> dict[str, int]:
+    def header_rows(self, heads: Mapping[str, Sequence[Sequence[object]]]) -> dict[str, int]:
         """For each reading of a file's first rows that has a header, the header's index."""
         found = {key: [index for index, row in enumerate(head) if self.are_in(row)] for key, head in heads.items()}
         if not any(found.values()):
             raise self._missing(max((row for head in heads.values() for row in head[:3]), key=len, default=[]), "it")
         return {key: indices[0] for key, indices in found.items() if indices}
 
-    def positions(self, header: Sequence[Any], where: str = "it") -> list[int]:
+    def positions(self, header: Sequence[object], where: str = "it") -> list[int]:
         """Those of the input and the output."""
         if not self.are_in(header):
             raise self._missing(header, where)
@@ -69,7 +69,7 @@ class Columns:
                 raise TaskDescError(f"{where} has two columns named '{column}'. Rename one of them.")
         return [names.index(_name(column)) for column in (self.input, self.output)]
 
-    def context_positions(self, header: Sequence[Any]) -> dict[str, int]:
+    def context_positions(self, header: Sequence[object]) -> dict[str, int]:
         """Those of the task, and of any other column that says what is asked."""
         names = set(_CONTEXT) - {_name(self.input), _name(self.output)}
         cells = [str(cell).strip() for cell in header]
@@ -78,7 +78,7 @@ class Columns:
             raise TaskDescError(f"it has no column named '{self.task}'. Found: {found}.{suggestion(self.task, cells)}")
         return {cell: position for position, cell in enumerate(cells) if _name(cell) in names or self.is_task(cell)}
 
-    def of_grid(self, rows: Iterator[tuple[str, Sequence[Any]]]) -> Iterator[Row]:
+    def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]]) -> Iterator[Row]:
         """The first row is the header. Files that were joined together may repeat it."""
         header = next(rows)[1]
         (at_input, at_output), context = self.positions(header), self.context_positions(header)
@@ -87,7 +87,7 @@ class Columns:
             if _name(cells[at_input]) != _name(self.input) or _name(cells[at_output]) != _name(self.output):
                 yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
 
-    def of_records(self, records: Iterable[tuple[str, Any]]) -> Iterator[Row]:
+    def of_records(self, records: Iterable[tuple[str, object]]) -> Iterator[Row]:
         """Each record comes with where it is."""
         layouts = {}  # most files have one
         for where, record in records:
@@ -104,11 +104,11 @@ class Columns:
             (at_input, at_output), context = layouts[keys]
             yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
 
-    def is_chat(self, record: Mapping[str, Any]) -> bool:
+    def is_chat(self, record: Mapping[str, object]) -> bool:
         """Whether the record's input is a conversation."""
         return any(map(chats.is_chat, record.values())) and chats.is_chat(_cell(record, self.input, chats.QUESTIONS))
 
-    def _of_chat(self, where: str, record: Mapping[str, Any]) -> Row:
+    def _of_chat(self, where: str, record: Mapping[str, object]) -> Row:
         answer = _cell(record, self.output, chats.ANSWERS)
         if answer is None and self.output not in _DEFAULT_NAMES:
             raise TaskDescError(f"{where} has nothing in '{self.output}'.{suggestion(self.output, record)}")
@@ -117,12 +117,12 @@ class Columns:
             context[self.task] = _cell(record, self.task, ())
         return Row(where, question, answer, context)
 
-    def _with_ideal(self, header: Sequence[Any]) -> "Columns":
+    def _with_ideal(self, header: Sequence[object]) -> "Columns":
         """openai/evals calls the output `ideal`."""
         is_evals = self.output in _DEFAULT_NAMES and "ideal" in header and not self.are_in(header)
         return Columns(self.input, "ideal", self.task) if is_evals else self
 
-    def _missing(self, header: Sequence[Any], where: str) -> TaskDescError:
+    def _missing(self, header: Sequence[object], where: str) -> TaskDescError:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
         missing = [column for column in (self.input, self.output) if _name(column) not in map(_name, names)]
         found = f" Found: {', '.join(names[:12])}.{suggestion(missing[0], names)}" if names and missing else ""
@@ -132,14 +132,14 @@ class Columns:
         )
 
 
-def _cell(record: Mapping[str, Any], column: str, synonyms: Sequence[str]) -> Any:
+def _cell(record: Mapping[str, object], column: str, synonyms: Sequence[str]) -> Any:
     """Synonyms stand in for a default name only, and never for one that the user gave."""
     cells = {_name(key): cell for key, cell in record.items()}
     names = [_name(column), *(synonyms if column in _DEFAULT_NAMES else ())]
     return next((cells[name] for name in names if name in cells), None)
 
 
-def numbered(noun: str, records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+def numbered(noun: str, records: Iterable[object]) -> Iterator[tuple[str, Any]]:
     """Each record with where it is, as in "row 3"."""
     return ((f"{noun} {number}", record) for number, record in enumerate(records, 1))
 
@@ -158,6 +158,6 @@ def check_size(size: int, limit: int = MAX_UNPACKED_BYTES) -> None:
         )
 
 
-def _name(cell: Any) -> str:
+def _name(cell: object) -> str:
     text = unicodedata.normalize("NFKC", str(cell).strip()[:_LONGEST_NAME])
     return re.sub(r"[\s_\-\ufeff\u200b]+", " ", text).strip().casefold()

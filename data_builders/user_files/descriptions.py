@@ -33,7 +33,7 @@ _IRRELEVANT = (
 )
 
 
-def read_descriptions(source: Folder | Mapping[str, Any], encoding: str | None = None) -> dict[str, str]:
+def read_descriptions(source: Folder | Mapping[str, object], encoding: str | None = None) -> dict[str, str]:
     """From a YAML file of `name: description`, or from such a mapping."""
     where, given = _read(source, encoding)
     inner = given.get("descriptions")
@@ -43,7 +43,7 @@ def read_descriptions(source: Folder | Mapping[str, Any], encoding: str | None =
 
 
 def read_task_descriptions(
-    source: Folder | Mapping[str, Any], tasks: Collection[str], encoding: str | None = None
+    source: Folder | Mapping[str, object], tasks: Collection[str], encoding: str | None = None
 ) -> dict[str, dict[str, str]]:
     """Level → task → text, from `level: {task: text}`. A level that has one text gives it to every task."""
     where, given = _read(source, encoding)
@@ -63,7 +63,7 @@ def read_task_descriptions(
     return levels
 
 
-def _read(source: Folder | Mapping[str, Any], encoding: str | None) -> tuple[str, Mapping[Any, Any]]:
+def _read(source: Folder | Mapping[str, object], encoding: str | None) -> tuple[str, Mapping[Any, Any]]:
     """What to call the source in a message, and its content."""
     where, given = "descriptions", source
     if isinstance(source, str | os.PathLike):
@@ -74,7 +74,7 @@ def _read(source: Folder | Mapping[str, Any], encoding: str | None) -> tuple[str
     return where, given
 
 
-def _named(given: Mapping[Any, Any], where: str) -> dict[str, Any]:
+def _named(given: Mapping[object, object], where: str) -> dict[str, Any]:
     """The entries under checked names, without any empty one that stands for the baseline."""
     check_limit("descriptions, with their ablations and controls", len(given))
     found = {}

@@ -68,7 +68,7 @@ def read_task_files(files: list[Path], encoding: str | None, most: int | None, s
     return tasks
 
 
-def _definition(task: dict[str, Any]) -> str:
+def _definition(task: dict[str, object]) -> str:
     """The first, where a file lists several."""
     texts = _texts(task.get("Definition"))
     if not texts:
@@ -76,7 +76,7 @@ def _definition(task: dict[str, Any]) -> str:
     return texts[0]
 
 
-def _pairs(task: dict[str, Any]) -> list[Pair]:
+def _pairs(task: dict[str, object]) -> list[Pair]:
     instances, pairs = task.get("Instances"), []
     for number, instance in enumerate(instances if isinstance(instances, list) else [], 1):
         if not isinstance(instance, dict) or not isinstance(instance.get("input"), str) or "output" not in instance:

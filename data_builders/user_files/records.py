@@ -19,7 +19,7 @@ class Number(str):
     __slots__ = ()
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     """An object or a list as one line of text."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{as_json(str(key))}: {as_json(item)}" for key, item in value.items()) + "}"
@@ -49,7 +49,7 @@ def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
     """Each top-level value, with its line. Parsing stops once far too many objects have had `counted_key`."""
     counted = itertools.count(1)
 
-    def unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    def unique(items: list[tuple[str, object]]) -> dict[str, Any]:
         record = dict(items)
         if len(record) < len(items):
             ((key, _),) = Counter(key for key, _ in items).most_common(1)
@@ -89,7 +89,7 @@ def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any
     return [{name: cells.get(key) for name, cells in keyed.items() if isinstance(cells, dict)} for key in keys[0]]
 
 
-def _records(value: Any, columns: Columns, split: str | None) -> Sequence[Any]:
+def _records(value: object, columns: Columns, split: str | None) -> Sequence[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if columns.is_chat(value):

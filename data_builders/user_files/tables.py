@@ -165,7 +165,7 @@ def _check_context(by_task: Mapping[str, list[Row]]) -> None:
         notice(f"'{column}' is not sent to the model. What it must know belongs in a description, or in the input.")
 
 
-def _text(cell: Any, where: str) -> str:
+def _text(cell: object, where: str) -> str:
     if isinstance(cell, sheets.Unclear):
         raise TaskDescError(cell.reason)
     if isinstance(cell, bytes):

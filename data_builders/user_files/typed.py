@@ -56,7 +56,7 @@ def records_in_memory(table: Any) -> Iterable[Any]:
     raise TaskDescError(f"it is a {type(table).__name__}. Give a path, a DataFrame, one split's Dataset, or a list.")
 
 
-def decoded(records: Iterable[dict[str, Any]], schema: pa.Schema) -> Iterator[dict[str, Any]]:
+def decoded(records: Iterable[dict[str, object]], schema: pa.Schema) -> Iterator[dict[str, Any]]:
     """With class labels by name, and float32's 0.1 as 0.1."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     types = dict(zip(schema.names, schema.types, strict=True))
@@ -64,7 +64,7 @@ def decoded(records: Iterable[dict[str, Any]], schema: pa.Schema) -> Iterator[di
         yield {key: _decoded(cell, types.get(key, pa.null()), features.get(key)) for key, cell in record.items()}
 
 
-def _decoded(cell: Any, kind: pa.DataType, feature: Any) -> Any:
+def _decoded(cell: object, kind: pa.DataType, feature: object) -> Any:
     feature = feature if isinstance(feature, dict) else {}
     if isinstance(cell, list) and hasattr(kind, "value_type"):
         return [_decoded(item, kind.value_type, feature.get("feature")) for item in cell]
@@ -77,7 +77,7 @@ def _decoded(cell: Any, kind: pa.DataType, feature: Any) -> Any:
     return cell
 
 
-def _native(cell: Any) -> Any:
+def _native(cell: object) -> Any:
     if isinstance(cell, np.ndarray):
         return list(map(_native, cell))
     if isinstance(cell, np.floating):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
@@ -34,7 +33,7 @@ def family_class(name: str) -> type[TaskFamily]:
     return type(found.__name__, (found, TaskFamily), {"__doc__": found.__doc__, "__module__": found.__module__})
 
 
-def make_family(name: str, options: Mapping[str, Any], seed: int) -> TaskFamily:
+def make_family(name: str, options: Mapping[str, object], seed: int) -> TaskFamily:
     """The family of this name, constructed and checked."""
     family = plugins.construct(family_class(name), options, {"seed": seed})
     check_family(family)

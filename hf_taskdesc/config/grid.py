@@ -72,7 +72,7 @@ class Grid:
         return list({recipe.run_id: recipe for recipe in recipes}.values())
 
 
-def load_grid(config: Config, overrides: Mapping[str, Any]) -> Grid:
+def load_grid(config: Config, overrides: Mapping[str, object]) -> Grid:
     """Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
     grid = Grid({}, {})
     for layer in [*_layers(config), dict(overrides)]:
@@ -88,7 +88,7 @@ def load_grid(config: Config, overrides: Mapping[str, Any]) -> Grid:
     return grid
 
 
-def load_recipe(config: Config, overrides: Mapping[str, Any]) -> Recipe:
+def load_recipe(config: Config, overrides: Mapping[str, object]) -> Recipe:
     """A single run: where the recipe has a grid, its first cell."""
     grid = load_grid(config, overrides)
     first, *others = grid.cells()
@@ -126,10 +126,10 @@ def _layers(config: Config, children: tuple[Path, ...] = ()) -> list[dict[str, A
     return [*_layers(beside if beside.is_file() else str(parent), children), values]
 
 
-def _with_plugins_beside(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_plugins_beside(values: dict[str, object], folder: Path) -> dict[str, Any]:
     """A recipe finds a plug-in's file beside itself, as it does a recipe that it extends."""
 
-    def found(name: Any) -> Any:
+    def found(name: object) -> Any:
         if isinstance(name, list):
             return list(map(found, name))
         file, _, attribute = str(name).rpartition(":")
@@ -148,7 +148,7 @@ def _with_plugins_beside(values: dict[str, Any], folder: Path) -> dict[str, Any]
     return values
 
 
-def _apply(grid: Grid, layer: dict[str, Any]) -> None:
+def _apply(grid: Grid, layer: dict[str, object]) -> None:
     """Put one recipe's settings, or the overrides, on top of the grid so far."""
     axes, parts = _take_axes(layer)
     _drop_replaced(grid, layer, axes)
@@ -178,7 +178,7 @@ def _take_axes(layer: dict[str, Any]) -> tuple[dict[str, Sequence[Any]], list[Ma
     return _axes(axes), parts
 
 
-def _drop_replaced(grid: Grid, layer: Mapping[str, Any], axes: Mapping[str, object]) -> None:
+def _drop_replaced(grid: Grid, layer: Mapping[str, object], axes: Mapping[str, object]) -> None:
     """Remove the earlier settings that this layer's contradict."""
     chosen = {key for key in DESCRIPTION_KEYS if layer.get(key) is not None or key in axes}
     if chosen:

@@ -110,7 +110,7 @@ def _inner_name(outer: str, key: str) -> str:
     return outer if _SECRET_NAME.search(outer) else key
 
 
-def _hidden(name: str, value: Any) -> Any:
+def _hidden(name: str, value: object) -> Any:
     if isinstance(value, dict):
         return {key: _hidden(_inner_name(name, key), item) for key, item in value.items()}
     if isinstance(value, list):

@@ -97,6 +97,11 @@ class Recipe:
         return list(range(self.data.shots + 1)) if wanted == "all" else sorted(set(wanted or [self.data.shots]))
 
     @property
+    def names_its_level(self) -> bool:
+        """Whether the level is given otherwise than by its information."""
+        return bool(self["widths"] or self["condition"])
+
+    @property
     def mixes_levels(self) -> bool:
         """Whether training sees several levels, so that the model has none of its own."""
         return bool(self["mix_info_nats"] or self["mix_conditions"])

@@ -46,7 +46,7 @@ def takes_lists(field: Field[Any]) -> bool:
     return "list[" in str(field.type)
 
 
-def coerce(field: Field[Any], value: Any) -> Any:
+def coerce(field: Field[Any], value: object) -> Any:
     """The value as the field's type, in a form that JSON holds. Text from the command line is converted too."""
     adapter = _adapter(field)
     if isinstance(value, os.PathLike) or (field.name == "resume_from_checkpoint" and isinstance(value, bool)):
@@ -229,7 +229,7 @@ def _adapter(field: Field[Any]) -> pydantic.TypeAdapter[Any]:
     return pydantic.TypeAdapter(limited, config=config)
 
 
-def _checked_choice(field: Field[Any], value: Any) -> Any:
+def _checked_choice(field: Field[Any], value: object) -> Any:
     """TrainingArguments' choices accept any string as far as their types go."""
     for kind in getattr(field.type, "__args__", ()):
         if isinstance(kind, type) and issubclass(kind, Enum):

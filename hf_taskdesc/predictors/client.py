@@ -67,7 +67,7 @@ class Client:
         self._has_answered = False
         self._limit_field = "max_tokens"
 
-    def complete(self, body: dict[str, Any], stop: threading.Event) -> Completion:
+    def complete(self, body: dict[str, object], stop: threading.Event) -> Completion:
         """Once `stop` is set, nothing more is sent."""
         retries = 0
         while not stop.is_set():
@@ -88,7 +88,7 @@ class Client:
                 retries += 1
         raise Failed("The run was stopped.")
 
-    def _post(self, body: dict[str, Any]) -> Completion:
+    def _post(self, body: dict[str, object]) -> Completion:
         # Errors are raised `from None`, since a server may quote the key in the original.
         try:
             route = "/chat/completions" if "messages" in body else "/completions"
@@ -134,7 +134,7 @@ class Client:
         reply = self._redacted((refusal or text).encode(errors="replace").decode())
         return Completion(reply, was_cut, bool(refusal) or reason == "refusal", usage.get("prompt_tokens"))
 
-    def _raise_for(self, status: int, text: str, body: dict[str, Any], wait: float | None = None) -> NoReturn:
+    def _raise_for(self, status: int, text: str, body: dict[str, object], wait: float | None = None) -> NoReturn:
         said = f"{status}: {self._redacted(text)[:300].strip()}"
         if status == 402 or re.search("insufficient_quota|credit balance", text):
             raise TaskDescError(
@@ -166,7 +166,7 @@ def _rejects(message: str, field: str) -> bool:
     return field in message and bool(_UNSUPPORTED.search(message))
 
 
-def _text_of(message: dict[str, Any], kind: str) -> str:
+def _text_of(message: dict[str, object], kind: str) -> str:
     """A message's `text`, `refusal` or `thinking`. Its content may be a list of such parts."""
     content = message.get("content")
     parts = content if isinstance(content, list) else [{"type": "text", "text": content}]

@@ -18,7 +18,7 @@ def against_information(rows: pd.DataFrame) -> Chart | None:
     """A line for each shot count."""
     if rows["condition"].nunique() < 2:
         return None
-    numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL])
+    numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL]).sort_values(["split", "shots", "info_nats"])
     shots = _shot_counts(rows)
     figure, axes, splits = plots.split_panels(SPLITS, numbers, 1, NATS)
     for axis, part in zip(axes[0], splits, strict=True):

@@ -32,12 +32,18 @@ def task_tables(by_task: pd.DataFrame, pooled: pd.DataFrame) -> list[Table]:
 
 
 def _line(task: str, cells: pd.DataFrame, levels: list[str]) -> dict[str, object]:
-    by_level = {f"‘{level_name(name)}’": cells[cells["condition"] == name] for name in levels}
+    by_level = {_heading(name): cells[cells["condition"] == name] for name in levels}
     line: dict[str, object] = {"Task": task, "Queries": cells["n"].max()}
     line |= {name: mean_and_spread(cell["accuracy"]) for name, cell in by_level.items()}
     line["Majority answer"] = f"{cells['majority'].mean():.3f}"
     line["Unparsed"] = f"{cells['n_unparsed'].sum():.0f} of {cells['n'].sum()}"
     return line | {f"Task label, {name}": mean_and_spread(cell["accuracy_task"]) for name, cell in by_level.items()}
+
+
+def _heading(level: str) -> str:
+    """In quotes, where a level has the name of another column."""
+    name = level_name(level)
+    return f"‘{name}’" if name in ("Task", "Queries", "Majority answer", "Unparsed") else name
 
 
 def _descriptions(rows: pd.DataFrame) -> list[Table]:

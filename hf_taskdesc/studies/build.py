@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 import pyarrow.parquet as pq
 
@@ -27,7 +27,7 @@ def build_family(
     output_dir: Folder,
     *,
     task_family: str | type[TaskFamily],
-    task_options: Mapping[str, Any] | None = None,
+    task_options: Mapping[str, object] | None = None,
     shots: int = 10,
     seed: int = 0,
     size: int = 20_000,

@@ -49,7 +49,7 @@ def tokenizer_of(model: str | PreTrainedModel, args: TaskDescConfig) -> PreTrain
     return _source(name, args).tokenizer()
 
 
-def as_rows(dataset: Any) -> Any:
+def as_rows(dataset: object) -> Any:
     """A DataFrame as a list of rows, also where it is one of several datasets. Any other is left as it is."""
     if isinstance(dataset, pd.DataFrame):
         return [episode.to_row() for episode in episodes_in(dataset)]

@@ -114,7 +114,7 @@ def _writing(folder: str) -> Iterator[None]:
         ) from error
 
 
-def _curves(history: list[dict[str, Any]], data: Data) -> list[dict[str, Any]]:
+def _curves(history: list[dict[str, object]], data: Data) -> list[dict[str, Any]]:
     rows = []
     for entry in history:
         if logged := {key: entry[key] for key in _LOGGED if key in entry}:

@@ -58,7 +58,7 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
     return _run_and_report(load_recipe(config, overrides | {"do_train": False}))
 
 
-def with_dataset(overrides: dict[str, Any], dataset: "InMemory | None") -> dict[str, Any]:
+def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> dict[str, Any]:
     """The overrides, with the `dataset_name` of a stored copy of any episodes in memory."""
     if dataset is None:
         return overrides
@@ -69,11 +69,11 @@ def with_dataset(overrides: dict[str, Any], dataset: "InMemory | None") -> dict[
     return overrides | {"dataset_name": str(store(dataset)), "dataset_config": "default", "dataset_revision": None}
 
 
-def _data_settings_of(training: Recipe, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _data_settings_of(training: Recipe, overrides: Mapping[str, object]) -> dict[str, Any]:
     kept = {"seed", "data_seed", "task_prediction", "load_in_4bit", "load_in_8bit", "drop_examples"}
     kept |= {field.name for field in fields(DataSettings)}
-    if training["widths"] or training["condition"]:
-        kept.remove("info_nats")  # it follows from them
+    if training.names_its_level:
+        kept.remove("info_nats")  # it follows from the name
     family = plugin_names(task_family=overrides.get("task_family"))
     if family and not confirmed_name(training["task_family"], family):
         kept -= {"task_options", "condition"}  # they are another family's

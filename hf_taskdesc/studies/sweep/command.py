@@ -33,7 +33,7 @@ def run_sweep(
     dataset: "InMemory | None" = None,
     dry_run: bool = False,
     workers: int | None = None,
-    slurm: Mapping[str, Any] | None = None,
+    slurm: Mapping[str, object] | None = None,
     **overrides: Any,
 ) -> pd.DataFrame:
     """Run every cell of a recipe's grid that is not finished yet, as `taskdesc sweep` does.

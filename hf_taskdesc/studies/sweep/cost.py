@@ -10,6 +10,7 @@ import torch
 from data_builders.errors import TaskDescError
 from data_builders.plugins import is_plugin_name
 from data_builders.terminal import notice
+from hf_taskdesc.config.grid import DESCRIPTION_KEYS
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.config.settings import DecoderSettings, ModelSettings, ProbeSettings
 from hf_taskdesc.data.loading import load_data
@@ -59,7 +60,7 @@ class Estimator:
 
     def _sample_data(self, recipe: Recipe) -> Data | None:
         """Cells that differ only in their seed or description are about as long as each other."""
-        alike = {"info_nats": 0, "widths": None, "condition": None}
+        alike = dict.fromkeys(DESCRIPTION_KEYS)
         key = repr([vars(recipe.data) | alike, recipe["do_train"], recipe.group(ProbeSettings), recipe.prompt.reply])
         if key not in self._data:
             try:

@@ -27,12 +27,12 @@ _TIME_OUTS = 1000  # submitit would give a job up after three, however far it ha
 class Job:
     """One cell, as submitit runs it."""
 
-    def __call__(self, values: dict[str, Any], log: str) -> str | None:
+    def __call__(self, values: dict[str, object], log: str) -> str | None:
         while (error := worker.run_cell(values, log)) == worker.IN_USE:
             time.sleep(10)
         return error
 
-    def checkpoint(self, values: dict[str, Any], log: str) -> "DelayedSubmission":
+    def checkpoint(self, values: dict[str, object], log: str) -> "DelayedSubmission":
         """What submitit queues in this job's place: the same call, which resumes."""
         from submitit.helpers import DelayedSubmission
 

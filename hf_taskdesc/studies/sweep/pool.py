@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
 
 from data_builders.files import is_locked
 from hf_taskdesc import runs
@@ -31,7 +30,7 @@ class Worker:
         self.process: subprocess.Popen[str] | None = None
         self.stopped = False
 
-    def run(self, values: dict[str, Any], log: Path, report: Callable[[float], object]) -> str | None:
+    def run(self, values: dict[str, object], log: Path, report: Callable[[float], object]) -> str | None:
         """Run one cell, and return why it failed, if it did."""
         if self.process is None or self.process.poll() is not None:
             self.process = subprocess.Popen(

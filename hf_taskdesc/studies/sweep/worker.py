@@ -19,7 +19,7 @@ IN_USE = "Another process has this cell."
 GRACE_SECONDS = 60  # for a checkpoint, once a worker is told to stop
 
 
-def run_cell(values: dict[str, Any], log: str, report: Callable[[float], object] = lambda _: None) -> str | None:
+def run_cell(values: dict[str, object], log: str, report: Callable[[float], object] = lambda _: None) -> str | None:
     """Returns why the cell failed, if it did. From here on, this process's output goes to `log`."""
     from data_builders.errors import TaskDescError
     from hf_taskdesc.config.recipe import Recipe

@@ -1,0 +1,79 @@
+"""The docs' code runs as it is written, and their links lead somewhere."""
+
+import logging
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import ROOT, rows_of
+
+import hf_taskdesc
+from hf_taskdesc.analysis import columns
+from hf_taskdesc.cli import main
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run_page(name, skip=()):
+    """A Python block that opens with a file's name is saved as that file. The rest are run, in order."""
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(compile(code, name, "exec"), {"__name__": "__main__"})
+        else:
+            for line in code.replace("\\\n", "").splitlines():
+                if (words := shlex.split(line, comments=True)) and not set(skip) & set(words):
+                    assert words[0] == "taskdesc" and main(words[1:]) == 0, line
+
+
+@pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    yield tmp_path
+    logging.getLogger("hf_taskdesc").setLevel(logging.INFO)
+
+
+def test_the_guide_to_extending(elsewhere):
+    run_page("extending.md", skip=["examples/boolean_functions.yaml"])  # test_example.py runs that
+    outputs = elsewhere / "outputs"
+    assert {row["probe"] for row in rows_of(outputs / "picks/results.jsonl")} == {
+        None,
+        "other_level",
+        "wrong_description",
+    }
+    assert (outputs / "picks/figures/attention.png").exists() and (outputs / "lora/adapter_config.json").exists()
+    assert {path.parent.name for path in elsewhere.glob("data/picks/*/*.parquet")} == {"none", "first", "both"}
+    for run in ("graded", "nearest"):
+        assert 0.5 in set(pd.read_parquet(outputs / run / "predictions.parquet")["score"])
+    assert {row["accuracy"] for row in rows_of(outputs / "echo/results.jsonl")} < {0, 0.025, 0.05}
+    assert all(0 < row["accuracy"] < 1 for row in rows_of(outputs / "first_letter/results.jsonl"))
+
+
+def test_the_guide_to_the_python_api(elsewhere, capsys):
+    run_page("python.md")
+    printed = capsys.readouterr().out
+    assert "step 2" in printed and "'accuracy': 1.0" in printed
+    assert rows_of(elsewhere / "outputs/in_memory/results.jsonl")[0]["n"] == 2
+
+
+def test_every_public_name_and_every_column_is_explained():
+    assert not [name for name in hf_taskdesc.__all__ if f"`{name}`" not in (ROOT / "docs/python.md").read_text()]
+    page = (ROOT / "docs/files.md").read_text()
+    predictions, results = re.findall(r"## (?:predictions.parquet|results.jsonl)\n(.*?)(?=\n## )", page, re.S)
+    assert not [name for name in columns.PREDICTIONS if f"`{name}`" not in predictions]
+    assert not [name for name in columns.RESULTS if f"`{name}`" not in results]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
