@@ -2,12 +2,15 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
-from helpers import SMOL, text_episode
+from helpers import SMOL, TINY, text_episode
 from transformers import AutoTokenizer, LlamaTokenizer
 
 from data_builders.cofe import description_of
 from hf_taskdesc import TaskDescError
+from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.config.settings import PromptSettings
+from hf_taskdesc.data.loading import load_data
+from hf_taskdesc.models.encodings import new_encoding
 from hf_taskdesc.prompts import cofe_ids, wording
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.wording import Role
@@ -103,3 +106,13 @@ def test_the_papers_ids_for_cofe(condition, start):
     ids = encoder.encode(episode, task_label=True).input_ids
     assert ids == [*start, 101, 102, 100, 4, 101, 103, 102, 100, 4, 103, 3, 12]
     assert (encoder.decode(ids[-3:-2]), encoder.decode(ids[-2:])) == ("ZOE", "Phrase Recombination, agent")
+
+
+@pytest.mark.parametrize("name", ["paper", "pairs", "equations"])
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_prompts_that_are_built_at_once_equal_those_built_one_by_one(name, is_mixed):
+    recipe = load_recipe(TINY, {"encoding": name})
+    data = load_data(recipe)
+    encoding, episodes = new_encoding(recipe.prompt, data), data.tests["test"]
+    episodes[1] = episodes[1].with_shots(1 if is_mixed else 3)
+    assert encoding.prompts(episodes, True) == [encoding.prompt(episode, True) for episode in episodes]

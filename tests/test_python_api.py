@@ -101,7 +101,9 @@ def test_a_type_checker_sees_the_same_names_as_a_program():
 def test_mypy_knows_the_public_types(tmp_path):
     code = "import hf_taskdesc as t\nreveal_type(t.build_pairs('a', source='b'))\n"
     code += "reveal_type(t.run_audit('a', 'b', output_dir='c')['comparisons'][0]['ci_low'])"
-    assert re.findall(r'type is "(?:\w+\.)*(\w+)"', python("-m", "mypy", "-c", code, cwd=ROOT)) == ["Path", "float"]
+    (tmp_path / "mine.py").write_text(code)
+    printed = python("-m", "mypy", tmp_path / "mine.py", cwd=ROOT)
+    assert re.findall(r'type is "(?:\w+\.)*(\w+)"', printed) == ["Path", "float"]
 
 
 def test_only_its_own_folders_and_the_settings_know_the_synthetic_family():

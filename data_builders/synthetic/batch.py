@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -64,16 +65,15 @@ class SyntheticBatch:
     def from_episodes(cls, rows: Sequence[Episode]) -> "SyntheticBatch":
         """The rows must share one p and one number of examples."""
 
-        def equations(episode: Episode) -> list[list[str]]:
-            pairs = [*episode.examples, (episode.query, episode.answers[0])]
-            return [[*inputs.split(), output] for inputs, output in pairs]
+        def equations(episode: Episode) -> str:
+            return " ".join([*chain.from_iterable(episode.examples), episode.query, episode.answers[0]])
 
         facts = [episode.metadata for episode in rows]
         return cls(
             p=facts[0]["p"],
             task=np.array([[each["a"], each["b"], OPERATORS.index(each["op"])] for each in facts]),
             window=np.array([each["window"] for each in facts]),
-            equations=np.array([equations(episode) for episode in rows], dtype=np.int64),
+            equations=np.loadtxt(map(equations, rows), dtype=np.int64).reshape(len(rows), -1, 3),
         )
 
     def to_table(self, ids: Sequence[str], condition: str, info_nats: float, leaked: np.ndarray) -> pa.Table:

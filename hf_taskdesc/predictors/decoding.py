@@ -11,6 +11,7 @@ from itertools import groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from transformers import Cache, PreTrainedModel
 
@@ -68,12 +69,15 @@ def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
 def by_length(members: list[int], prompts: Sequence[Tokens], batch_size: int, padding: float) -> list[list[int]]:
     """Batches from short to long, each with at most this many tokens of padding."""
     batches: list[list[int]] = []
+    tokens = 0  # in the last batch
     for index in sorted(members, key=lambda index: len(prompts[index])):
-        last = batches[-1] if batches else []
-        if 0 < len(last) < batch_size and sum(len(prompts[index]) - len(prompts[row]) for row in last) <= padding:
-            last.append(index)
+        size, length = len(batches[-1]) if batches else 0, len(prompts[index])
+        if 0 < size < batch_size and size * length - tokens <= padding:
+            batches[-1].append(index)
+            tokens += length
         else:
             batches.append([index])
+            tokens = length
     return batches
 
 
@@ -112,7 +116,8 @@ def read(
 
     def padded(lists: Sequence[Tokens]) -> torch.Tensor:
         width = max(map(len, lists))
-        return torch.tensor([[0] * (width - len(values)) + values for values in lists], device=model.device)
+        table = np.array([[0] * (width - len(values)) + values for values in lists], dtype=np.int64)
+        return torch.from_numpy(table).to(model.device)  # NumPy reads lists several times as fast
 
     input_ids, mask = padded(rows), padded([[1] * len(row) for row in rows])
     lengths = mask.cumsum(dim=1) + (state.lengths if state else 0)

@@ -77,7 +77,7 @@ class LocalPredictor:
 
     @torch.no_grad()
     def _predict(self, episodes: Sequence[Episode], rank: bool, task_label: bool) -> Predictions:
-        prompts = [self.encoding.prompt(episode, rank) for episode in episodes]
+        prompts = self.encoding.prompts(episodes, rank)
         labels = self._task_labels(episodes) if task_label else {}
         for row, prediction in (self._ranked if rank else self._generated)(episodes, prompts):
             if labels or prompts[row].dropped_examples:
@@ -93,10 +93,10 @@ class LocalPredictor:
 
     def _ranked(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
         for row, scores in self.logprobs(episodes, prompts):
-            choices, answers = episodes[row].choices, episodes[row].answers
+            choices, answers, logprobs = episodes[row].choices, episodes[row].answers, scores.tolist()
             right = next((choices.index(answer) for answer in answers if answer in choices), None)
-            logprob = None if right is None else float(scores[right])
-            yield row, Prediction(choices[int(scores.argmax())], answer_logprob=logprob)
+            likeliest = choices[logprobs.index(max(logprobs))]
+            yield row, Prediction(likeliest, answer_logprob=None if right is None else logprobs[right])
 
     def _generated(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
         """A reply that our own limit has cut off is generated again, with more room."""

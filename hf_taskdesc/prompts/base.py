@@ -90,6 +90,10 @@ class Encoding(ABC):
         """What the model sees before it answers."""
         return self._fitted(episode, lambda shortened: self.question(shortened, candidates))
 
+    def prompts(self, episodes: Sequence[Episode], candidates: bool = False) -> list[Prompt]:
+        """`prompt` for each, which an encoding may do faster at once."""
+        return [self.prompt(episode, candidates) for episode in episodes]
+
     def decode(self, token_ids: Sequence[int]) -> str:
         """A reply's text."""
         return self.tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)

@@ -24,6 +24,11 @@ from hf_taskdesc.prompts.words import MAX_VOCABULARY, word_tokenizer
 _SPECIAL = ("<unk>", "<eos>")
 
 
+def _are_alike(episodes: Sequence[Episode]) -> bool:
+    """Whether they fit into one array."""
+    return len({(episode.metadata.get("p"), len(episode.examples)) for episode in episodes}) == 1
+
+
 class PaperTokens(Encoding):
     """A number's id is the number itself. The operators follow it, and then any further tokens."""
 
@@ -60,20 +65,29 @@ class PaperTokens(Encoding):
             batch = episodes.arrays
         else:
             rows = as_episodes(episodes)
-            if self.encode(rows[0], task_label).dropped_examples or len({len(row.examples) for row in rows}) > 1:
+            if self.encode(rows[0], task_label).dropped_examples or not _are_alike(rows):
                 return super().collate(rows, task_label)
             batch = SyntheticBatch.from_episodes(rows)
-        input_ids, roles = self._arrays(batch, task_label)
-        return {"input_ids": torch.from_numpy(input_ids), "roles": torch.from_numpy(roles)}
+        input_ids, roles = self._tokens(batch, task_label)
+        return {"input_ids": torch.from_numpy(input_ids), "roles": torch.from_numpy(np.tile(roles, (len(batch), 1)))}
 
     def sequence(self, episode: Episode, task_label: bool) -> Encoded:
         if not is_synthetic(episode.metadata):
             raise TaskDescError("This model's tokens cover the synthetic task only. Text tasks need a pretrained one.")
-        input_ids, roles = self._arrays(SyntheticBatch.from_episodes([episode]), task_label)
-        return Encoded(input_ids[0].tolist(), roles[0].tolist())
+        input_ids, roles = self._tokens(SyntheticBatch.from_episodes([episode]), task_label)
+        return Encoded(input_ids[0].tolist(), roles)
 
     def question(self, episode: Episode, candidates: bool) -> Prompt:
-        *input_ids, answer = self.sequence(episode, False).input_ids
+        return self._question(self.sequence(episode, False).input_ids, episode, candidates)
+
+    def prompts(self, episodes: Sequence[Episode], candidates: bool = False) -> list[Prompt]:
+        if not _are_alike(episodes) or self.prompt(episodes[0], candidates).dropped_examples:
+            return super().prompts(episodes, candidates)
+        sequences = self._tokens(SyntheticBatch.from_episodes(episodes), False)[0].tolist()
+        return [self._question(ids, episode, candidates) for ids, episode in zip(sequences, episodes, strict=True)]
+
+    def _question(self, sequence: list[int], episode: Episode, candidates: bool) -> Prompt:
+        *input_ids, answer = sequence
         zero = answer - int(episode.answers[0])  # a query's p answers have consecutive ids
         choices = [[zero + int(choice)] for choice in episode.choices] if candidates else []
         return Prompt(input_ids, 1, choices, answer=[answer])
@@ -86,20 +100,20 @@ class PaperTokens(Encoding):
         """[episode, equation, (x, y, r)] → [episode, equation, token]. The last token is the answer's."""
         return equations
 
-    def _arrays(self, batch: SyntheticBatch, task_label: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The token ids and their roles, as [episode, token]."""
+    def _tokens(self, batch: SyntheticBatch, task_label: bool) -> tuple[np.ndarray, list[int]]:
+        """The token ids, as [episode, token], and the roles that all episodes share."""
         if batch.p != self.p:
             raise TaskDescError(f"The model's tokens are for p = {self.p}, but the data has p = {batch.p}.")
         label = batch.task + np.array([0, 0, self.p])
         equations = self._equations(batch.equations)
         shots, inputs = equations.shape[1] - 1, equations.shape[2] - 1
         parts = [batch.window, label[:, 2:], equations.reshape(len(batch), -1)]
-        roles = [Role.DESCRIPTION] * 5 + ([Role.EXAMPLE] * inputs + [Role.EXAMPLE_ANSWER]) * shots
+        roles: list[int] = [Role.DESCRIPTION] * 5 + ([Role.EXAMPLE] * inputs + [Role.EXAMPLE_ANSWER]) * shots
         roles += [Role.QUERY] * inputs + [Role.ANSWER]
         if task_label:
             parts.append(label)
             roles += [Role.LABEL] * 3
-        return np.concatenate(parts, axis=1), np.tile(roles, (len(batch), 1))
+        return np.concatenate(parts, axis=1), roles
 
 
 class PairTokens(PaperTokens):

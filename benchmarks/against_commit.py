@@ -1,0 +1,95 @@
+"""Training and scoring speed of this working tree against a commit's, through the public API that both have.
+
+python benchmarks/against_commit.py COMMIT [--rounds N] [--jobs steps decoder_scoring audit cofe]
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import hf_taskdesc
+
+ROOT = Path(__file__).parent.parent
+SMALL = "recipes/synthetic/small.yaml"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def steps(size, folder):
+    quiet = {"eval_strategy": "no", "save_strategy": "no", "eval_shots": [0], "max_eval_samples": 4}
+    hf_taskdesc.run_train(SMALL, max_steps=size, output_dir=folder, **quiet)
+
+
+def decoder_scoring(size, folder):
+    hf_taskdesc.run_train(SMALL, max_steps=1, eval_strategy="no", max_eval_samples=size, output_dir=folder)
+
+
+def audit(size, folder):
+    options = {"model_name_or_path": SMOL, "shots": [10], "draws": 2, "max_eval_samples": size}
+    hf_taskdesc.run_audit("examples/past_tense.csv", "examples/past_tense.yaml", output_dir=folder, **options)
+
+
+def cofe(size, folder):
+    """TASKDESC_TEST_DATA saves it the download."""
+    data = os.environ.get("TASKDESC_TEST_DATA")
+    options = {"model_name_or_path": "openai-community/gpt2", "shots": 10, "source": data and f"{data}/cofe"}
+    hf_taskdesc.run_eval(task_family="cofe", max_eval_samples=size, output_dir=folder, **options)
+
+
+# Each with two sizes. Their difference in time leaves out loading and the report.
+JOBS = {
+    job.__name__: (job, sizes)
+    for job, sizes in ((steps, (20, 620)), (decoder_scoring, (16, 4016)), (audit, (4, 52)), (cofe, (8, 56)))
+}
+
+
+def seconds_here(name):
+    job, (small, large) = JOBS[name]
+    times = []
+    for size in (small, small, large):  # the first warms up
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            job(size, folder)
+            times.append(time.perf_counter() - start)
+    return times[2] - times[1]
+
+
+def seconds_in(tree, name):
+    command = [sys.executable, Path(__file__).resolve(), "-", "--measure", name]
+    done = subprocess.run(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)}, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return float(done.stdout.split()[-1])
+
+
+def compare(commit, names, rounds):
+    with tempfile.TemporaryDirectory() as earlier:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        for name in names:
+            # In turns, so that a machine's slow spells fall on both.
+            pairs = [(seconds_in(earlier, name), seconds_in(ROOT.resolve(), name)) for _ in range(rounds)]
+            ratios = sorted(before / now for before, now in pairs)
+            before, now = map(statistics.median, zip(*pairs, strict=True))
+            print(
+                f"{name}: {before:.1f} s at {commit}, {now:.1f} s here. This tree is {statistics.median(ratios):.2f} "
+                f"times as fast ({ratios[0]:.2f} to {ratios[-1]:.2f}).",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        print(seconds_here(options.measure))
+    else:
+        compare(options.commit, options.jobs, options.rounds)
