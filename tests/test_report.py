@@ -73,8 +73,8 @@ def test_exported_text_is_never_a_latex_command(tmp_path):
     write_latex(
         tmp_path / "t.tex", pd.DataFrame({"a_b": ["[1] \\input{x}", "5% & $2"], "c": ["0.5 ± 0.1", "--"]}), "#1"
     )
-    assert (tmp_path / "t.tex").read_text().splitlines()[2:9] == [
-        r"\caption{\#1}",
+    assert r"\caption{\#1}" in (tmp_path / "t.tex").read_text()
+    assert (tmp_path / "t.tex").read_text().splitlines()[4:10] == [
         r"\begin{tabular}{ll}",
         r"\toprule",
         r"a\_b & c \\",

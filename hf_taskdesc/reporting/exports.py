@@ -38,7 +38,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def write_latex(path: Path, table: pd.DataFrame, caption: str) -> None:
-    r"""A `table` environment to `\input`. It needs the package booktabs."""
+    r"""A `table` environment to `\input`. It needs the packages booktabs and graphicx."""
     cells = [[str(cell) for cell in row] for row in table.itertuples(index=False)]
     is_wide = [any(len(row[column]) > _WIDE for row in cells) for column in range(table.shape[1])]
     wrapped = rf"p{{{0.55 / max(sum(is_wide), 1):.2f}\linewidth}}"
@@ -47,9 +47,10 @@ def write_latex(path: Path, table: pd.DataFrame, caption: str) -> None:
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{_escaped(caption)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # it shrinks only a table that is too wide
         rf"\begin{{tabular}}{{{''.join(wrapped if wide else 'l' for wide in is_wide)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     write_text(path, "\n".join(lines) + "\n")
