@@ -75,7 +75,7 @@ def build_pairs(
     task_files = natural_instructions.task_files(source)
     if task_files or task_column:
         tasks, levels = _many_tasks(source, task_files, task_column, descriptions, max_task_size, seed, columns)
-        unseen = [test_tasks] if isinstance(test_tasks, str) else test_tasks
+        unseen = [test_tasks] if isinstance(test_tasks, str) else list(map(str, test_tasks or ()))
         family = PairTasks(split_tasks(tasks, test_share, unseen, seed), levels, scoring)
     elif test_tasks:
         raise TaskDescError("test_tasks needs a task_column.")
@@ -114,6 +114,8 @@ def _many_tasks(
     """Each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
     encoding, levels = columns.get("file_encoding"), {}
     if task_files:
+        if unused := ["task_column"] if task_column else sorted(columns.keys() - {"file_encoding"}):
+            raise TaskDescError(f"The source is a folder of task files, which has no use for {unused[0]}.")
         defined = natural_instructions.read_task_files(task_files, encoding, most, seed)
         tasks = {name: task.pairs for name, task in defined.items()}
         levels["full"] = {name: task.definition for name, task in defined.items()}

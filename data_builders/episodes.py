@@ -77,7 +77,7 @@ class Episode:
         if isinstance(row["answers"], str):
             raise TaskDescError(f"`answers` is a list of texts, as in [{row['answers']!r}].")
         values = {key: row[key] for key in COLUMNS if row.get(key) is not None}
-        values["examples"] = [(example["input"], example["output"]) for example in values.get("examples", ())]
+        values["examples"] = [_pair(example) for example in values.get("examples", ())]
         return cls(**values, metadata={key: value for key, value in row.items() if key not in COLUMNS})
 
     def to_row(self) -> dict[str, Any]:
@@ -91,6 +91,11 @@ class Episode:
         if shots >= len(self.examples):
             return self
         return replace(self, examples=self.examples[len(self.examples) - shots :])
+
+
+def _pair(example: Any) -> tuple[str, str]:
+    """A row's example is a mapping, and people also write it as a pair."""
+    return (example["input"], example["output"]) if isinstance(example, Mapping) else example
 
 
 def as_episodes(rows: Iterable[Episode | Row]) -> list[Episode]:

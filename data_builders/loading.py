@@ -1,14 +1,19 @@
 """`load_dataset`, with messages that name the cause."""
 
 import hashlib
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import datasets
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from data_builders.errors import TaskDescError, first_line, one_of
 from data_builders.files import cannot_be_hub_id
+from data_builders.publish import RECORD
 from data_builders.user_files.typed import decoded
 
 _DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt", ".gz")
@@ -27,6 +32,15 @@ def load_splits(
     with _errors(name):
         options = {"revision": revision, "streaming": streaming, "cache_dir": _cache_for(Path(name).expanduser())}
         return dict(datasets.load_dataset(_located(name), config, **options))
+
+
+def build_record(name: str, revision: str | None) -> dict[str, Any]:
+    """What `taskdesc build` noted of a dataset. Nothing, if it was made in another way."""
+    with _errors(name), suppress(FileNotFoundError, EntryNotFoundError):
+        if (folder := Path(_located(name))).is_dir():
+            return json.loads((folder / RECORD).read_bytes())
+        return json.loads(Path(hf_hub_download(name, RECORD, repo_type="dataset", revision=revision)).read_bytes())
+    return {}
 
 
 def stream_records(

@@ -9,8 +9,8 @@ import inspect
 import sys
 import traceback
 import types
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache, reduce
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,13 +18,16 @@ from typing import Any, TypeVar
 
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.files import packaged
+from data_builders.plugin_state import state_of
 
 Built = TypeVar("Built")
 
-_IN_MEMORY = " (in memory)"  # ends the name of an object that no other process can import
+_IN_MEMORY = " in memory)"  # ends the name of an object that no other process can import
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-_given: dict[str, object] = {}
-_from_files: set[str] = set()  # the names of the modules that we loaded from files
+_given: dict[str, object] = {}  # the objects in memory, by name
+_fingerprints: dict[str, str] = {}  # theirs, as they were when they were given
+_earlier_states: dict[str, str] = {}  # the state in which a command left one → its fingerprint at the start
+_from_files: dict[str, Path] = {}  # the modules that we loaded from files, by name
 
 
 def is_plugin_name(name: object) -> bool:
@@ -32,7 +35,7 @@ def is_plugin_name(name: object) -> bool:
     return isinstance(name, str) and ":" in name
 
 
-def name_of(plugin: object) -> str:
+def name_of(plugin: object, kind: str) -> str:
     """The name under which `resolve` finds an object that was given in Python."""
     if isinstance(plugin, str):
         return plugin
@@ -41,8 +44,25 @@ def name_of(plugin: object) -> str:
     with suppress(AttributeError):
         if module != "__main__" and reduce(getattr, path.split("."), sys.modules.get(module)) is plugin:
             return f"{module}:{path}"
-    _given[name := f"{module}:{path}{_IN_MEMORY}"] = plugin
+    name, state = f"{module}:{path} ({kind}{_IN_MEMORY}", state_of(plugin)
+    _given[name], _fingerprints[name] = plugin, _earlier_states.get(state, state)
     return name
+
+
+def short_name(name: str) -> str:
+    """What a plug-in is called wherever its file lies, and whether it is named by that or by its module."""
+    place, colon, path = name.rpartition(":")
+    return f"{Path(place).name.removesuffix('.py')}{colon}{path}"
+
+
+@contextmanager
+def in_use(names: Collection[str]) -> Iterator[None]:
+    """What an object in memory changes in itself during a command, such as a counter, makes it no other plug-in."""
+    try:
+        yield
+    finally:
+        for name in _given.keys() & names:
+            _earlier_states[state_of(_given[name])] = _fingerprints[name]
 
 
 def is_in_memory(name: object) -> bool:
@@ -84,15 +104,14 @@ def construct(factory: Callable[..., Built], options: Mapping[str, object], offe
 
 
 def source_fingerprint(name: str, kind: str) -> str:
-    """Of the file that a plug-in is named by, and of the one that defines it."""
+    """Of the file that a plug-in is named by, and of the one that defines it. Of its state, if it is in memory."""
+    if name in _fingerprints:
+        return _fingerprints[name]
     plugin = resolve(name, kind)
     defined = plugin if hasattr(plugin, "__qualname__") else type(plugin)
-    if is_in_memory(name):  # the rest of a script or a notebook is not the plug-in's
-        sources = [_source_of(defined)]
-    else:
-        modules = [_module(name.rpartition(":")[0], kind), inspect.getmodule(defined)]
-        files = dict.fromkeys(file for module in modules if (file := getattr(module, "__file__", None)))
-        sources = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
+    modules = [_module(name.rpartition(":")[0], kind), inspect.getmodule(defined)]
+    files = dict.fromkeys(file for module in modules if (file := getattr(module, "__file__", None)))
+    sources = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
     return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
 
 
@@ -104,18 +123,23 @@ def described_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
+@contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Turn whatever a user's code raises into one line."""
+    try:
+        yield
+    except (TaskDescError, MemoryError):
+        raise
+    except Exception as error:
+        raise TaskDescError(f"{subject} failed: {described_error(error)}") from error
+
+
 def _has_constructor(factory: Callable[..., object]) -> bool:
     """A protocol's stand-in for `__init__` seems to accept anything."""
     if not isinstance(factory, type):
         return True
     constructors = (vars(each).get("__init__") for each in factory.__mro__[:-1])
     return any(constructor and constructor.__module__ != "typing" for constructor in constructors)
-
-
-def _source_of(defined: Any) -> bytes:
-    with suppress(OSError, TypeError):  # Python keeps no source for a class that was typed in
-        return inspect.getsource(defined).encode()
-    return b""
 
 
 def _module(place: str, kind: str) -> types.ModuleType:
@@ -139,12 +163,12 @@ def _module(place: str, kind: str) -> types.ModuleType:
 def _run_file(file: Path, source: bytes) -> types.ModuleType:
     """Once for each content, so that an edited file is run again. It can import its neighbours, as a script can."""
     name = file.stem
-    if name not in _from_files and (not name.isidentifier() or name in sys.modules or find_spec(name)):
+    if _from_files.get(name) != file and (not name.isidentifier() or name in sys.modules or find_spec(name)):
         name = f"plugin_{hashlib.sha256(str(file).encode()).hexdigest()[:8]}"  # it must hide no other module
     module = types.ModuleType(name)
     module.__file__ = str(file)
     sys.modules[name] = module  # dataclasses and pickle look for it there
-    _from_files.add(name)
+    _from_files[name] = file
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     exec(compile(source, str(file), "exec"), vars(module))

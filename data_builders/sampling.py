@@ -1,7 +1,8 @@
 """A family's `episodes` and `describe` → checked, numbered and described episodes."""
 
+import inspect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -13,21 +14,27 @@ from data_builders.errors import TaskDescError
 from data_builders.family import EpisodeSampler, TaskFamily
 from data_builders.levels import DESCRIPTION_CONTROLS, Design, Level
 from data_builders.limits import LIMITS
+from data_builders.plugins import explained
+from data_builders.terminal import notice
 from data_builders.variation import ByLevel, Varied
 
 _DONORS = 1024
+_SUSPICIOUSLY_MANY = 20_000  # episodes from a generator that is said to end
 # Each purpose has a random stream of its own, which also differs from any that a family makes of the bare seed.
 _EPISODES, _VARIATIONS, _DONATIONS = 101, 102, 103
 
 
 def check_family(family: TaskFamily) -> None:
-    """Refuse `levels` or `splits` that are not what the protocol says."""
+    """Refuse a family whose attributes are not what the protocol says."""
     name, levels = type(family).__name__, family.levels
     are_names = isinstance(levels, Sequence) and all(isinstance(level, str) and level for level in levels)
     if isinstance(levels, str) or not are_names or not 0 < len(levels) == len(set(levels)):
         raise TaskDescError(f"{name}.levels must list different names, as in ['none', 'full'], not {levels!r}.")
     if isinstance(family.splits, str) or "test" not in family.splits or set(family.splits) - set(SPLITS):
         raise TaskDescError(f"{name}.splits must list 'test', and may list 'train' and 'test_seen'.")
+    for method in ("for_dataset", "complete_results", "report_sections"):
+        if not isinstance(inspect.getattr_static(family, method), classmethod | staticmethod):
+            raise TaskDescError(f"{name}.{method} is called on the class, so make it a @classmethod.")
 
 
 def whole_split(family: TaskFamily, split: str, shots: int, seed: int) -> list[Episode]:
@@ -46,7 +53,8 @@ def whole_split(family: TaskFamily, split: str, shots: int, seed: int) -> list[E
 
 def described(family: TaskFamily, episodes: Sequence[Episode], levels: Iterable[Level]) -> ByLevel:
     """The same episodes at each of these levels."""
-    return {level.name: [_at_level(family, episode, level) for episode in episodes] for level in levels}
+    with explained(f"{type(family).__name__}.describe"):
+        return {level.name: [_at_level(family, episode, level) for episode in episodes] for level in levels}
 
 
 def sampler_for(family: TaskFamily, design: Design, seed: int) -> EpisodeSampler:
@@ -97,19 +105,22 @@ class _Sampler:
 
 
 def _drawn(family: TaskFamily, split: str, shots: int, seed: Sequence[int], most: int, prefix: str) -> list[Episode]:
-    given = family.episodes(split, shots, np.random.default_rng(seed))
-    if not isinstance(given, Iterable):
-        raise TaskDescError(f"{type(family).__name__}.episodes must yield or list episodes, not return {given!r}.")
-    episodes = []
-    for number, episode in enumerate(islice(given, most)):
-        if fault := _fault(episode, shots):
-            raise TaskDescError(f"Episode {number} of {type(family).__name__}'s '{split}' {fault}.")
-        episodes.append(episode if episode.id else replace(episode, id=f"{prefix}-{number}"))
+    name, episodes = type(family).__name__, []
+    with explained(f"{name}.episodes"):
+        given = family.episodes(split, shots, np.random.default_rng(seed))
+        if not isinstance(given, Iterable):
+            raise TaskDescError(f"{name}.episodes must yield or list episodes, not return {given!r}.")
+        for number, episode in enumerate(islice(given, most)):
+            if fault := fault_of(episode, shots):
+                raise TaskDescError(f"Episode {number} of {name}'s '{split}' {fault}.")
+            episodes.append(episode if episode.id else replace(episode, id=f"{prefix}-{number}"))
+            if number == _SUSPICIOUSLY_MANY and isinstance(given, Iterator) and not family.endless:
+                notice(f"Reading all of {name}'s '{split}'. If its episodes never end, set `endless = True`.")
     return episodes
 
 
-def _fault(episode: object, shots: int) -> str | None:
-    """What is wrong with something that a family gave as an episode, as the rest of a sentence."""
+def fault_of(episode: object, shots: int = 0) -> str | None:
+    """What is wrong with something that was given as an episode, as the rest of a sentence."""
     if not isinstance(episode, Episode):
         return f"is a {type(episode).__name__}, not an Episode"
     for name, values in (("answers", episode.answers), ("choices", episode.choices), ("examples", episode.examples)):

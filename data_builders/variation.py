@@ -45,7 +45,7 @@ class Varied(Sequence[Episode]):
         self._level_numbers = rng.integers(len(design.levels), size=len(rows))
         self._on_offer = {}
         if design.control in DESCRIPTION_CONTROLS:
-            self._on_offer = {level.name: _on_offer(donors[level.name], design.control) for level in design.levels}
+            self._on_offer = {level.name: _on_offer(donors[level.name], design) for level in design.levels}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -81,6 +81,8 @@ class Varied(Sequence[Episode]):
     def _borrowed(self, episode: Episode, level: str, rng: np.random.Generator) -> str:
         """The description of a task drawn afresh. A wrong one is drawn until it is false of this episode's."""
         on_offer = self._on_offer[level]
+        if not any(on_offer):
+            return ""
         for number in rng.permutation(len(on_offer)):
             if self._design.control != "wrong_description" or self._contradicts(on_offer[number], episode):
                 return on_offer[number]
@@ -94,15 +96,21 @@ def without_spoilt_part(episode: Episode, control: str | None) -> Episode:
     return replace(episode, description="") if control else episode
 
 
-def _on_offer(donors: Sequence[Episode], control: str) -> list[str]:
-    rows = np.random.default_rng(0).permutation(len(donors))[:_DONORS]
-    sample = take(donors, sorted(rows.tolist()))
-    if len({donor.description for donor in sample}) < 2:
+def donors_among(episodes: Sequence[Episode]) -> Sequence[Episode]:
+    """A fixed sample, whose descriptions a control may hand out."""
+    rows = np.random.default_rng(0).permutation(len(episodes))[:_DONORS]
+    return take(episodes, sorted(rows.tolist()))
+
+
+def _on_offer(donors: Sequence[Episode], design: Design) -> list[str]:
+    """In a mix, a level with no description has nothing to spoil, and stays as it is."""
+    descriptions = [donor.description for donor in donors_among(donors)]
+    if len(set(descriptions)) < 2 and (any(descriptions) or not design.mix):
         raise ImpossibleControl(
-            f"{control} gives each query another task's description, but at the level '{sample[0].condition}' all "
-            "tasks have the same one."
+            f"{design.control} gives each query another task's description, but at the level '{donors[0].condition}' "
+            "all tasks have the same one."
         )
-    return [donor.description for donor in sample]
+    return descriptions
 
 
 def _with_shuffled_labels(episode: Episode, rng: np.random.Generator) -> Episode:

@@ -1,7 +1,4 @@
-"""A task family in one file. A task's output is the majority of three of the input's bits, and which three is hidden.
-
-taskdesc sweep --config examples/boolean_functions.yaml --output_dir outputs/boolean --workers 2
-"""
+"""A task family in one file. boolean_functions.yaml has the command that sweeps it."""
 
 import math
 from itertools import combinations
@@ -57,6 +54,9 @@ class Majority(TaskFamily):
         named = episode.metadata["relevant"][: REVEALED[level]]
         return f"Relevant bits: {' '.join(map(str, named))}" if named else ""
 
+    def contradicts(self, description, episode):
+        return any(int(bit) not in episode.metadata["relevant"] for bit in description.split()[2:])
+
     def information(self, level):
         """The log of the factor by which a description narrows the tasks down."""
         named = REVEALED[level]
@@ -67,7 +67,7 @@ class Majority(TaskFamily):
 
     def bayes(self, episode):
         """What a vote among all tasks that fit the prompt scores. A tie is a coin toss."""
-        named = {int(word) for word in episode.description.split() if word.isdigit()}
+        named = {int(bit) for bit in episode.description.split()[2:]}
         fitting = [
             task
             for task in self.tasks

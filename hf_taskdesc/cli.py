@@ -117,6 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--max_eval_samples", type=int, metavar="N", help="episodes of each split [256]")
     command.add_argument("--task_family", metavar="NAME", help=_CONFIRM_HELP.format("family"))
     command.add_argument("--scoring", metavar="NAME", help=_CONFIRM_HELP.format("scorer"))
+    command.add_argument("--trust_remote_code", action="store_true", help="run the code that comes with the model")
 
     command = _add(
         commands, "report", "write_report", "Write report.html, figures/ and tables/ from a folder's results."

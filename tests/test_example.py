@@ -7,6 +7,8 @@ import pytest
 from helpers import ROOT, python, rows_of
 
 from hf_taskdesc import run_eval
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.data.loading import load_data
 
 RECIPE = ROOT / "examples/boolean_functions.yaml"
 
@@ -33,6 +35,18 @@ def test_the_whole_sweep_learns_from_examples(tmp_path):
     accuracy = sweep(tmp_path, "--seed", 100)
     assert accuracy["test_seen", "none", 12] > accuracy["test_seen", "none", 0] + 0.08
     assert accuracy["test", "all_bits", 12] > 0.8
+
+
+@pytest.mark.parametrize("level", ["one_bit", "all_bits"])
+def test_its_wrong_descriptions_are_false(level):
+    data = load_data(load_recipe(RECIPE, {"condition": level, "control": "wrong_description"}))
+    assert not any(set(each.description.split()[2:]) <= set(each.task.split()) for each in data.test_episodes())
+
+
+def test_the_last_level_is_never_called_partial(tmp_path):
+    settings = {"task_family": f"{RECIPE.with_suffix('.py')}:Majority", "eval_conditions": ["none"], "shots": 0}
+    run_eval(settings, predictor=lambda episode: "1", max_eval_samples=16, output_dir=tmp_path)
+    assert "A dip cannot be judged here" in (tmp_path / "report.html").read_text()
 
 
 def test_an_outside_predictor_and_scorer_on_it(tmp_path):

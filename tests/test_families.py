@@ -1,13 +1,15 @@
 """A family from a user's file gets all that a built-in one gets, and is refused where it breaks the protocol."""
 
+import json
 import shutil
 from collections import Counter
+from contextlib import suppress
 
 import pandas as pd
 import pytest
 import torch
 from datasets import load_dataset
-from helpers import rows_of, weights_of
+from helpers import ROOT, rows_of, weights_of
 from transformers import TrainerCallback
 
 import hf_taskdesc
@@ -183,6 +185,9 @@ def test_a_sweep_refuses_a_class_that_its_workers_cannot_import(tmp_path):
         ("count() if", "range(3) if", "episodes ended after 3"),
         ("rng.permutation(9)", "__import__('numpy').random.permutation(9)", "Take all randomness from the `rng`"),
         ('{"reader": [float(', '{"reader": [2 * float(', "one score from 0 to 1"),
+        ("    @classmethod\n", "", "make it a @classmethod"),
+        ('"none": "",', '"none": 1 / 0,', r"Suffix.describe failed: ZeroDivisionError.*suffix.py, line"),
+        ('{"reader": [', '{"chance": 0.5, "reader": [', "one score from 0 to 1"),
         ('"reader"', '"accuracy"', "needs another name"),
     ],
 )
@@ -191,3 +196,56 @@ def test_a_fault_in_a_family_is_named_before_any_training(old, new, message, tmp
     with pytest.raises(TaskDescError, match=message):
         run_train(settings, output_dir=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dataset_gets_the_references_of_the_options_that_built_it(tmp_path):
+    family = f"{ROOT}/examples/boolean_functions.py:Majority"
+    data = build_family(tmp_path / "data", task_family=family, task_options={"bits": 8}, shots=2, size=4, test_size=64)
+    settings = {"dataset_name": data, "task_family": family, "condition": "all_bits", "shots": 2}
+    assert set(run_eval(settings, predictor=lambda episode: "1", output_dir=tmp_path / "a")["bayes"]) == {1}
+    with pytest.raises(TaskDescError, match="was built with task_options"):
+        run_eval(settings, predictor=lambda episode: "1", task_options={"bits": 7}, output_dir=tmp_path / "b")
+
+
+def test_a_family_is_the_same_however_it_is_named(family, tmp_path, monkeypatch, caplog):
+    run_train(SMALL, task_family=family, condition="half", output_dir=tmp_path / "out")
+    monkeypatch.chdir(tmp_path)
+    run_train(SMALL, task_family="suffix.py:Suffix", condition="half", output_dir="out")
+    assert "holds this run, finished" in caplog.text
+
+    family_file(tmp_path, '"ab" if', '"cd" if')
+    results = run_eval(model_name_or_path="out", task_family="./suffix.py:Suffix", output_dir="edited")
+    assert set(results["condition"]) == {"half"} and "test tasks may not be new" in caplog.text
+    with pytest.raises(TaskDescError, match="training tasks would be scored as unseen"):
+        run_eval(model_name_or_path="out", task_family="suffix.py:Suffix", seed=7, output_dir="reseeded")
+    with pytest.raises(TaskDescError, match="Give their files different names"):
+        run_sweep(SMALL, task_family=[family, "suffix.py:Suffix"], output_dir="sweep")
+
+
+@pytest.mark.parametrize("key", ["scoring", "task_family", "trust_remote_code"])
+def test_no_stored_setting_makes_a_folders_code_run(key, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    (folder / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    record, config = (json.loads((folder / name).read_text()) for name in ("run.json", "config.json"))
+    record["settings"][key] = True if key == "trust_remote_code" else [f"{folder}/theirs.py:f"]
+    (folder / "run.json").write_text(json.dumps(record))
+    (folder / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoConfig": "theirs.Config"}}))
+    with suppress(TaskDescError):
+        run_eval(model_name_or_path=folder, output_dir=tmp_path / "eval")
+    with suppress(TaskDescError):
+        run_attention(folder, 2)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["cofe", "spelling"])
+def test_zero_nats_means_nothing_to_a_family_that_has_none(name):
+    assert (
+        load_recipe({"task_family": name, "info_nats": 0}, {}).run_id == load_recipe({"task_family": name}, {}).run_id
+    )
+
+
+def test_a_new_decoder_has_room_for_the_longest_training_row(tmp_path):
+    rows = [{"query": "a " * (40 if number == 1 else 1), "answers": ["b"]} for number in range(130)]
+    settings = SMALL | {"shots": 0, "max_steps": 1, "per_device_train_batch_size": 130}
+    results = run_train(settings, dataset={"train": rows, "test": rows[:1]}, output_dir=tmp_path)
+    assert results[["dataset", "condition", "n"]].values.tolist() == [["episodes in memory", "none", 1]]

@@ -9,6 +9,8 @@ from helpers import ROOT
 
 from hf_taskdesc import TaskDescError, build_pairs, run_eval
 from hf_taskdesc.cli import main
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.data.loading import load_data
 
 SOURCE, DESCRIPTIONS = (ROOT / f"examples/word_tasks.{suffix}" for suffix in ("csv", "yaml"))
 ROWS = [{"kind": task, "input": f"{n}", "output": f"{task}{n}"} for task in "abc" for n in range(6)]
@@ -41,6 +43,9 @@ def test_tasks_and_queries_are_held_out_and_examples_are_of_the_querys_own_task(
             assert shown == {given: truth[row["task"], given] for given in shown} and len(shown) == 10
             assert row["query"] not in shown and (split == "test" or not held_out & set(shown))
             assert (row["description"] == "Write the word backwards.") == (row["task"] == "reversed")
+    settings = {"dataset_name": tmp_path, "condition": "full", "eval_controls": ["wrong_description"]}
+    (probe,) = load_data(load_recipe(settings, {})).probes  # the one unseen task borrows the others' descriptions
+    assert {each.description for each in probe.tests["test"]} <= set(data["train"]["description"])
     none = load_dataset(str(tmp_path), "none", split="test")
     assert none["examples"] == data["test"]["examples"] and set(none["description"]) == {""}
 
@@ -93,6 +98,8 @@ def test_a_bad_task_file_is_named(content, message, tmp_path):
         ({"source": [*ROWS, {"kind": "", "input": "1", "output": "2"}]}, "19"),
         ({"test_tasks": ["d"]}, "'d'"),
         ({"test_tasks": ["a", "b", "c"]}, "leaves none for training"),
+        ({"scoring": lambda prediction, answers: 1}, "Put it in a file"),
+        ({"scoring": "nowhere.py:score"}, "There is no file"),
         ({"shots": 5}, "shots = 5 is too many"),
     ],
 )

@@ -1,14 +1,15 @@
 """Users' scorers and predictors, in runs and audits alike."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy
-from helpers import rows_of
+from helpers import TINY, rows_of
 
-from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval
+from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval, run_sweep
 from hf_taskdesc.analysis.statistics import mean_score
 
 EPISODES = [{"id": str(n), "query": str(n), "answers": [str(n + 1)], "description": "Add one."} for n in range(20)]
@@ -148,6 +149,55 @@ def test_a_predictor_that_breaks_the_protocol_gives_no_result(replies, message, 
     with pytest.raises(TaskDescError, match=message):
         run(tmp_path, predictor=Broken)
     assert not (tmp_path / "results.jsonl").exists()
+
+
+class Constant:
+    def __init__(self, reply):
+        self.reply, self.calls = reply, 0
+
+    def predict(self, episodes):
+        self.calls += 1
+        return [self.reply] * len(episodes)
+
+
+@pytest.mark.parametrize("command", [run, audit])
+@pytest.mark.parametrize(
+    "make", [Constant, lambda reply: lambda episode: reply, lambda reply: partial(lambda text, episode: text, reply)]
+)
+def test_an_object_in_memory_is_known_by_its_values_too(command, make, tmp_path):
+    first = make("1")
+    assert [command(tmp_path, predictor=each) for each in (first, first, make("1"))] == [[0.05]] * 3
+    with pytest.raises(TaskDescError, match="the predictor's code has changed"):
+        command(tmp_path, predictor=make("no"))
+
+
+def test_a_predictor_and_a_scorer_may_both_be_lambdas(tmp_path):
+    assert run(tmp_path, predictor=lambda episode: "1", scoring=lambda prediction, answers: 0.5) == [0.5]
+
+
+def test_a_sweep_of_a_predictor_that_depends_on_its_run_can_be_run_again(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Mine:\n"
+        "    def __init__(self, seed, run_data): self.name = f'{seed} {run_data.example.query}'\n"
+        "    def fingerprint(self): return self.name\n"
+        "    def predict(self, episodes): return ['1'] * len(episodes)\n"
+    )
+    settings = {"p": TINY["p"], "seeds": [1, 2], "predictor": f"{tmp_path}/mine.py:Mine", "max_eval_samples": 8}
+    first, again = (run_sweep(settings, workers=1, output_dir=tmp_path / "out") for _ in range(2))
+    assert len(first) == 4 and first.equals(again)
+
+
+def test_a_loop_is_no_part_of_the_answer(tmp_path):
+    def score(prediction, answers):
+        return float(prediction == "a")
+
+    assert run(tmp_path, predictor=lambda episode: " a\nOutput: a\nOutput: a", scoring=score) == [1]
+
+
+def test_replies_that_never_end_are_scored_and_not_left_out(tiny_gpt2, tmp_path):
+    settings = {"model_name_or_path": tiny_gpt2, "max_length": 90, "shots": 0, "scoring": lambda *_: 0.25}
+    (row,) = run_eval(settings, dataset=EPISODES[:3], output_dir=tmp_path).to_dict("records")
+    assert (row["n"], row["n_cut_off"], row["n_at_limit"], row["accuracy"]) == (3, 0, 3, 0.25)
 
 
 @pytest.mark.parametrize("right", [0, 1, 13, 30])

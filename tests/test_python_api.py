@@ -11,10 +11,10 @@ import torch
 from datasets import Dataset
 from helpers import ROOT, TINY, python, text_episode
 from peft import LoraConfig
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, HfArgumentParser, TrainerCallback
 
 import hf_taskdesc
-from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_eval, run_sweep
+from hf_taskdesc import Episode, TaskDescConfig, TaskDescError, TaskDescTrainer, run_eval, run_sweep
 
 EPISODES = [text_episode(word, word[1]) for word in ("cat", "hen", "fox", "elk")]
 ROWS = [episode.to_row() for episode in EPISODES]
@@ -60,6 +60,32 @@ def test_model_init_kwargs_and_a_scorer_of_ones_own(tiny_gpt2, tmp_path):
     assert trainer.evaluate(pd.DataFrame(ROWS).assign(choices=[list("aeol")] * 4))["eval_accuracy"] == 0.25
     with pytest.raises(TaskDescError, match="given by its name"):
         TaskDescTrainer(trainer.model, args)
+
+
+def test_the_config_is_parsed_as_trls_are_and_callbacks_get_the_tokenizer(tiny_gpt2, tmp_path):
+    class Note(TrainerCallback):
+        def on_init_end(self, args, state, control, processing_class, **_):
+            self.tokenizer = processing_class
+
+    words = ["--output_dir", str(tmp_path), "--task_prediction", "--model_init_kwargs", '{"torch_dtype": "bfloat16"}']
+    (args,) = HfArgumentParser(TaskDescConfig).parse_args_into_dataclasses(words)
+    trainer = TaskDescTrainer(tiny_gpt2, args, callbacks=[note := Note()])
+    assert args.task_prediction and trainer.model.dtype == torch.bfloat16
+    assert note.tokenizer is trainer.processing_class is not None
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (Episode(query="a", answers="xyz"), "must be a list"),
+        ({"query": "a", "answers": [1]}, "where text is expected"),
+        ({"query": "a", "answers": []}, "has no answers"),
+        ({"query": "a", "answers": ["b"], "examples": ["ab"]}, "not .input, output. pairs"),
+    ],
+)
+def test_episodes_in_memory_are_checked(row, message, tmp_path):
+    with pytest.raises(TaskDescError, match=message):
+        run_eval(dataset=[row], shots=0, predictor=lambda episode: "x", output_dir=tmp_path)
 
 
 def test_resuming_from_the_last_step_takes_no_further_step(tiny_gpt2, tmp_path):

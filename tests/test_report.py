@@ -88,7 +88,10 @@ def test_every_table_of_the_page_is_a_file_of_each_kind(tmp_path):
     page = report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7))
     for suffix in ("csv", "tex"):
         assert len(list(tmp_path.glob(f"tables/*.{suffix}"))) == page.count("<table") > 2
-    assert pd.read_csv(tmp_path / "tables/accuracy_by_level.csv")["Unseen"][1] == "0.400 ± 0.000"
+    assert pd.read_csv(tmp_path / "tables/accuracy_by_level.csv").loc[0, ["Unseen", "Unseen, SD"]].tolist() == [
+        0.796,
+        0.004,
+    ]
 
 
 def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
@@ -113,6 +116,7 @@ def text_report(folder, cells, n=50):
 def test_neither_splits_nor_seeds_that_agree_make_fifty_queries_certain(splits, seeds, tmp_path):
     accuracies = {"full": 0.54, "none": 0.5}
     page = text_report(tmp_path, {key: accuracies[key[1]] for key in itertools.product(splits, accuracies, seeds)})
+    assert (tmp_path / "tables/overall_test_seen.tex").exists() == ("test_seen" in splits)
     assert page.count("makes no clear difference: 0.54 against 0.50") == len(splits)
     assert "-0.15 to +0.23" in page and ("over 4 seeds" in page) == (len(seeds) == 4)
 

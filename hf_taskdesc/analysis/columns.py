@@ -28,7 +28,7 @@ CELL = ("split", "condition", "shots", "probe", "control", "task")
 COUNTS = ("n", *PROBLEMS)
 MEANS = ("accuracy", "answer_logprob", "majority", "repeated_query", "accuracy_task", "example_analyzing_rate")
 SPREAD = ("ci_low", "ci_high", "score_sd")
-ABOUT = ("description", "info_nats", "level_rank", "references", "resampled")
+ABOUT = ("description", "info_nats", "level_rank", "is_last_level", "references", "resampled")
 RESULTS = (*RUN, *CELL, *COUNTS, *MEANS, *SPREAD, *ABOUT)
 # Every release has written these.
 REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")

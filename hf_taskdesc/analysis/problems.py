@@ -9,8 +9,8 @@ PROBLEMS = {
     "n_failed": "requests failed, and are left out. Run the same command again to retry them",
     "n_cut_off": "replies were cut off by the token limit, and are left out, which biases the rest. "
     "Set a higher max_new_tokens, and another output_dir",
-    "n_at_limit": "replies were wrong when they reached the token limit, and count as wrong. If this model reasons "
-    "before it answers, raise or remove the limit",
+    "n_at_limit": "replies reached the token limit, and were scored as they stood. If this model reasons before it "
+    "answers, raise or remove the limit",
     "n_refused": "replies were refusals, and count as not right",
     "n_unparsed": "replies were empty or could not be parsed, and count as not right",
     "n_shortened": "prompts lost examples in order to fit",

@@ -9,6 +9,7 @@ import pandas as pd
 
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
+from data_builders.plugins import explained
 from hf_taskdesc.analysis import columns
 from hf_taskdesc.analysis.problems import reply_counts
 from hf_taskdesc.analysis.statistics import mean_score
@@ -55,6 +56,7 @@ def _level(cell: pd.DataFrame, family: TaskFamily) -> Row:
         row["info_nats"] = round(float(cell["info_nats"].mean()), 4)
     if first["condition"] in family.levels:
         row["level_rank"] = list(family.levels).index(first["condition"])
+        row["is_last_level"] = first["condition"] == family.levels[-1]
     if not family.endless and cell["description"].nunique() == 1:
         row["description"] = first["description"]
     return row
@@ -73,7 +75,9 @@ def _beyond_answers(scored: pd.DataFrame) -> Row:
 
 def _from_family(family: TaskFamily, cell: pd.DataFrame) -> Row:
     row = {}
-    for key, value in family.summarise(cell).items():
+    with explained(f"{type(family).__name__}.summarise"):
+        given = dict(family.summarise(cell))
+    for key, value in given.items():
         value = value.item() if isinstance(value, np.generic) else value
         if key in columns.RESULTS or not isinstance(value, str | int | float | None):
             raise TaskDescError(

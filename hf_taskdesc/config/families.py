@@ -35,7 +35,8 @@ def family_class(name: str) -> type[TaskFamily]:
 
 def make_family(name: str, options: Mapping[str, object], seed: int) -> TaskFamily:
     """The family of this name, constructed and checked."""
-    family = plugins.construct(family_class(name), options, {"seed": seed})
+    with plugins.explained(f"The task family {name}"):
+        family = plugins.construct(family_class(name), options, {"seed": seed})
     check_family(family)
     return family
 
@@ -46,7 +47,8 @@ def own_level(values: Values, family: TaskFamily, has_nats: bool = False) -> Lev
         return family.level("x".join(map(str, values["widths"])))
     if values["condition"]:
         return family.level(values["condition"])
-    if has_nats or values["info_nats"] or values["task_family"] == "synthetic":
+    is_asked = has_nats and family.information(family.levels[0]) is not None
+    if is_asked or values["info_nats"] or values["task_family"] == "synthetic":
         return family.level(values["info_nats"])
     return family.level(family.levels[-1])
 

@@ -12,19 +12,20 @@ from data_builders.family import TaskFamily
 from data_builders.files import SHIPPED, Folder, packaged
 from data_builders.levels import TOLERANCE_NATS
 from data_builders.limits import check_limit
-from data_builders.plugins import is_plugin_name
+from data_builders.plugins import is_plugin_name, short_name
 from data_builders.terminal import notice
 from data_builders.yaml_files import parse_yaml, read_yaml_text
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.families import OTHER_LEVEL, designs_for, own_level
 from hf_taskdesc.config.identity import TRAINING_DEFAULTS, without_secrets
-from hf_taskdesc.config.recipe import Recipe, defaults, known_fields
+from hf_taskdesc.config.recipe import Recipe, defaults, known_fields, named_plugins
 from hf_taskdesc.config.settings import GROUPS
 from hf_taskdesc.config.validation import check_family_run, check_predictor, check_run, check_sizes, coerce, takes_lists
 
 Config = Folder | Mapping[str, Any] | None
 
 _RENAMED = {
+    "peft_config": "use_peft",
     "warmup_ratio": "warmup_steps",
     "evaluation_strategy": "eval_strategy",
     "dataset_config_name": "dataset_config",
@@ -68,7 +69,8 @@ class Grid:
     def recipes(self) -> list[Recipe]:
         """Combinations that are the same run count once."""
         families: dict[str, TaskFamily] = {}
-        recipes = (_resolve(self.base | cell, families) for cell in self.cells())
+        recipes = [_resolve(self.base | cell, families) for cell in self.cells()]
+        _check_plugins_differ(recipes)
         return list({recipe.run_id: recipe for recipe in recipes}.values())
 
 
@@ -226,12 +228,21 @@ def _field(key: str) -> Field[Any]:
     return known_fields()[key]
 
 
+def _check_plugins_differ(recipes: Sequence[Recipe]) -> None:
+    """A run's id does not say where a plug-in's file lies."""
+    known: dict[str, str] = {}
+    for name in (name for recipe in recipes for name in named_plugins(recipe.values)):
+        if (other := known.setdefault(short_name(name), name)) != name:
+            raise TaskDescError(f"A sweep cannot tell {other} from {name}. Give their files different names.")
+
+
 def _resolve(given: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     """Fill in defaults, and make every check that needs neither a model nor a download.
 
     `families` keeps those that were constructed, for the other cells of a grid.
     """
-    recipe = Recipe(defaults() | given, frozenset(given))
+    implied = {"do_train": False} if is_plugin_name(given.get("predictor")) else {}
+    recipe = Recipe(defaults() | implied | given, frozenset(given))
     check_run(recipe.values)
     if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
         raise TaskDescError(f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}.")

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from data_builders.plugins import is_plugin_name, short_name
+from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.settings import Values
 
 # Keys that change neither the weights nor the results.
@@ -80,9 +82,9 @@ _SECRET_VALUE = re.compile(r"(sk-|hf_|Bearer )\S{8,}|\w+://[^/\s]*:[^/\s]*@")
 
 
 def identity_of(values: Values, defaults: Values) -> dict[str, Any]:
-    """The settings that decide the outcome and differ from their defaults."""
+    """The settings that decide the outcome and differ from their defaults. A plug-in's file may lie anywhere."""
     return {
-        key: value
+        key: short_name(value) if key in PLUGIN_KEYS and is_plugin_name(value) else value
         for key, value in without_secrets(values).items()
         if key in defaults and key not in INCIDENTAL and value != defaults[key]
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
-from data_builders.plugins import is_in_memory, is_plugin_name
+from data_builders.plugins import is_in_memory, is_plugin_name, short_name
 from hf_taskdesc.config.built_ins import FAMILY_KEYS, PLUGIN_KEYS
 from hf_taskdesc.config.families import make_family
 from hf_taskdesc.config.identity import TRAINING_DEFAULTS, identity_of
@@ -35,6 +35,8 @@ class Recipe:
         """
         values, unconfirmed = defaults() | dict(settings), set()
         for key in PLUGIN_KEYS:
+            if not isinstance(values[key], str | None):  # a list would be taken for an axis, and imported
+                raise TaskDescError(f"The stored run is damaged: its {key} is {values[key]!r}, and no name.")
             if is_plugin_name(values[key]):
                 if name := confirmed_name(values[key], named):
                     values[key] = name
@@ -133,7 +135,7 @@ def confirmed_name(stored: str, named: Collection[str]) -> str | None:
     """The user's name for a plug-in that a folder names. Its file may have moved, or be named from elsewhere."""
     if stored in named:
         return stored
-    return next((name for name in named if Path(name).name == Path(stored).name), None)
+    return next((name for name in named if short_name(name) == short_name(stored)), None)
 
 
 def differences(stored: Values, wanted: Values) -> dict[str, str]:

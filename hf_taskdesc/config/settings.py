@@ -7,10 +7,14 @@ from typing import Any, Literal
 Control = Literal["wrong_description", "uninformative_description", "shuffled_labels"]
 Values = Mapping[str, Any]  # a run's or an audit's settings, by key. The classes below give their types.
 
+LIMITS_OF: dict[object, dict[str, float]] = {}  # by field. HfArgumentParser would refuse them in its metadata.
+
 
 def setting(default: Any, help: str, **limits: float) -> Any:
     """A dataclass field with help text and pydantic's numeric limits (`ge`, `gt`, `le`, `lt`)."""
-    return field(default=default, metadata={"help": help, "limits": limits})
+    made = field(default=default, metadata={"help": help})
+    LIMITS_OF[made] = limits
+    return made
 
 
 @dataclass(frozen=True)

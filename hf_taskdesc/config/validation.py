@@ -19,7 +19,7 @@ from data_builders.plugins import is_plugin_name, name_of, resolve
 from data_builders.synthetic.tasks import check_prime
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.identity import MAY_HOLD_SECRETS
-from hf_taskdesc.config.settings import Values
+from hf_taskdesc.config.settings import LIMITS_OF, Values
 
 Group = TypeVar("Group")
 
@@ -205,9 +205,10 @@ def plugin_names(**plugins: object) -> list[str]:
 
 def _plugin_name(key: str, value: object) -> str:
     """A built-in's name, or that of something to import. In Python, the value may be the thing itself."""
-    name = name_of(value) if callable(value) or hasattr(value, "predict") else str(value)
+    name = name_of(value, key) if callable(value) or hasattr(value, "predict") else str(value)
     if not isinstance(value, str) and not is_plugin_name(name):
-        raise TaskDescError(f"'{key}' takes a name, a class or a function, not {type(value).__name__}.")
+        hint = " Pass the family's class, and its options as task_options." if key == "task_family" else ""
+        raise TaskDescError(f"'{key}' takes a name, a class or a function, not this {type(value).__name__}.{hint}")
     name = SPELLINGS.get(name, name) if key == "scoring" else name
     if name not in PLUGIN_KEYS[key]:
         resolve(name, key, PLUGIN_KEYS[key])  # a mistake in it shows now, before any work
@@ -222,7 +223,7 @@ def _refuse(*rules: tuple[object, str]) -> None:
 
 @cache
 def _adapter(field: Field[Any]) -> pydantic.TypeAdapter[Any]:
-    limits = field.metadata.get("limits") or _TRAINING_LIMITS.get(field.name, {})
+    limits = LIMITS_OF.get(field) or _TRAINING_LIMITS.get(field.name, {})
     config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     kind = str | None if field.name == "parallelism_config" else field.type  # a Python object, which YAML cannot hold
     limited: Any = Annotated[kind, pydantic.Field(**limits)]

@@ -11,11 +11,11 @@ from data_builders.episodes import Episode, metadata_columns
 from data_builders.errors import TaskDescError, one_of
 from data_builders.family import TaskFamily, has_own_sampler
 from data_builders.levels import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level
-from data_builders.plugins import is_plugin_name
-from data_builders.terminal import status
-from data_builders.variation import Varied
+from data_builders.plugins import is_plugin_name, short_name
+from data_builders.terminal import notice, status
+from data_builders.variation import Varied, donors_among
 from hf_taskdesc.config.built_ins import FAMILIES
-from hf_taskdesc.config.families import OTHER_LEVEL, Designs, designs_for, family_class, own_level
+from hf_taskdesc.config.families import OTHER_LEVEL, Designs, designs_for, family_class, make_family, own_level
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.data.run_data import Data, Probe, Tests
 from hf_taskdesc.data.stored import Rows, StoredDataset
@@ -62,7 +62,7 @@ def _from_sampler(recipe: Recipe) -> Data:
                 yield from sampler.batch(split, _VOCABULARY_SAMPLE)
 
     tests = tests_of(designs.test)
-    data = Data(settings.task_family, family, settings.task_family, None, tests, all_episodes, True)
+    data = Data(short_name(settings.task_family), family, settings.task_family, None, tests, all_episodes, True)
     data.probes.extend(_probes(designs, tests_of))
     if "train" not in family.splits:
         return data
@@ -91,7 +91,9 @@ def _from_whole_splits(recipe: Recipe) -> Data:
                 yield from sampling.described(family, undescribed(split, shots), [level])[level.name]
 
     designs = designs_for(recipe.values, own_level(recipe.values, family), family.level)
-    return _finite(recipe, Data(name, family, name, None, {}, all_episodes), designs, family.splits, split_at)
+    return _finite(
+        recipe, Data(short_name(name), family, name, None, {}, all_episodes), designs, family.splits, split_at
+    )
 
 
 def _from_dataset(recipe: Recipe) -> Data:
@@ -121,7 +123,7 @@ def _from_dataset(recipe: Recipe) -> Data:
                 yield from Rows(rows)
 
     return _finite(
-        recipe, Data(dataset.name, family, family_name, None, {}, all_episodes), designs, [*splits], split_at
+        recipe, Data(dataset.title, family, family_name, None, {}, all_episodes), designs, [*splits], split_at
     )
 
 
@@ -129,11 +131,23 @@ def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str |
     """The family that built a dataset: the one that the user names, or a built-in one that knows its own rows."""
     splits = dataset.splits(level.name)
     if is_plugin_name(name := recipe.plugin("task_family")):
-        return name, family_class(name).for_dataset(splits) or recipe.family
+        return name, family_class(name).for_dataset(splits) or _as_built(recipe, dataset)
     for name in FAMILIES:
         if family := family_class(name).for_dataset(splits):
             return name, family
     return None, _UnknownFamily()
+
+
+def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
+    """The user's family with the options and the seed that built the dataset, on which its references may depend."""
+    built = dataset.family_settings()
+    if built is None:
+        notice(f"{dataset.name} does not say how it was built, so the family gets this run's task_options and seed.")
+        return recipe.family
+    options = built.get("task_options", {})
+    if recipe["task_options"] and recipe["task_options"] != options:
+        raise TaskDescError(f"{dataset.name} was built with task_options {options}, so leave yours out.")
+    return make_family(recipe.plugin("task_family"), options, built["seed"])
 
 
 def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str], split_at: SplitAt) -> Data:
@@ -143,7 +157,16 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
     def varied(split: str, design: Design, size: int | None, tasks: Sequence[str] | None = None) -> Varied:
         at_levels = {level.name: split_at(split, level) for level in design.levels}
         rows = _chosen_rows(next(iter(at_levels.values())), size, tasks)
-        return Varied(at_levels, rows, design, [recipe.data_seed], at_levels, data.family.contradicts)
+        borrowing = design.levels if design.control in DESCRIPTION_CONTROLS else ()
+        lenders = {level.name: donors(split, level) for level in borrowing}
+        return Varied(at_levels, rows, design, [recipe.data_seed], lenders, data.family.contradicts)
+
+    def donors(split: str, level: Level) -> Sequence[Episode]:
+        """The split's own episodes, unless they all have one description, as a single unseen task has."""
+        own = donors_among(split_at(split, level))
+        if len({episode.description for episode in own}) > 1:
+            return own
+        return [episode for each in splits for episode in donors_among(split_at(each, level))]
 
     def tests_of(design: Design) -> Tests:
         tests = {}

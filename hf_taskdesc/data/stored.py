@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,13 +18,16 @@ from data_builders.episodes import COLUMNS, SPLITS, Episode, Row, as_episodes, t
 from data_builders.errors import TaskDescError, one_of
 from data_builders.files import replacing
 from data_builders.levels import TOLERANCE_NATS, Level, name_for, nats_of
-from data_builders.loading import config_names, load_splits
+from data_builders.loading import build_record, config_names, load_splits
+from data_builders.sampling import fault_of
 from data_builders.terminal import notice
 from hf_taskdesc.config.settings import DataSettings
 from hf_taskdesc.data.run_data import information_of
 
 Table: TypeAlias = pd.DataFrame | Dataset | Sequence[Episode | Row]  # of episodes
 InMemory: TypeAlias = Table | Mapping[str, Table]  # one split, or several by their names
+
+_FOLDER, _IN_MEMORY = "episodes-in-memory", "episodes in memory"
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,16 @@ class StoredDataset:
         self.configs = config_names(self.name, settings.dataset_revision)
         self._loaded: dict[str, dict[str, Dataset]] = {}
 
+    @property
+    def title(self) -> str:
+        """What the results call it."""
+        return _IN_MEMORY if Path(self.name).parent.name == _FOLDER else self.name
+
+    def family_settings(self) -> dict[str, Any] | None:
+        """Those of `taskdesc build family`, if that is what built it."""
+        record = build_record(self.name, self._settings.dataset_revision)
+        return record["settings"] if record.get("builder") == "family" else None
+
     def splits(self, config: str) -> dict[str, Dataset]:
         """By name."""
         if config not in self._loaded:
@@ -93,7 +106,7 @@ class StoredDataset:
             raise TaskDescError(f"Choose a level of {self.name} with info_nats or dataset_config, not widths.")
         if settings.info_nats:
             return self.level(settings.info_nats)
-        if uninformative := self._with_nats(0.0):
+        if any(nats_of(config) is not None for config in self.configs) and (uninformative := self._with_nats(0.0)):
             return Level(uninformative)
         if len(self.configs) > 1:
             notice(f"Using the first config of {self.name}, '{self.configs[0]}'. Set dataset_config to choose.")
@@ -134,7 +147,11 @@ def episodes_in(table: object) -> list[Episode]:
     if not isinstance(table, list | tuple) or not all(isinstance(row, Episode | Mapping) for row in table):
         raise TaskDescError(f"Episodes come as a DataFrame, a Dataset or a list, not as {type(table).__name__}.")
     rows: Sequence[Episode | Row] = table
-    return as_episodes(rows)
+    episodes = as_episodes(rows)
+    for number, episode in enumerate(episodes):
+        if fault := fault_of(episode):
+            raise TaskDescError(f"Episode {number} {fault}.")
+    return episodes
 
 
 def store(dataset: InMemory) -> Path:
@@ -145,15 +162,21 @@ def store(dataset: InMemory) -> Path:
     splits = dataset if isinstance(dataset, Mapping) else {"test": dataset}
     files = {}
     for split, table in splits.items():
-        episodes = episodes_in(table)
+        episodes = [_named(episode, f"{split}-{number}") for number, episode in enumerate(episodes_in(table))]
         if not episodes:
             raise TaskDescError(f"The split '{split}' is empty.")
         pq.write_table(to_table(episodes), buffer := pa.BufferOutputStream())
         files[one_of("split", split, SPLITS)] = buffer.getvalue().to_pybytes()
     digest = hashlib.sha256(repr([(split, hashlib.sha256(files[split]).digest()) for split in sorted(files)]).encode())
-    folder = cached_assets_path("hf-taskdesc", "datasets", digest.hexdigest()[:16])
+    folder = cached_assets_path("hf-taskdesc", _FOLDER, digest.hexdigest()[:16])
     for split, content in files.items():
         if not (path := folder / "data" / f"{split}-00000-of-00001.parquet").exists():
             with replacing(path) as temporary:
                 temporary.write_bytes(content)
     return folder
+
+
+def _named(episode: Episode, id: str) -> Episode:
+    """With an id and a level's name, if it has none."""
+    level = "given" if episode.description else "none"
+    return replace(episode, id=episode.id or id, condition=episode.condition or level)

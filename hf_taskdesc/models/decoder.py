@@ -45,7 +45,8 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
         "is_decoder": True,
         "bos_token_id": None,
         "eos_token_id": tokenizer.eos_token_id,
-        "pad_token_id": tokenizer.pad_token_id,
+        # Others than GPT-2 never train the embedding of their padding, which in our tokenizers also ends an answer.
+        "pad_token_id": tokenizer.pad_token_id if kind == "gpt2" else tokenizer.unk_token_id,
     }
     if kind == "gpt2":
         if (activation := settings.activation_function) not in ACT2CLS:
@@ -61,7 +62,9 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
     values = {key: value for key, value in values.items() if key in stored_keys}
     for key, value in (settings.config_overrides or {}).items():
         if not hasattr(stock, key):
-            raise TaskDescError(f"config_overrides: {kind} has no key '{key}'.{suggestion(key, stored_keys)}")
+            raise TaskDescError(
+                f"config_overrides: {type(stock).__name__} has no key '{key}'.{suggestion(key, stored_keys)}"
+            )
         values[stock.attribute_map.get(key, key)] = value
     with _explained(kind):
         return AutoConfig.for_model(kind, **{"tie_word_embeddings": settings.tie_word_embeddings, **values})

@@ -1,5 +1,6 @@
 """A model, together with the encoding that it reads."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import chain
 
@@ -38,7 +39,8 @@ def model_to_train(recipe: Recipe, data: Data, device: Device) -> tuple[PreTrain
 
 def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreTrainedModel, Encoding]:
     settings, encoding = recipe.group(DecoderSettings), new_encoding(recipe.prompt, data)
-    n_positions = encoding.positions_for(chain(data.test_episodes(), data.training_sample))
+    fixed_training = data.train if isinstance(data.train, Sequence) else ()
+    n_positions = encoding.positions_for(chain(data.test_episodes(), data.training_sample), fixed_training)
     config = decoder.decoder_config(settings, encoding.tokenizer, n_positions)
     if not memory.is_sharded():
         # Other architectures may have many more weights than their shape suggests, as a mixture of experts has.

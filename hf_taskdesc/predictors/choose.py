@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -112,14 +112,8 @@ class CheckedPredictor:
             raise TaskDescError(f"The predictor {self.name} gave a Prediction whose {fault}.")
         return reply
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # a user's code may raise anything
-            if isinstance(error, TaskDescError) or not plugins.is_plugin_name(self.name):
-                raise
-            raise TaskDescError(f"The predictor {self.name} failed: {plugins.described_error(error)}") from error
+    def _explained(self) -> AbstractContextManager[None]:
+        return plugins.explained(f"The predictor {self.name}") if plugins.is_plugin_name(self.name) else nullcontext()
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import answer_text, parse_reply
 from hf_taskdesc.scoring.room import MORE_ROOM, needs_more_room
-from hf_taskdesc.scoring.scorers import score_of
+from hf_taskdesc.scoring.scorers import score_of, scorer_of
 
 Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
 
@@ -113,7 +113,15 @@ class LocalPredictor:
                 if room:
                     waiting[row] = replace(prompt, reply_length=room, answer=[])
                 else:
-                    yield row, replace(parse_reply(episodes[row], raw, was_cut), answer_logprob=logprob)
+                    yield row, replace(self._read(episodes[row], raw, was_cut), answer_logprob=logprob)
+
+    def _read(self, episode: Episode, raw: str, was_cut: bool) -> Prediction:
+        """No start of a reply settles a user's score. Leaving out all that never end would flatter the model."""
+        prediction = parse_reply(episode, raw, was_cut)
+        has_used_all_room = prediction.status == "cut_off" and not self.encoding.settings.max_new_tokens
+        if has_used_all_room and reasoning.final_part(raw) is not None and not scorer_of(episode).is_built_in:
+            return replace(parse_reply(episode, raw), ended_at_limit=True)
+        return prediction
 
     def _drafts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """The right answers, to be read in the same pass as their prompts. Empty where that would not be exact."""

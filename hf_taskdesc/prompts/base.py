@@ -78,9 +78,12 @@ class Encoding(ABC):
         """For a model's card: how a prompt is written, in Markdown."""
         return "`taskdesc eval` writes prompts in the tokens that the model was trained on."
 
-    def positions_for(self, episodes: Iterable[Episode]) -> int:
-        """How long a new decoder's context must be. Episodes that are still to come may be longer than these."""
-        return self.settings.max_length or 2 * max(len(self.sequence(episode, True)) for episode in episodes)
+    def positions_for(self, sample: Iterable[Episode], training: Iterable[Episode]) -> int:
+        """How long a new decoder's context must be: twice the sample's longest, since others may be longer."""
+        if self.settings.max_length:
+            return self.settings.max_length
+        doubled = 2 * max(len(self.sequence(episode, True)) for episode in sample)
+        return max([doubled, *(len(self.sequence(episode, True)) for episode in training)])
 
     def encode(self, episode: Episode, task_label: bool = False) -> Encoded:
         """The training sequence: description, examples, query, answer and, if asked for, the task label."""

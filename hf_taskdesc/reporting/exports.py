@@ -28,13 +28,35 @@ _LATEX = str.maketrans(
         "\n": " ",
     }
 )
-_NUMBER = re.compile(r"-\d+\.\d+")  # as a table writes a negative one
+_NUMBER = re.compile(r"[+-]?\d+\.\d+")  # as a table writes one
+# Cells that hold several numbers, with what each adds to its column's title.
+_COMPOUNDS = {
+    "{0} ± {0}": ("", ", SD"),
+    r"{0} \[{0}, {0}\]": ("", ", low", ", high"),
+    "{0} to {0}": (", low", ", high"),
+}
 _WIDE = 40  # characters. A column with a longer cell wraps.
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     write_text(path, table.map(_inert).rename(columns=_inert).to_csv(index=False))
+
+
+def one_number_a_cell(table: pd.DataFrame) -> pd.DataFrame:
+    """A page's table for a spreadsheet: a column of `0.5 ± 0.1` becomes two, and one with intervals three."""
+    columns = []
+    for title, cells in table.items():
+        for form, suffixes in _COMPOUNDS.items():
+            pattern = re.compile(form.format(f"({_NUMBER.pattern})"))
+            found = [pattern.fullmatch(str(cell)) for cell in cells]
+            if any(found):
+                rows = [match.groups() if match else (cell,) for match, cell in zip(found, cells, strict=True)]
+                columns.append(pd.DataFrame(rows, cells.index, [f"{title}{suffix}" for suffix in suffixes]))
+                break
+        else:
+            columns.append(cells.to_frame())
+    return pd.concat(columns, axis=1) if columns else table
 
 
 def write_latex(path: Path, table: pd.DataFrame, caption: str) -> None:

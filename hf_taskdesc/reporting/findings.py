@@ -74,7 +74,9 @@ def chance(rows: pd.DataFrame) -> list[str]:
     if stuck.empty:
         return []
     names = [
-        f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}" for row in stuck.itertuples()
+        f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}"
+        + (", task prediction" if row.task_prediction and rows["task_prediction"].nunique() > 1 else "")
+        for row in stuck.itertuples()
     ]
     listed = "; ".join([*names[:6], f"and {len(names) - 6} more"] if len(names) > 6 else names)
     total, floors = count(rows["run_id"].nunique(), "run"), _floor(stuck)
@@ -88,11 +90,14 @@ def chance(rows: pd.DataFrame) -> list[str]:
 def dip(rows: pd.DataFrame) -> list[str]:
     """Does a partial description do worse than none, and does the fullest recover? Judged at the most examples.
 
-    A family may mark its exact level with the column `is_exact`. Otherwise the highest of three or more is the fullest.
+    A family may mark its exact level with the column `is_exact`. Otherwise its last level is the fullest or, where that
+    is unknown, the highest of three or more.
     """
     rows = at_most_shots(rows)
     if "is_exact" in rows and rows["is_exact"].notna().all():
         is_fullest, fullest = rows["is_exact"].astype(bool), "An exact description"
+    elif rows["is_last_level"].notna().all():
+        is_fullest, fullest = rows["is_last_level"].astype(bool), "The fullest description"
     else:
         is_fullest = (rows["info_nats"] == rows["info_nats"].max()) & (rows["info_nats"].nunique() > 2)
         fullest = "The fullest description"

@@ -6,7 +6,15 @@ from hf_taskdesc.reporting import findings, plots
 from hf_taskdesc.reporting import level_figures as figures
 from hf_taskdesc.reporting.level_axis import level_name
 from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
-from hf_taskdesc.reporting.sections import Section, Table, count, filled_columns, mean_and_spread
+from hf_taskdesc.reporting.sections import (
+    Section,
+    Table,
+    count,
+    filled_columns,
+    logprob_cell,
+    mean_and_spread,
+    spread_note,
+)
 
 
 def level_section(title: str, rows: pd.DataFrame) -> Section:
@@ -40,14 +48,14 @@ def _by_level(rows: pd.DataFrame) -> Table:
         if line["Level"] == condition:
             line["Nats"] = f"{nats:.3f}"
         line |= {"Seen": mean_and_spread(seen["accuracy"]), "Unseen": mean_and_spread(unseen["accuracy"])}
-        line["Log-probability, unseen"] = mean_and_spread(unseen["answer_logprob"])
+        line["Log-probability, unseen"] = logprob_cell(unseen["answer_logprob"])
         if rows["n_unparsed"].any():
             line["Unparsed"] = mean_and_spread(unseen["n_unparsed"] / unseen["n"])
         line["Example Analyzing Rate"] = mean_and_spread(unseen["example_analyzing_rate"])
         lines.append(
             line | {f"{title}, unseen": mean_and_spread(unseen[key]) for key, title in _references(rows).items()}
         )
-    caption = f"Accuracy with {count(rows['shots'].max(), 'example')} (± one standard deviation over seeds)"
+    caption = f"Accuracy with {count(rows['shots'].max(), 'example')}{spread_note(rows)}"
     return Table("accuracy_by_level", caption, filled_columns(lines))
 
 
@@ -64,13 +72,14 @@ def _level_by_shots(rows: pd.DataFrame) -> list[Table]:
 
 
 def _every_cell(rows: pd.DataFrame) -> Table:
-    shown = {"accuracy": "Accuracy", "answer_logprob": "Log-probability", **_references(rows)}
+    shown = {"accuracy": "Accuracy", **_references(rows)}
     shown["accuracy_task"] = "Task named"
     keys = ["split", "info_nats", "condition", "shots", "task_prediction"]
     lines = [
         {"Split": split, "Level": level_name(condition), "Examples": shots}
         | {"Task prediction": "yes" if has_label else "no", "Seeds": cell["seed"].nunique()}
         | {title: mean_and_spread(cell[key]) for key, title in shown.items()}
+        | {"Log-probability": logprob_cell(cell["answer_logprob"])}
         for (split, _, condition, shots, has_label), cell in rows.groupby(keys)
     ]
     return Table("every_cell", "Every cell", filled_columns(lines), folded=True)

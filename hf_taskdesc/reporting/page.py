@@ -10,7 +10,7 @@ import jinja2
 
 from data_builders.files import replacing, write_text
 from data_builders.terminal import progress_bar
-from hf_taskdesc.reporting.exports import write_csv, write_latex
+from hf_taskdesc.reporting.exports import one_number_a_cell, write_csv, write_latex
 from hf_taskdesc.reporting.sections import Chart, Section, Table
 
 # The first release gave these names of the paper's to the figures of any data.
@@ -27,7 +27,7 @@ def write_page(folder: Path, title: str, warnings: list[str], sections: Sequence
             images[id(chart)] = _write_chart(folder / "figures" / files[id(chart)], chart)
             bar.update(1)
     for table in tables:
-        write_csv(folder / "tables" / f"{files[id(table)]}.csv", table.cells)
+        write_csv(folder / "tables" / f"{files[id(table)]}.csv", one_number_a_cell(table.cells))
         write_latex(folder / "tables" / f"{files[id(table)]}.tex", table.cells, table.caption)
     for path in folder.glob("figures/figure_*"):
         if _RENAMED.fullmatch(path.stem) and path.stem not in files.values():

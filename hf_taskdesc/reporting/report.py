@@ -23,10 +23,12 @@ from hf_taskdesc.reporting.page import write_page
 from hf_taskdesc.reporting.probes import probe_charts
 from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results
-from hf_taskdesc.reporting.sections import Section, Table, count, with_paper_names
+from hf_taskdesc.reporting.sections import Section, Table, count, of_split, with_paper_names
 from hf_taskdesc.reporting.tasks import task_tables
 from hf_taskdesc.reporting.text import text_sections
 from hf_taskdesc.reporting.variants import variants_section
+
+_FEW_QUERIES = 10
 
 
 def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
@@ -72,6 +74,9 @@ def _warnings(cells: list[runs.Record], results: pd.DataFrame, curves: pd.DataFr
             yield f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them."
     counts = results[list(PROBLEMS)].sum().drop("n_unparsed")  # each section speaks of those
     yield from count_warnings(counts.to_dict(), int(results[["n", "n_failed", "n_cut_off"]].sum().sum()))
+    by_task = results[results["task"].notna() & results["chance"].isna()]
+    if by_task["task"].nunique() > 1 and (size := by_task["n"].median()) < _FEW_QUERIES:
+        yield f"Tasks have about {size:.0f} queries each, so their commonest answers score more than guessing would."
     if "n_shortened" in curves:
         yield f"{count(int(curves['n_shortened'].sum()), 'training prompt')} lost examples in order to fit."
 
@@ -107,5 +112,5 @@ def _main_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame) -> lis
     section, tables = level_section(title, rows), []
     for split, part in by_task.groupby("split"):
         found = task_tables(part, rows[rows["split"] == split])
-        tables += [replace(table, caption=f"{plots.SPLITS[split]}. {table.caption}") for table in found]
+        tables += [of_split(table, split, plots.SPLITS[split]) for table in found]
     return [replace(section, tables=[*section.tables, *tables])]

@@ -61,6 +61,22 @@ def mean_and_spread(values: pd.Series) -> str:
     return f"{values.mean():.3f} ± {values.std():.3f}" if len(values) > 1 else f"{values.mean():.3f}"
 
 
+def logprob_cell(values: pd.Series) -> str:
+    """The first release stored none, and a mean over the newer seeds alone would not go with the accuracy beside it."""
+    return mean_and_spread(values) if values.notna().all() else "–"
+
+
+def spread_note(rows: pd.DataFrame) -> str:
+    """For the caption of a table of `mean_and_spread`."""
+    return " (± one standard deviation over seeds)" if rows["seed"].nunique() > 1 else ""
+
+
+def of_split(table: Table, split: str, title: str) -> Table:
+    """One of several splits' tables, which must say which it is outside the page too. `test` has the plain name."""
+    name = table.name if split == "test" else f"{table.name}_{split}"
+    return replace(table, name=name, caption=f"{title}. {table.caption}")
+
+
 def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:
     """A table's lines, without the columns that are empty throughout."""
     cells = pd.DataFrame(lines, dtype=object).fillna("–")

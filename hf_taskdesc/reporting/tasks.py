@@ -26,8 +26,9 @@ def task_tables(by_task: pd.DataFrame, pooled: pd.DataFrame) -> list[Table]:
         lines.append(_line("Overall", overall, levels))
         caption = f"{setting_name(has_label, by_task)}, {count(shots, 'example')}: accuracy by description"
         is_folded = shots < by_task["shots"].max() or len(lines) > _MOST_UNFOLDED
-        tables.append(Table("accuracy_by_task", caption, filled_columns(lines), is_folded))
-    # The table with the most examples comes first, and so has the plain file name.
+        name = "accuracy_by_task" + ("" if shots == by_task["shots"].max() else f"_{shots}_shots")
+        name += "_task_prediction" if has_label and by_task["task_prediction"].nunique() > 1 else ""
+        tables.append(Table(name, caption, filled_columns(lines), is_folded))
     return [*reversed(tables), *_descriptions(by_task)]
 
 

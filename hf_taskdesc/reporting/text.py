@@ -7,7 +7,17 @@ from hf_taskdesc.analysis import statistics
 from hf_taskdesc.reporting import findings, plots
 from hf_taskdesc.reporting.level_axis import in_order, level_label
 from hf_taskdesc.reporting.rows import at_most_shots
-from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
+from hf_taskdesc.reporting.sections import (
+    Chart,
+    Section,
+    Table,
+    count,
+    filled_columns,
+    logprob_cell,
+    mean_and_spread,
+    of_split,
+    spread_note,
+)
 from hf_taskdesc.reporting.tasks import setting_name, task_tables
 
 
@@ -26,7 +36,9 @@ def text_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame) -> list
             *findings.method(part),
         ]
         tables = [_by_description(part), *task_tables(by_task[by_task["split"] == split], part)]
-        heading = f"{title}, split '{split}'" if len(splits) > 1 else title
+        heading = title
+        if len(splits) > 1:
+            heading, tables = f"{title}, split '{split}'", [of_split(table, split, splits[split]) for table in tables]
         sections.append(Section(heading, sentences, [_against_shots(part)], tables))
     return sections
 
@@ -41,9 +53,9 @@ def _against_none(rows: pd.DataFrame) -> list[str]:
             numbers = f"{result.first:.2f} against {result.second:.2f} with no description"
             sentences.append(f"{start} {result.verdict or 'makes no clear difference'}: {numbers} ({result}).")
         else:
-            sentences.append(
-                f"{start} scores {part['accuracy'].mean():.2f}. There is no 'none' of the same seed to compare it with."
-            )
+            missing = "run of 'none'" if part["train_shots"].notna().any() else "'none'"
+            remark = f"There is no {missing} of the same seed to compare it with."
+            sentences.append(f"{start} scores {part['accuracy'].mean():.2f}. {remark}")
     return sentences
 
 
@@ -52,7 +64,7 @@ def _against_majority(rows: pd.DataFrame, is_by_task: bool) -> list[str]:
     guess = "each task's commonest answer" if is_by_task else "the commonest answer"
     return [
         f"Always giving {guess} scores {rows['majority'].mean():.2f}. "
-        f"That is clearly beaten in {above} of {count(len(rows), 'run')}."
+        f"That is clearly beaten in {above} of {count(len(rows), 'result')}."
     ]
 
 
@@ -83,8 +95,6 @@ def _by_description(rows: pd.DataFrame) -> Table:
         line["Accuracy"] = mean_and_spread(cell["accuracy"])
         if len(cell) == 1:
             line["95% interval"] = f"{cell['ci_low'].item():.3f} to {cell['ci_high'].item():.3f}"
-        lines.append(line | {"Log-probability": mean_and_spread(cell["answer_logprob"])})
-    caption = (
-        "Accuracy over all tasks, and the right answers' mean log-probability (± one standard deviation over seeds)"
-    )
+        lines.append(line | {"Log-probability": logprob_cell(cell["answer_logprob"])})
+    caption = f"Accuracy over all tasks{spread_note(rows)}"
     return Table("overall", caption, filled_columns(lines))

@@ -31,5 +31,5 @@ class Prediction:
     dropped_examples: int = 0
     cites_example: bool | None = None  # for an explanation
     prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt
-    ended_at_limit: bool = False  # a wrong reply from an endpoint, which may have been unmarked reasoning
+    ended_at_limit: bool = False  # it was scored as it stood, though it may have been unmarked reasoning
     was_rejected: bool = False  # it failed because the server turned it down, and so the server is up

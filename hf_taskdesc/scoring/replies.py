@@ -13,6 +13,7 @@ from hf_taskdesc.scoring.statements import stated
 
 # Where a model has finished its reply and begun to invent the next question.
 NEXT_TURN = re.compile(r"\nInput:|\n\s*USER:|USER: Input:")
+_LOOP = re.compile(r"\nOutput:.*?\nOutput:", re.DOTALL)  # one such heading may only mark the answer
 _WRAPPER_LENGTH = 16  # characters
 _HEADING = re.compile(r"[#*_ ]*(?:output|(?:final )?answer)[*_]*:(?:[*_]{1,2}(?=\s|$))?", re.IGNORECASE)
 _OPENING_FENCE = re.compile(r"(```|~~~|\$\$|\\\[)(?:(?<=[`~])[\w+#-]*)?[ \t]*(?:\n|$)")
@@ -53,6 +54,8 @@ def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:
     if (next_turn := NEXT_TURN.search(text)) and not any(map(NEXT_TURN.search, answers)):
         text, has_ended = text[: next_turn.start()], True
     text = text.lstrip()
+    if reads == "answer" and (loop := _LOOP.search(text)) and not any(map(_LOOP.search, answers)):
+        text, has_ended = text[: loop.start()], True
     if (heading := _HEADING.match(text)) and not any(map(_HEADING.match, answers)):
         if reads == "reply" and len(text[heading.end() :].split()) > 1:
             return text.strip(), has_ended  # the heading marks the answer among the rest

@@ -1,6 +1,5 @@
 """The built-in scorers, and calling any scorer on a prediction."""
 
-import hashlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,13 +63,8 @@ class CheckedScorer:
 
     @property
     def fingerprint(self) -> str:
-        """Of its source and, for a closure or an object, of its values too."""
-        state = ""
-        if plugins.is_in_memory(self.name):
-            from datasets.fingerprint import Hasher
-
-            state = Hasher.hash(self.function) if inspect.isfunction(self.function) else _state_of(self.function)
-        return hashlib.sha256((plugins.source_fingerprint(self.name, "scoring") + state).encode()).hexdigest()[:16]
+        """Of its code."""
+        return plugins.source_fingerprint(self.name, "scoring")
 
     def __call__(self, prediction: str, answers: list[str], /, episode: Episode | None = None) -> Score:
         try:
@@ -122,9 +116,3 @@ def is_right(episode: Episode, prediction: Prediction) -> bool:
 def labels_of(episode: Episode) -> Sequence[str]:
     """The closed set of outputs, if the episode has choices or its task is a classification."""
     return episode.choices or episode.label_set
-
-
-def _state_of(scorer: object) -> str:
-    """An object's plain attributes. Others, such as a model, may be too large to hash."""
-    attributes = {**getattr(scorer, "__dict__", {}), **getattr(scorer, "keywords", {})}  # the second is a partial's
-    return repr({key: value for key, value in attributes.items() if isinstance(value, str | Real | tuple)})

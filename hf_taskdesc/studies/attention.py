@@ -41,11 +41,13 @@ def run_attention(
     *,
     task_family: str | type[TaskFamily] | None = None,
     scoring: str | Scorer | None = None,
+    trust_remote_code: bool = False,
 ) -> pd.DataFrame:
     """Measure a finished run, or each of a sweep's, as `taskdesc attention` does.
 
     Writes `attention.jsonl` and the report, and returns the file's rows. Runs that were measured before are kept.
     If the run has a `task_family` or a `scoring` of your own, name it here too: a folder's word alone runs no code.
+    For the same reason, a model with code of its own needs `trust_remote_code` here too.
     """
     at_least(1, max_eval_samples=max_eval_samples)
     folder, named = Path(run_dir).expanduser(), plugin_names(task_family=task_family, scoring=scoring)
@@ -64,7 +66,8 @@ def run_attention(
         for run in finished:
             kept = runs.read_rows(run / runs.ATTENTION) if (run / runs.ATTENTION).exists() else []
             if not kept or kept[0]["max_eval_samples"] != max_eval_samples:
-                runs.write_rows(run / runs.ATTENTION, list(_measure(run, max_eval_samples, named, bar.update)))
+                measured = _measure(run, max_eval_samples, named, trust_remote_code, bar.update)
+                runs.write_rows(run / runs.ATTENTION, list(measured))
             rows += runs.read_rows(run / runs.ATTENTION)
             bar.update(len({row["run_id"] for row in rows}) - bar.n)
     runs.write_rows(folder / runs.ATTENTION, rows)
@@ -73,12 +76,12 @@ def run_attention(
 
 
 def _measure(
-    run: Path, size: int, named: Collection[str], advance: Callable[[float], object]
+    run: Path, size: int, named: Collection[str], trust_remote_code: bool, advance: Callable[[float], object]
 ) -> Iterator[dict[str, object]]:
     """The shares are for the first split, which is the unseen tasks unless the recipe leaves them out."""
     record = runs.read_json(run / runs.RUN)
     no_probes = dict.fromkeys(("eval_conditions", "eval_info_nats", "eval_controls"))
-    recipe = Recipe.stored(record["settings"] | no_probes, named)
+    recipe = Recipe.stored(record["settings"] | no_probes | {"trust_remote_code": trust_remote_code}, named)
     if recipe["endpoint"] or is_plugin_name(recipe["predictor"]):
         source = "an endpoint" if recipe["endpoint"] else "a predictor"
         raise TaskDescError(f"{run} was scored through {source}, which does not show its attention.")

@@ -14,6 +14,7 @@ from data_builders.errors import TaskDescError, at_least
 from data_builders.family import TaskFamily
 from data_builders.files import Folder
 from data_builders.limits import check_limit
+from data_builders.plugins import is_in_memory
 from data_builders.terminal import notice
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.config.families import make_family
@@ -68,9 +69,13 @@ def build_family(
     return publish_family(output_dir, family, settings, shots, seed, sizes, license, push_to_hub, private)
 
 
-def _with_scoring_warnings(build: Callable[Arguments, Path]) -> Callable[Arguments, Path]:
+def _with_scoring_checks(build: Callable[Arguments, Path]) -> Callable[Arguments, Path]:
     @wraps(build)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Path:
+        for name in plugin_names(scoring=kwargs.get("scoring")):
+            if is_in_memory(name):
+                raise TaskDescError("A dataset records its scorer's name. Put it in a file, as in scorer.py:score.")
+            kwargs["scoring"] = name
         folder = build(*args, **kwargs)
         files = [str(file) for file in sorted((folder / BASELINE).glob("*.parquet"))]
         rows = pq.read_table(files, columns=["task", "scoring", "query", "answers"]).to_pylist()
@@ -81,4 +86,4 @@ def _with_scoring_warnings(build: Callable[Arguments, Path]) -> Callable[Argumen
     return checked
 
 
-build_pairs = _with_scoring_warnings(pairs.build_pairs)
+build_pairs = _with_scoring_checks(pairs.build_pairs)

@@ -70,15 +70,15 @@ def check_cells(sweep: Path, folders: Iterable[Path], source: str | None, named:
         recipe = Recipe.stored(record["settings"] | {"source": source}, named)
         if recipe.unconfirmed:
             continue
-        data_settings = _changeable_data(recipe)
-        others = [recipe[key] for key in ("endpoint", "predictor", "predictor_options")]
-        key = repr([data_settings, recipe.model, *others])
+        # A user's predictor is given the seed, the settings and the data, and may depend on any of them.
+        data_settings = [recipe.run_id] if is_plugin_name(recipe["predictor"]) else _changeable_data(recipe)
+        key = repr([data_settings, recipe.model, recipe["endpoint"]])
         if key not in known:
             try:
                 data = load_data(recipe) if data_settings else None
             except TaskDescError as error:
                 raise TaskDescError(f"The data of {folder} may have changed. {error}") from error
-            known[key] = fingerprints(recipe, data, CheckedPredictor.of(recipe.values))
+            known[key] = fingerprints(recipe, data, CheckedPredictor.of(recipe.values, run_data=data))
         if changed := changes(record, known[key]):
             raise runs.different("sweep", sweep, [f"{reason} since {folder.name} ran" for reason in changed])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from data_builders.plugins import is_plugin_name
+from data_builders.plugins import is_plugin_name, short_name
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit_types import AuditDesign
 from hf_taskdesc.analysis.baselines import reference_scores
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def model_name(values: Values) -> str | None:
     """What the results call the predictor of these settings. None for a new decoder."""
-    predictor = values["predictor"] if is_plugin_name(values["predictor"]) else None
+    predictor = short_name(values["predictor"]) if is_plugin_name(values["predictor"]) else None
     if predictor and values["model_name_or_path"]:
         return f"{values['model_name_or_path']} through {predictor}"
     return predictor or values["model_name_or_path"]

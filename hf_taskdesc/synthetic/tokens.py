@@ -57,8 +57,8 @@ class PaperTokens(Encoding):
         """The modulus that the tokens are for."""
         return self.tokenizer.convert_tokens_to_ids(OPERATORS[0])
 
-    def positions_for(self, episodes: Iterable[Episode]) -> int:
-        return len(self.sequence(next(iter(episodes)), task_label=True))  # all are as long
+    def positions_for(self, sample: Iterable[Episode], training: Iterable[Episode]) -> int:
+        return len(self.sequence(next(iter(sample)), task_label=True))  # all are as long
 
     def collate(self, episodes: Sequence[Episode | Row], task_label: bool = False) -> dict[str, torch.Tensor]:
         if isinstance(episodes, SampledEpisodes):

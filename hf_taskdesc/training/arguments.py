@@ -1,6 +1,7 @@
 """What `TaskDescTrainer` accepts beyond `Trainer`: a model's name, a peft config, and DataFrames."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,8 @@ def loaded_model(
 ) -> PreTrainedModel:
     """A name is loaded with `model_init_kwargs`, in float32 unless they say otherwise."""
     if isinstance(model, str):
-        options = {"dtype": "float32", **(args.model_init_kwargs or {})}
+        options = _options(args)
+        options.setdefault("dtype", options.pop("torch_dtype", "float32"))  # its older name
         model = load_weights(_source(model, args), options, is_trainable=True)
     elif args.model_init_kwargs:
         raise TaskDescError("model_init_kwargs are for a model that is given by its name, and this one is loaded.")
@@ -58,8 +60,13 @@ def as_rows(dataset: object) -> Any:
     return dataset
 
 
+def _options(args: TaskDescConfig) -> dict[str, Any]:
+    given = args.model_init_kwargs or {}
+    return json.loads(given) if isinstance(given, str) else dict(given)
+
+
 def _source(name: str, args: TaskDescConfig) -> Source:
-    options = args.model_init_kwargs or {}
+    options = _options(args)
     return locate(ModelSettings(name, options.get("revision"), options.get("trust_remote_code", False)))
 
 

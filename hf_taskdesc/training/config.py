@@ -29,10 +29,12 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         loss_on_all_tokens: Let the answer loss cover the description and the inputs too.
         muon_learning_rate: With `optim="muon"`, the rate for the blocks' matrices.
         muon_weight_decay: Their weight decay.
-        model_init_kwargs: For `from_pretrained`, where the trainer is given a model's name.
+        model_init_kwargs: For `from_pretrained`, where the trainer is given a model's name. It may be JSON text.
     """
 
-    model_init_kwargs: dict[str, Any] | None = field(default=None, metadata={"help": "Options of from_pretrained."})
+    model_init_kwargs: dict[str, Any] | str | None = field(
+        default=None, metadata={"help": "Options of from_pretrained."}
+    )
 
     def __post_init__(self) -> None:
         self.remove_unused_columns = False  # the collator reads whole episodes

@@ -12,6 +12,7 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from data_builders.errors import TaskDescError
+from data_builders.terminal import notice
 from hf_taskdesc import runs
 from hf_taskdesc.config.recipe import Recipe, defaults
 from hf_taskdesc.data.run_data import Data, EpisodeStream
@@ -48,6 +49,9 @@ def trainer_for(
     for episode in itertools.chain(data.training_sample, *data.tests.values()):
         encoding.encode(episode, args.task_prediction)
 
+    if args.task_prediction and not any(episode.task for episode in data.training_sample):
+        notice("The episodes have no `task`, so task_prediction has no label to teach.")
+
     assert data.train is not None, "A recipe that trains has a training split."
     per_step, steps = args.train_batch_size * args.gradient_accumulation_steps * args.world_size, args.max_steps
     train_dataset: Any = data.train
@@ -56,7 +60,8 @@ def trainer_for(
         args.train_sampling_strategy = "sequential"
     elif steps < 1:
         steps = math.ceil(len(data.train) * args.num_train_epochs / per_step)
-    if args.logging_steps == defaults()["logging_steps"]:  # with which a short run would have no curve
+    # With the default, a short run would have no curve.
+    if args.logging_steps == defaults()["logging_steps"] and "logging_steps" not in recipe.given:
         args.logging_steps = min(args.logging_steps, math.ceil(steps / _POINTS_IN_A_CURVE))
     return FastTrainer(
         model,
@@ -114,7 +119,7 @@ def _writing(folder: str) -> Iterator[None]:
         ) from error
 
 
-def _curves(history: list[dict[str, object]], data: Data) -> list[dict[str, Any]]:
+def _curves(history: list[dict[str, float]], data: Data) -> list[dict[str, Any]]:
     rows = []
     for entry in history:
         if logged := {key: entry[key] for key in _LOGGED if key in entry}:
@@ -123,6 +128,7 @@ def _curves(history: list[dict[str, object]], data: Data) -> list[dict[str, Any]
             measured = {key: entry[f"eval_{split}_{key}"] for key in _MEASURED if f"eval_{split}_{key}" in entry}
             if "accuracy" in measured and "token_accuracy" not in measured:  # from the first release's checkpoint
                 measured["token_accuracy"] = measured.pop("accuracy")
+            measured = {key: value for key, value in measured.items() if not math.isnan(value)}
             if measured.keys() > {"loss"}:
                 rows.append({"step": entry["step"], "split": split, **measured})
     return rows

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate.utils import send_to_device
+from datasets import DatasetDict
 from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
@@ -80,6 +81,8 @@ class TaskDescTrainer(Trainer):
             raise TaskDescError(f"TaskDescTrainer takes a TaskDescConfig as args, not {type(args).__name__}.")
         if model is None and model_init is None:
             raise TaskDescError("TaskDescTrainer takes a model, a model's name, or a model_init that returns one.")
+        if isinstance(train_dataset, DatasetDict):
+            raise TaskDescError("train_dataset is one split, as in train_dataset=data['train'].")
         if isinstance(model, str | os.PathLike):
             model = os.fspath(model)
             processing_class = processing_class or tokenizer_of(model, args)
@@ -88,6 +91,7 @@ class TaskDescTrainer(Trainer):
             args,
             train_dataset=as_rows(train_dataset),
             eval_dataset=as_rows(eval_dataset),
+            processing_class=processing_class,
             model_init=model_init and adapted_init(model_init, peft_config),
             callbacks=list(callbacks or ()),
             **{"compute_metrics": token_accuracy, **kwargs},
@@ -97,8 +101,8 @@ class TaskDescTrainer(Trainer):
         self.processing_class = self.callback_handler.processing_class = tokenizer
         self.encoding = encoding or encoding_for(tokenizer, self.model.config, PromptSettings())
         self.encoding.is_trained_on = True
-        self._has_own_collator = kwargs.get("data_collator") is None
-        if self._has_own_collator:
+        self._uses_our_collator = kwargs.get("data_collator") is None
+        if self._uses_our_collator:
             self.data_collator = partial(
                 collate, encoding=self.encoding, task_label=args.task_prediction, all_tokens=args.loss_on_all_tokens
             )
@@ -228,7 +232,7 @@ class TaskDescTrainer(Trainer):
 
     def _accuracy(self, dataset: Any, by_tokens: float) -> float | None:
         # A user's own collator may read anything, which has no other measure.
-        if not (self._has_own_collator or holds_episodes(dataset)):
+        if not (self._uses_our_collator or holds_episodes(dataset)):
             return by_tokens
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             # Ranks that share out the weights cannot decode replies of different lengths.

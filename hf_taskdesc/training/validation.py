@@ -1,5 +1,6 @@
 """What is measured on test episodes during training."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -27,15 +28,15 @@ def query_accuracy(
     dataset: Iterable[Episode | Row],
     args: TrainingArguments,
     scoring: str | None,
-) -> float | None:
-    """The mean score, as in a finished run. Each rank takes its share of the episodes."""
+) -> float:
+    """The mean score, as in a finished run, or NaN if every reply was cut off. Each rank takes its share."""
     episodes = as_episodes(dataset)
     if scoring:
         scorer = CheckedScorer.named(scoring)
         episodes = [replace(episode, scoring=scoring, scorer=scorer) for episode in episodes]
     share = with_label_sets(episodes)[args.process_index :: args.world_size]
     scores = gather_object(LocalPredictor(model, encoding, args.per_device_eval_batch_size).scores(share))
-    return sum(scores) / len(scores) if scores else None
+    return sum(scores) / len(scores) if scores else math.nan
 
 
 def token_accuracy(evaluation: EvalPrediction) -> dict[str, float]:

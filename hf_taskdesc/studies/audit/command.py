@@ -9,6 +9,7 @@ from typing import Any, Literal, cast, overload
 
 import pandas as pd
 
+from data_builders import plugins
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder, packaged
 from data_builders.terminal import notice
@@ -17,6 +18,7 @@ from data_builders.user_files.tables import Source, name_of, read_pairs
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit_types import Audit, AuditCost, AuditDesign, Text
 from hf_taskdesc.config.identity import identity_of, without_secrets
+from hf_taskdesc.config.recipe import named_plugins
 from hf_taskdesc.config.settings import AUDIT_GROUPS, AuditSettings, PromptSettings, TableSettings
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.config.validation import check_predictor, group_of, values_for
@@ -106,7 +108,8 @@ def run_audit(
         calls=plan.calls,
         descriptions=[cast(Text, asdict(variant)) for variant in plan.variants],
     )
-    return _audit(Path(output_dir).expanduser(), plan, predictor, record, design)
+    with plugins.in_use(named_plugins(values)):
+        return _audit(Path(output_dir).expanduser(), plan, predictor, record, design)
 
 
 def _audit(folder: Path, plan: Plan, predictor: CheckedPredictor, record: runs.Record, design: AuditDesign) -> Audit:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from data_builders import plugins
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
 from hf_taskdesc import runs
@@ -89,8 +90,9 @@ def _run_and_report(recipe: Recipe, callbacks: "Sequence[TrainerCallback]" = ())
     folder = output_folder(recipe.values)
     for sentence in unused_settings(recipe.identity, recipe.values):
         notice(sentence)
-    if not execute(recipe, callbacks=callbacks):
-        return pd.DataFrame()
+    with plugins.in_use(named_plugins(recipe.values)):
+        if not execute(recipe, callbacks=callbacks):
+            return pd.DataFrame()
     from hf_taskdesc.reporting.report import draw_report
 
     draw_report(folder, named_plugins(recipe.values))

@@ -1,7 +1,10 @@
 """What a run's model was trained on, and whether its test tasks are new to it."""
 
+from pathlib import Path
+
 from data_builders.errors import TaskDescError
 from data_builders.levels import Level
+from data_builders.plugins import short_name, source_fingerprint
 from data_builders.terminal import notice
 from hf_taskdesc import runs
 from hf_taskdesc.config.built_ins import SPLIT_KEYS
@@ -48,6 +51,9 @@ def _check_same_split(name: str, earlier: Recipe, recipe: Recipe) -> None:
     if source != earlier_source:
         notice(f"{name} was trained on {earlier_source}, so the test tasks of {source} may not be new to it.")
     elif not recipe.data.dataset_name:
+        code = (runs.record_of_model(Path(name).expanduser()) or {}).get("family_fingerprint")
+        if code and code != source_fingerprint(recipe.data.task_family, "task_family"):
+            notice(f"The family's code has changed since {name} was trained, so the test tasks may not be new to it.")
         if (earlier["task_options"] or {}) != (recipe["task_options"] or {}):
             notice(f"{name} was trained with other task_options, so the test tasks may not be new to it.")
         was, now = (_split_keys(each) for each in (earlier, recipe))
@@ -73,7 +79,7 @@ def _level_of(training: Recipe, data: Data) -> Level | None:
 
 def _source(recipe: Recipe) -> str:
     """A plug-in's file may be named from another folder."""
-    return recipe.data.dataset_name or recipe.data.task_family.rpartition("/")[2]
+    return recipe.data.dataset_name or short_name(recipe.data.task_family)
 
 
 def _split_keys(recipe: Recipe) -> dict[str, object]:
