@@ -3,10 +3,11 @@
 import hashlib
 import inspect
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from functools import partial
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType
+from types import CellType, CodeType
 
 import numpy as np
 
@@ -41,6 +42,9 @@ def _parts(value: object, module: str) -> list[object] | None:
         return list(value.items())
     if isinstance(value, CodeType):
         return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, CellType):
+        with suppress(ValueError):  # the variable has no value yet
+            return [value.cell_contents]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, staticmethod | classmethod):
@@ -50,12 +54,17 @@ def _parts(value: object, module: str) -> list[object] | None:
     if getattr(value, "__module__", None) != module:
         return None
     if inspect.isfunction(value):
-        names = inspect.getclosurevars(value)
-        named = [sorted(names.nonlocals.items()), sorted(names.globals.items())]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, *named]
+        named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, named]
     if isinstance(value, type):
         # Python adds special names of its own, some only once the class is used.
         members = vars(value).items()
         own = [(key, item) for key, item in members if key[:2] != "__" or getattr(item, "__module__", "") == module]
         return [value.__bases__, own]
     return [type(value), getattr(value, "__dict__", None)]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """With those of its comprehensions and inner functions."""
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]

@@ -9,6 +9,7 @@ import pytest
 import scipy
 from helpers import TINY, rows_of
 
+from data_builders.plugin_state import state_of
 from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval, run_sweep
 from hf_taskdesc.analysis.statistics import mean_score
 
@@ -171,10 +172,21 @@ def test_an_object_in_memory_is_known_by_its_values_too(command, make, tmp_path)
         command(tmp_path, predictor=make("no"))
 
 
+def test_a_notebooks_variable_is_part_of_the_function_that_reads_it():
+    notebook = {"__name__": "__main__", "LIMIT": 1, "OTHER": 1}
+    exec("def predict(episode): return [LIMIT for _ in episode.examples]", notebook)
+    states = []
+    for change in ({}, {"OTHER": 2}, {"LIMIT": 2}):
+        notebook.update(change)
+        states.append(state_of(notebook["predict"]))
+    assert states[0] == states[1] != states[2]
+
+
 def test_a_predictor_and_a_scorer_may_both_be_lambdas(tmp_path):
     assert run(tmp_path, predictor=lambda episode: "1", scoring=lambda prediction, answers: 0.5) == [0.5]
 
 
+@pytest.mark.slow
 def test_a_sweep_of_a_predictor_that_depends_on_its_run_can_be_run_again(tmp_path):
     (tmp_path / "mine.py").write_text(
         "class Mine:\n"
