@@ -5,13 +5,12 @@ python benchmarks/against_commit.py COMMIT [--rounds N] [--jobs steps decoder_sc
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-
-import numpy as np
 
 import hf_taskdesc
 
@@ -48,50 +47,40 @@ JOBS = {
 }
 
 
-def serve():
-    """For each job's name that is read, write its seconds at both sizes."""
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what the jobs print
-    for line in sys.stdin:
-        job, sizes = JOBS[line.strip()]
-        times = []
-        for size in sizes:
-            with tempfile.TemporaryDirectory() as folder:
-                start = time.perf_counter()
-                job(size, folder)
-                times.append(time.perf_counter() - start)
-        print(*times, file=replies, flush=True)
+def seconds_here(name):
+    job, (small, large) = JOBS[name]
+    times = []
+    for size in (small, small, large):  # the first warms up
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            job(size, folder)
+            times.append(time.perf_counter() - start)
+    return times[2] - times[1]
 
 
-def worker_in(tree, log):
-    command = [sys.executable, Path(__file__).resolve(), "-", "--serve"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-    return subprocess.Popen(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)}, text=True, **pipes)
-
-
-def seconds(worker, name, log):
-    print(name, file=worker.stdin, flush=True)
-    if not (reply := worker.stdout.readline()):
-        sys.exit(Path(log.name).read_text()[-2000:])
-    return list(map(float, reply.split()))
+def seconds_in(tree, name):
+    """In a fresh process, since one process can be a fifth slower than the next for all of its life."""
+    command = [sys.executable, Path(__file__).resolve(), "-", "--measure", name]
+    done = subprocess.run(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)}, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return float(done.stdout.split()[-1])
 
 
 def compare(commit, names, rounds):
-    with tempfile.TemporaryDirectory() as earlier, tempfile.NamedTemporaryFile() as log:
+    with tempfile.TemporaryDirectory() as earlier:
         archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
-        with worker_in(earlier, log) as old, worker_in(ROOT.resolve(), log) as new:
-            for name in names:
-                # In turns, so that a machine's slow spells fall on both. [round, tree, size]
-                times = np.array([[seconds(worker, name, log) for worker in (old, new)] for _ in range(rounds)])
-                for summary in (np.min, np.median):
-                    small, large = summary(times, axis=0).T
-                    before, now = large - small
-                    print(
-                        f"{name}, {summary.__name__}: {before:.1f} s at {commit}, and {now:.1f} s here, which is "
-                        f"{before / now:.2f} times as fast.",
-                        flush=True,
-                    )
+        for name in names:
+            # In turns, so that a machine's slow spells fall on both.
+            pairs = [(seconds_in(earlier, name), seconds_in(ROOT.resolve(), name)) for _ in range(rounds)]
+            ratios = sorted(before / now for before, now in pairs)
+            before, now = map(statistics.median, zip(*pairs, strict=True))
+            print(
+                f"{name}: {before:.1f} s at {commit}, {now:.1f} s here. This tree is {statistics.median(ratios):.2f} "
+                f"times as fast ({ratios[0]:.2f} to {ratios[-1]:.2f}).",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
@@ -99,9 +88,9 @@ if __name__ == "__main__":
     parser.add_argument("commit")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.serve:
-        serve()
+    if options.measure:
+        print(seconds_here(options.measure))
     else:
         compare(options.commit, options.jobs, options.rounds)
