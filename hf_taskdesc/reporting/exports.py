@@ -51,7 +51,8 @@ def one_number_a_cell(table: pd.DataFrame) -> pd.DataFrame:
             pattern = re.compile(form.format(f"({_NUMBER.pattern})"))
             found = [pattern.fullmatch(str(cell)) for cell in cells]
             if any(found):
-                rows = [match.groups() if match else (cell,) for match, cell in zip(found, cells, strict=True)]
+                blanks = [None] * (len(suffixes) - 1)
+                rows = [match.groups() if match else (cell, *blanks) for match, cell in zip(found, cells, strict=True)]
                 columns.append(pd.DataFrame(rows, cells.index, [f"{title}{suffix}" for suffix in suffixes]))
                 break
         else:
