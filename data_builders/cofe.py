@@ -107,9 +107,12 @@ class Cofe(TaskFamily):
 
     def __init__(self, seed: int = 0, source: Folder | None = None, variant: str = VARIANTS[0]) -> None:
         self.seed, self.source, self.variant = seed, source, variant
+        self._by_shots: dict[int, dict[str, list[Episode]]] = {}
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
-        return cofe_splits(self._cases, shots, self.seed)[split]
+        if shots not in self._by_shots:  # both splits are made at once
+            self._by_shots[shots] = cofe_splits(self._cases, shots, self.seed)
+        return self._by_shots[shots][split]
 
     def describe(self, episode: Episode, level: str) -> str:
         return description_of(episode.metadata["category"], episode.metadata["target"], level)

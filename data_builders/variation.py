@@ -1,5 +1,6 @@
 """Level mixes, description dropout and controls, for any family's or dataset's episodes."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +25,19 @@ def take(episodes: Sequence[Episode], rows: Sequence[int]) -> Sequence[Episode]:
     return [episodes[row] for row in rows]
 
 
-class Varied(Sequence[Episode]):
+class BatchedEpisodes(Sequence[Episode]):
+    """Episodes that are cheaper to read several at a time."""
+
+    @abstractmethod
+    def __getitems__(self, indices: Sequence[int]) -> list[Episode]: ...
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.__getitems__(range(len(self))[index])
+        return self.__getitems__([index])[0]
+
+
+class Varied(BatchedEpisodes):
     """Some rows of a split, as a design asks for them. A row is the same however often it is read.
 
     `donors` lend their descriptions to a control, and `seed` decides every random choice.
@@ -49,11 +62,6 @@ class Varied(Sequence[Episode]):
 
     def __len__(self) -> int:
         return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return self.__getitems__(range(len(self))[index])
-        return self.__getitems__([index])[0]
 
     def __iter__(self) -> Iterator[Episode]:
         for start in range(0, len(self), _CHUNK):

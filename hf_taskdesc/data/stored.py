@@ -21,6 +21,7 @@ from data_builders.levels import TOLERANCE_NATS, Level, name_for, nats_of
 from data_builders.loading import build_record, config_names, load_splits
 from data_builders.sampling import fault_of
 from data_builders.terminal import notice
+from data_builders.variation import BatchedEpisodes
 from hf_taskdesc.config.settings import DataSettings
 from hf_taskdesc.data.run_data import information_of
 
@@ -31,18 +32,13 @@ _FOLDER, _IN_MEMORY = "episodes-in-memory", "episodes in memory"
 
 
 @dataclass(frozen=True)
-class Rows(Sequence[Episode]):
+class Rows(BatchedEpisodes):
     """A split, whose rows become episodes as they are read."""
 
     dataset: Dataset
 
     def __len__(self) -> int:
         return len(self.dataset)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return self.__getitems__(range(len(self))[index])
-        return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Episode]:
         return as_episodes(self.dataset.__getitems__(list(indices)))
