@@ -153,7 +153,8 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     command.add_argument("--info_nats", type=float, nargs="+", metavar="NATS", help="the levels [up to ten]")
     command.add_argument("--size", type=int, metavar="N", help="rows in each config's train split [20000]")
     command.add_argument("--test_size", type=int, metavar="N", help="rows in its test and test_seen splits [2000]")
-    command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out half of [pair]")
+    command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out [pair]")
+    command.add_argument("--train_share", type=float, metavar="SHARE", help="how much of that is for training [0.5]")
     command.add_argument("--distinct_inputs", type=_boolean, metavar="BOOL", help="no input twice in a row [true]")
 
     cofe = add("cofe", "CoFE's 12 tasks under a full, a partial and no description.", 10)

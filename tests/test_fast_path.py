@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import TINY
+from helpers import TINY, weights_of
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer
 
-from hf_taskdesc import TaskDescTrainer
+from hf_taskdesc import TaskDescTrainer, run_train
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.training import fast
@@ -83,3 +83,28 @@ def test_the_shortcut_gives_gpt2s_own_logits_and_gradients(options):
     assert has_shortcut(model) and not has_shortcut(GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12)))
     model.transformer.h[0].attn.register_forward_hook(print)
     assert not has_shortcut(model)
+
+
+def test_the_shortcut_runs_in_bfloat16_too(tmp_path, monkeypatch):
+    capabilities = {**torch.cpu.get_capabilities(), "avx512_bf16": True}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    logits = []
+    monkeypatch.setattr(fast, "scored_logits", lambda *given: logits.append(scored_logits(*given)) or logits[-1])
+    fast_trainer(tmp_path, bf16=True).train()
+    assert [each.dtype for each in logits] == [torch.bfloat16] * 4
+
+
+def test_without_a_compiler_training_goes_on_uncompiled(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    run_train(TINY, output_dir=tmp_path / "asked", torch_compile=True, torch_compile_mode="default")
+    assert "no-such-compiler is not installed" in capsys.readouterr().err
+    run_train(TINY, output_dir=tmp_path / "plain")
+    assert torch.equal(weights_of(tmp_path / "asked"), weights_of(tmp_path / "plain"))
+
+
+@pytest.mark.slow
+def test_the_compiled_shortcut_trains_the_same_model(tmp_path):
+    options = {"n_embd": 32, "look_back_heads": 2, "optim": "sgd"}
+    run_train(TINY, output_dir=tmp_path / "compiled", torch_compile=True, **options)
+    run_train(TINY, output_dir=tmp_path / "plain", **options)
+    torch.testing.assert_close(weights_of(tmp_path / "compiled"), weights_of(tmp_path / "plain"))

@@ -11,10 +11,10 @@ from transformers import AutoModelForCausalLM, TrainingArguments
 
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_audit, run_eval, run_sweep, run_train
 from hf_taskdesc.config.grid import load_recipe
-from hf_taskdesc.config.settings import ModelSettings, PromptSettings
+from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.data.loading import load_data
-from hf_taskdesc.models.pretrained import _dtype
+from hf_taskdesc.models.precision import scoring_dtype
 from hf_taskdesc.prompts import cofe_ids
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.training.config import config_from
@@ -141,4 +141,4 @@ def test_one_process_uses_one_gpu_of_many(monkeypatch):
 
 def test_a_gpu_that_emulates_bfloat16_gets_float16(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
-    assert _dtype(ModelSettings(), torch.device("cuda"), tunes_all=False) == torch.float16
+    assert scoring_dtype(torch.device("cuda"), width=64) == "float16"

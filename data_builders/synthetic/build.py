@@ -43,6 +43,7 @@ def build_synthetic(
     seed: int = 0,
     split_by: str = "pair",
     distinct_inputs: bool = True,
+    train_share: float = 0.5,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
@@ -50,7 +51,7 @@ def build_synthetic(
 
     `size` and `test_size` are each config's rows in `train` and in each test split. `shots` is 15 where p allows.
     """
-    family = ModularArithmetic(seed, p, split_by, distinct_inputs)
+    family = ModularArithmetic(seed, p, split_by, distinct_inputs, train_share)
     shots = min(15, (p - 1) ** 2 - 1) if shots is None else shots
     at_least(1, size=size, test_size=test_size)
     at_least(0, shots=shots, seed=seed)
@@ -72,14 +73,15 @@ def build_synthetic(
 
     settings = {"p": p, "info_nats": [round(level.nats, 4) for level in levels.values()], "size": size}
     settings |= {"test_size": test_size, "shots": shots, "seed": seed}
+    settings |= {"split_by": split_by, "train_share": train_share, "distinct_inputs": distinct_inputs}
     card = Card(
         "synthetic",
-        settings | {"split_by": split_by, "distinct_inputs": distinct_inputs},
+        settings,
         f"Modular arithmetic with partial task descriptions (p = {p})",
         f"A task is r = (a·x ∘ b·y) mod {p}, where ∘ is +, − or /, and a, b, x and y run from 1 to {p - 1}. The "
         "description gives the operator, and a window around each of a and b. Narrower windows hold more information. "
-        f"`train` draws on half of the {'(a, b) pairs' if split_by == 'pair' else 'distinct functions'}, and `test` "
-        "on the other half. `test_seen` has fresh episodes of the training tasks.",
+        f"`train` draws on {train_share:.0%} of the {'(a, b) pairs' if split_by == 'pair' else 'distinct functions'}, "
+        "and `test` on the others. `test_seen` has fresh episodes of the training tasks.",
         _baselines(samplers, min(test_size, per_table)),
         "mit",
         f"MIT. The task is that of the paper {PAPER}.",

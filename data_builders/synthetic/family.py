@@ -26,9 +26,12 @@ class ModularArithmetic(TaskFamily):
 
     endless = True
 
-    def __init__(self, seed: int = 0, p: int = 11, split_by: str = "pair", distinct_inputs: bool = True) -> None:
+    def __init__(
+        self, seed: int = 0, p: int = 11, split_by: str = "pair", distinct_inputs: bool = True, train_share: float = 0.5
+    ) -> None:
         check_prime(p)
         self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
+        self.train_share = train_share
         self.levels = [level.name for level in square_levels(p)]
         self._dataset: Mapping[str, Dataset] | None = None
 
@@ -52,7 +55,16 @@ class ModularArithmetic(TaskFamily):
             level = blend(self.p, [(_windows(each), 1 / len(design.mix)) for each in design.mix])
         if design.dropout:  # the windows then cover every value
             level = blend(self.p, [(level, 1 - design.dropout), (choose_level(self.p), design.dropout)])
-        return Sampler(self.p, level, design.shots, self.seed, self.split_by, self.distinct_inputs, design.control)
+        return Sampler(
+            self.p,
+            level,
+            design.shots,
+            self.seed,
+            self.split_by,
+            self.distinct_inputs,
+            design.control,
+            self.train_share,
+        )
 
     def references(self, episodes: Sequence[Episode]) -> Mapping[str, Sequence[float]]:
         batch = SyntheticBatch.from_episodes(episodes)
@@ -76,7 +88,7 @@ class ModularArithmetic(TaskFamily):
     def _training_tasks(self) -> np.ndarray | None:
         """[op, a−1, b−1] → whether the memoriser knows that task. None for a dataset with no `train` split."""
         if self._dataset is None:
-            return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed)).train
+            return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed), self.train_share).train
         if "train" not in self._dataset:
             return None
         known = np.zeros((len(OPERATORS), self.p - 1, self.p - 1), dtype=bool)

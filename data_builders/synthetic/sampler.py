@@ -27,6 +27,7 @@ class Sampler:
     split_by: str = "pair"
     distinct_inputs: bool = True
     control: str | None = None  # wrong_description, uninformative_description or shuffled_labels
+    train_share: float = 0.5
 
     def __post_init__(self) -> None:
         check_prime(self.p)
@@ -45,7 +46,7 @@ class Sampler:
     @cached_property
     def tasks(self) -> TaskSplit:
         """Which tasks are for training."""
-        return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed))
+        return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed), self.train_share)
 
     def sample(self, split: str, size: int, index: int = 0) -> SyntheticBatch:
         """Batch number `index` of a split. In training, the index is the step."""

@@ -53,19 +53,25 @@ class TaskSplit:
     leaked: np.ndarray  # test tasks that compute the same function as a training task
 
 
-def split_tasks(p: int, split_by: str, rng: np.random.Generator) -> TaskSplit:
-    """Train on half of the (a, b) pairs, or on half of the distinct functions."""
+def split_tasks(p: int, split_by: str, rng: np.random.Generator, train_share: float = 0.5) -> TaskSplit:
+    """Train on a share of the (a, b) pairs, or of the distinct functions. A larger share keeps a smaller one's."""
     n = p - 1
     functions = function_ids(p)
 
-    def half(size: int) -> np.ndarray:
-        return rng.permutation(size) < size // 2
+    def chosen(size: int) -> np.ndarray:
+        count = round(size * train_share) if 0 < train_share < 1 else 0
+        if not 0 < count < size:
+            raise TaskDescError(
+                f"train_share = {train_share} leaves no task for training or none for testing, at p = {p} with "
+                f"split_by: {split_by}. Use a share from {1 / size:.2g} to {1 - 1 / size:.3g}."
+            )
+        return rng.permutation(size) < count
 
     if split_by == "pair":
-        train = np.stack([half(n * n).reshape(n, n)] * len(OPERATORS))
+        train = np.stack([chosen(n * n).reshape(n, n)] * len(OPERATORS))
     elif split_by == "function":
-        # Sums and quotients are halved apart, so that both sides have every operator.
-        train = np.concatenate([half(n * n), half(n)])[functions]
+        # Sums and quotients are shared out apart, so that both sides have every operator.
+        train = np.concatenate([chosen(n * n), chosen(n)])[functions]
     else:
         raise TaskDescError(f"split_by is 'pair' or 'function', not {split_by!r}.")
     return TaskSplit(train, leaked=~train & np.isin(functions, functions[train]))

@@ -7,12 +7,12 @@ FAMILIES = {
 }
 # These families' options are recipe keys of their own: an option → its key.
 FAMILY_KEYS = {
-    "synthetic": {"p": "p", "split_by": "split_by", "distinct_inputs": "distinct_inputs"},
+    "synthetic": {"p": "p", "split_by": "split_by", "train_share": "train_share", "distinct_inputs": "distinct_inputs"},
     "cofe": {"source": "source", "variant": "cofe_variant"},
     "spelling": {"source": "source"},
 }
 # The keys that decide, with the data seed, which of a family's tasks are for training.
-SPLIT_KEYS = {"synthetic": ("p", "split_by")}
+SPLIT_KEYS = {"synthetic": ("p", "split_by", "train_share")}
 # The first release's results do not name their family. Those that have this column are of this one.
 FAMILY_BY_COLUMN = {"chance": "synthetic"}
 SCORERS = {name: f"hf_taskdesc.scoring.scorers:{name}" for name in ("exact", "normalised", "word_set", "contains")}

@@ -46,8 +46,9 @@ class DataSettings:
     info_nats: float = setting(0.0, "The level, by its information. Synthetic task: any from 0 to 2·ln(p−1).")
     widths: list[int] | None = setting(None, "Synthetic task: window widths [Ra, Rb], in place of `info_nats`.")
     split_by: Literal["pair", "function"] = setting(
-        "pair", "Synthetic task: hold out half of the (a, b) pairs, or half of the distinct functions."
+        "pair", "Synthetic task: hold out (a, b) pairs, or distinct functions."
     )
+    train_share: float = setting(0.5, "Synthetic task: the share of them that is for training.", gt=0, lt=1)
     distinct_inputs: bool = setting(True, "Synthetic task: no input occurs twice in an episode.")
 
 
@@ -76,7 +77,9 @@ class ModelSettings:
     model_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
     trust_remote_code: bool = setting(False, "Run the Python code that comes with the model.")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = setting(
-        "auto", "The weights' type. auto is float32 on a CPU and for full fine-tuning, and otherwise 16 bits."
+        "auto",
+        "The weights' type. auto is 16 bits on a GPU, but float32 for full fine-tuning. On a CPU it is float32, but "
+        "bfloat16 for scoring a model of width 512 or more where the CPU has instructions for that.",
     )
     attn_implementation: str | None = setting(None, "As in transformers. On a CPU, 'eager' is faster for tiny models.")
     load_in_4bit: bool = setting(False, "Quantise to nf4 with bitsandbytes. With use_peft, this is QLoRA.")
@@ -155,8 +158,13 @@ class DecoderSettings:
     init: Literal["gpt2", "fan_in"] = setting(
         "gpt2", "GPT-2's std 0.02, or std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
     )
-    position_init: Literal["independent", "factored"] = setting(
-        "independent", "GPT-2 only: 'factored' starts each position as its example's vector plus its slot's."
+    position_init: Literal["independent", "factored", "slots"] = setting(
+        "independent",
+        "GPT-2 only: 'factored' starts each position as its example's vector plus its slot's, and 'slots' as its "
+        "slot's alone.",
+    )
+    look_back_heads: int = setting(
+        0, "GPT-2 only: this many heads of the first layer are fixed to attend one, two, … tokens back.", ge=0
     )
 
     @property
@@ -174,6 +182,9 @@ class ObjectiveSettings:
     loss_on_all_tokens: bool = setting(False, "Let the answer loss cover the description and the inputs too.")
     muon_learning_rate: float = setting(0.005, "With `optim: muon`: the rate for the blocks' matrices.", ge=0)
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
+    muon_split_qkv: bool = setting(
+        False, "With `optim: muon`: update GPT-2's queries, keys and values as three matrices, and not as one."
+    )
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         (pretrained, _keys(DecoderSettings), "only a new decoder is built from them"),
         (
             values.get("model_type") != "gpt2",
-            ("activation_function", "position_init"),
+            ("activation_function", "position_init", "look_back_heads"),
             "they are for model_type: gpt2. Other architectures take config_overrides",
         ),
         (not pretrained, ("model_revision", "dtype", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
@@ -50,9 +50,17 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         (not training, for_training, "nothing is trained"),
         (values.get("eval_strategy") != "steps", ("eval_steps",), "eval_strategy is not steps"),
         (values.get("max_steps", 0) > 0, ("num_train_epochs",), "max_steps is set"),
-        (values.get("optim") != "muon", ("muon_learning_rate", "muon_weight_decay"), "optim is not muon"),
+        (
+            values.get("optim") != "muon",
+            ("muon_learning_rate", "muon_weight_decay", "muon_split_qkv"),
+            "optim is not muon",
+        ),
         (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
-        (not is_sampled, ("p", "split_by", "distinct_inputs"), "the recipe does not sample the synthetic task"),
+        (
+            not is_sampled,
+            ("p", "split_by", "train_share", "distinct_inputs"),
+            "the recipe does not sample the synthetic task",
+        ),
         (
             values.get("dataset_name") and not is_plugin_name(values["task_family"]),
             ("task_family", "cofe_variant"),

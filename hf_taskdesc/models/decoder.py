@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from data_builders.errors import TaskDescError, first_line, suggestion
 from hf_taskdesc.config.settings import DecoderSettings
+from hf_taskdesc.models import look_back
 from hf_taskdesc.prompts.base import Encoded
 from hf_taskdesc.prompts.wording import Role
 
@@ -66,6 +67,8 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
                 f"config_overrides: {type(stock).__name__} has no key '{key}'.{suggestion(key, stored_keys)}"
             )
         values[stock.attribute_map.get(key, key)] = value
+    if kind == "gpt2" and settings.look_back_heads:
+        values[look_back.CONFIG_KEY] = settings.look_back_heads
     with _explained(kind):
         return AutoConfig.for_model(kind, **{"tie_word_embeddings": settings.tie_word_embeddings, **values})
 
@@ -77,18 +80,18 @@ def count_weights(config: PreTrainedConfig) -> int:
 
 
 def build_decoder(settings: DecoderSettings, config: PreTrainedConfig, example: Encoded) -> PreTrainedModel:
-    """With random weights. `example` is a training sequence, whose layout factored positions follow."""
+    """With random weights. `example` is a training sequence, whose layout `position_init` follows."""
     with _explained(config.model_type):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     if settings.init == "fan_in":
         _initialise_by_fan_in(model)
     if config.model_type != "gpt2":
         _check_causal(model, example.input_ids)
-    elif settings.position_init == "factored":
-        start = example.roles.count(Role.DESCRIPTION)
-        slots = example.roles.count(Role.QUERY) + example.roles.count(Role.ANSWER)
-        positions = model.transformer.wpe.weight.data[start:]
-        _factor(positions[: len(positions) // slots * slots].view(-1, slots, config.n_embd))
+        return model
+    if settings.position_init != "independent":
+        _initialise_positions(model.transformer.wpe.weight.data, settings.position_init, example)
+    if settings.look_back_heads:
+        look_back.install(model)
     return model
 
 
@@ -108,10 +111,17 @@ def _initialise_by_fan_in(model: PreTrainedModel) -> None:
             torch.nn.init.normal_(weight, std=(3 * fan_in) ** -0.5)
 
 
-def _factor(positions: torch.Tensor) -> None:
-    """[example, slot, width], in place. It shortens the slow part of learning: tying an output to its input."""
-    examples, slots, width = positions.shape
-    positions.copy_((torch.randn(examples, 1, width) + torch.randn(slots, width)) * positions.std() / 2**0.5)
+def _initialise_positions(weight: torch.Tensor, kind: str, example: Encoded) -> None:
+    """In place. Shared vectors shorten the slow part of learning: tying an output to its input."""
+    slots = example.roles.count(Role.QUERY) + example.roles.count(Role.ANSWER)
+    positions = weight[example.roles.count(Role.DESCRIPTION) :]
+    examples, width = len(positions) // slots, weight.shape[1]
+    positions = positions[: examples * slots].view(examples, slots, width)
+    if kind == "factored":
+        positions.copy_((torch.randn(examples, 1, width) + torch.randn(slots, width)) * positions.std() / 2**0.5)
+    else:
+        positions.copy_(positions[0].clone())
+        weight /= 2**0.5  # as large as the slots' part of factored positions
 
 
 def _check_causal(model: PreTrainedModel, input_ids: list[int]) -> None:

@@ -14,7 +14,7 @@ from hf_taskdesc.config.settings import AdapterSettings, DecoderSettings, ModelS
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import decoder, memory
 from hf_taskdesc.models.encodings import encoding_for, new_encoding
-from hf_taskdesc.models.pretrained import Device, Source, load_pretrained, locate
+from hf_taskdesc.models.pretrained import Device, Source, load_pretrained, locate, with_random_weights
 from hf_taskdesc.prompts.base import Encoding
 
 _BYTES_PER_TRAINED_WEIGHT = 16  # with its gradient and Adam's moments
@@ -27,14 +27,17 @@ _ADAPTER_KEYS = {
 }
 
 
-def model_to_train(recipe: Recipe, data: Data, device: Device) -> tuple[PreTrainedModel, Encoding]:
-    """The recipe's pretrained model, with any adapter, or else a new decoder."""
+def model_to_train(
+    recipe: Recipe, data: Data, device: Device, random_weights: bool = False
+) -> tuple[PreTrainedModel, Encoding]:
+    """The recipe's pretrained model, with any adapter, or else a new decoder. Random weights need no download."""
     if not recipe.model.model_name_or_path:
         return _new_decoder(recipe, data, torch.device(device))
     source = locate(recipe.model)
     _check_adapter(recipe, source)
     encoding = encoding_for(source.tokenizer(), source.config, recipe.prompt, data)
-    return load_pretrained(source, device, training=recipe.group(AdapterSettings)), encoding
+    load = with_random_weights if random_weights else load_pretrained
+    return load(source, device, training=recipe.group(AdapterSettings)), encoding
 
 
 def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreTrainedModel, Encoding]:

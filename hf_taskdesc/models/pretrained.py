@@ -27,7 +27,7 @@ from transformers.utils import cached_file
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
 from hf_taskdesc.config.settings import AdapterSettings, ModelSettings
-from hf_taskdesc.models import memory
+from hf_taskdesc.models import memory, precision
 
 Device = str | torch.device
 
@@ -56,6 +56,11 @@ class Source:
     def is_adapter(self) -> bool:
         """Whether `name` holds an adapter, and no whole model."""
         return self.base != self.name
+
+    @property
+    def width(self) -> int:
+        """Of its residual stream, or 0 where its config has another name for that."""
+        return getattr(self.config.get_text_config(), "hidden_size", 0)
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
         """An adapter's own, if it has one, and otherwise its base's."""
@@ -90,8 +95,7 @@ def locate(settings: ModelSettings) -> Source:
 def load_pretrained(source: Source, device: Device, training: AdapterSettings | None = None) -> PreTrainedModel:
     """The weights, once they are known to fit. With `training`, any adapter is trainable, and a new one is added."""
     settings, device = source.settings, torch.device(device)
-    tunes_all = training is not None and not training.use_peft and not source.is_adapter
-    dtype = _dtype(settings, device, tunes_all)
+    dtype = weights_dtype(source, device, training)
     if training and memory.is_sharded():
         if settings.load_in_4bit or settings.load_in_8bit:
             raise TaskDescError("Quantised weights cannot be sharded. Use accelerate_configs/ddp.yaml for QLoRA.")
@@ -109,6 +113,20 @@ def load_pretrained(source: Source, device: Device, training: AdapterSettings | 
     if training and training.use_peft and not source.is_adapter:
         return add_lora(model, training, source.base_revision)
     return model
+
+
+def with_random_weights(source: Source, device: Device, training: AdapterSettings | None = None) -> PreTrainedModel:
+    """A stand-in for timing: what `load_pretrained` gives, but never quantised, and from the config alone."""
+    settings, dtype = source.settings, weights_dtype(source, torch.device(device), training)
+    memory.check(
+        source.base,
+        memory.estimate(source.skeleton(training), settings, dtype, training is not None),
+        torch.device(device),
+    )
+    options = {"attn_implementation": settings.attn_implementation, "trust_remote_code": settings.trust_remote_code}
+    with _explained(source.base), torch.device(device):
+        model = AutoModelForCausalLM.from_config(source.config, dtype=dtype, **options)
+    return add_lora(model, training) if training and (training.use_peft or source.is_adapter) else model
 
 
 def load_weights(source: Source, options: Mapping[str, object], is_trainable: bool) -> PreTrainedModel:
@@ -155,9 +173,15 @@ def without_adapter(model: PreTrainedModel) -> PreTrainedModel:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
-def has_native_bf16(device: torch.device) -> bool:
-    """A T4, for one, only emulates it."""
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+def weights_dtype(source: Source, device: torch.device, training: AdapterSettings | None) -> torch.dtype:
+    """The type that the weights are loaded in."""
+    if source.settings.dtype != "auto":
+        return getattr(torch, source.settings.dtype)
+    tunes_all = training is not None and not training.use_peft and not source.is_adapter
+    # Small updates would vanish in 16-bit weights. On a CPU, `bf16` alone decides the precision of training.
+    if tunes_all or (training is not None and device.type == "cpu"):
+        return torch.float32
+    return getattr(torch, precision.scoring_dtype(device, source.width))
 
 
 def takes_logits_to_keep(model: PreTrainedModel) -> bool:
@@ -180,14 +204,6 @@ def _absolute(name: str) -> str:
 def _file(name: str, file: str, revision: str | None) -> str | None:
     quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
     return cached_file(name, file, revision=revision, **quiet)
-
-
-def _dtype(settings: ModelSettings, device: torch.device, tunes_all: bool) -> torch.dtype:
-    if settings.dtype != "auto":
-        return getattr(torch, settings.dtype)
-    if device.type == "cpu" or tunes_all:  # small updates would vanish in 16-bit weights
-        return torch.float32
-    return torch.bfloat16 if has_native_bf16(device) else torch.float16
 
 
 def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> BitsAndBytesConfig | None:

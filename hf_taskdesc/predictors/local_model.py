@@ -28,12 +28,11 @@ class LocalModel(Predictor):
     @cached_property
     def loaded(self) -> "LocalPredictor":
         """With its weights in memory."""
-        import torch
-
         from hf_taskdesc.models.loading import model_to_score
+        from hf_taskdesc.models.precision import default_device
         from hf_taskdesc.predictors.local import LocalPredictor
 
-        device = self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        device = self._device or default_device()
         model, encoding = model_to_score(self._model, self._prompt, device, self._data)
         return LocalPredictor(model, encoding, self._settings["per_device_eval_batch_size"])
 

@@ -29,7 +29,7 @@ from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.reporting.report import draw_report
-from hf_taskdesc.studies import inputs
+from hf_taskdesc.studies import inputs, precision
 from hf_taskdesc.studies.run.scoring import trained_predictor
 from hf_taskdesc.studies.sweep.ledger import Ledger
 from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
@@ -85,11 +85,12 @@ def _measure(
     if recipe["endpoint"] or is_plugin_name(recipe["predictor"]):
         source = "an endpoint" if recipe["endpoint"] else "a predictor"
         raise TaskDescError(f"{run} was scored through {source}, which does not show its attention.")
-    data, device = load_data(recipe), "cpu" if recipe["use_cpu"] else None
-    named_model = CheckedPredictor.of(recipe.values, device, data)
+    data, device = load_data(recipe), torch.device("cpu") if recipe["use_cpu"] else None
+    dtype = precision.of_scoring(recipe.values, record, device)
+    named_model = CheckedPredictor.of(precision.pinned(recipe.values, dtype), device, data)
     if changed := inputs.changes(record, inputs.fingerprints(recipe, data, named_model)):
         raise TaskDescError(f"{run} cannot be measured: {' and '.join(changed)} since it ran.")
-    model = (trained_predictor(recipe, run, device, data) if recipe["do_train"] else named_model).instance
+    model = (trained_predictor(recipe, run, device, data, dtype) if recipe["do_train"] else named_model).instance
     assert isinstance(model, LocalModel)
     predictor = model.loaded
     predictor.model.set_attn_implementation("eager")  # the others return no weights

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import pandas as pd
 
 from data_builders.episodes import Episode
 from data_builders.terminal import notice, progress_bar, status
 from hf_taskdesc.analysis.predictions import prediction_table
-from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.predictors.failures import FailureWatch
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.scorers import scorer_of
@@ -18,6 +18,13 @@ from hf_taskdesc.studies import journal
 
 # An earlier release's prediction → today's, or None if it has to be asked for again.
 Revive = Callable[[Episode, Prediction], Prediction | None]
+
+
+class Answerer(Protocol):
+    """A predictor whose replies need no more checks: a `CheckedPredictor`, or a `LocalPredictor`."""
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
+        """Each episode's index and prediction."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ ALONE = Ranks()
 
 
 def evaluate(
-    predictor: CheckedPredictor,
+    predictor: Answerer,
     cells: Iterable[Cell],
     folder: Path,
     progress: Progress,

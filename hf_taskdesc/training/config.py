@@ -1,6 +1,8 @@
 """TrainingArguments with our loss and optimiser."""
 
 import os
+import shutil
+import sys
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -11,11 +13,11 @@ from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_rep
 from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
 from hf_taskdesc.config.recipe import Recipe
-from hf_taskdesc.config.settings import ObjectiveSettings
+from hf_taskdesc.config.settings import ObjectiveSettings, Values
 from hf_taskdesc.models.memory import is_sharded
-from hf_taskdesc.models.pretrained import has_native_bf16
+from hf_taskdesc.models.precision import has_native_bf16
 
-_GPU_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
+_GPU_PRECISION = ("fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
 _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
 
 
@@ -29,6 +31,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         loss_on_all_tokens: Let the answer loss cover the description and the inputs too.
         muon_learning_rate: With `optim="muon"`, the rate for the blocks' matrices.
         muon_weight_decay: Their weight decay.
+        muon_split_qkv: Update GPT-2's queries, keys and values as three matrices, and not as one.
         model_init_kwargs: For `from_pretrained`, where the trainer is given a model's name. It may be JSON text.
     """
 
@@ -47,18 +50,18 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
             self.optim = "muon"
 
 
-def config_from(recipe: Recipe) -> TaskDescConfig:
-    """The recipe's training arguments, as far as this machine can follow them."""
+def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
+    """The recipe's training arguments, as far as this machine can follow them.
+
+    `began_in` is the mixed precision of a run that is to be continued, as `studies.precision.of_training` gives it.
+    """
     values = {each.name: recipe[each.name] for each in fields(TaskDescConfig) if each.name in recipe.values}
     values["push_to_hub"] = values["push_to_hub"] and values["do_train"]
-    if values["use_cpu"] or not torch.accelerator.is_available():
+    on_cpu = values["use_cpu"] or not torch.accelerator.is_available()
+    values |= _kept_precision(values, on_cpu, began_in)
+    if on_cpu:
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
-        fallbacks: dict[str, object] = {key: False for key in _GPU_PRECISION if values[key]}
-        if any(word in values["optim"] for word in _GPU_OPTIMISERS):
-            fallbacks["optim"] = "adamw_torch"
-        if fallbacks:
-            notice("Running on the CPU, so " + ", ".join(f"{key} = {value}" for key, value in fallbacks.items()) + ".")
-        values |= {"use_cpu": True, **fallbacks}
+        values |= {"use_cpu": True, **_cpu_fallbacks(values), **_without_missing_compiler(values)}
     try:
         config = TaskDescConfig(**values)
     except (ValueError, TypeError, ImportError) as error:
@@ -72,6 +75,45 @@ def config_from(recipe: Recipe) -> TaskDescConfig:
     if config.bf16 and config.device.type == "cuda" and not has_native_bf16(config.device):
         notice("This GPU only emulates bf16, which is slow. Try --bf16 false --fp16 true.")
     return config
+
+
+def _kept_precision(values: Values, on_cpu: bool, began_in: str | None) -> dict[str, object]:
+    """Turns mixed precision off where the run began without it, or where a new run's CPU would only emulate it."""
+    is_emulated = on_cpu and not has_native_bf16(torch.device("cpu"))
+    if not (values["bf16"] or values["fp16"]):
+        return {}
+    if began_in == "bf16":
+        if is_emulated:
+            notice("This run began in bf16, which this CPU only emulates. Any training that is left will be slow.")
+        return {}
+    # Earlier releases never used mixed precision on a CPU.
+    if began_in == "no" or (began_in == "unknown" and on_cpu):
+        notice("This run began in float32, and stays in it.")
+        return {"bf16": False, "fp16": False}
+    if values["bf16"] and is_emulated:
+        notice("This CPU has no bfloat16 instructions, so training is in float32.")
+        return {"bf16": False}
+    return {}
+
+
+def _cpu_fallbacks(values: Values) -> dict[str, object]:
+    fallbacks: dict[str, object] = {key: False for key in _GPU_PRECISION if values[key]}
+    if any(word in values["optim"] for word in _GPU_OPTIMISERS):
+        fallbacks["optim"] = "adamw_torch"
+    if fallbacks:
+        notice("Running on the CPU, so " + ", ".join(f"{key} = {value}" for key, value in fallbacks.items()) + ".")
+    return fallbacks
+
+
+def _without_missing_compiler(values: Values) -> dict[str, object]:
+    """For a CPU, torch's default backend writes C++."""
+    off = {"torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None}
+    compiler = os.environ.get("CXX") or {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    needs_it = any(values[key] for key in off) and values["torch_compile_backend"] in (None, "inductor")
+    if not needs_it or shutil.which(compiler):
+        return {}
+    notice(f"torch_compile needs a C++ compiler, and {compiler} is not installed. Training without it.")
+    return dict(off)
 
 
 def _check_trackers(config: TaskDescConfig) -> None:

@@ -5,6 +5,7 @@ Only this file overrides private methods of `Trainer`. `tests/test_fast_path.py`
 
 import ctypes
 import platform
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,7 @@ from hf_taskdesc.training.shortcut import has_shortcut, scored_logits
 from hf_taskdesc.training.trainer import TaskDescTrainer
 
 _PLAIN_OPTIMISERS = ("muon", "adamw_torch", "adamw_torch_fused")
-_NEED_FORWARD = ("activation_checkpointing", "neftune_noise_alpha", "bf16", "fp16", "torch_compile")
+_NEED_FORWARD = ("activation_checkpointing", "neftune_noise_alpha", "fp16")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
 
@@ -87,6 +88,14 @@ class FastTrainer(TaskDescTrainer, _LeanSteps):
         return super().train(*args, **kwargs)
 
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
-        if self._has_shortcut and model is self.model and model.training:
-            return CausalLMOutput(logits=scored_logits(model, inputs["input_ids"], inputs["positions"]))
-        return super().scored_outputs(model, inputs)
+        # Across ranks, the wrapper's own forward pass has to run.
+        if not (self._has_shortcut and self.args.world_size == 1 and model.training):
+            return super().scored_outputs(model, inputs)
+        with self.accelerator.autocast():
+            return CausalLMOutput(logits=self._shortcut(self.model, inputs["input_ids"], inputs["positions"]))
+
+    @cached_property
+    def _shortcut(self) -> Callable[..., torch.Tensor]:
+        if not self.args.torch_compile:
+            return scored_logits
+        return torch.compile(scored_logits, backend=self.args.torch_compile_backend, mode=self.args.torch_compile_mode)

@@ -40,11 +40,15 @@ class _Progress(TrainerCallback):
 
 
 def trainer_for(
-    recipe: Recipe, args: TaskDescConfig, data: Data, callbacks: Sequence[TrainerCallback] = ()
+    recipe: Recipe,
+    args: TaskDescConfig,
+    data: Data,
+    callbacks: Sequence[TrainerCallback] = (),
+    random_weights: bool = False,
 ) -> FastTrainer:
     """With the recipe's model, and its episodes as datasets."""
     set_seed(args.seed)
-    model, encoding = model_to_train(recipe, data, args.device)
+    model, encoding = model_to_train(recipe, data, args.device, random_weights)
     # A prompt that does not fit should stop the run now, and not once it has been trained.
     for episode in itertools.chain(data.training_sample, *data.tests.values()):
         encoding.encode(episode, args.task_prediction)

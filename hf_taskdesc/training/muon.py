@@ -56,7 +56,9 @@ class MuonWithAdamW(torch.optim.AdamW):
                 self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
         gradients, momenta = [weight.grad for weight in weights], [self.state[weight]["momentum"] for weight in weights]
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        updates = orthogonalise(torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM)).float())
+        directions = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM)).float()
+        parts = group.get("muon_parts", 1)  # that lie side by side in each matrix
+        updates = torch.cat(orthogonalise(torch.cat(directions.chunk(parts, dim=2))).chunk(parts), dim=2)
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_sub_(weights, (updates * (group["lr"] * group["muon_scale"])).contiguous().unbind())
 
@@ -64,12 +66,15 @@ class MuonWithAdamW(torch.optim.AdamW):
 def build_muon(model: PreTrainedModel, args: TaskDescConfig, decayed: list[str]) -> MuonWithAdamW:
     """`decayed` names the parameters to which AdamW applies `args.weight_decay`."""
     matrices = defaultdict(list)
-    for module in model.modules():
+    for name, module in model.named_modules():
         is_matrix = isinstance(module, Conv1D | nn.Linear) and module is not model.get_output_embeddings()
         if is_matrix and module.weight.requires_grad:
             shape = tuple(module.weight.shape)
             fan_out, fan_in = shape[::-1] if isinstance(module, Conv1D) else shape
-            matrices[shape, max(1, fan_out / fan_in) ** 0.5].append(module.weight)
+            # As one matrix, the values' larger gradient takes most of the update.
+            is_qkv = isinstance(module, Conv1D) and name.endswith(".attn.c_attn")
+            parts = 3 if is_qkv and args.muon_split_qkv else 1
+            matrices[shape, parts, max(1, fan_out / parts / fan_in) ** 0.5].append(module.weight)
     taken = {weight for weights in matrices.values() for weight in weights}
     rest = {name: weight for name, weight in model.named_parameters() if weight.requires_grad and weight not in taken}
 
@@ -77,7 +82,10 @@ def build_muon(model: PreTrainedModel, args: TaskDescConfig, decayed: list[str])
     groups = [
         {"params": [rest[name] for name in rest if name in decayed], "weight_decay": args.weight_decay},
         {"params": [rest[name] for name in rest if name not in decayed], "weight_decay": 0.0},
-        *({"params": weights, "muon_scale": scale, **muon} for (_, scale), weights in matrices.items()),
+        *(
+            {"params": weights, "muon_parts": parts, "muon_scale": scale, **muon}
+            for (_, parts, scale), weights in matrices.items()
+        ),
     ]
     betas = (args.adam_beta1, args.adam_beta2)
     return MuonWithAdamW(groups, lr=args.learning_rate, betas=betas, eps=args.adam_epsilon, fused=True)

@@ -26,7 +26,7 @@ from hf_taskdesc.models.fingerprint import has_local_model
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.labels import scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
-from hf_taskdesc.studies import inputs, journal, outputs
+from hf_taskdesc.studies import inputs, journal, outputs, precision
 from hf_taskdesc.studies.audit.plan import Plan
 from hf_taskdesc.studies.audit.preview import preview
 from hf_taskdesc.studies.evaluate import Progress, evaluate
@@ -82,10 +82,13 @@ def run_audit(
     warnings = scoring_warnings([(pair.input, pair.outputs) for pair in pairs], values["scoring"])
     for sentence in [*unused_settings(changed, values), *warnings]:
         notice(sentence)
-    predictor = CheckedPredictor.of(values)
     if dry_run or not output_dir:
-        return preview(plan, predictor, group_of(PromptSettings, values))
+        return preview(plan, CheckedPredictor.of(values), group_of(PromptSettings, values))
 
+    folder = Path(output_dir).expanduser()
+    stored = runs.read_json(folder / runs.RUN) if runs.has_record(folder, runs.RUN) else None
+    dtype = precision.of_scoring(values, stored)
+    predictor = CheckedPredictor.of(precision.pinned(values, dtype))
     record = {
         "kind": "audit",
         "settings": without_secrets(values),
@@ -95,6 +98,7 @@ def run_audit(
         # An audit's replies are scored anew each time, so this one may change.
         **({} if plan.scorer.is_built_in else {inputs.SCORER: plan.scorer.fingerprint}),
         "scoring_version": SCORING_VERSION,
+        precision.SCORING: dtype,
         "warnings": warnings,
     }
     design = AuditDesign(
@@ -109,7 +113,7 @@ def run_audit(
         descriptions=[cast(Text, asdict(variant)) for variant in plan.variants],
     )
     with plugins.in_use(named_plugins(values)):
-        return _audit(Path(output_dir).expanduser(), plan, predictor, record, design)
+        return _audit(folder, plan, predictor, record, design)
 
 
 def _audit(folder: Path, plan: Plan, predictor: CheckedPredictor, record: runs.Record, design: AuditDesign) -> Audit:

@@ -22,7 +22,7 @@ from hf_taskdesc.models import memory
 from hf_taskdesc.models.fingerprint import hub_commit
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
-from hf_taskdesc.studies import inputs, journal, outputs
+from hf_taskdesc.studies import inputs, journal, outputs, precision
 from hf_taskdesc.studies.run import origin
 from hf_taskdesc.studies.run.scoring import score, trained_predictor
 from hf_taskdesc.studies.upgrade import doubts
@@ -40,9 +40,10 @@ def execute(
     recipe: Recipe, report: Callable[[float], object] = lambda _: None, callbacks: Sequence[TrainerCallback] = ()
 ) -> bool:
     """Bring the recipe's folder to a finished run. Returns whether this is the process that writes its files."""
-    folder, args = output_folder(recipe.values), config_from(recipe)
+    folder = output_folder(recipe.values)
+    stored = runs.check_same_run(folder, recipe)
+    args = config_from(recipe, precision.of_training(stored))
     is_main = args.process_index == 0
-    runs.check_same_run(folder, recipe)
     with ExitStack() as stack:
         data = load_data(recipe)
         reference_scores(data.family, [data.example], None)  # a fault in them shows now, and not after training
@@ -51,10 +52,11 @@ def execute(
         if is_main:
             stack.enter_context(runs.claimed(folder))
         stack.enter_context(memory.explained())
-        predictor = CheckedPredictor.of(recipe.values, args.device, data)
+        dtype = precision.of_scoring(recipe.values, stored, args.device)
+        predictor = CheckedPredictor.of(precision.pinned(recipe.values, dtype), args.device, data)
         fingerprints = inputs.fingerprints(recipe, data, predictor) if is_main else {}
         # One rank reads the folder, so that all agree on what is left to do.
-        begun = _begin(folder, recipe, args, fingerprints) if is_main else None
+        begun = _begin(folder, recipe, args, fingerprints, dtype) if is_main else None
         left, checkpoint = broadcast_object_list([begun])[0]
         trains = left == "everything" and args.do_train
         if trains:
@@ -65,7 +67,7 @@ def execute(
             gc.collect()
         if left != "nothing":
             if args.do_train:
-                predictor = trained_predictor(recipe, folder, args.device, data)
+                predictor = trained_predictor(recipe, folder, args.device, data, dtype)
             predictions = score(predictor, recipe, args, data, (lambda _: None) if trains else report)
             if is_main:
                 _finish(folder, recipe, data, predictions, run_columns, fingerprints)
@@ -75,7 +77,7 @@ def execute(
 
 
 def _begin(
-    folder: Path, recipe: Recipe, args: TaskDescConfig, fingerprints: inputs.Fingerprints
+    folder: Path, recipe: Recipe, args: TaskDescConfig, fingerprints: inputs.Fingerprints, scoring_dtype: str | None
 ) -> tuple[Left, Path | None]:
     """Write `run.json`. Returns what is left to do, and the checkpoint to go on from."""
     stored = runs.check_same_run(folder, recipe)
@@ -109,6 +111,8 @@ def _begin(
         **runs.provenance(),
         "world_size": args.world_size,
         "n_gpu": args.n_gpu,
+        precision.TRAINING: args.mixed_precision if args.do_train else None,
+        precision.SCORING: scoring_dtype,
         # Predictions do not depend on the scorer, so one that fails may be mended until the run has finished.
         **fingerprints | {inputs.SCORER: None},
         "scoring_version": SCORING_VERSION,

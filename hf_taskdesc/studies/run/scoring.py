@@ -11,18 +11,21 @@ from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.models.pretrained import Device
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.studies.evaluate import Cell, Progress, Ranks, evaluate
+from hf_taskdesc.studies import precision
+from hf_taskdesc.studies.evaluate import Answerer, Cell, Progress, Ranks, evaluate
 from hf_taskdesc.training.config import TaskDescConfig
 
 
-def trained_predictor(recipe: Recipe, folder: Path, device: Device | None, data: Data) -> CheckedPredictor:
+def trained_predictor(
+    recipe: Recipe, folder: Path, device: Device | None, data: Data, dtype: str | None
+) -> CheckedPredictor:
     """A trained model is read back from its folder, so that the results describe what was saved."""
     saved = {"model_name_or_path": str(folder), "model_revision": None}
-    return CheckedPredictor.of(recipe.values | saved, device, data)
+    return CheckedPredictor.of(precision.pinned(recipe.values | saved, dtype), device, data)
 
 
 def score(
-    predictor: CheckedPredictor, recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[[float], object]
+    predictor: Answerer, recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[[float], object]
 ) -> pd.DataFrame:
     """The run's predictions table, with the baselines' scores on the same episodes."""
     cells, baselines = zip(*_cells(recipe, data), strict=True)

@@ -1,6 +1,5 @@
 """A grid of runs, side by side, and then its report."""
 
-import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -11,17 +10,17 @@ import pandas as pd
 
 from data_builders.errors import TaskDescError, at_least
 from data_builders.plugins import is_in_memory
-from data_builders.terminal import notice, progress_bar, say, say_table, status
+from data_builders.terminal import notice, progress_bar, status
 from hf_taskdesc import runs
 from hf_taskdesc.config.grid import Config, load_grid
-from hf_taskdesc.config.identity import MAY_HOLD_SECRETS, secrets_in, without_secrets
+from hf_taskdesc.config.identity import MAY_HOLD_SECRETS, secrets_in
 from hf_taskdesc.config.recipe import Recipe, named_plugins, output_folder
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.studies import inputs
 from hf_taskdesc.studies.run.command import with_dataset
 from hf_taskdesc.studies.sweep import job_array
 from hf_taskdesc.studies.sweep.ledger import Ledger
-from hf_taskdesc.studies.sweep.pool import Outcomes, Worker, plan_workers, run_cells
+from hf_taskdesc.studies.sweep.pool import Outcomes, run_cells, workers_for
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.stored import InMemory
@@ -66,7 +65,9 @@ def run_sweep(
         ledger = Ledger.open(output_folder(grid.base), axes, recipes) if grid.base.get("output_dir") else None
         if ledger:
             inputs.check_cells(ledger.folder, ledger.started(), recipes[0]["source"], named)
-        return _preview(recipes, axes, ledger, workers)
+        from hf_taskdesc.studies.sweep.preview import preview  # it imports torch
+
+        return preview(recipes, axes, ledger, workers)
 
     folder = output_folder(grid.base)
     for key in MAY_HOLD_SECRETS if slurm is not None else ():
@@ -85,7 +86,7 @@ def run_sweep(
             if todo and executor:
                 _follow(todo, ledger, "on Slurm", partial(job_array.run_cells, executor))
             elif todo:
-                team = _workers(todo, workers)
+                team = workers_for(todo, workers)
                 _follow(todo, ledger, f"{len(team)} at a time", partial(run_cells, team))
         finally:
             with ledger.editing():
@@ -121,46 +122,3 @@ def _follow(recipes: list[Recipe], ledger: Ledger, where: str, run: Callable[...
                 ledger.record(run_id, error)
             outcome = f"FAILED: {error}" if error else "finished"
             (notice if error else status)(f"[{count}/{len(recipes)}] {ledger.folder_of(run_id).name} {outcome}")
-
-
-def _workers(recipes: list[Recipe], workers: int | None) -> list[Worker]:
-    # An endpoint's load is set by `concurrency`, and should not grow with this machine's cores.
-    remote = any(recipe["endpoint"] for recipe in recipes)
-    return plan_workers(len(recipes), workers or (1 if remote else None), any(recipe["use_cpu"] for recipe in recipes))
-
-
-def _preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, workers: int | None) -> pd.DataFrame:
-    from hf_taskdesc.studies.sweep.cost import Estimator
-
-    estimator, rows, todo = Estimator(), [], []
-    for recipe in recipes:
-        state = ledger.cells[recipe.run_id]["status"] if ledger else "pending"
-        shown = without_secrets(recipe.values)
-        rows.append({**{key: shown[key] for key in axes}, "status": state, **estimator.cost(recipe)})
-        if state != "finished":
-            todo.append(recipe)
-    say_table(
-        [*axes, "status", "tokens", "time"],
-        ([*(row[key] for key in [*axes, "status"]), _tokens(row["tokens"]), _duration(row["seconds"])] for row in rows),
-    )
-    cells = pd.DataFrame(rows)
-    left = cells.loc[cells["status"] != "finished", ["prompts", "tokens", "seconds"]].sum(skipna=False)
-    at_once = len(_workers(todo, workers))
-    say(
-        f"{len(cells)} cells, {len(todo)} to run, with {left['prompts']:,.0f} prompts to score at most. Tokens in all: "
-        f"{_tokens(left['tokens'])}. Rough time here, {at_once} at a time: {_duration(left['seconds'] / at_once)}."
-    )
-    return cells
-
-
-def _tokens(tokens: float) -> str:
-    return "unknown" if math.isnan(tokens) else f"{tokens:,.0f}"
-
-
-def _duration(seconds: float) -> str:
-    if math.isnan(seconds):
-        return "unknown"
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.0f} s"

@@ -30,6 +30,11 @@ class Worker:
         self.process: subprocess.Popen[str] | None = None
         self.stopped = False
 
+    @property
+    def threads(self) -> int:
+        """How many it computes with."""
+        return int(self.environment["OMP_NUM_THREADS"])
+
     def run(self, values: dict[str, object], log: Path, report: Callable[[float], object]) -> str | None:
         """Run one cell, and return why it failed, if it did."""
         if self.process is None or self.process.poll() is not None:
@@ -119,6 +124,13 @@ def available_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, max(1, quota // period))
     return cores
+
+
+def workers_for(recipes: list[Recipe], workers: int | None) -> list[Worker]:
+    """Those that a sweep of these cells gets."""
+    # An endpoint's load is set by `concurrency`, and should not grow with this machine's cores.
+    remote = any(recipe["endpoint"] for recipe in recipes)
+    return plan_workers(len(recipes), workers or (1 if remote else None), any(recipe["use_cpu"] for recipe in recipes))
 
 
 def plan_workers(cells: int, workers: int | None, use_cpu: bool) -> list[Worker]:

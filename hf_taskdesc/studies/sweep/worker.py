@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -26,12 +26,12 @@ def run_cell(values: dict[str, object], log: str, report: Callable[[float], obje
     from hf_taskdesc.runs import FolderInUse
     from hf_taskdesc.studies.run.execution import execute
 
-    environment = dict(os.environ)  # TrainingArguments writes to it, and the next cell would read that
     try:
         with Path(log).open("a") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
-        execute(Recipe(values), report)
+        with kept_environment():
+            execute(Recipe(values), report)
     except FolderInUse:
         return IN_USE
     except Exception as failure:
@@ -39,12 +39,21 @@ def run_cell(values: dict[str, object], log: str, report: Callable[[float], obje
             traceback.print_exc()
         return str(failure) if isinstance(failure, TaskDescError) else f"{type(failure).__name__}: {failure}"
     finally:
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
         gc.collect()
         with suppress(OSError):
             sys.stdout.flush()
     return None
+
+
+@contextmanager
+def kept_environment() -> Iterator[None]:
+    """TrainingArguments adds variables to it, and the next cell would read those."""
+    before = set(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before:
+            del os.environ[name]
 
 
 def _serve() -> None:

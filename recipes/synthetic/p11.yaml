@@ -1,0 +1,33 @@
+p: 11
+info_nats: 0
+shots: 15
+eval_shots: [0, 1, 3, 15]
+max_eval_samples: 1024
+seed: 0
+
+n_layer: 3
+n_embd: 64
+n_head: 4
+n_inner: 256
+activation_function: gelu
+look_back_heads: 2
+init: fan_in
+position_init: slots
+attn_implementation: eager
+
+max_steps: 4000
+per_device_train_batch_size: 96
+optim: muon
+muon_learning_rate: 0.007
+muon_weight_decay: 0.1
+learning_rate: 0.005
+adam_beta2: 0.98
+warmup_steps: 40
+lr_scheduler_type: warmup_stable_decay
+lr_scheduler_kwargs: {num_decay_steps: 1200, decay_type: linear}
+
+per_device_eval_batch_size: 256
+eval_strategy: steps
+eval_steps: 250
+logging_steps: 250
+save_steps: 1000
