@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-slow lint
+.PHONY: install quickstart reproduce test test-slow lint
 
 install: .venv/installed
 
@@ -11,7 +11,10 @@ install: .venv/installed
 	touch $@
 
 quickstart: install
-	$(BIN)/taskdesc sweep --config recipes/quickstart.yaml --output_dir outputs/quickstart
+	$(BIN)/taskdesc sweep --config recipes/synthetic/p5.yaml --output_dir outputs/quickstart-p5
+
+reproduce: install
+	$(BIN)/taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'

@@ -1,3 +1,5 @@
+# One run with the paper's task and tokens, on a 3 × 64 decoder with look-back heads. A quarter of an hour on one core.
+#   taskdesc train --config recipes/synthetic/p11.yaml --info_nats 3.219 --output_dir outputs/p11
 p: 11
 info_nats: 0
 shots: 15
@@ -8,26 +10,26 @@ seed: 0
 n_layer: 3
 n_embd: 64
 n_head: 4
-n_inner: 256
-activation_function: gelu
 look_back_heads: 2
 init: fan_in
 position_init: slots
 attn_implementation: eager
 
-max_steps: 4000
+max_steps: 7000  # at 0 nats, sums and differences may take until step 4,000 to leave chance
 per_device_train_batch_size: 96
+bf16: true
 optim: muon
 muon_learning_rate: 0.007
 muon_weight_decay: 0.1
+muon_split_qkv: true
 learning_rate: 0.005
 adam_beta2: 0.98
 warmup_steps: 40
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 1200, decay_type: linear}
+lr_scheduler_kwargs: {num_decay_steps: 1750, decay_type: linear}
 
 per_device_eval_batch_size: 256
 eval_strategy: steps
-eval_steps: 250
+eval_steps: 500
 logging_steps: 250
-save_steps: 1000
+save_steps: 500
