@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 quickstart: install
-	$(BIN)/taskdesc sweep --config recipes/synthetic/p5.yaml --output_dir outputs/quickstart-p5
+	$(BIN)/taskdesc sweep --config recipes/synthetic/p5.yaml --output_dir outputs/quickstart
 
 reproduce: install
 	$(BIN)/taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce

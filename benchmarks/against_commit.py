@@ -1,6 +1,6 @@
 """Training and scoring speed of this working tree against a commit's, through the public API that both have.
 
-python benchmarks/against_commit.py COMMIT [--rounds N] [--jobs steps decoder_scoring audit cofe]
+python benchmarks/against_commit.py COMMIT [--rounds N] [--jobs steps p11_steps decoder_scoring audit cofe]
 """
 
 import argparse
@@ -16,12 +16,21 @@ import hf_taskdesc
 
 ROOT = Path(__file__).parent.parent
 SMALL = "recipes/synthetic/small.yaml"
+P11 = "recipes/synthetic/p11.yaml"
+ONLY_STEPS = {"eval_strategy": "no", "save_strategy": "no", "eval_shots": [0], "max_eval_samples": 4}
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def steps(size, folder):
-    quiet = {"eval_strategy": "no", "save_strategy": "no", "eval_shots": [0], "max_eval_samples": 4}
-    hf_taskdesc.run_train(SMALL, max_steps=size, output_dir=folder, **quiet)
+    hf_taskdesc.run_train(SMALL, max_steps=size, output_dir=folder, **ONLY_STEPS)
+
+
+def p11_steps(size, folder):
+    """A commit without that recipe gets its shape."""
+    shape = {"p": 11, "shots": 15, "encoding": "paper", "n_layer": 3, "n_inner": 256, "activation_function": "gelu"}
+    shape |= {"per_device_train_batch_size": 96, "bf16": True}
+    recipe, options = (P11, {}) if Path(P11).exists() else (SMALL, shape)
+    hf_taskdesc.run_train(recipe, max_steps=size, output_dir=folder, **options, **ONLY_STEPS)
 
 
 def decoder_scoring(size, folder):
@@ -43,7 +52,13 @@ def cofe(size, folder):
 # Each with two sizes. Their difference in time leaves out loading and the report.
 JOBS = {
     job.__name__: (job, sizes)
-    for job, sizes in ((steps, (20, 620)), (decoder_scoring, (16, 4016)), (audit, (4, 52)), (cofe, (8, 56)))
+    for job, sizes in (
+        (steps, (20, 620)),
+        (p11_steps, (5, 85)),
+        (decoder_scoring, (16, 4016)),
+        (audit, (4, 52)),
+        (cofe, (8, 56)),
+    )
 }
 
 

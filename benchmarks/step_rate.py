@@ -1,14 +1,18 @@
 """Steps a second: our trainer, the stock Trainer with GPT2Config's defaults, and a bare loop on our model.
 
+The loops `compiled` and `float32` are ours with that one change, and run only if `--loops` names them.
+
 OMP_NUM_THREADS=1 python benchmarks/step_rate.py [--config RECIPE] [--steps N] [--rounds N] [--key value ...]
 """
 
 import statistics
 import time
+import timeit
 
 import torch
 from common import arguments, hardware, in_processes, our_trainer, stock_trainer
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import TrainerCallback
 
 from hf_taskdesc.training.fast import keep_freed_memory
@@ -69,14 +73,29 @@ def bare(trainer, clock):
 
 def measure(name, config, overrides, steps):
     clock = Clock(steps)
-    LOOPS[name](our_trainer(config, overrides | {"max_steps": WARM_UP + steps}), clock)
+    trainer = our_trainer(config, overrides | CHANGES.get(name, {}) | {"max_steps": WARM_UP + steps})
+    LOOPS.get(name, ours)(trainer, clock)
     return steps / (clock.times[1] - clock.times[0])
 
 
+def most_steps_a_second(config, overrides):
+    """If a step were nothing but its matrix products, and these ran as fast as large square ones."""
+    trainer = our_trainer(config, overrides | {"max_steps": 1, "torch_compile": False, "torch_compile_mode": None})
+    with FlopCounterMode(display=False) as counter:
+        trainer.train()
+    size, args = 1024 if trainer.args.use_cpu else 8192, trainer.args
+    matrix = torch.randn(size, size, dtype=torch.bfloat16 if args.bf16 else torch.float32, device=args.device)
+    seconds = min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=20))
+    step, rate = counter.get_total_flops(), 2 * size**3 / seconds
+    print(f"A step has {step / 1e9:.2f} GFLOP. Large products run at {rate / 1e9:.0f} a second.")
+    return rate / step
+
+
 LOOPS = {loop.__name__: loop for loop in (ours, stock, stock_with_our_allocator, bare)}
+CHANGES = {"compiled": {"torch_compile": True}, "float32": {"bf16": False}}
 
 if __name__ == "__main__":
-    options, overrides = arguments(__doc__, config="recipes/synthetic/small.yaml", steps=60, rounds=7, loops=[*LOOPS])
+    options, overrides = arguments(__doc__, config="recipes/synthetic/p11.yaml", steps=30, rounds=5, loops=[*LOOPS])
     # In turns, so that a machine's slow spells fall on all of them.
     jobs = [(name, options.config, overrides, options.steps) for name in options.loops * options.rounds]
     found = list(in_processes(measure, jobs))
@@ -86,3 +105,5 @@ if __name__ == "__main__":
         ratio = statistics.median(mine / theirs for mine, theirs in zip(rates["ours"], measured, strict=True))
         spread = f"{min(measured):.1f} to {max(measured):.1f}"
         print(f"{name:24} {statistics.median(measured):6.1f} steps/s ({spread}). Ours is {ratio:.2f} times that.")
+    share = statistics.median(rates["ours"]) / most_steps_a_second(options.config, overrides)
+    print(f"Ours reaches {share:.0%} of that rate.")

@@ -1,5 +1,5 @@
-# Four small decoders, from no description to an exact one. A few minutes on two CPU cores.
-#   taskdesc sweep --config recipes/quickstart.yaml --output_dir outputs/quickstart
+# Four small decoders without look-back heads, which some seeds leave untrained. `make quickstart` runs synthetic/p5.yaml.
+#   taskdesc sweep --config recipes/quickstart.yaml --output_dir outputs/no-look-back
 p: 5
 shots: 7
 eval_shots: all

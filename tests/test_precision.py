@@ -12,6 +12,7 @@ import torch
 from helpers import SMOL, TINY, tiny_copy, weights_of
 
 from hf_taskdesc import run_audit, run_eval, run_train
+from hf_taskdesc.reporting.records import stored_warnings
 
 BF16 = TINY | {"bf16": True, "save_steps": 2}
 EXAMPLE = ("examples/past_tense.csv", "examples/past_tense.yaml")
@@ -57,6 +58,9 @@ def test_training_keeps_the_precision_that_it_began_in(cpu_has, tmp_path, capsys
         assert record_of(tmp_path / name)["mixed_precision"] == name
         assert ("no bfloat16 instructions" in capsys.readouterr().err) == (name == "no")
     assert 0 < (weights_of(tmp_path / "bf16") - weights_of(tmp_path / "no")).abs().mean() < 0.005
+
+    assert stored_warnings([tmp_path / "bf16"]) == []
+    assert "differ in mixed_precision (bf16 and no)" in stored_warnings([tmp_path / "bf16", tmp_path / "no"])[0]
 
     for began, goes_on in (("bf16", "no"), ("no", "bf16")):
         cpu_has(*machines[goes_on])

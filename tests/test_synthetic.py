@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from data_builders.errors import TaskDescError
 from data_builders.synthetic.batch import SyntheticBatch
 from data_builders.synthetic.levels import choose_level
 from data_builders.synthetic.sampler import SPLITS, Sampler
@@ -104,3 +105,18 @@ def test_a_level_that_no_widths_give_is_a_mixture(nats):
     products = (window[:, 1] - window[:, 0] + 1) * (window[:, 3] - window[:, 2] + 1)
     assert np.ptp(products) == 1
     assert math.log(100 / products.mean()) == pytest.approx(nats, abs=0.01)
+
+
+@pytest.mark.parametrize("split_by", ["pair", "function"])
+def test_a_larger_training_share_adds_to_a_smaller_ones_tasks(split_by):
+    half, most = (Sampler(11, choose_level(11), 0, 5, split_by, train_share=share) for share in (0.5, 0.8))
+    assert (half.tasks.train.sum(), most.tasks.train.sum()) == (150, 240)
+    assert most.tasks.train[half.tasks.train].all()
+    a, b, op = most.sample("test", 200).task.T
+    assert not most.tasks.train[op, a - 1, b - 1].any()
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.99, 1, -0.5, float("nan")])
+def test_a_training_share_that_empties_a_split_is_refused(share):
+    with pytest.raises(TaskDescError, match="leaves no task for training or none for testing"):
+        Sampler(5, choose_level(5), 0, 0, train_share=share).sample("test", 1)

@@ -1,9 +1,12 @@
 """What the runs' own records add to a report: warnings, and where they ran."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from hf_taskdesc import runs
 from hf_taskdesc.reporting.sections import count
+
+_PRECISION_KEYS = ("bf16", "fp16", "dtype", "use_cpu", "model_name_or_path", "n_embd")
 
 
 def stored_warnings(folders: list[Path]) -> list[str]:
@@ -11,6 +14,9 @@ def stored_warnings(folders: list[Path]) -> list[str]:
     records = _records(folders)
     said = (text for record in records for key in ("training_warnings", "warnings") for text in record.get(key, ()))
     warnings = list(dict.fromkeys(said))
+    for key in ("mixed_precision", "scoring_dtype"):
+        if used := _left_to_the_machine(records, key):
+            warnings.append(f"Runs with the same settings differ in {key} ({used}), since their machines differ.")
     if rescored := sum(record.get("n_rescored", 0) for record in records):
         warnings.append(
             "An earlier release stored these replies. They have been rescored, which changed "
@@ -34,6 +40,15 @@ def provenance(folders: list[Path]) -> str:
         return f"Run on {', '.join(sorted(set(hardware['gpus']))) or hardware['cpu']} with {libraries}."
 
     return " ".join(dict.fromkeys(map(describe, _records(folders))))
+
+
+def _left_to_the_machine(records: list[runs.Record], key: str) -> str | None:
+    """The values of a precision that differs among runs whose settings ask for the same one."""
+    found = defaultdict(set)
+    for record in records:
+        if record.get(key):
+            found[repr([record["settings"].get(name) for name in _PRECISION_KEYS])].add(record[key])
+    return next((" and ".join(sorted(used)) for used in found.values() if len(used) > 1), None)
 
 
 def _records(folders: list[Path]) -> list[runs.Record]:

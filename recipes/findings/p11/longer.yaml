@@ -1,0 +1,7 @@
+# Question 2: twice the steps, with a partial description.
+#   taskdesc sweep --config recipes/findings/p11/longer.yaml --output_dir outputs/findings-p11
+extends: ../../synthetic/p11_figure1.yaml
+grid:
+  info_nats: [3.219]
+  max_steps: [7000, 14000]
+seeds: [0, 1, 2]
