@@ -92,7 +92,7 @@ def _share(value: float | None) -> str:
 def _interval(row: Sides) -> str:
     if row["difference"] is None:
         return "too few replies"
-    return f"{row['difference']:+.2f} [{row['ci_low']:+.2f}, {row['ci_high']:+.2f}]"
+    return f"{row['difference']:+z.2f} [{row['ci_low']:+z.2f}, {row['ci_high']:+z.2f}]"
 
 
 def _missed(audit: Audit) -> Iterator[str]:

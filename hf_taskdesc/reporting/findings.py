@@ -65,7 +65,7 @@ def _over_queries(rows: pd.DataFrame, mean: float, alpha: float) -> Estimate:
 
 def describe(estimate: Estimate, basis: str) -> str:
     """A difference and its interval, in words."""
-    return f"difference {estimate.value:+.2f}, 95% interval {estimate.low:+.2f} to {estimate.high:+.2f} {basis}"
+    return f"difference {estimate.value:+z.2f}, 95% interval {estimate.low:+z.2f} to {estimate.high:+z.2f} {basis}"
 
 
 def chance(rows: pd.DataFrame) -> list[str]:
@@ -158,7 +158,7 @@ def task_prediction(rows: pd.DataFrame, split_title: str) -> list[str]:
     scope = f"on {split_title.lower()}, averaged over descriptions and shot counts"
     if rows["seed"].nunique() == 1:
         return [
-            f"Task prediction changes accuracy by {gain.difference.value:+.2f} {scope}. One seed cannot confirm that."
+            f"Task prediction changes accuracy by {gain.difference.value:+z.2f} {scope}. One seed cannot confirm that."
         ]
     return [f"Task prediction {gain.verdict or 'has no clear effect'} {scope} ({gain})."]
 

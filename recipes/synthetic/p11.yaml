@@ -1,4 +1,5 @@
 # One run with the paper's task and tokens, on a 3 × 64 decoder with look-back heads. A quarter of an hour on one core.
+# At 0 nats some seeds stall: see docs/findings.md.
 #   taskdesc train --config recipes/synthetic/p11.yaml --info_nats 3.219 --output_dir outputs/p11
 p: 11
 info_nats: 0
@@ -15,7 +16,7 @@ init: fan_in
 position_init: slots
 attn_implementation: eager
 
-max_steps: 7000  # at 0 nats, sums and differences may take until step 4,000 to leave chance
+max_steps: 7000
 per_device_train_batch_size: 96
 bf16: true
 optim: muon

@@ -33,7 +33,7 @@ def preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, worke
     say(
         f"{len(cells)} cells, {len(todo)} to run, with {left['prompts'].sum():,.0f} prompts to score at most. Tokens "
         f"in all: {_tokens(left['tokens'].sum(skipna=False))}. Time here, {len(team)} at a time: "
-        f"{_duration(time_in_all(left['seconds'], len(team)))}."
+        f"{_duration(time_in_all(left['seconds'], len(team)))}, without start-up and the report."
     )
     if (~left["timed"] & left["seconds"].notna()).any():
         say("Some cells were not tried out. Their time is a rough one, from a count of operations.")
