@@ -1,5 +1,6 @@
 import pytest
 from helpers import ROOT, TINY, recipe_file
+from transformers import HfArgumentParser, TrainingArguments
 
 from hf_taskdesc import TaskDescError
 from hf_taskdesc.cli import parse_overrides
@@ -86,3 +87,8 @@ def test_recipes_saved_on_windows_load(encoding, tmp_path):
     (tmp_path / "r.yaml").write_bytes("run_name: café\r\nlearning_rate: 1e-4\r\nmax_steps: 1\r\n".encode(encoding))
     recipe = load_recipe(tmp_path / "r.yaml", {})
     assert (recipe["run_name"], recipe["learning_rate"]) == ("café", 1e-4)
+
+
+def test_an_argument_parser_elsewhere_does_not_change_what_a_recipe_accepts():
+    HfArgumentParser(TrainingArguments)
+    assert load_recipe(TINY, {"debug": ""})["debug"] == ""

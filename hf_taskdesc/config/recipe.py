@@ -1,5 +1,6 @@
 """One run's settings."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Collection
@@ -160,4 +161,8 @@ def known_fields() -> dict[str, Field[Any]]:
     """Every recipe key's field. The first call imports transformers."""
     from transformers import TrainingArguments
 
-    return {field.name: field for cls in (TrainingArguments, *GROUPS) for field in fields(cls) if field.init}
+    # Copies with the declared types, since an HfArgumentParser anywhere in the process narrows the fields' own.
+    training = {field.name: copy.copy(field) for field in fields(TrainingArguments) if field.init}
+    for name, field in training.items():
+        field.type = TrainingArguments.__annotations__[name]
+    return training | {field.name: field for group in GROUPS for field in fields(group) if field.init}

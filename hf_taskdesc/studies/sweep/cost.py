@@ -29,7 +29,7 @@ _MOST_EPISODES_TO_TIME = 256
 # Cells that differ only in these have the same speed.
 _SAME_SPEED = {
     *DESCRIPTION_KEYS,
-    *("seed", "data_seed", "split_by", "train_share", "max_steps", "num_train_epochs", "eval_steps"),
+    *("seed", "data_seed", "max_steps", "num_train_epochs", "eval_steps"),
     *("learning_rate", "muon_learning_rate", "weight_decay", "muon_weight_decay", "task_loss_weight"),
     *("warmup_steps", "lr_scheduler_type", "lr_scheduler_kwargs", "adam_beta1", "adam_beta2"),
 }
