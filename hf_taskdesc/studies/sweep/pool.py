@@ -127,19 +127,15 @@ def available_cores() -> int:
 
 
 def workers_for(recipes: list[Recipe], workers: int | None) -> list[Worker]:
-    """Those that a sweep of these cells gets."""
-    # An endpoint's load is set by `concurrency`, and should not grow with this machine's cores.
-    remote = any(recipe["endpoint"] for recipe in recipes)
-    return plan_workers(len(recipes), workers or (1 if remote else None), any(recipe["use_cpu"] for recipe in recipes))
-
-
-def plan_workers(cells: int, workers: int | None, use_cpu: bool) -> list[Worker]:
     """One for each GPU or, without any, for each core. No process starts until it is given a cell."""
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = 0 if use_cpu else torch.cuda.device_count()
+    count = 0 if any(recipe["use_cpu"] for recipe in recipes) else torch.cuda.device_count()
     gpus = visible.split(",")[:count] if visible else list(map(str, range(count)))
-    workers = max(1, min(cells, workers or len(gpus) or available_cores()))
+    # An endpoint's load is set by `concurrency`, and should not grow with this machine's cores.
+    if not workers and any(recipe["endpoint"] for recipe in recipes):
+        workers = 1
+    workers = max(1, min(len(recipes), workers or len(gpus) or available_cores()))
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, available_cores() // workers)))
     return [Worker(threads | ({"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {})) for i in range(workers)]
