@@ -7,13 +7,14 @@ import torch
 from helpers import TINY, python, weights_of
 from transformers import AutoModelForCausalLM, GPT2LMHeadModel
 
-from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
+from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, build_pairs, run_train
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models import look_back
 from hf_taskdesc.models.loading import model_to_train
 
 SHAPE = TINY | {"n_layer": 2, "n_embd": 64, "n_head": 4, "look_back_heads": 2, "position_init": "slots"}
+INDUCTION = {"look_back_at": "inputs", "init": "induction"}
 DECAYED = {"weight_decay": 0.5, "muon_weight_decay": 0.5}
 
 
@@ -47,12 +48,70 @@ def test_each_head_attends_its_own_distance_back_whatever_the_tokens(options):
         assert on_target.min() > 0.9 and on_target.mean() > 0.99
 
 
-def test_the_heads_know_nothing_of_the_task():
+@pytest.mark.parametrize(
+    ("options", "inputs"),
+    [
+        ({"p": 11, "shots": 31, "init": "induction"}, 2),
+        ({"p": 11, "shots": 60, "task_prediction": True}, 2),
+        ({"n_embd": 128, "init": "gpt2", "position_init": "independent"}, 2),
+        ({"encoding": "pairs", "look_back_heads": 1}, 1),
+    ],
+)
+def test_each_head_attends_to_its_own_input_of_the_current_example(options, inputs):
+    model = new_model(look_back_at="inputs", **options)
+    tokens = torch.randint(model.config.vocab_size, (16, model.config.n_positions))
+    weights = model(tokens, output_attentions=True).attentions[0]
+    for head in range(inputs):
+        places = torch.arange(5, model.config.n_positions)
+        targets = places - (places - 5) % (inputs + 1) + head
+        on_target = weights[:, head, places, targets][:, targets <= places]
+        assert on_target.mean() > 0.98
+        # The layer norm favours short embeddings, and only this start makes them all as long.
+        assert on_target.min() > 0.99 or options.get("init") != "induction"
+
+
+@pytest.mark.parametrize("p", [5, 11, 13])
+def test_an_induction_start_copies_from_equal_inputs_and_knows_no_arithmetic(p):
+    model = new_model(p=p, shots=15, **INDUCTION)
+    tokens = torch.randint(1, p, (512, 5 + 3 * 16))  # no task gave these outputs
+    tokens[:, 5::3], tokens[:, -3] = tokens[:, 5::3].clamp(min=2), 1  # so no example has the query's inputs
+    tokens[:256, 11:14] = tokens[:256, -3:]
+    right = (model(tokens[:, :-1]).logits[:, -1].argmax(dim=1) == tokens[:, -1]).float()
+    assert right[:256].mean() > 0.8 and right[256:].mean() < 1.5 / (p - 1)
+
+
+def test_every_weight_of_an_induction_start_is_trained(tmp_path):
+    run_train(SHAPE | INDUCTION, output_dir=tmp_path / "run", optim="muon")
+    run_train(SHAPE | INDUCTION, output_dir=tmp_path / "start", learning_rate=0)
+    start, trained = (GPT2LMHeadModel.from_pretrained(tmp_path / name) for name in ("start", "run"))
+    assert torch.equal(fixed_values(start), fixed_values(trained))
+    assert all((one != other).any() for one, other in zip(start.parameters(), trained.parameters(), strict=True))
+    assert (start.transformer.h[1].attn.c_attn.weight != trained.transformer.h[1].attn.c_attn.weight).all()
+
+
+def test_heads_on_the_inputs_refuse_episodes_of_other_lengths(tmp_path):
+    rows = [f"{task},{'so ' * (row % 2)}{row},{task}{row}" for task in "abcd" for row in range(20)]
+    (tmp_path / "tasks.csv").write_text("\n".join(["task,input,output", *rows]))
+    (tmp_path / "descriptions.yaml").write_text("full: {a: Add a., b: Add b., c: Add c., d: Add d.}")
+    build_pairs(
+        tmp_path / "data",
+        source=tmp_path / "tasks.csv",
+        task_column="task",
+        descriptions=tmp_path / "descriptions.yaml",
+        shots=3,
+    )
+    with pytest.raises(TaskDescError, match="the same number of tokens"):
+        new_model(dataset_name=tmp_path / "data", info_nats=0, look_back_at="inputs")
+
+
+@pytest.mark.parametrize("at", ["previous", "inputs"])
+def test_the_heads_know_nothing_of_the_task(at):
     """Those for another modulus, with other tokens, are the same."""
-    models = [new_model(p=p) for p in (5, 7)]
+    models = [new_model(p=p, look_back_at=at) for p in (5, 7)]
     parts = [[weight[..., part] for weight, part in look_back.fixed_parts(model)] for model in models]
     assert not any(tokens.any() for tokens, *_ in parts)
-    assert all(torch.equal(*pair) for pair in zip(parts[0][1:], parts[1][1:], strict=True))
+    # The queries' bias follows the size of the random embeddings.
+    assert all(torch.allclose(*pair, rtol=0.1) for pair in zip(parts[0][1:], parts[1][1:], strict=True))
 
 
 def test_slots_start_alike_in_every_equation():
@@ -98,6 +157,12 @@ def test_a_saved_model_is_a_stock_gpt2_whose_heads_stay_fixed_in_further_trainin
         ({"look_back_heads": 1, "n_head": 1}, "needs n_head of at least 2"),
         ({"n_head": 16}, "n_embd / n_head is 4"),
         ({"n_embd": 36}, "n_embd / n_head is 9"),
+        ({"look_back_at": "inputs", "n_head": 8}, "at least 10"),
+        ({"look_back_at": "inputs", "look_back_heads": 3}, "at most 2 here"),
+        ({"init": "induction"}, "look_back_at: inputs"),
+        (INDUCTION | {"model_type": "llama"}, "is for model_type: gpt2"),
+        (INDUCTION | {"n_layer": 1}, "n_layer of at least 2"),
+        (INDUCTION | {"n_head": 2}, "n_head of at least 4"),
     ],
 )
 def test_a_shape_without_room_for_the_heads_is_refused(options, message):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -114,6 +115,13 @@ def test_a_larger_training_share_adds_to_a_smaller_ones_tasks(split_by):
     assert most.tasks.train[half.tasks.train].all()
     a, b, op = most.sample("test", 200).task.T
     assert not most.tasks.train[op, a - 1, b - 1].any()
+
+
+def test_repeats_in_training_leave_the_test_episodes_as_they_are():
+    plain, repeating = (Sampler(5, choose_level(5), 7, 0, repeats_in_training=repeats) for repeats in (False, True))
+    assert all(plain.table(split, 50) == repeating.table(split, 50) for split in ("test", "test_seen"))
+    assert not any(plain.table("train", 50)["repeated_query"].to_pylist())
+    assert repeating.table("train", 50) == replace(plain, distinct_inputs=False).table("train", 50)
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.99, 1, -0.5, float("nan")])

@@ -44,6 +44,7 @@ def build_synthetic(
     split_by: str = "pair",
     distinct_inputs: bool = True,
     train_share: float = 0.5,
+    repeats_in_training: bool = False,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
@@ -51,7 +52,7 @@ def build_synthetic(
 
     `size` and `test_size` are each config's rows in `train` and in each test split. `shots` is 15 where p allows.
     """
-    family = ModularArithmetic(seed, p, split_by, distinct_inputs, train_share)
+    family = ModularArithmetic(seed, p, split_by, distinct_inputs, train_share, repeats_in_training)
     shots = min(15, (p - 1) ** 2 - 1) if shots is None else shots
     at_least(1, size=size, test_size=test_size)
     at_least(0, shots=shots, seed=seed)
@@ -74,6 +75,7 @@ def build_synthetic(
     settings = {"p": p, "info_nats": [round(level.nats, 4) for level in levels.values()], "size": size}
     settings |= {"test_size": test_size, "shots": shots, "seed": seed}
     settings |= {"split_by": split_by, "train_share": train_share, "distinct_inputs": distinct_inputs}
+    settings |= {"repeats_in_training": repeats_in_training}
     card = Card(
         "synthetic",
         settings,

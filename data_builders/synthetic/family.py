@@ -27,11 +27,17 @@ class ModularArithmetic(TaskFamily):
     endless = True
 
     def __init__(
-        self, seed: int = 0, p: int = 11, split_by: str = "pair", distinct_inputs: bool = True, train_share: float = 0.5
+        self,
+        seed: int = 0,
+        p: int = 11,
+        split_by: str = "pair",
+        distinct_inputs: bool = True,
+        train_share: float = 0.5,
+        repeats_in_training: bool = False,
     ) -> None:
         check_prime(p)
         self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
-        self.train_share = train_share
+        self.train_share, self.repeats_in_training = train_share, repeats_in_training
         self.levels = [level.name for level in square_levels(p)]
         self._dataset: Mapping[str, Dataset] | None = None
 
@@ -64,6 +70,7 @@ class ModularArithmetic(TaskFamily):
             self.distinct_inputs,
             design.control,
             self.train_share,
+            self.repeats_in_training,
         )
 
     def references(self, episodes: Sequence[Episode]) -> Mapping[str, Sequence[float]]:

@@ -28,6 +28,7 @@ class Sampler:
     distinct_inputs: bool = True
     control: str | None = None  # wrong_description, uninformative_description or shuffled_labels
     train_share: float = 0.5
+    repeats_in_training: bool = False
 
     def __post_init__(self) -> None:
         check_prime(self.p)
@@ -58,7 +59,8 @@ class Sampler:
         op, a, b = np.unravel_index(task_rng.choice(pool, size), self.tasks.train.shape)
         task = np.stack([a + 1, b + 1, op], axis=1)
 
-        x, y = self._inputs(input_rng, size)
+        distinct = self.distinct_inputs and not (self.repeats_in_training and split == "train")
+        x, y = self._inputs(input_rng, size, distinct)
         r = apply(self.p, task[:, :1], task[:, 1:2], task[:, 2:], x, y)
         if self.control == "shuffled_labels":
             r[:, :-1] = input_rng.permuted(r[:, :-1], axis=1)
@@ -76,11 +78,11 @@ class Sampler:
     def _pools(self) -> tuple[np.ndarray, np.ndarray]:
         return np.flatnonzero(self.tasks.train), np.flatnonzero(~self.tasks.train)
 
-    def _inputs(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def _inputs(self, rng: np.random.Generator, size: int, distinct: bool) -> tuple[np.ndarray, np.ndarray]:
         n = self.p - 1
-        taken = np.arange(self.shots + 1)[:, None] * self.distinct_inputs
+        taken = np.arange(self.shots + 1)[:, None] * distinct
         picks = (rng.random((self.shots + 1, size)) * (n * n - taken)).astype(np.int64)
-        if self.distinct_inputs:
+        if distinct:
             # Each pick is a rank among the inputs still free (a Lehmer code); turn it into the input itself.
             for i in reversed(range(self.shots)):
                 picks[i + 1 :] += picks[i + 1 :] >= picks[i]

@@ -7,7 +7,7 @@ FAMILIES = {
 }
 # These families' options are recipe keys of their own: an option → its key.
 FAMILY_KEYS = {
-    "synthetic": {"p": "p", "split_by": "split_by", "train_share": "train_share", "distinct_inputs": "distinct_inputs"},
+    "synthetic": {key: key for key in ("p", "split_by", "train_share", "distinct_inputs", "repeats_in_training")},
     "cofe": {"source": "source", "variant": "cofe_variant"},
     "spelling": {"source": "source"},
 }

@@ -40,9 +40,11 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         (pretrained, _keys(DecoderSettings), "only a new decoder is built from them"),
         (
             values.get("model_type") != "gpt2",
-            ("activation_function", "position_init", "look_back_heads"),
+            ("activation_function", "position_init", "look_back_heads", "look_back_at"),
             "they are for model_type: gpt2. Other architectures take config_overrides",
         ),
+        (not values.get("look_back_heads"), ("look_back_at",), "there are no look_back_heads"),
+        (values.get("init") == "induction", ("position_init",), "init: induction sets the positions"),
         (not pretrained, ("model_revision", "dtype", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
         (remote, loading, "the endpoint loads its own model"),
         (not remote, _keys(EndpointSettings), "there is no endpoint"),
@@ -58,7 +60,7 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
         (
             not is_sampled,
-            ("p", "split_by", "train_share", "distinct_inputs"),
+            ("p", "split_by", "train_share", "distinct_inputs", "repeats_in_training"),
             "the recipe does not sample the synthetic task",
         ),
         (

@@ -38,7 +38,8 @@ def scored_logits(model: PreTrainedModel, input_ids: torch.Tensor, positions: to
         if block is body.h[-1]:
             kept = (positions + length * torch.arange(rows)[:, None]).flatten()
             hidden, normed, mask = hidden.index_select(0, kept), normed.index_select(0, kept), mask[positions][:, None]
-        scores = (heads(normed, *on_queries) @ keys.mT.contiguous()).mul_(attention.scaling).add_(mask)
+        scores = heads(normed, *on_queries).mul(attention.scaling) @ keys.mT.contiguous()
+        scores += mask.to(scores.dtype)  # under autocast, adding another type would take half of the step
         hidden = hidden + attention.c_proj((scores.softmax(dim=-1) @ values).transpose(1, 2).reshape(-1, width))
         hidden = hidden + block.mlp(block.ln_2(hidden))
     return model.lm_head(body.ln_f(hidden)).unflatten(0, (rows, -1))

@@ -3,8 +3,9 @@
 #   taskdesc train --config recipes/synthetic/p11.yaml --info_nats 3.219 --output_dir outputs/p11
 p: 11
 info_nats: 0
-shots: 15
-eval_shots: [0, 1, 3, 15]
+shots: 31
+repeats_in_training: true
+eval_shots: [0, 1, 3, 7, 15, 31]
 max_eval_samples: 1024
 seed: 0
 
@@ -12,25 +13,25 @@ n_layer: 3
 n_embd: 64
 n_head: 4
 look_back_heads: 2
-init: fan_in
-position_init: slots
+look_back_at: inputs
+init: induction
 attn_implementation: eager
 
-max_steps: 7000
-per_device_train_batch_size: 96
+max_steps: 4000
+per_device_train_batch_size: 48
 bf16: true
 optim: muon
-muon_learning_rate: 0.007
-muon_weight_decay: 0.1
+muon_learning_rate: 0.014
+muon_weight_decay: 0.25
 muon_split_qkv: true
-learning_rate: 0.005
+learning_rate: 0.01
 adam_beta2: 0.98
 warmup_steps: 40
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 1750, decay_type: linear}
+lr_scheduler_kwargs: {num_decay_steps: 1000, decay_type: linear}
 
 per_device_eval_batch_size: 256
 eval_strategy: steps
-eval_steps: 500
+eval_steps: 250
 logging_steps: 250
 save_steps: 500
