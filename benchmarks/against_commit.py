@@ -27,8 +27,8 @@ def steps(size, folder):
 
 def p11_steps(size, folder):
     """A commit without that recipe gets its shape."""
-    shape = {"p": 11, "shots": 15, "encoding": "paper", "n_layer": 3, "n_inner": 256, "activation_function": "gelu"}
-    shape |= {"per_device_train_batch_size": 96, "bf16": True}
+    shape = {"p": 11, "shots": 23, "encoding": "paper", "n_layer": 3, "n_inner": 256, "activation_function": "gelu"}
+    shape |= {"per_device_train_batch_size": 64, "bf16": True}
     recipe, options = (P11, {}) if Path(P11).exists() else (SMALL, shape)
     hf_taskdesc.run_train(recipe, max_steps=size, output_dir=folder, **options, **ONLY_STEPS)
 
