@@ -1,5 +1,4 @@
-# One run with the paper's task and tokens, on a 3 × 64 decoder with look-back heads. A quarter of an hour on one core.
-# At 0 nats some seeds stall: see docs/findings.md.
+# One run with the paper's task and tokens, on a 3 × 64 decoder with look-back heads. docs/findings.md has its results.
 #   taskdesc train --config recipes/synthetic/p11.yaml --info_nats 3.219 --output_dir outputs/p11
 p: 11
 info_nats: 0
@@ -17,7 +16,7 @@ look_back_at: inputs
 init: induction
 attn_implementation: eager
 
-max_steps: 6000
+max_steps: 4500
 per_device_train_batch_size: 64
 bf16: true
 optim: muon

@@ -3,5 +3,5 @@
 extends: ../../synthetic/p11_figure1.yaml
 grid:
   info_nats: [3.219]
-  max_steps: [7000, 14000]
+  max_steps: [4500, 9000]
 seeds: [0, 1, 2]
