@@ -1,6 +1,6 @@
 """Training and scoring speed of this working tree against a commit's, through the public API that both have.
 
-python benchmarks/against_commit.py COMMIT [--rounds N] [--jobs steps p11_steps decoder_scoring audit cofe]
+python benchmarks/against_commit.py COMMIT [--rounds N] [--jobs NAME ...]
 """
 
 import argparse
@@ -25,12 +25,16 @@ def steps(size, folder):
     hf_taskdesc.run_train(SMALL, max_steps=size, output_dir=folder, **ONLY_STEPS)
 
 
-def p11_steps(size, folder):
+def p11_steps(size, folder, bf16=True):
     """A commit without that recipe gets its shape."""
     shape = {"p": 11, "shots": 23, "encoding": "paper", "n_layer": 3, "n_inner": 256, "activation_function": "gelu"}
-    shape |= {"per_device_train_batch_size": 64, "bf16": True}
+    shape |= {"per_device_train_batch_size": 64}
     recipe, options = (P11, {}) if Path(P11).exists() else (SMALL, shape)
-    hf_taskdesc.run_train(recipe, max_steps=size, output_dir=folder, **options, **ONLY_STEPS)
+    hf_taskdesc.run_train(recipe, max_steps=size, output_dir=folder, bf16=bf16, **options, **ONLY_STEPS)
+
+
+def p11_steps_float32(size, folder):
+    p11_steps(size, folder, bf16=False)
 
 
 def decoder_scoring(size, folder):
@@ -55,6 +59,7 @@ JOBS = {
     for job, sizes in (
         (steps, (20, 620)),
         (p11_steps, (5, 85)),
+        (p11_steps_float32, (5, 85)),
         (decoder_scoring, (16, 4016)),
         (audit, (4, 52)),
         (cofe, (8, 56)),

@@ -1,6 +1,7 @@
 """Scoring against lm-eval (the `benchmarks` extra), with the same model object, prompts and greedy answers.
 
-python benchmarks/scoring.py [--task audit|cofe] [--model NAME] [--queries N] [--batch_sizes N ...] [--source DIR]
+python benchmarks/scoring.py [--task audit|cofe] [--model NAME] [--dtype TYPE] [--queries N] [--batch_sizes N ...]
+                             [--source DIR]
 python benchmarks/scoring.py --task memory    the peak memory of `taskdesc audit`, at --queries and at ten times that
 """
 
@@ -51,7 +52,8 @@ def compare(options, episodes):
     from lm_eval.models.huggingface import HFLM
 
     prompt = PromptSettings(eval_method="generate")
-    model, encoding = model_to_score(ModelSettings(model_name_or_path=options.model), prompt, "cpu")
+    settings = ModelSettings(model_name_or_path=options.model, dtype=options.dtype)
+    model, encoding = model_to_score(settings, prompt, "cpu")
     prompts = [encoding.prompt(episode) for episode in episodes]
     # One limit for all, or lm-eval would batch by limit.
     until = {"until": ["\n"], "max_gen_toks": max(each.reply_length for each in prompts)}
@@ -96,7 +98,7 @@ def peak_megabytes(options, queries):
 
 if __name__ == "__main__":
     defaults = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "queries": 64, "batch_sizes": [1, 8, 32], "source": ""}
-    options, _ = arguments(__doc__, task="audit", **defaults)
+    options, _ = arguments(__doc__, task="audit", dtype="auto", **defaults)
     if options.task == "memory":
         few, many = (peak_megabytes(options, options.queries * factor) for factor in (1, 10))
         print(
