@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, run_attention, run_train
 from hf_taskdesc.config.settings import PromptSettings
-from hf_taskdesc.predictors import decoding, exactness
+from hf_taskdesc.predictors import decoding, exactness, grouping
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.base import Prompt
 from hf_taskdesc.prompts.text import TextEncoding
@@ -18,7 +18,8 @@ from hf_taskdesc.prompts.words import word_tokenizer
 from hf_taskdesc.synthetic.tokens import PaperTokens
 
 SIZES = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8}
-SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+SIZES |= {"max_position_embeddings": 108}  # enough for each prompt and its reply, but not for a pack
 SIZES |= {"initializer_range": 0.3, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
 MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 16, "mamba_n_groups": 1}
 LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}
@@ -35,8 +36,11 @@ NEEDS = {
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 24},
 }
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "rope_theta": 1e4}
+WINDOWED = ("gpt_neo", "mistral", "gemma2", "gemma3_text")  # by default
 CASES = [
     *((name, {}, "shared") for name in exactness.ARCHITECTURES),
+    *((name, {}, "packed") for name in exactness.ARCHITECTURES if name not in WINDOWED),
+    *((name, {"attn_implementation": "eager"}, "packed") for name in ("gpt2", "llama")),
     *((name, {"sliding_window": 24}, "alone") for name in ("mistral", "gemma2", "gemma3_text", "starcoder2")),
     ("gpt_neo", {"window_size": 24}, "alone"),
     ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 80}, "plain"),
@@ -66,7 +70,7 @@ def prompts_with_shared_prefixes():
         return [rng.randrange(2, 64) for _ in range(length)]
 
     prompts = [prefix + tokens(length) for prefix in (tokens(70), tokens(90), []) for length in (1, 9, 4, 6)]
-    assert sorted(shared for shared, _ in decoding.share_prefixes(prompts)) == [0, 70, 90]
+    assert sorted(shared for shared, _ in grouping.share_prefixes(prompts)) == [0, 70, 90]
     return [Prompt(ids, 4 + row % 3, [tokens(1), tokens(4), tokens(2)]) for row, ids in enumerate(prompts)]
 
 
@@ -90,17 +94,18 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
     # Right answers that the reply follows not at all, in part or wholly, and one prompt in four without any.
     answers = [[[], [5, 6, 7], [*reply[:2], 9, 9], reply[:3]][row % 4] for row, reply in enumerate(expected_replies)]
     prompts = [replace(prompt, answer=answer) for prompt, answer in zip(prompts, answers, strict=True)]
-    batches, read = [], decoding.read
-    monkeypatch.setattr(
-        decoding, "read", lambda *given, **named: batches.append(len(given[2])) or read(*given, **named)
-    )
+    states, read = [], decoding.read
+    monkeypatch.setattr(decoding, "read", lambda *given, **named: states.append(read(*given, **named)) or states[-1])
+    if path == "shared" and name not in WINDOWED:
+        monkeypatch.setattr(decoding, "_MOST_PACKED", 0)
 
     replies, scores = dict(predictor.replies(episodes, prompts)), dict(predictor.logprobs(episodes, prompts))
-    assert max(batches, default=0) == {"shared": 4, "alone": 1, "plain": 0}[path]
+    assert max((len(state.mask) for state in states), default=0) == {"alone": 1, "plain": 0}.get(path, 4)
+    assert any(state.packed for state in states) == (path == "packed")
     for row, prompt in enumerate(prompts):
         assert replies[row].tokens == expected_replies[row]
         drafted = pytest.approx(own_logprob(model, prompt.input_ids, prompt.answer or [0]), abs=1e-3)
-        assert replies[row].draft_logprob == (drafted if prompt.answer and path == "shared" else None)
+        assert replies[row].draft_logprob == (drafted if prompt.answer and path in ("shared", "packed") else None)
         expected = [own_logprob(model, prompt.input_ids, candidate) for candidate in prompt.candidates]
         assert scores[row].tolist() == pytest.approx(expected, abs=1e-3)
 

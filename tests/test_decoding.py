@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import run_eval
-from hf_taskdesc.predictors import decoding
+from hf_taskdesc.predictors import grouping
 from hf_taskdesc.scoring.scorers import is_right
 
 
 @given(st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=5), max_size=40))
 def test_every_prompt_is_in_one_group_and_has_its_prefix(shapes):
     prompts = [[token for token in shape for _ in range(40)] for shape in shapes]
-    groups = decoding.share_prefixes(prompts)
+    groups = grouping.share_prefixes(prompts)
     assert sorted(index for _, members in groups for index in members) == list(range(len(prompts)))
     for shared, members in groups:
         assert len({tuple(prompts[index][:shared]) for index in members}) == 1
@@ -23,8 +23,8 @@ def test_every_prompt_is_in_one_group_and_has_its_prefix(shapes):
 
 def test_a_batch_ends_where_padding_would_cost_more_than_another_pass():
     prompts = [[0] * length for length in (90, 10, 11, 12, 13, 95)]
-    assert decoding.by_length(list(range(6)), prompts, 3, 20) == [[1, 2, 3], [4], [0, 5]]
-    assert decoding.by_length(list(range(6)), prompts, 3, 999) == [[1, 2, 3], [4, 0, 5]]
+    assert grouping.by_length(list(range(6)), prompts, 3, 20) == [[1, 2, 3], [4], [0, 5]]
+    assert grouping.by_length(list(range(6)), prompts, 3, 999) == [[1, 2, 3], [4, 0, 5]]
 
 
 @pytest.mark.parametrize("method", ["generate", "rank"])

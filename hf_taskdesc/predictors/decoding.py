@@ -7,7 +7,6 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -16,11 +15,10 @@ import torch
 from transformers import Cache, PreTrainedModel
 
 from data_builders.errors import TaskDescError
+from hf_taskdesc.predictors.grouping import PASS_COST, Tokens, by_length, share_prefixes
 
-Tokens = list[int]
-
-# What one more forward pass costs, in tokens. A shared prefix must save more than this to get a group of its own.
-_PASS_COST = 128
+# In a pack, attention is computed between all of its tokens, and most of that is then masked.
+_MOST_PACKED = 2048
 
 
 class Generated(NamedTuple):
@@ -32,73 +30,51 @@ class Generated(NamedTuple):
 
 @dataclass(frozen=True)
 class State:
-    """A batch that the model has read so far."""
+    """A batch that the model has read so far.
+
+    A packed batch is one sequence: a prefix, and then the tokens of all rows. That saves a copy of the prefix for each.
+    """
 
     cache: Cache
-    mask: torch.Tensor  # [rows, tokens read]: 0 at padding and at hidden tokens
+    mask: torch.Tensor  # [rows, tokens read]: 0 at padding, at hidden tokens and at other rows' tokens
     lengths: torch.Tensor  # [rows, 1]: the tokens read, without padding
     logprobs: torch.Tensor  # [rows, positions kept, vocabulary]
     attentions: Sequence[torch.Tensor] | None = None  # of the last pass, if they were asked for
+    packed: bool = False
 
     def fork(self) -> "State":
         """A copy to go on from, since reading more tokens changes the cache in place."""
         return replace(self, cache=copy.deepcopy(self.cache))
 
-
-def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
-    """Groups of prompt indices, each with the length of the prefix that the group shares."""
-    groups = []
-
-    def visit(members: list[int], inherited: int) -> list[int]:
-        """`members` are sorted by their tokens. Returns those that are left for a shorter prefix."""
-        if (len(members) - 1) * (max(len(prompts[index]) for index in members) - inherited) <= _PASS_COST:
-            return members
-        shared = len(commonprefix([prompts[members[0]], prompts[members[-1]]]))
-        branches = [list(run) for _, run in groupby(members, key=lambda index: prompts[index][shared : shared + 1])]
-        left = members if len(branches) == 1 else [index for run in branches for index in visit(run, shared)]
-        if (len(left) - 1) * (shared - inherited) <= inherited + _PASS_COST:
-            return left
-        # Each prompt keeps at least one token of its own, to get logits from.
-        groups.append((min(shared, *(len(prompts[index]) - 1 for index in left)), left))
-        return []
-
-    rest = visit(sorted(range(len(prompts)), key=prompts.__getitem__), 0) if prompts else []
-    return [*groups, (0, rest)] if rest else groups
-
-
-def by_length(members: list[int], prompts: Sequence[Tokens], batch_size: int, padding: float) -> list[list[int]]:
-    """Batches from short to long, each with at most this many tokens of padding."""
-    batches: list[list[int]] = []
-    tokens = 0  # in the last batch
-    for index in sorted(members, key=lambda index: len(prompts[index])):
-        size, length = len(batches[-1]) if batches else 0, len(prompts[index])
-        if 0 < size < batch_size and size * length - tokens <= padding:
-            batches[-1].append(index)
-            tokens += length
-        else:
-            batches.append([index])
-            tokens = length
-    return batches
+    def with_rows(self, rows: list[int]) -> "State":
+        """These rows, each as often as it is named. The cache changes in place."""
+        if not self.packed:
+            self.cache.batch_select_indices(torch.tensor(rows, device=self.mask.device))
+        return replace(self, mask=self.mask[rows], lengths=self.lengths[rows])
 
 
 def read_prompts(
-    model: PreTrainedModel, prompts: Sequence[Tokens], batch_size: int, drafts: Sequence[Tokens] = ()
+    model: PreTrainedModel,
+    prompts: Sequence[Tokens],
+    batch_size: int,
+    drafts: Sequence[Tokens] = (),
+    room: float = math.inf,
 ) -> Iterator[tuple[list[int], State]]:
     """Batches of prompt indices, of similar length, each with the model's state after those prompts.
 
     A prompt's draft is a guess at its reply. It is read in the same pass, with logits for each of its tokens.
+    `room` is the most tokens that will follow a prompt. Without it, no batch is packed.
     """
     drafts = drafts or [[] for _ in prompts]
     whole = [prompt + draft[:-1] for prompt, draft in zip(prompts, drafts, strict=True)]
     for shared, members in share_prefixes(prompts):
         prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
-        for rows in by_length(members, whole, batch_size, _PASS_COST if model.device.type == "cpu" else math.inf):
-            state = None
-            if prefix:
-                state = replace(prefix.fork(), mask=prefix.mask.expand(len(rows), -1))
-                state.cache.batch_repeat_interleave(len(rows))
+        for rows in by_length(members, whole, batch_size, PASS_COST if model.device.type == "cpu" else math.inf):
+            own = [whole[row][shared:] for row in rows]
+            packed = sum(len(tokens) + room for tokens in own) <= min(_MOST_PACKED, len(rows) * shared)
+            state = replace(prefix.fork(), packed=packed).with_rows([0] * len(rows)) if prefix else None
             keep = max(1, *(len(drafts[row]) for row in rows))
-            yield rows, read(model, state, [whole[row][shared:] for row in rows], keep)
+            yield rows, read(model, state, own, keep)
 
 
 def read(
@@ -121,6 +97,8 @@ def read(
 
     input_ids, mask = padded(rows), padded([[1] * len(row) for row in rows])
     lengths = mask.cumsum(dim=1) + (state.lengths if state else 0)
+    if state and state.packed:
+        return _read_packed(model, state, input_ids, mask, lengths, keep)
     mask = padded(visible) if visible else mask
     if state:
         mask = torch.cat([state.mask, mask], dim=1)
@@ -133,9 +111,34 @@ def read(
         logits_to_keep=keep,
         **options,
     )
-    logprobs = output.logits.float().log_softmax(dim=-1)
+    return State(output.cache, mask, lengths[:, -1:], _logprobs(output.logits), output.attentions)
+
+
+def _read_packed(
+    model: PreTrainedModel, state: State, input_ids: torch.Tensor, mask: torch.Tensor, lengths: torch.Tensor, keep: int
+) -> State:
+    """`read`, with the padding dropped and the rows joined end to end. Each token sees its own row's tokens alone."""
+    owners, columns = mask.nonzero(as_tuple=True)
+    owned = owners == torch.arange(len(mask), device=model.device)[:, None]
+    seen = torch.cat([state.mask[owners].bool(), owned[owners].tril()], dim=1)
+    bias = torch.zeros_like(seen, dtype=model.dtype).masked_fill(~seen, torch.finfo(model.dtype).min)
+    places = (mask.flatten().cumsum(dim=0) - 1).clamp(min=0).view_as(mask)
+    output = model(
+        input_ids=input_ids[owners, columns][None],
+        attention_mask=bias[None, None],
+        position_ids=lengths[owners, columns][None] - 1,
+        cache=state.cache,
+        use_cache=True,
+        logits_to_keep=places[:, -keep:].flatten(),
+    )
+    logprobs = _logprobs(output.logits[0].unflatten(0, (len(mask), -1)))
+    return State(output.cache, torch.cat([state.mask, owned], dim=1), lengths[:, -1:], logprobs, packed=True)
+
+
+def _logprobs(logits: torch.Tensor) -> torch.Tensor:
+    logprobs = logits.float().log_softmax(dim=-1)
     check_finite(logprobs[:, -1])
-    return State(output.cache, mask, lengths[:, -1:], logprobs, output.attentions)
+    return logprobs
 
 
 def check_finite(logits: torch.Tensor) -> None:
@@ -168,8 +171,7 @@ def generate(
     next_tokens = [start.tokens for start in starts]
     while going := [i for i, row in enumerate(rows) if goes_on(row, next_tokens[i])]:
         if len(going) < len(rows):
-            state.cache.batch_select_indices(torch.tensor(going, device=model.device))
-            state, rows = replace(state, mask=state.mask[going], lengths=state.lengths[going]), [rows[i] for i in going]
+            state, rows = state.with_rows(going), [rows[i] for i in going]
         state = read(model, state, [replies[row].tokens[-1:] for row in rows])
         next_tokens = state.logprobs.argmax(dim=-1).tolist()
     return replies
@@ -187,7 +189,7 @@ def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list
         starts.append(Generated(tokens, sum(logprobs[-len(draft) :]) if draft else None))
         unwanted.append([len(likeliest) - len(tokens)])
     hidden = torch.tensor(unwanted, device=device)
-    from_end = torch.arange(state.mask.shape[1], 0, -1, device=device)
+    from_end = state.mask.flip(1).cumsum(dim=1).flip(1)
     return replace(state, mask=state.mask * (from_end > hidden), lengths=state.lengths - hidden), starts
 
 

@@ -1,5 +1,6 @@
 """Predictions from a model that is in memory."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ from transformers import PreTrainedModel
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from hf_taskdesc.predictors import decoding, exactness, plain
-from hf_taskdesc.predictors.decoding import Generated, Tokens
+from hf_taskdesc.predictors.decoding import Generated
+from hf_taskdesc.predictors.grouping import Tokens
 from hf_taskdesc.prompts.base import Encoding, Prompt
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.scoring import reasoning
@@ -172,7 +174,8 @@ class LocalPredictor:
         fitting = _MOST_LOGITS // (max(longest, 1) * self.model.config.get_text_config().vocab_size)
         size = max(1, min(self.batch_size, fitting)) if may_pad else 1
         if may_pad and not self.knockout:
-            yield from decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], size, drafts)
+            room = max(longest, *(prompt.reply_length for prompt in prompts)) if self._may_pack else math.inf
+            yield from decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], size, drafts, room)
             return
         for start in range(0, len(prompts), size):
             rows = list(range(start, min(start + size, len(prompts))))
@@ -187,6 +190,11 @@ class LocalPredictor:
     def _visible(self, episode: Episode, prompt: Prompt) -> list[int]:
         hidden = {at for at, role in enumerate(self.encoding.encode(episode).roles) if role == Role.DESCRIPTION}
         return [int(at not in hidden) for at in range(len(prompt.input_ids))]
+
+    @property
+    def _may_pack(self) -> bool:
+        """Other rows' tokens would take up room in a sliding window."""
+        return self.model.device.type == "cpu" and exactness.window_of(self.model.config) == math.inf
 
     @property
     def _wants_logprobs(self) -> bool:

@@ -7,7 +7,8 @@ import torch
 from transformers import PreTrainedModel, StoppingCriteriaList
 
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
-from hf_taskdesc.predictors.decoding import Tokens, check_finite
+from hf_taskdesc.predictors.decoding import check_finite
+from hf_taskdesc.predictors.grouping import Tokens
 
 
 def generate(
