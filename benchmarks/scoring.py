@@ -1,12 +1,13 @@
 """Scoring against lm-eval (the `benchmarks` extra), with the same model object, prompts and greedy answers.
 
 python benchmarks/scoring.py [--task audit|cofe] [--model NAME] [--dtype TYPE] [--queries N] [--batch_sizes N ...]
-                             [--source DIR]
+                             [--rounds N] [--source DIR]
 python benchmarks/scoring.py --task memory    the peak memory of `taskdesc audit`, at --queries and at ten times that
 """
 
 import csv
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -70,14 +71,19 @@ def compare(options, episodes):
         return [parse_reply(episode, reply).answer for episode, reply in zip(episodes, replies, strict=True)], seconds
 
     ours(episodes[:2])
-    answers, seconds = timed(ours, episodes)
+    # In turns, so that a machine's slow spells fall on all of them.
+    rounds = [[timed(ours, episodes), *map(theirs, options.batch_sizes)] for _ in range(options.rounds)]
+    (answers, seconds), *others = (zip(*each, strict=True) for each in zip(*rounds, strict=True))
     length = sum(len(each.input_ids) for each in prompts) / len(prompts)
     print(f"{hardware()}\n{options.model}, {model.dtype}, {len(episodes)} prompts of {length:.0f} tokens")
-    print(f"ours: {seconds:.1f} s")
-    for batch_size in options.batch_sizes:
-        replies, slower = theirs(batch_size)
-        same = sum(mine == other for mine, other in zip(answers, replies, strict=True))
-        print(f"lm-eval, batch {batch_size}: {slower:.1f} s, {slower / seconds:.1f} times ours, {same} equal answers")
+    print(f"ours: {statistics.median(seconds):.1f} s")
+    for batch_size, (replies, slower) in zip(options.batch_sizes, others, strict=True):
+        same = sum(mine == other for mine, other in zip(answers[0], replies[0], strict=True))
+        ratios = sorted(other / mine for mine, other in zip(seconds, slower, strict=True))
+        print(
+            f"lm-eval, batch {batch_size}: {statistics.median(slower):.1f} s, {statistics.median(ratios):.2f} times "
+            f"ours ({ratios[0]:.2f} to {ratios[-1]:.2f}), {same} equal answers"
+        )
 
 
 def peak_megabytes(options, queries):
@@ -98,7 +104,7 @@ def peak_megabytes(options, queries):
 
 if __name__ == "__main__":
     defaults = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "queries": 64, "batch_sizes": [1, 8, 32], "source": ""}
-    options, _ = arguments(__doc__, task="audit", dtype="auto", **defaults)
+    options, _ = arguments(__doc__, task="audit", dtype="auto", rounds=3, **defaults)
     if options.task == "memory":
         few, many = (peak_megabytes(options, options.queries * factor) for factor in (1, 10))
         print(

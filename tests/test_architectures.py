@@ -96,6 +96,7 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
     prompts = [replace(prompt, answer=answer) for prompt, answer in zip(prompts, answers, strict=True)]
     states, read = [], decoding.read
     monkeypatch.setattr(decoding, "read", lambda *given, **named: states.append(read(*given, **named)) or states[-1])
+    monkeypatch.setattr(decoding, "_MOST_ACTIVATIONS", 4 * 5 * 32)  # four rows are read five positions at a time
     if path == "shared" and name not in WINDOWED:
         monkeypatch.setattr(decoding, "_MOST_PACKED", 0)
 

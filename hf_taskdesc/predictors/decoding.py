@@ -19,6 +19,8 @@ from hf_taskdesc.predictors.grouping import PASS_COST, Tokens, by_length, share_
 
 # In a pack, attention is computed between all of its tokens, and most of that is then masked.
 _MOST_PACKED = 2048
+# Tokens × width in one pass on a CPU. Larger activations no longer fit its caches, and take longer for each token.
+_MOST_ACTIVATIONS = 2**20
 
 
 class Generated(NamedTuple):
@@ -74,7 +76,17 @@ def read_prompts(
             packed = sum(len(tokens) + room for tokens in own) <= min(_MOST_PACKED, len(rows) * shared)
             state = replace(prefix.fork(), packed=packed).with_rows([0] * len(rows)) if prefix else None
             keep = max(1, *(len(drafts[row]) for row in rows))
-            yield rows, read(model, state, own, keep)
+            yield rows, _read_in_slices(model, state, own, keep)
+
+
+def _read_in_slices(model: PreTrainedModel, state: State | None, rows: Sequence[Tokens], keep: int) -> State:
+    """`read`, a few positions at a time on a CPU. Smaller batches would do too, but would each be decoded apart."""
+    step = longest = max(map(len, rows))
+    if model.device.type == "cpu":
+        step = max(keep, _MOST_ACTIVATIONS // (len(rows) * model.config.hidden_size))
+    for left in reversed(range(step, longest, step)):
+        state = read(model, state, [row[-left - step : -left] for row in rows])
+    return read(model, state, [row[-step:] for row in rows], keep)
 
 
 def read(
