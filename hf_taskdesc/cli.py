@@ -156,7 +156,12 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out [pair]")
     command.add_argument("--train_share", type=float, metavar="SHARE", help="how much of that is for training [0.5]")
     command.add_argument("--distinct_inputs", type=_boolean, metavar="BOOL", help="no input twice in a row [true]")
-    command.add_argument("--repeats_in_training", type=_boolean, metavar="BOOL", help="except in train [false]")
+    command.add_argument(
+        "--repeats_in_training",
+        type=_boolean,
+        metavar="BOOL",
+        help="an input may recur in a row of the train split [false]",
+    )
 
     cofe = add("cofe", "CoFE's 12 tasks under a full, a partial and no description.", 10)
     cofe.add_argument("--variant", metavar="NAME", help="which of upstream's six files [only_primitive_coverage]")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from helpers import text_episode
+from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, run_attention, run_train
@@ -38,24 +39,32 @@ NEEDS = {
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "rope_theta": 1e4}
 WINDOWED = ("gpt_neo", "mistral", "gemma2", "gemma3_text")  # by default
 CASES = [
-    *((name, {}, "shared") for name in exactness.ARCHITECTURES),
+    *((name, {}, "shared") for name in exactness.ARCHITECTURES if name != "gpt_neo"),
+    ("gpt_neo", {"max_position_embeddings": 256}, "shared"),
     *((name, {}, "packed") for name in exactness.ARCHITECTURES if name not in WINDOWED),
     *((name, {"attn_implementation": "eager"}, "packed") for name in ("gpt2", "llama")),
     *((name, {"sliding_window": 24}, "alone") for name in ("mistral", "gemma2", "gemma3_text", "starcoder2")),
     ("gpt_neo", {"window_size": 24}, "alone"),
+    ("gpt_neo", {}, "alone"),
+    ("mixtral", {"output_router_logits": True}, "plain"),
+    ("llama", {"lora": {}}, "packed"),
+    ("llama", {"lora": {"alora_invocation_tokens": [7]}}, "plain"),
     ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 80}, "plain"),
     *((name, {}, "plain") for name in ("lfm2", "qwen3_5_text", "mamba", "granitemoehybrid", "falcon_h1")),
     *((name, {}, "plain") for name in ("gpt_oss", "bloom", "mpt", "gemma3")),
 ]
 
 
-def tiny_model(name, **options):
+def tiny_model(name, lora=None, **options):
     torch.manual_seed(0)
     options = SIZES | NEEDS.get(name, {}) | options
     if name == "gemma3":  # its window is in `text_config`
         vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
         options = {"text_config": options | {"sliding_window": 24}, "vision_config": vision}
-    return AutoModelForCausalLM.from_config(AutoConfig.for_model(name, **options)).eval()
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(name, **options))
+    if lora is not None:
+        model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **lora))
+    return model.eval()
 
 
 def predictor_of(model, batch_size=4):

@@ -7,7 +7,7 @@ import torch
 from helpers import TINY, python, weights_of
 from transformers import AutoModelForCausalLM, GPT2LMHeadModel
 
-from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, build_pairs, run_train
+from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, build_pairs, run_eval, run_train
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models import look_back
@@ -102,6 +102,20 @@ def test_heads_on_the_inputs_refuse_episodes_of_other_lengths(tmp_path):
     )
     with pytest.raises(TaskDescError, match="the same number of tokens"):
         new_model(dataset_name=tmp_path / "data", info_nats=0, look_back_at="inputs")
+
+
+def test_a_trained_model_with_heads_on_the_inputs_refuses_a_description_of_another_length(tmp_path):
+    rows = [f"{task},{row},{task}{row}" for task in "abcd" for row in range(20)]
+    (tmp_path / "tasks.csv").write_text("\n".join(["task,input,output", *rows]))
+    (tmp_path / "descriptions.yaml").write_text("full: {a: Add a., b: Add b., c: Add c., d: Add d.}")
+    files = {"source": tmp_path / "tasks.csv", "descriptions": tmp_path / "descriptions.yaml"}
+    build_pairs(tmp_path / "data", task_column="task", shots=3, **files)
+    data = {"dataset_name": tmp_path / "data", "shots": 3, "max_eval_samples": 4}
+    shape = {"n_layer": 1, "n_embd": 32, "n_head": 2, "look_back_heads": 1, "look_back_at": "inputs"}
+    run_train(data | shape, dataset_config="full", max_steps=1, output_dir=tmp_path / "run")
+    for run in (run_eval, run_train):
+        with pytest.raises(TaskDescError, match="the same number of tokens"):
+            run(data, model_name_or_path=tmp_path / "run", dataset_config="none", output_dir=tmp_path / run.__name__)
 
 
 @pytest.mark.parametrize("at", ["previous", "inputs"])

@@ -61,6 +61,8 @@ def test_training_keeps_the_precision_that_it_began_in(cpu_has, tmp_path, capsys
 
     assert stored_warnings([tmp_path / "bf16"]) == []
     assert "differ in mixed_precision (bf16 and no)" in stored_warnings([tmp_path / "bf16", tmp_path / "no"])[0]
+    without(["mixed_precision", "scoring_dtype"], shutil.copytree(tmp_path / "no", tmp_path / "earlier"))
+    assert "(bf16 and no)" in stored_warnings([tmp_path / "bf16", tmp_path / "earlier"])[0]
 
     for began, goes_on in (("bf16", "no"), ("no", "bf16")):
         cpu_has(*machines[goes_on])

@@ -245,7 +245,10 @@ def _resolve(given: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     recipe = Recipe(defaults() | implied | given, frozenset(given))
     check_run(recipe.values)
     if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
-        raise TaskDescError(f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}.")
+        raise TaskDescError(
+            f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {recipe.data.shots}. "
+            f"Set it too, as in --eval_shots 0 {recipe.data.shots}."
+        )
     if recipe.data.dataset_name:
         return recipe
     key = repr([recipe["task_family"], recipe.family_options, recipe.data_seed])

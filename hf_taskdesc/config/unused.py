@@ -45,7 +45,7 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         ),
         (not values.get("look_back_heads"), ("look_back_at",), "there are no look_back_heads"),
         (values.get("init") == "induction", ("position_init",), "init: induction sets the positions"),
-        (not pretrained, ("model_revision", "dtype", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
+        (not pretrained, ("model_revision", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
         (remote, loading, "the endpoint loads its own model"),
         (not remote, _keys(EndpointSettings), "there is no endpoint"),
         (training and not values.get("use_peft") and not _is_adapter(pretrained), lora, "use_peft is off"),
@@ -63,6 +63,7 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
             ("p", "split_by", "train_share", "distinct_inputs", "repeats_in_training"),
             "the recipe does not sample the synthetic task",
         ),
+        (not values.get("distinct_inputs"), ("repeats_in_training",), "distinct_inputs is off"),
         (
             values.get("dataset_name") and not is_plugin_name(values["task_family"]),
             ("task_family", "cofe_variant"),

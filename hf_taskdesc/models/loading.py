@@ -12,10 +12,10 @@ from data_builders.terminal import notice
 from hf_taskdesc.config.recipe import Recipe, output_folder
 from hf_taskdesc.config.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
 from hf_taskdesc.data.run_data import Data
-from hf_taskdesc.models import decoder, look_back, memory
+from hf_taskdesc.models import decoder, memory
 from hf_taskdesc.models.encodings import encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import Device, Source, load_pretrained, locate, with_random_weights
-from hf_taskdesc.prompts.base import Encoded, Encoding
+from hf_taskdesc.prompts.base import Encoding
 
 _BYTES_PER_TRAINED_WEIGHT = 16  # with its gradient and Adam's moments
 # Our key → its name in adapter_config.json
@@ -50,27 +50,13 @@ def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreT
         is_plain = settings.model_type == "gpt2" and not settings.config_overrides
         weights = settings.block_weights if is_plain else decoder.count_weights(config)
         memory.check("the new decoder", _BYTES_PER_TRAINED_WEIGHT * weights, device)
-    example = encoding.sequence(data.example, task_label=False)
-    if look_back.heads_of(config) and settings.look_back_at == "inputs":
-        _check_one_layout(example, encoding, data)
-    model = decoder.build_decoder(settings, config, example)
+    model = decoder.build_decoder(settings, config, encoding.sequence(data.example, task_label=False))
     if recipe.model.attn_implementation:
         try:
             model.set_attn_implementation(recipe.model.attn_implementation)
         except (ValueError, ImportError) as error:
             raise TaskDescError(f"attn_implementation: {error}") from error
     return model.to(device), encoding_for(encoding.tokenizer, model.config, recipe.prompt, data)
-
-
-def _check_one_layout(example: Encoded, encoding: Encoding, data: Data) -> None:
-    """Heads that find the inputs by position would otherwise attend to other tokens."""
-    layout = look_back.Layout.of(example)
-    for episode in chain(data.training_sample, data.test_episodes()):
-        if not layout.fits(encoding.sequence(episode, task_label=False)):
-            raise TaskDescError(
-                "look_back_at: inputs needs every description, every input and every output to have the same number "
-                f"of tokens as the others of its kind, and episode {episode.id} differs. Use look_back_at: previous."
-            )
 
 
 def _check_adapter(recipe: Recipe, source: Source) -> None:

@@ -5,17 +5,20 @@ points on circles that turn at several frequencies. A head's keys are those poin
 the token that it looks for.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.prompts.base import Encoded
+from hf_taskdesc.prompts.base import Encoded, Encoding
 from hf_taskdesc.prompts.wording import Role
 
 CONFIG_KEY = "look_back_heads"
+_LAYOUT_KEY = "look_back_layout"
 _RADIUS = 0.6  # of the circles
 _SCORE_SCALE = 2.4  # of the keys and queries, for heads of 16 dimensions
 _VALUE_SCALE, _OUTPUT_SCALE = 2.0, 1.5  # so that what the heads fetch is about as large as a token's own embedding
@@ -56,6 +59,20 @@ def heads_of(config: PreTrainedConfig) -> int:
     return getattr(config, CONFIG_KEY, 0)
 
 
+def check_layout(config: PreTrainedConfig, encoding: Encoding, episodes: Iterable[Episode]) -> None:
+    """Heads that find the inputs by position would attend to other tokens in an episode that is laid out otherwise."""
+    if not (stored := getattr(config, _LAYOUT_KEY, None)):
+        return
+    layout = Layout(**stored)
+    for episode in episodes:
+        if not layout.fits(encoding.sequence(episode, task_label=False)):
+            raise TaskDescError(
+                "look_back_at: inputs needs the same number of tokens in every description, input and output. This "
+                f"model is built for {layout.start}, {layout.inputs} and {layout.outputs}, and episode {episode.id} "
+                "differs. Train a model with look_back_at: previous."
+            )
+
+
 @torch.no_grad()
 def install(model: PreTrainedModel, layout: Layout | None = None) -> None:
     """Write the heads into a new model's weights. They look at an example's inputs, or without a layout, just back."""
@@ -67,6 +84,8 @@ def install(model: PreTrainedModel, layout: Layout | None = None) -> None:
     attention, head_width = body.h[0].attn, width // model.config.n_head
     reserved, positions = slice(width - head_width, width), model.config.n_positions
     aim = _at_inputs(heads, head_width, positions, layout) if layout else _at_previous(heads, head_width, positions)
+    if layout:
+        model.config.update({_LAYOUT_KEY: layout._asdict()})
     body.wte.weight[:, reserved] = 0
     body.wpe.weight[:, reserved] = aim.code
 

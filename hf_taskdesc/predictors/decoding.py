@@ -73,7 +73,8 @@ def read_prompts(
         prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
         for rows in by_length(members, whole, batch_size, PASS_COST if model.device.type == "cpu" else math.inf):
             own = [whole[row][shared:] for row in rows]
-            packed = sum(len(tokens) + room for tokens in own) <= min(_MOST_PACKED, len(rows) * shared)
+            own_tokens, copied_tokens = sum(len(tokens) + room for tokens in own), len(rows) * shared
+            packed = own_tokens <= min(_MOST_PACKED, copied_tokens)
             state = replace(prefix.fork(), packed=packed).with_rows([0] * len(rows)) if prefix else None
             keep = max(1, *(len(drafts[row]) for row in rows))
             yield rows, _read_in_slices(model, state, own, keep)
@@ -81,12 +82,13 @@ def read_prompts(
 
 def _read_in_slices(model: PreTrainedModel, state: State | None, rows: Sequence[Tokens], keep: int) -> State:
     """`read`, a few positions at a time on a CPU. Smaller batches would do too, but would each be decoded apart."""
-    step = longest = max(map(len, rows))
-    if model.device.type == "cpu":
-        step = max(keep, _MOST_ACTIVATIONS // (len(rows) * model.config.hidden_size))
-    for left in reversed(range(step, longest, step)):
-        state = read(model, state, [row[-left - step : -left] for row in rows])
-    return read(model, state, [row[-step:] for row in rows], keep)
+    if model.device.type != "cpu":
+        return read(model, state, rows, keep)
+    size = max(keep, _MOST_ACTIVATIONS // (len(rows) * model.config.hidden_size))
+    # Slices are counted from the rows' ends, where they line up.
+    for unread in reversed(range(size, max(map(len, rows)), size)):
+        state = read(model, state, [row[-unread - size : -unread] for row in rows])
+    return read(model, state, [row[-size:] for row in rows], keep)
 
 
 def read(
@@ -110,6 +112,7 @@ def read(
     input_ids, mask = padded(rows), padded([[1] * len(row) for row in rows])
     lengths = mask.cumsum(dim=1) + (state.lengths if state else 0)
     if state and state.packed:
+        assert not (visible or options)
         return _read_packed(model, state, input_ids, mask, lengths, keep)
     mask = padded(visible) if visible else mask
     if state:

@@ -17,20 +17,25 @@ ARCHITECTURES = (
 def has_known_cache(model: PreTrainedModel) -> bool:
     """Whether the fast path is exact for this model, at least on one prompt at a time."""
     adapters = getattr(model, "peft_config", {}).values()
-    if any(adapter.peft_type != "LORA" for adapter in adapters):
+    # An activated LoRA looks for its invocation in the tokens of each pass.
+    if any(adapter.peft_type != "LORA" or getattr(adapter, "alora_invocation_tokens", None) for adapter in adapters):
         return False
     base = without_adapter(model)
     return (
         base.config.model_type in ARCHITECTURES
         and type(base).__module__.startswith("transformers.models.")
         and base.config._attn_implementation in ("eager", "sdpa")
+        and not getattr(base.config, "output_router_logits", False)  # their loss takes the mask for that of one pass
         and not _rope_depends_on_length(base.config)
     )
 
 
 def window_of(config: PreTrainedConfig) -> float:
     """The most tokens that a padded batch may span. Padding takes up room in a sliding window."""
-    return min(getattr(config.get_text_config(), name, None) or math.inf for name in ("sliding_window", "window_size"))
+    limits = ["sliding_window", "window_size"]
+    if config.model_type == "gpt_neo":  # its own causal mask is no larger than its context
+        limits.append("max_position_embeddings")
+    return min(getattr(config.get_text_config(), name, None) or math.inf for name in limits)
 
 
 def alters_logits(generation_config: GenerationConfig) -> bool:

@@ -7,6 +7,8 @@ from hf_taskdesc import runs
 from hf_taskdesc.reporting.sections import count
 
 _PRECISION_KEYS = ("bf16", "fp16", "dtype", "use_cpu", "model_name_or_path", "n_embd")
+# What a release that did not record these used on a CPU
+_EARLIER_PRECISION = {"mixed_precision": "no", "scoring_dtype": "float32"}
 
 
 def stored_warnings(folders: list[Path]) -> list[str]:
@@ -14,7 +16,7 @@ def stored_warnings(folders: list[Path]) -> list[str]:
     records = _records(folders)
     said = (text for record in records for key in ("training_warnings", "warnings") for text in record.get(key, ()))
     warnings = list(dict.fromkeys(said))
-    for key in ("mixed_precision", "scoring_dtype"):
+    for key in _EARLIER_PRECISION:
         if used := _left_to_the_machine(records, key):
             warnings.append(f"Runs with the same settings differ in {key} ({used}), since their machines differ.")
     if rescored := sum(record.get("n_rescored", 0) for record in records):
@@ -46,8 +48,9 @@ def _left_to_the_machine(records: list[runs.Record], key: str) -> str | None:
     """The values of a precision that differs among runs whose settings ask for the same one."""
     found = defaultdict(set)
     for record in records:
-        if record.get(key):
-            found[repr([record["settings"].get(name) for name in _PRECISION_KEYS])].add(record[key])
+        is_earlier = key not in record and not record["hardware"]["gpus"]
+        if used := _EARLIER_PRECISION[key] if is_earlier else record.get(key):
+            found[repr([record["settings"].get(name) for name in _PRECISION_KEYS])].add(used)
     return next((" and ".join(sorted(used)) for used in found.values() if len(used) > 1), None)
 
 
