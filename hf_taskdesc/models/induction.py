@@ -7,6 +7,7 @@ last the position.
 
 import torch
 from transformers import PreTrainedModel
+from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.models import look_back
@@ -48,7 +49,7 @@ def install(model: PreTrainedModel) -> None:
         _carry_token(body.h[-1].attn, head, to_block=0, scale=_COPY)
 
 
-def _carry_token(attention: torch.nn.Module, head: int, to_block: int, scale: float) -> None:
+def _carry_token(attention: GPT2Attention, head: int, to_block: int, scale: float) -> None:
     """Let a head write the token that it attends to into a block."""
     blocks = torch.eye(attention.embed_dim).chunk(attention.num_heads)
     own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
@@ -57,7 +58,7 @@ def _carry_token(attention: torch.nn.Module, head: int, to_block: int, scale: fl
     attention.c_proj.weight[own] = scale * blocks[to_block]
 
 
-def _match_inputs(attention: torch.nn.Module, inputs: int) -> None:
+def _match_inputs(attention: GPT2Attention, inputs: int) -> None:
     """Keys and queries are the same random view of the fetched inputs. A head's last dimension prefers outputs."""
     width, head_width = attention.embed_dim, attention.head_dim
     queries, keys, _ = attention.c_attn.weight.chunk(3, dim=1)
