@@ -140,7 +140,7 @@ def test_a_real_server_answers_as_the_local_model_does(tmp_path):
         )
     try:
         prompts = [{"prompt_format": form, "max_new_tokens": 4} for form in ("chat", "plain")]
-        expected = [predict(None, words, tmp_path, SMOL, **prompt) for prompt in prompts]
+        expected = [predict(None, words, tmp_path, SMOL, dtype="float32", **prompt) for prompt in prompts]
         for _ in range(600):
             try:
                 urlopen(f"http://127.0.0.1:{port}/health").close()
