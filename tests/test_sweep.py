@@ -8,7 +8,8 @@ import torch
 from helpers import TINY, rows_of
 
 from hf_taskdesc import TaskDescError, run_sweep
-from hf_taskdesc.studies.sweep import cost
+from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.studies.sweep import cost, pool
 from hf_taskdesc.studies.sweep.preview import time_in_all
 
 GRID = TINY | {"max_grad_norm": 0, "grid": {"info_nats": [0, 1.386], "learning_rate": [0.01, 1e30]}}
@@ -73,3 +74,10 @@ def test_one_bad_cell_stops_the_sweep_before_it_starts(tmp_path):
     with pytest.raises(TaskDescError, match="shots = 99 is too many"):
         run_sweep(TINY, output_dir=tmp_path / "out", shots=[1, 99])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("limit", "threads"), [("", 4), ("1", 1), ("16", 4)])
+def test_workers_share_the_cores_within_the_users_limit(limit, threads, monkeypatch):
+    monkeypatch.setattr(pool, "available_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert [worker.threads for worker in pool.workers_for([load_recipe(TINY, {})] * 2, None)] == [threads] * 2

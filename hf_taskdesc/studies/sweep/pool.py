@@ -137,5 +137,8 @@ def workers_for(recipes: list[Recipe], workers: int | None) -> list[Worker]:
     if not workers and any(recipe["endpoint"] for recipe in recipes):
         workers = 1
     workers = max(1, min(len(recipes), workers or len(gpus) or available_cores()))
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, available_cores() // workers)))
+    share = max(1, available_cores() // workers)
+    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdigit():  # other work may need the other cores
+        share = min(share, max(1, int(limit)))
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(share))
     return [Worker(threads | ({"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {})) for i in range(workers)]
