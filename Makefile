@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart reproduce test test-slow lint
+.PHONY: install quickstart reproduce gpu-check test test-slow lint
 
 install: .venv/installed
 
@@ -15,6 +15,9 @@ quickstart: install
 
 reproduce: install
 	$(BIN)/taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce
+
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'

@@ -8,26 +8,17 @@ from pathlib import Path
 
 import torch
 from common import arguments, hardware
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from random_llama import VICUNA_13B, save_random_llama
+from transformers import AutoTokenizer
 
 from hf_taskdesc import run_train
-
-SHAPE = {"hidden_size": 5120, "intermediate_size": 13824, "num_hidden_layers": 40, "num_attention_heads": 40}
-
-
-def save_random_model(folder, tokenizer):
-    tokenizer = AutoTokenizer.from_pretrained(tokenizer)
-    with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=len(tokenizer), **SHAPE), dtype=torch.bfloat16)
-    model.save_pretrained(folder, max_shard_size="4GB")
-    tokenizer.save_pretrained(folder)
-
 
 if __name__ == "__main__":
     places = {"model_dir": "outputs/random-13b", "tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"}
     options, overrides = arguments(__doc__, config="recipes/vicuna/qlora.yaml", **places)
     if not Path(options.model_dir, "tokenizer.json").exists():
-        save_random_model(options.model_dir, options.tokenizer)
+        tokenizer = AutoTokenizer.from_pretrained(options.tokenizer)
+        save_random_llama(options.model_dir, tokenizer, **VICUNA_13B | {"vocab_size": len(tokenizer)})
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     short = {"max_steps": 3, "max_train_samples": 48, "max_eval_samples": 4, "logging_steps": 1, "save_strategy": "no"}
