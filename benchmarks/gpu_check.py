@@ -16,10 +16,11 @@ from pathlib import Path
 
 import torch
 from common import arguments, hardware, in_processes
-from gpu_checks import CHECKS, SMALL_LLAMA, Setup
+from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup
 
 from data_builders.errors import TaskDescError, first_line, one_of
 from data_builders.terminal import say, say_table, status
+from hf_taskdesc.config.grid import load_recipe
 
 SECONDS_ALLOWED = 600  # so that a check that hangs does not hold up the rest
 TINY_DECODER = {"n_layer": 1, "n_embd": 32, "n_head": 2, "per_device_train_batch_size": 8, "learning_rate": 0.01}
@@ -56,6 +57,7 @@ def main():
     is_tiny = one_of("--size", options.size, ["full", "tiny"]) == "tiny"
     if not (is_tiny or torch.cuda.is_available()):
         raise TaskDescError(f"torch {torch.__version__} finds no CUDA GPU. To try this on a CPU, pass --size tiny.")
+    load_recipe(LORA, overrides)  # a mistyped key should stop this now, and not in the last checks
 
     logs = Path(options.output_dir)
     logs.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,37 @@
+import os
+import re
+import subprocess
+import sys
+
+from helpers import ROOT
+
+
+def gpu_check(folder, *arguments):
+    """Its exit status, each check's outcome, and all that it printed."""
+    # With no compiler, the compiled recipe trains without one, and a minute sooner.
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "empty"), "CXX": "none"}
+    command = [sys.executable, ROOT / "benchmarks/gpu_check.py", "--output_dir", folder / "logs", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder)
+    outcomes = dict(re.findall(r"^(\w+) +(passed|FAILED) ", done.stdout, re.MULTILINE))
+    return done.returncode, outcomes, done.stdout + done.stderr
+
+
+def test_every_check_passes_at_a_tiny_size_with_no_download_and_leaves_only_its_log(tmp_path):
+    status, outcomes, printed = gpu_check(tmp_path, "--size", "tiny")
+    names = ["float32", "bf16", "fused_adam", "compile", "resume", "scoring", "lora", "qlora"]
+    assert (status, outcomes) == (0, dict.fromkeys(names, "passed")), printed
+    assert {path.name for path in (tmp_path / "logs").iterdir()} == {f"{name}.log" for name in names}
+
+
+def test_one_failure_does_not_stop_the_rest(tmp_path):
+    arguments = ["--size", "tiny", "--checks", "lora", "float32", "--lora_target_modules", "nowhere"]
+    status, outcomes, printed = gpu_check(tmp_path, *arguments)
+    assert (status, outcomes) == (1, {"lora": "FAILED", "float32": "passed"})
+    assert "lora_target_modules" in printed
+    assert "Traceback" in (tmp_path / "logs/lora.log").read_text()
+
+
+def test_the_full_size_needs_a_gpu(tmp_path):
+    status, outcomes, printed = gpu_check(tmp_path)
+    assert (status, outcomes) == (1, {})
+    assert "finds no CUDA GPU" in printed
