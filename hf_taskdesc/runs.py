@@ -22,6 +22,8 @@ RUN, SWEEP, AUDIT = "run.json", "sweep.json", "audit.json"
 CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
 LOCK = ".lock"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
+MIXED_PRECISION, SCORING_DTYPE = "mixed_precision", "scoring_dtype"  # keys of a record
+EARLIER_CPU_PRECISION = {MIXED_PRECISION: "no", SCORING_DTYPE: "float32"}  # of the releases that recorded neither
 
 Record = dict[str, Any]  # a stored JSON object, which may lack the keys that later releases added
 

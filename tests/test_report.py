@@ -52,6 +52,13 @@ def test_sentences_follow_the_numbers(by_level, seeds, sentence, tmp_path):
     assert ("never left chance" in page) == (min(by_level) <= 0.25)
 
 
+def test_the_page_says_where_some_levels_have_fewer_seeds(tmp_path):
+    assert "means over 3 seeds" in report(tmp_path, (0.8, 0.4, 0.9))
+    rows = runs.read_rows(tmp_path / "results.jsonl")
+    runs.write_rows(tmp_path / "results.jsonl", [row for row in rows if (row["info_nats"], row["seed"]) != (0, 2)])
+    assert "means over 2 to 3 seeds" in write_report(tmp_path).read_text()
+
+
 def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
     page = report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7), task_prediction=(False, True), model="<b>$x_$</b>")
     expected = {f"figure_{name}.{kind}" for name in ("1a", "1b", "3b", "4a", "4b") for kind in ("png", "pdf", "csv")}

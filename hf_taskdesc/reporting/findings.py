@@ -184,10 +184,12 @@ def _is_graded(rows: pd.DataFrame) -> bool:
 
 def method(rows: pd.DataFrame) -> list[str]:
     """What the lines and the bands are."""
-    seeds = rows["seed"].nunique()
+    seeds = rows.groupby(["condition", "task_prediction"], dropna=False)["seed"].nunique()
+    fewest, most = seeds.min(), seeds.max()
+    counted = str(most) if fewest == most else f"{fewest} to {most}"
     sentence = (
-        f"Lines are means over {seeds} seeds, with bands of ± one standard deviation."
-        if seeds > 1
+        f"Lines are means over {counted} seeds, with bands of ± one standard deviation."
+        if most > 1
         else "There is one seed, so bands are 95% intervals over episodes and say nothing of other seeds."
     )
     if _is_graded(rows):

@@ -7,8 +7,6 @@ from hf_taskdesc import runs
 from hf_taskdesc.reporting.sections import count
 
 _PRECISION_KEYS = ("bf16", "fp16", "dtype", "use_cpu", "model_name_or_path", "n_embd")
-# What a release that did not record these used on a CPU
-_EARLIER_PRECISION = {"mixed_precision": "no", "scoring_dtype": "float32"}
 
 
 def stored_warnings(folders: list[Path]) -> list[str]:
@@ -16,7 +14,7 @@ def stored_warnings(folders: list[Path]) -> list[str]:
     records = _records(folders)
     said = (text for record in records for key in ("training_warnings", "warnings") for text in record.get(key, ()))
     warnings = list(dict.fromkeys(said))
-    for key in _EARLIER_PRECISION:
+    for key in runs.EARLIER_CPU_PRECISION:
         if used := _left_to_the_machine(records, key):
             warnings.append(f"Runs with the same settings differ in {key} ({used}), since their machines differ.")
     if rescored := sum(record.get("n_rescored", 0) for record in records):
@@ -49,7 +47,7 @@ def _left_to_the_machine(records: list[runs.Record], key: str) -> str | None:
     found = defaultdict(set)
     for record in records:
         is_earlier = key not in record and not record["hardware"]["gpus"]
-        if used := _EARLIER_PRECISION[key] if is_earlier else record.get(key):
+        if used := runs.EARLIER_CPU_PRECISION[key] if is_earlier else record.get(key):
             found[repr([record["settings"].get(name) for name in _PRECISION_KEYS])].add(used)
     return next((" and ".join(sorted(used)) for used in found.values() if len(used) > 1), None)
 

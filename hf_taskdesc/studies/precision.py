@@ -5,17 +5,15 @@ from typing import TYPE_CHECKING
 from hf_taskdesc.config.settings import ModelSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.models.fingerprint import has_local_model
-from hf_taskdesc.runs import Record
+from hf_taskdesc.runs import EARLIER_CPU_PRECISION, MIXED_PRECISION, SCORING_DTYPE, Record
 
 if TYPE_CHECKING:
     import torch
 
-TRAINING, SCORING = "mixed_precision", "scoring_dtype"  # keys of `run.json`
-
 
 def of_training(stored: Record | None) -> str | None:
     """`bf16`, `fp16`, `no`, or `unknown` for an earlier release's run. None if the run is new."""
-    return (stored.get(TRAINING) or "unknown") if stored else None
+    return (stored.get(MIXED_PRECISION) or "unknown") if stored else None
 
 
 def of_scoring(values: Values, stored: Record | None, device: "torch.device | None" = None) -> str | None:
@@ -24,16 +22,16 @@ def of_scoring(values: Values, stored: Record | None, device: "torch.device | No
         return None
     if values["dtype"] != "auto":
         return values["dtype"]
-    if stored and stored.get(SCORING):
-        return stored[SCORING]
+    if stored and stored.get(SCORING_DTYPE):
+        return stored[SCORING_DTYPE]
 
     # Only here, since an endpoint's audit and a finished one never import torch.
     from hf_taskdesc.models.precision import default_device, scoring_dtype
     from hf_taskdesc.models.pretrained import locate
 
     device = device or default_device()
-    if stored:  # by an earlier release, which used nothing else on a CPU
-        return "float32" if device.type == "cpu" else None
+    if stored:
+        return EARLIER_CPU_PRECISION[SCORING_DTYPE] if device.type == "cpu" else None
     width = locate(group_of(ModelSettings, values)).width if has_local_model(values) else values["n_embd"]
     return scoring_dtype(device, width)
 

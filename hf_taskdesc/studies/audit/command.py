@@ -98,7 +98,7 @@ def run_audit(
         # An audit's replies are scored anew each time, so this one may change.
         **({} if plan.scorer.is_built_in else {inputs.SCORER: plan.scorer.fingerprint}),
         "scoring_version": SCORING_VERSION,
-        precision.SCORING: dtype,
+        runs.SCORING_DTYPE: dtype,
         "warnings": warnings,
     }
     design = AuditDesign(

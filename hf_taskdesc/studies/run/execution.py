@@ -111,8 +111,8 @@ def _begin(
         **runs.provenance(),
         "world_size": args.world_size,
         "n_gpu": args.n_gpu,
-        precision.TRAINING: args.mixed_precision if args.do_train else None,
-        precision.SCORING: scoring_dtype,
+        runs.MIXED_PRECISION: args.mixed_precision if args.do_train else None,
+        runs.SCORING_DTYPE: scoring_dtype,
         # Predictions do not depend on the scorer, so one that fails may be mended until the run has finished.
         **fingerprints | {inputs.SCORER: None},
         "scoring_version": SCORING_VERSION,
