@@ -2,6 +2,6 @@
 #   taskdesc sweep --config recipes/findings/p11/task_prediction.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:
-  info_nats: [3.219]
+  info_nats: [3.912]
   task_prediction: [false, true]
 seeds: [0, 1, 2]
