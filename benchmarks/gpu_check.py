@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 from common import arguments, hardware, in_processes
-from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup
+from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup, Skipped
 
 from data_builders.errors import TaskDescError, first_line, one_of
 from data_builders.terminal import say, say_table, status
@@ -33,12 +33,22 @@ def run_check(name, setup, log):
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    faulthandler.enable()
     faulthandler.dump_traceback_later(SECONDS_ALLOWED, exit=True)
     try:
-        return "passed", *CHECKS[name](setup, name)
+        speed, found = CHECKS[name](setup, name)
+    except Skipped as reason:
+        return "skipped", "", "", str(reason)
     except Exception as error:
         traceback.print_exc()
         return "FAILED", "", "", f"{first_line(error)} See {log}."
+    return "passed", speed, peak_memory(), found
+
+
+def peak_memory():
+    if not torch.cuda.is_available():
+        return ""
+    return f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB, {torch.cuda.max_memory_reserved() / 1e9:.1f} reserved"
 
 
 def row_of(name, setup, log):
@@ -47,12 +57,14 @@ def row_of(name, setup, log):
         [outcome] = in_processes(run_check, [(name, setup, log)])
     except BrokenProcessPool:
         outcome = "FAILED", "", "", f"Its process crashed, or ran out of memory or time. See {log}."
-    status(f"{name} {outcome[0]} in {time.monotonic() - start:.0f} s.")
+    status(f"{name}, after {time.monotonic() - start:.0f} s: {'; '.join(filter(None, outcome))}")
     return name, *outcome
 
 
 def main():
-    options, overrides = arguments(__doc__, checks=list(CHECKS), output_dir="outputs/gpu-check", size="full")
+    options, overrides = arguments(
+        f"{__doc__}The checks: {', '.join(CHECKS)}.", checks=list(CHECKS), output_dir="outputs/gpu-check", size="full"
+    )
     names = [one_of("--checks", name, list(CHECKS)) for name in dict.fromkeys(options.checks)]
     is_tiny = one_of("--size", options.size, ["full", "tiny"]) == "tiny"
     if not (is_tiny or torch.cuda.is_available()):
@@ -74,5 +86,5 @@ def main():
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except TaskDescError as error:
+    except (TaskDescError, OSError) as error:
         sys.exit(f"Error: {error}")

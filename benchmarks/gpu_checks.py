@@ -1,4 +1,4 @@
-"""The checks that `gpu_check.py` runs. Each returns its row of the table, or raises an error."""
+"""The checks that `gpu_check.py` runs. Each returns its speed and what it found, or raises an error."""
 
 import statistics
 import time
@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from random_llama import VICUNA_13B, prompt_tokenizer, save_random_llama
+from random_llama import VICUNA_13B, llama_config, prompt_tokenizer, save_random_llama
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 
-from hf_taskdesc import run_eval, run_train, runs
+from hf_taskdesc import TaskDescError, run_eval, run_train, runs
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.config.settings import AdapterSettings
 from hf_taskdesc.models import memory
-from hf_taskdesc.models.precision import default_device
+from hf_taskdesc.models.precision import default_device, has_native_bf16
 from hf_taskdesc.models.pretrained import locate, weights_dtype
 
 PAPER, PAPER_FAST = "recipes/synthetic/paper.yaml", "recipes/synthetic/paper_fast.yaml"
@@ -26,7 +26,8 @@ SHORT = {"max_eval_samples": 16, "eval_strategy": "no", "save_strategy": "no", "
 # Large weights, so that its answers differ from prompt to prompt.
 SMALL_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
 SMALL_LLAMA |= {"initializer_range": 0.2}
-LOSS_TOLERANCE = 0.02  # as a share of float32's loss
+LOSS_TOLERANCE = 0.01  # at any point of the curve, as a share of float32's loss
+LEAST_FALL = 0.01  # as a share of the first loss
 LEAST_AGREEMENT = 0.95  # of answers. Rounding may break a near tie the other way.
 
 
@@ -44,19 +45,20 @@ class CheckFailed(Exception):
     """The work ran, and its result is wrong."""
 
 
+class Skipped(Exception):
+    """This GPU is not meant for the work."""
+
+
 class Meter(TrainerCallback):
-    """The time of each step, and the peak memory of training."""
+    """The time of each step."""
 
     def __init__(self):
-        self.ends, self.training_peak = [], None
+        self.ends = []
 
     def on_step_end(self, *_, **__):
         if torch.cuda.is_available():
             torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
-
-    def on_train_end(self, *_, **__):
-        self.training_peak = take_peak()
 
     @property
     def speed(self):
@@ -66,46 +68,51 @@ class Meter(TrainerCallback):
 
 
 class Interrupt(TrainerCallback):
-    """Stops a run at its first checkpoint, as Ctrl-C would."""
+    """Stops a run after its first checkpoint."""
 
     def on_step_begin(self, args, state, *_, **__):
         if state.global_step == args.save_steps:
             raise KeyboardInterrupt
 
 
-def take_peak():
-    """The most GPU memory that tensors have taken since the last call."""
-    if not torch.cuda.is_available():
-        return ""
-    peak = torch.cuda.max_memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    return f"{peak / 1e9:.1f} GB"
-
-
 def losses_in(folder):
-    return [row["loss"] for row in runs.read_rows(folder / runs.CURVES) if row["split"] == "train"]
+    return pd.Series([row["loss"] for row in runs.read_rows(folder / runs.CURVES) if row["split"] == "train"])
+
+
+def train(recipe, folder, settings):
+    """Its speed, and how its loss fell."""
+    is_emulated = torch.cuda.is_available() and not has_native_bf16(default_device())
+    if is_emulated and load_recipe(recipe, settings)["bf16"]:
+        raise Skipped("This GPU has no bfloat16.")
+    meter = Meter()
+    run_train(recipe, output_dir=folder, callbacks=[meter], **settings)
+    first, last = losses_in(folder).iloc[[0, -1]]
+    precision = runs.read_json(folder / runs.RUN)[runs.MIXED_PRECISION]
+    fall = f"loss {first:.3f} to {last:.3f} in {'float32' if precision == 'no' else precision}"
+    if not last < (1 - LEAST_FALL) * first:
+        raise CheckFailed(f"It did not learn: {fall}.")
+    return meter.speed, fall
 
 
 def decoder(recipe, keys, setup, name):
     """The paper's decoder learns, and as it does in float32."""
-    meter, folder = Meter(), setup.folder / name
-    settings = SHORT | {"max_steps": 60, "logging_steps": 10} | keys | setup.decoder
-    run_train(recipe, output_dir=folder, callbacks=[meter], **settings)
-    first, *_, last = losses_in(folder)
-    if not last < first:
-        raise CheckFailed(f"The loss went from {first:.3f} to {last:.3f}.")
-    if runs.is_finished(setup.folder / "float32"):
-        expected = losses_in(setup.folder / "float32")[-1]
-        if abs(last - expected) > LOSS_TOLERANCE * expected:
-            raise CheckFailed(f"The loss ended at {last:.3f}, and at {expected:.3f} in float32.")
-    return meter.speed, meter.training_peak, f"loss {first:.3f} to {last:.3f}"
+    folder, baseline = setup.folder / name, setup.folder / "float32"
+    speed, fall = train(recipe, folder, SHORT | {"max_steps": 60, "logging_steps": 10} | keys | setup.decoder)
+    if folder == baseline:
+        return speed, fall
+    if not runs.is_finished(baseline):
+        return speed, f"{fall}, not compared with float32"
+    gap = (losses_in(folder) / losses_in(baseline) - 1).abs().max()
+    if gap > LOSS_TOLERANCE:
+        raise CheckFailed(f"Its loss is up to {gap:.2%} from float32's.")
+    return speed, f"{fall}, within {gap:.2%} of float32"
 
 
 def resume(setup, name):
-    """A run that is stopped and started again ends with the weights of one that is not."""
+    """With deterministic kernels, a run that is stopped and started again ends with the weights of one that is not."""
     whole, stopped = setup.folder / name / "whole", setup.folder / name / "stopped"
-    settings = SHORT | {"bf16": True, "optim": "adamw_torch_fused", "full_determinism": True} | setup.decoder
-    settings |= {"max_steps": 6, "save_strategy": "steps", "save_steps": 3}
+    settings = SHORT | setup.decoder | {"bf16": has_native_bf16(default_device()), "optim": "adamw_torch_fused"}
+    settings |= {"full_determinism": True, "max_steps": 6, "save_strategy": "steps", "save_steps": 3}
     run_train(PAPER, output_dir=whole, **settings)
     with suppress(KeyboardInterrupt):
         run_train(PAPER, output_dir=stopped, callbacks=[Interrupt()], **settings)
@@ -113,11 +120,11 @@ def resume(setup, name):
     if (step := runs.read_json(stopped / runs.RUN)["resumed_from_step"]) != settings["save_steps"]:
         raise CheckFailed(f"The run went on from step {step}.")
     torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in (stopped, whole)), rtol=0, atol=0)
-    return "", take_peak(), "equal weights, bit for bit"
+    return "", "equal weights, bit for bit"
 
 
 def scoring(setup, name):
-    """Ranked and generated answers are those that a CPU gives."""
+    """In float32, ranked and generated answers are those that a CPU gives."""
     model = save_random_llama(setup.folder / name / "model", prompt_tokenizer(), **SMALL_LLAMA)
     settings = {"model_name_or_path": model, "prompt_format": "vicuna", "dtype": "float32"}
     settings |= {"shots": 2, "max_eval_samples": 32}
@@ -131,24 +138,26 @@ def scoring(setup, name):
     agreement = f"{(here == on_cpu).sum()} of {len(here)} answers as on the CPU"
     if (here == on_cpu).mean() < LEAST_AGREEMENT:
         raise CheckFailed(f"Only {agreement}.")
-    return "", take_peak(), agreement
+    return "", agreement
 
 
 def vicuna(recipe, setup, name):
     """A Vicuna recipe trains an adapter, which is saved, loaded again and scored."""
-    model, folder, meter = setup.folder / "llama", setup.folder / name, Meter()
+    model, shape = setup.folder / "llama", setup.llama_shape
+    settings = SHORT | {"model_name_or_path": str(model), "logging_steps": 1} | setup.vicuna | {"max_steps": 4}
+    tokenizer = prompt_tokenizer()
+    llama_config(tokenizer, **shape).save_pretrained(model)
+    loaded = load_recipe(recipe, settings)
+    try:
+        memory.check("the model", needed := estimate(loaded), default_device())
+    except TaskDescError:
+        raise Skipped(f"It needs {needed / 1e9:.1f} GB before activations.") from None
     if not (model / "tokenizer.json").exists():
-        save_random_llama(model, prompt_tokenizer(), **setup.llama_shape)
-    settings = SHORT | {"model_name_or_path": str(model), "max_steps": 4, "max_train_samples": 64, "logging_steps": 1}
-    settings |= setup.vicuna
-    run_train(recipe, output_dir=folder, callbacks=[meter], **settings)
-    first, *_, last = losses_in(folder)
-    if not last < first:
-        raise CheckFailed(f"The loss went from {first:.3f} to {last:.3f}.")
-    detail = f"loss {first:.2f} to {last:.2f}; {estimate(load_recipe(recipe, settings)) / 1e9:.1f} GB estimated"
-    if scoring_peak := take_peak():
-        detail += f"; {scoring_peak} in scoring"
-    return meter.speed, meter.training_peak, detail
+        save_random_llama(model, tokenizer, **shape)
+    # Every step has the same episodes, so that the loss falls only if the adapter learns.
+    settings["max_train_samples"] = loaded["per_device_train_batch_size"] * loaded["gradient_accumulation_steps"]
+    speed, fall = train(recipe, setup.folder / name, settings)
+    return speed, f"{fall}; {needed / 1e9:.3g} GB estimated before activations"
 
 
 def estimate(recipe):
@@ -160,6 +169,7 @@ def estimate(recipe):
 
 CHECKS = {
     "float32": partial(decoder, PAPER, {}),
+    "fp16": partial(decoder, PAPER, {"fp16": True}),
     "bf16": partial(decoder, PAPER, {"bf16": True}),
     "fused_adam": partial(decoder, PAPER, {"bf16": True, "optim": "adamw_torch_fused"}),
     "compile": partial(decoder, PAPER_FAST, {}),

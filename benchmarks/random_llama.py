@@ -37,10 +37,14 @@ def prompt_tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="<unk>", bos_token="<s>", eos_token="</s>")
 
 
+def llama_config(tokenizer, **shape):
+    return LlamaConfig(**{"vocab_size": len(tokenizer), "dtype": "bfloat16", **shape})
+
+
 def save_random_llama(folder, tokenizer, **shape):
     """A file for each tensor, so that the whole model need not fit into any memory."""
     folder = Path(folder)
-    config = LlamaConfig(**{"vocab_size": len(tokenizer), "dtype": "bfloat16", **shape})
+    config = llama_config(tokenizer, **shape)
     config.save_pretrained(folder)
     with torch.device("meta"):
         weights = AutoModelForCausalLM.from_config(config).state_dict()

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from helpers import ROOT
 
 
@@ -18,17 +19,26 @@ def gpu_check(folder, *arguments):
 
 def test_every_check_passes_at_a_tiny_size_with_no_download_and_leaves_only_its_log(tmp_path):
     status, outcomes, printed = gpu_check(tmp_path, "--size", "tiny")
-    names = ["float32", "bf16", "fused_adam", "compile", "resume", "scoring", "lora", "qlora"]
+    names = ["float32", "fp16", "bf16", "fused_adam", "compile", "resume", "scoring", "lora", "qlora"]
     assert (status, outcomes) == (0, dict.fromkeys(names, "passed")), printed
     assert {path.name for path in (tmp_path / "logs").iterdir()} == {f"{name}.log" for name in names}
 
 
-def test_one_failure_does_not_stop_the_rest(tmp_path):
-    arguments = ["--size", "tiny", "--checks", "lora", "float32", "--lora_target_modules", "nowhere"]
+def test_an_adapter_that_learns_nothing_fails_and_does_not_stop_the_rest(tmp_path):
+    arguments = ["--size", "tiny", "--checks", "lora", "float32", "--learning_rate", "1e-12"]
     status, outcomes, printed = gpu_check(tmp_path, *arguments)
     assert (status, outcomes) == (1, {"lora": "FAILED", "float32": "passed"})
-    assert "lora_target_modules" in printed
+    assert "It did not learn" in printed
     assert "Traceback" in (tmp_path / "logs/lora.log").read_text()
+
+
+def test_a_model_that_cannot_fit_is_skipped_before_its_weights_are_written(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from gpu_checks import CHECKS, VICUNA_13B, Setup, Skipped
+
+    with pytest.raises(Skipped, match="GB before activations"):
+        CHECKS["lora"](Setup(tmp_path, VICUNA_13B | {"num_hidden_layers": 2, "intermediate_size": 10**8}), "lora")
+    assert [path.name for path in (tmp_path / "llama").iterdir()] == ["config.json"]
 
 
 def test_the_full_size_needs_a_gpu(tmp_path):
