@@ -2,7 +2,7 @@
 #   taskdesc sweep --config recipes/findings/p11/diversity.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:
-  - {info_nats: [0, 3.912, 4.605]}
+  - {info_nats: [0, 3.912]}
   - {info_nats: 3.912, train_share: 0.8}
-  - {info_nats: [0, 3.912, 4.605], split_by: function}
+  - {info_nats: [0, 3.912], split_by: function}
 seeds: [0, 1, 2]
