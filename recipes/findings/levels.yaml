@@ -1,4 +1,4 @@
-# Questions 1 to 3: a model for each width of window, from 10 down to 1. The recipes beside it can share its folder.
+# A model for each width of window, from 10 down to 1. The recipes beside it can share its folder.
 #   taskdesc sweep --config recipes/findings/levels.yaml --output_dir outputs/findings
 extends: base.yaml
 grid:

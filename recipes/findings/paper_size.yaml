@@ -1,4 +1,4 @@
-# Question 1 with the paper's tokens and its 24 × 256 decoder, but with Muon and far fewer steps. For one GPU.
+# Figure 1 with the paper's tokens and its 24 × 256 decoder, but with Muon and far fewer steps. For one GPU.
 #   taskdesc sweep --config recipes/findings/paper_size.yaml --output_dir outputs/paper_size
 extends: ../synthetic/paper_fast.yaml
 eval_shots: [0, 1, 3, 15]

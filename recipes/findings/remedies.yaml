@@ -1,4 +1,4 @@
-# Question 5: description dropout, and one model trained on a mix of all levels.
+# Description dropout, and one model trained on a mix of all levels.
 #   taskdesc sweep --config recipes/findings/remedies.yaml --output_dir outputs/findings
 extends: base.yaml
 grid:

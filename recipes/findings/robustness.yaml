@@ -1,4 +1,4 @@
-# Question 2: three times the steps, the split by function, and training on descriptions that say nothing.
+# Three times the steps, the split by function, and training on descriptions that say nothing.
 #   taskdesc sweep --config recipes/findings/robustness.yaml --output_dir outputs/findings
 extends: base.yaml
 grid:

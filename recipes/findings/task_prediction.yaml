@@ -1,4 +1,4 @@
-# Question 4: with and without task prediction.
+# With and without task prediction.
 #   taskdesc sweep --config recipes/findings/task_prediction.yaml --output_dir outputs/findings
 extends: base.yaml
 grid:

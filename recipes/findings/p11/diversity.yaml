@@ -1,4 +1,4 @@
-# Question 6: 80 of the 100 pairs in training where there were 50, and the split by function.
+# 80 of the 100 pairs in training where there were 50, and the split by function.
 #   taskdesc sweep --config recipes/findings/p11/diversity.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:

@@ -1,4 +1,4 @@
-# Both ends of the curve and its lowest partial level, on five seeds.
+# Both ends of the curve and its strongest partial level, on five seeds.
 #   taskdesc sweep --config recipes/findings/p11/ends.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:

@@ -1,4 +1,4 @@
-# Questions 1, 3 and 4: a model for each of eight levels. The recipes beside it can share its folder.
+# A model for each of eight levels. The recipes beside it can share its folder.
 #   taskdesc sweep --config recipes/findings/p11/levels.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:

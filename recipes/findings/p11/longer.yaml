@@ -1,4 +1,4 @@
-# Question 2: twice the steps, with a partial description.
+# Twice the steps, with a partial description.
 #   taskdesc sweep --config recipes/findings/p11/longer.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:

@@ -1,4 +1,4 @@
-# Question 3: look-back heads on the previous two tokens, and no induction start. Too short to learn at 0 nats.
+# Look-back heads on the previous two tokens, and no induction start. Too short to learn at 0 nats.
 #   taskdesc sweep --config recipes/findings/p11/previous.yaml --output_dir outputs/findings-previous
 extends: ../../synthetic/p11.yaml
 shots: 15

@@ -1,4 +1,4 @@
-# Question 5: description dropout, and one model trained on a mix of levels.
+# Description dropout, and one model trained on a mix of levels.
 #   taskdesc sweep --config recipes/findings/p11/remedies.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:

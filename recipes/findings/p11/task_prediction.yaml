@@ -1,4 +1,4 @@
-# Question 3: without task prediction, and with it at two weights.
+# Without task prediction, and with it at two weights.
 #   taskdesc sweep --config recipes/findings/p11/task_prediction.yaml --output_dir outputs/findings-p11
 extends: ../../synthetic/p11_figure1.yaml
 grid:
