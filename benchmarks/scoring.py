@@ -26,6 +26,7 @@ from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.scoring.replies import parse_reply
 from hf_taskdesc.studies.audit.plan import Plan
+from hf_taskdesc.studies.audit.variants import variants_of
 
 PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in ("csv", "yaml"))
 
@@ -33,8 +34,9 @@ PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in (
 def audit_episodes(options):
     """One description and one draw of ten examples."""
     settings = AuditSettings(shots=[10], draws=1, max_eval_samples=options.queries)
-    plan = Plan.of("past_tense", read_pairs(PAIRS), read_descriptions(DESCRIPTIONS), settings, rank=False)
-    return list(plan.cells())[1].episodes
+    variants = variants_of(read_descriptions(DESCRIPTIONS), settings, keep_layout=True)
+    plan = Plan.of("past_tense", [options.model], read_pairs(PAIRS), variants, settings)
+    return plan.cell(plan.arms[1]).episodes
 
 
 def cofe_episodes(options):

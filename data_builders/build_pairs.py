@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from data_builders.pair_tasks import Descriptions, OneTask, PairTasks, split_tas
 from data_builders.pairs import Pair, sample_of
 from data_builders.plugins import is_plugin_name
 from data_builders.user_files import natural_instructions
-from data_builders.user_files.descriptions import BASELINE, read_descriptions, read_task_descriptions
+from data_builders.user_files.descriptions import BASELINE, descriptions_in, for_tasks, read_descriptions, read_levels
 from data_builders.user_files.tables import Source, name_of, read_pairs, read_tasks
+from data_builders.user_files.templates import Description, variables_of
 
 _ROWS_IN_A_CARD = 100
 _CREDIT = "The inputs, outputs and descriptions belong to their authors. hf-taskdesc only arranged them as episodes."
@@ -45,15 +47,16 @@ def build_pairs(
     Args:
         output_dir: The dataset's folder.
         source: As for `run_audit`, or a folder of Super-NaturalInstructions task files.
-        descriptions: `name: text`, or for many tasks `level: {task: text}`, as a mapping or a YAML file. Task files
-            need none, since their definitions are the level `full`.
+        descriptions: `name: text`, or for many tasks `level: {task: text}`, as a mapping or a YAML file. In place
+            of a text there may be a whole prompt, `{system: …, user: …}`. Task files need none, since their
+            definitions are the level `full`.
         task_column: The column that names each row's task.
         shots: Examples in each row. By default 10, where there are enough pairs.
         seed: Decides the splits and the examples.
         test_share: The share that is held out: of the tasks, and of each training task's inputs.
         test_tasks: The tasks to hold out, in place of a random share.
         max_task_size: The most inputs to keep of each task, chosen at random.
-        scoring: `exact`, `normalised`, `word_set`, `contains`, or the name of your own scorer.
+        scoring: A built-in scorer, such as `exact`, `contains` or `json`, or the name of your own.
         license: For the card, as the Hub names it.
         push_to_hub: A repo id to upload the folder to.
         private: Upload to a private repo only.
@@ -81,7 +84,7 @@ def build_pairs(
         raise TaskDescError("test_tasks needs a task_column.")
     else:
         texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
-        pairs = sample_of(read_pairs(source, **columns), max_task_size, np.random.default_rng(seed))
+        pairs = sample_of(read_pairs(source, texts.values(), **columns), max_task_size, np.random.default_rng(seed))
         family = OneTask(name_of(source), pairs, texts, scoring, test_share, seed)
 
     shots = family.shots_for(shots)
@@ -112,19 +115,24 @@ def _many_tasks(
     columns: Mapping[str, Any],
 ) -> tuple[dict[str, list[Pair]], Descriptions]:
     """Each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
-    encoding, levels = columns.get("file_encoding"), {}
+    encoding = columns.get("file_encoding")
+    given = {} if descriptions is None and task_files else read_levels(_required(descriptions), encoding)
+    levels: dict[str, Mapping[str, Description]] = {}
     if task_files:
         if unused := ["task_column"] if task_column else sorted(columns.keys() - {"file_encoding"}):
             raise TaskDescError(f"The source is a folder of task files, which has no use for {unused[0]}.")
+        if set(variables_of(descriptions_in(given))) - {"input"}:
+            raise TaskDescError("The source is a folder of task files, whose only column is {{ input }}.")
         defined = natural_instructions.read_task_files(task_files, encoding, most, seed)
-        tasks = {name: task.pairs for name, task in defined.items()}
+        tasks = {
+            name: [replace(pair, variables={"input": pair.input}) for pair in task.pairs]
+            for name, task in defined.items()
+        }
         levels["full"] = {name: task.definition for name, task in defined.items()}
     else:
-        descriptions = _required(descriptions)
-        found = read_tasks(source, task_column, **columns)
+        found = read_tasks(source, task_column, descriptions_in(given), **columns)
         tasks = {name: sample_of(pairs, most, np.random.default_rng(seed)) for name, pairs in found.items()}
-    if descriptions is not None:
-        levels |= read_task_descriptions(descriptions, tasks, encoding)
+    levels |= for_tasks(given, tasks, "descriptions" if isinstance(descriptions, Mapping) else descriptions)
     return tasks, levels | {BASELINE: dict.fromkeys(tasks, "")}
 
 

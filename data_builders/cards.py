@@ -17,8 +17,10 @@ FIELDS = {
     "examples": "A list of `{input, output}`. For fewer, drop from the front.",
     "query": "The input to answer.",
     "answers": "The accepted answers, as alternatives.",
-    "scoring": "`exact`, `normalised`, `word_set`, `contains`, or the name of a scorer.",
+    "scoring": "A built-in scorer, such as `exact` or `normalised`, or the name of another.",
     "choices": "The closed set of answers. Empty where there is none.",
+    "description_role": "`system` where the description is the system message.",
+    "user_messages": "If not empty, the user's message for each example, and last that for the query.",
     "info_nats": "The information in a description of this level.",
 }
 

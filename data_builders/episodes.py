@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from data_builders.errors import TaskDescError, first_line
 from data_builders.marking import Scorer, WorkedReply
 
-SCORINGS = ("exact", "normalised", "word_set", "contains")
+MATCHINGS = ("exact", "normalised", "word_set", "contains")  # right or wrong, by the `evaluate` metric's rules
+SCORINGS = (*MATCHINGS, "json", "number", "regex")
 SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
 SPLITS = ("train", "test", "test_seen")
 
@@ -29,6 +30,8 @@ SCHEMA = pa.schema(
     }
 )
 COLUMNS = tuple(SCHEMA.names)
+# Only the rows of a whole prompt have these.
+PROMPT_COLUMNS = ("description_role", "user_messages")
 
 Row = Mapping[str, Any]  # an episode as a dataset holds it
 
@@ -43,11 +46,13 @@ class Episode:
         examples: (input, output) pairs. Where fewer are wanted, the last ones are kept.
         task: The task's label, which task prediction learns to give.
         choices: The closed set of answers, if there is one. A local model then ranks them.
-        scoring: `exact`, `normalised`, `word_set`, `contains`, or the name of a scorer, as in `scorer.py:score`.
+        scoring: A built-in scorer, such as `exact` or `json`, or the name of your own, as in `scorer.py:score`.
         metadata: Any other plain values. Each becomes a column of the dataset and of the predictions.
         description: The task description, or "" for none. A family leaves it to its `describe`.
         condition: The name of the description's level.
         id: The same in every level for the same query.
+        description_role: Whether the description opens the first `user` message, or is the `system` message.
+        user_messages: If not empty, what is said for each example and last for the query, in place of `Input: …`.
     """
 
     query: str
@@ -60,6 +65,8 @@ class Episode:
     description: str = ""
     condition: str = ""
     id: str = ""
+    description_role: Literal["user", "system"] = "user"
+    user_messages: Sequence[str] = ()
 
     # Filled in just before an episode is asked, and never stored.
     scorer: Scorer | None = field(default=None, repr=False)  # `scoring`, where that is the user's own
@@ -76,21 +83,30 @@ class Episode:
             )
         if isinstance(row["answers"], str):
             raise TaskDescError(f"`answers` is a list of texts, as in [{row['answers']!r}].")
-        values = {key: row[key] for key in COLUMNS if row.get(key) is not None}
+        own = (*COLUMNS, *PROMPT_COLUMNS) if "description_role" in row else COLUMNS
+        values = {key: row[key] for key in own if row.get(key) is not None}
         values["examples"] = [_pair(example) for example in values.get("examples", ())]
-        return cls(**values, metadata={key: value for key, value in row.items() if key not in COLUMNS})
+        return cls(**values, metadata={key: value for key, value in row.items() if key not in own})
 
     def to_row(self) -> dict[str, Any]:
         """As a dataset's row."""
         row = {key: getattr(self, key) for key in COLUMNS}
         row["examples"] = [{"input": given, "output": output} for given, output in self.examples]
-        return {**row, "answers": list(self.answers), "choices": list(self.choices), **self.metadata}
+        return {**row, "answers": list(self.answers), "choices": list(self.choices), **self._more_columns()}
 
     def with_shots(self, shots: int) -> "Episode":
         """The same query with only the `shots` examples nearest to it."""
         if shots >= len(self.examples):
             return self
-        return replace(self, examples=self.examples[len(self.examples) - shots :])
+        examples = self.examples[len(self.examples) - shots :]
+        if not self.user_messages:
+            return replace(self, examples=examples)
+        return replace(self, examples=examples, user_messages=self.user_messages[-shots - 1 :])
+
+    def _more_columns(self) -> Mapping[str, Any]:
+        if self.description_role == "user" and not self.user_messages:
+            return self.metadata
+        return {"description_role": self.description_role, "user_messages": list(self.user_messages), **self.metadata}
 
 
 def _pair(example: Any) -> tuple[str, str]:
@@ -106,6 +122,10 @@ def as_episodes(rows: Iterable[Episode | Row]) -> list[Episode]:
 def to_table(episodes: Sequence[Episode]) -> pa.Table:
     """The episodes as a dataset's rows."""
     table = pa.Table.from_pylist([episode.to_row() for episode in episodes], SCHEMA)
+    if any(episode.description_role != "user" or episode.user_messages for episode in episodes):
+        messages = pa.array([list(episode.user_messages) for episode in episodes], pa.list_(pa.string()))
+        table = table.append_column("description_role", pa.array([episode.description_role for episode in episodes]))
+        table = table.append_column("user_messages", messages)
     for key, column in metadata_columns(episodes).items():
         table = table.append_column(key, column)
     return table

@@ -50,8 +50,11 @@ class TaskFamily(Protocol):
         """A split's episodes, each with `shots` examples and no description yet. All randomness comes from `rng`."""
         raise TaskDescError(f"{type(self).__name__} needs a method `episodes(self, split, shots, rng)`.")
 
-    def describe(self, episode: Episode, level: str) -> str:
-        """The description of this episode's task at one of `levels`. It may be empty."""
+    def describe(self, episode: Episode, level: str) -> str | Episode:
+        """The description of this episode's task at one of `levels`. It may be empty.
+
+        To set `description_role` or `user_messages` as well, return the episode with those and its description.
+        """
         raise TaskDescError(f"{type(self).__name__} needs a method `describe(self, episode, level)`.")
 
     def information(self, level: str) -> float | None:

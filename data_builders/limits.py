@@ -5,6 +5,8 @@ from data_builders.errors import TaskDescError
 LIMITS = {
     "shots": 10_000,
     "draws": 1_000,
+    "repeats": 1_000,
+    "models in an audit": 20,
     "concurrency": 1_024,
     "n_layer": 1_000,
     "n_embd": 65_536,

@@ -1,6 +1,9 @@
 """A user's own pairs as a task family: one task, or many."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -9,10 +12,11 @@ from data_builders.errors import TaskDescError, one_of
 from data_builders.family import TaskFamily
 from data_builders.limits import check_limit
 from data_builders.pairs import Pair, Pool
+from data_builders.user_files.templates import Description, described
 
 MOST_SHOTS_BY_DEFAULT = 10
 
-Descriptions = Mapping[str, Mapping[str, str]]  # level → task → text
+Descriptions = Mapping[str, Mapping[str, Description]]  # by level, and then by task
 # One task's part of a split: its name, its queries, and the pairs that their examples come from.
 Part = tuple[str, list[Pair], Pool]
 
@@ -45,15 +49,26 @@ class PairTasks(TaskFamily):
             episodes += pool.episodes(queries, f"{task}-{split}", shots, rng, task, self.scoring)
         return episodes
 
-    def describe(self, episode: Episode, level: str) -> str:
-        return self.descriptions[level][episode.task]
+    def describe(self, episode: Episode, level: str) -> str | Episode:
+        description = self.descriptions[level][episode.task]
+        return (
+            description if isinstance(description, str) else described(episode, description, self._pairs[episode.task])
+        )
+
+    @cached_property
+    def _pairs(self) -> dict[str, dict[str, Pair]]:
+        """By task, and then by input. Every example is a query of some split."""
+        found: dict[str, dict[str, Pair]] = defaultdict(dict)
+        for task, queries, _ in chain.from_iterable(self.parts.values()):
+            found[task] |= {pair.input: pair for pair in queries}
+        return found
 
 
 class OneTask(PairTasks):
     """`test` has new queries of the task. They occur nowhere in `train`."""
 
     def __init__(
-        self, task: str, pairs: list[Pair], texts: Mapping[str, str], scoring: str, test_share: float, seed: int
+        self, task: str, pairs: list[Pair], texts: Mapping[str, Description], scoring: str, test_share: float, seed: int
     ) -> None:
         self._rng, groups = np.random.default_rng(seed), Pool(pairs).groups
         held_out = set(self._rng.permutation(len(groups))[: max(1, round(test_share * len(groups)))].tolist())

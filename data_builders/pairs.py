@@ -1,8 +1,8 @@
 """Input/output pairs, and drawing examples from them that never include the query."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Pair:
     input: str
     outputs: list[str]  # alternatives; an example shows the first
     group: str  # a pair is never an example for a query of its own group
+    variables: Mapping[str, object] = field(default_factory=dict, compare=False)  # what templates show of its row
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False)  # its row's other columns
 
     @classmethod
     def of(cls, input: str, outputs: list[str], group: str | None = None) -> "Pair":

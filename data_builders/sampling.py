@@ -134,6 +134,10 @@ def fault_of(episode: object, shots: int = 0) -> str | None:
     for text in (episode.query, episode.task, episode.scoring, episode.id, *episode.answers, *episode.choices, *shown):
         if not isinstance(text, str):
             return f"holds {text!r} where text is expected. Convert it with str()"
+    if episode.description_role not in ("user", "system"):
+        return f"has description_role = {episode.description_role!r}, which must be 'user' or 'system'"
+    if episode.user_messages and len(episode.user_messages) != len(episode.examples) + 1:
+        return "has user_messages, which must be a list of one for each example and then one for the query"
     if len(episode.examples) < shots:
         return f"has {len(episode.examples)} examples, and shots = {shots}"
     if episode.choices and not any(answer in episode.choices for answer in episode.answers):
@@ -146,6 +150,10 @@ def fault_of(episode: object, shots: int = 0) -> str | None:
 
 def _at_level(family: TaskFamily, episode: Episode, level: Level) -> Episode:
     description = family.describe(episode, level.name)
+    if isinstance(description, Episode):
+        if fault := fault_of(description):
+            raise TaskDescError(f"The episode that {type(family).__name__}.describe gave {fault}.")
+        episode, description = description, description.description
     if not isinstance(description, str):
         raise TaskDescError(f'{type(family).__name__}.describe must return text, or "" for none, not {description!r}.')
     metadata = episode.metadata

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
-from hf_taskdesc.analysis.audit_types import Audit
+from hf_taskdesc.analysis.audit.types import Audit
 from hf_taskdesc.config.settings import AUDIT_GROUPS, GROUPS, TableSettings
 
 _RECIPE_COMMANDS = {
@@ -22,7 +22,7 @@ _RECIPE_COMMANDS = {
 }
 _DATA_HELP = "inputs and outputs: CSV, TSV, .txt, JSON, JSON Lines, xlsx or Parquet (up to 20 MB), or a Hub dataset"
 _CONFIRM_HELP = "the run's {}, if it is your own: no code runs on a folder's word alone"
-_DESCRIPTIONS_HELP = "YAML that maps names to descriptions"
+_DESCRIPTIONS_HELP = "YAML that maps names to texts, or to whole prompts as in {system: …, user: …}"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,21 +60,36 @@ def _run(argv: list[str]) -> int:
         options |= parse_overrides(rest)
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if command == "audit":
+        return _audit(options)
+    getattr(hf_taskdesc, function)(**options)
+    return 0
+
+
+def _audit(options: dict[str, Any]) -> int:
+    if "data" not in options:
+        # A list option has taken it, as in `--model_name_or_path NAME pairs.csv`.
+        if len(options.get("model_name_or_path", ())) < 2:
+            raise TaskDescError("the following arguments are required: DATA. See `taskdesc audit --help`.")
+        options["data"] = options["model_name_or_path"].pop()
     fail_if_hurts = options.pop("fail_if_hurts", False)
-    result = getattr(hf_taskdesc, function)(**options)
-    return _gate(result) if fail_if_hurts and not options.get("dry_run") else 0
+    audit = hf_taskdesc.run_audit(**options)
+    is_gated = fail_if_hurts or "min_accuracy" in options
+    return _gate(audit, fail_if_hurts) if is_gated and not options.get("dry_run") else 0
 
 
-def _gate(audit: Audit) -> int:
+def _gate(audit: Audit, fail_if_hurts: bool) -> int:
     """Ablations and controls are not the user's descriptions, so they cannot fail it."""
-    if any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"]):
+    hurts = any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"])
+    if (fail_if_hurts and hurts) or audit["below_min_accuracy"]:
         return 1
+    gate = "--fail_if_hurts" if fail_if_hurts else "--min_accuracy"
     if audit["n_failed"]:
-        raise TaskDescError("Some requests failed, so --fail_if_hurts cannot pass. Run the same command again.")
+        raise TaskDescError(f"Some requests failed, so {gate} cannot pass. Run the same command again.")
     if audit["n_cut_off"]:
-        raise TaskDescError("Some replies were cut off, so --fail_if_hurts cannot pass.")
+        raise TaskDescError(f"Some replies were cut off, so {gate} cannot pass.")
     if audit["recommendation"] is None:
-        raise TaskDescError("No reply was right, with a description or without, so --fail_if_hurts cannot pass.")
+        raise TaskDescError(f"No reply was right, with a description or without, so {gate} cannot pass.")
     return 0
 
 
@@ -95,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
             )
 
     command = _add(commands, "audit", "run_audit", "Find out whether your own task descriptions help or hurt.")
-    command.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    command.add_argument("data", metavar="DATA", nargs="?", help=_DATA_HELP)
     command.add_argument("--descriptions", metavar="FILE", required=True, help=_DESCRIPTIONS_HELP)
     command.add_argument("--output_dir", metavar="DIR", help="where the files go")
     command.add_argument("--dry_run", "--dry-run", action="store_true", help="show a prompt, the calls and the tokens")
@@ -184,7 +199,7 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     command.add_argument("--test_share", type=float, metavar="SHARE", help="of the tasks and inputs, held out [0.2]")
     command.add_argument("--test_tasks", nargs="+", metavar="TASK", help="the tasks to hold out [a random share]")
     command.add_argument("--max_task_size", type=int, metavar="N", help="inputs to keep of each task [all]")
-    scoring_help = "exact, normalised, word_set, contains, or yours, as in scorer.py:score [normalised]"
+    scoring_help = "exact, normalised, word_set, contains, json, number, regex, or as in scorer.py:score [normalised]"
     command.add_argument("--scoring", metavar="NAME", help=scoring_help)
     command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
     _add_settings(command, [TableSettings])
@@ -196,7 +211,7 @@ def _add_settings(command: argparse.ArgumentParser, groups: Iterable[Any]) -> No
         section = command.add_argument_group(group.__doc__)
         for field in fields(group):
             shape: dict[str, Any] = {"nargs": "?", "const": True} if field.type is bool else {}
-            shape |= {"nargs": "+"} if field.name == "shots" else {}
+            shape |= {"nargs": "+"} if field.name in ("shots", "model_name_or_path", "group_by") else {}
             convert = partial(_value, field.name) if "dict" in str(field.type) else str
             section.add_argument(f"--{field.name}", type=convert, metavar="X", help=_help(field), **shape)
 

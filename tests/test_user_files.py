@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from data_builders.user_files import tables
-from data_builders.user_files.descriptions import irrelevant, read_descriptions, without_each_sentence
+from data_builders.user_files.descriptions import read_descriptions
+from data_builders.user_files.variations import irrelevant, without_each_sentence
 from hf_taskdesc import TaskDescError, build_pairs
 
 ROWS = [("café, noir", "007"), ('say "hi"', "NA"), ("two\nlines", "1.10")]

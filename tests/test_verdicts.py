@@ -3,12 +3,11 @@ import runpy
 import numpy as np
 import pytest
 from helpers import ROOT
+from hf_taskdesc.analysis.crossed import compare
+from hf_taskdesc.analysis.verdicts import Variant, judge
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-
-from hf_taskdesc.analysis.crossed import compare
-from hf_taskdesc.analysis.verdicts import Variant, judge
 
 share_decided = runpy.run_path(ROOT / "benchmarks/audit_errors.py")["share_decided"]
 VARIANTS = [Variant("none", "", "baseline"), Variant("a", "A.", "description"), Variant("b", "B.", "description")]

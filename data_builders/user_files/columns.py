@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from data_builders.errors import TaskDescError, suggestion
@@ -22,27 +23,57 @@ _CONTEXT = (
 
 
 class Row(NamedTuple):
-    """The cells of one row that matter, as they were read."""
+    """One row's cells, as they were read."""
 
     where: str
     input: Any
     output: Any
-    context: dict[str, Any]  # by column
+    context: dict[str, Any]  # the cells that say what is asked, by column
+    cells: dict[str, Any]  # all but the output, by column
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The names of the columns to read. A task's cell is read with the context."""
+    """The names of the columns to read. A task's cell is read with the context.
+
+    `shown` are the variables of the user's templates. With any, the file needs no input column.
+    """
 
     input: str
     output: str
     task: str | None = None
+    shown: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if _name(self.input) == _name(self.output):
             raise TaskDescError(f"input_column and output_column are both '{self.input}'.")
         if self.task is not None and _name(self.task) in (_name(self.input), _name(self.output)):
             raise TaskDescError(f"task_column is '{self.task}', which holds the inputs or the outputs.")
+        if variable_for(self.output) in map(variable_for, self.shown):
+            raise TaskDescError(f"A template names the column '{self.output}', which would give the answers away.")
+
+    def is_input(self, column: str) -> bool:
+        """Whether this is the input column."""
+        return _name(column) == _name(self.input)
+
+    def is_shown(self, column: str) -> bool:
+        """Whether a template names this column."""
+        return variable_for(column) in map(variable_for, self.shown)
+
+    def column_for(self, variable: str, header: Collection[str]) -> str:
+        """The column that a template's variable names. `input` is also the input column, whatever that is called."""
+        found = [column for column in header if variable_for(column) == variable_for(variable)]
+        if not found and variable == "input":
+            found = list(filter(self.is_input, header))
+        if not found:
+            known = list(map(variable_for, header))
+            raise TaskDescError(
+                f"a template names the column '{variable}', which it lacks. Found: {', '.join(known[:12])}."
+                f"{suggestion(variable, known)}"
+            )
+        if len(found) > 1:
+            raise TaskDescError(f"'{found[0]}' and '{found[1]}' are both {{{{ {variable} }}}}. Rename one of them.")
+        return found[0]
 
     def is_task(self, column: str) -> bool:
         """Whether this is the column that names each row's task."""
@@ -50,7 +81,8 @@ class Columns:
 
     def are_in(self, header: Iterable[object]) -> bool:
         """Whether this header has both the input and the output."""
-        return {_name(self.input), _name(self.output)} <= set(map(_name, header))
+        cells = list(header)
+        return _name(self.output) in map(_name, cells) and self._input_position(cells) is not None
 
     def header_rows(self, heads: Mapping[str, Sequence[Sequence[object]]]) -> dict[str, int]:
         """For each reading of a file's first rows that has a header, the header's index."""
@@ -64,10 +96,10 @@ class Columns:
         if not self.are_in(header):
             raise self._missing(header, where)
         names = list(map(_name, header))
-        for column in filter(None, (self.input, self.output, self.task)):
+        for column in filter(None, (self.input, self.output, self.task, *self.shown)):
             if names.count(_name(column)) > 1:
                 raise TaskDescError(f"{where} has two columns named '{column}'. Rename one of them.")
-        return [names.index(_name(column)) for column in (self.input, self.output)]
+        return [self._input_position(header) or 0, names.index(_name(self.output))]
 
     def context_positions(self, header: Sequence[object]) -> dict[str, int]:
         """Those of the task, and of any other column that says what is asked."""
@@ -81,11 +113,11 @@ class Columns:
     def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]]) -> Iterator[Row]:
         """The first row is the header. Files that were joined together may repeat it."""
         header = next(rows)[1]
-        (at_input, at_output), context = self.positions(header), self.context_positions(header)
+        layout = self._layout(header)
         for where, given in rows:
             cells = [*given, *[""] * (len(header) - len(given))]
-            if _name(cells[at_input]) != _name(self.input) or _name(cells[at_output]) != _name(self.output):
-                yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
+            if any(_name(cells[at]) != _name(header[at]) for at in (layout.input, layout.output)):
+                yield layout.row(where, cells)
 
     def of_records(self, records: Iterable[tuple[str, object]]) -> Iterator[Row]:
         """Each record comes with where it is."""
@@ -100,9 +132,8 @@ class Columns:
                 continue
             keys, cells = tuple(record), list(record.values())
             if keys not in layouts:
-                layouts[keys] = self._with_ideal(keys).positions(keys, where), self.context_positions(keys)
-            (at_input, at_output), context = layouts[keys]
-            yield Row(where, cells[at_input], cells[at_output], {name: cells[at] for name, at in context.items()})
+                layouts[keys] = self._with_ideal(keys)._layout(keys, where)
+            yield layouts[keys].row(where, cells)
 
     def is_chat(self, record: Mapping[str, object]) -> bool:
         """Whether the record's input is a conversation."""
@@ -115,21 +146,58 @@ class Columns:
         question, answer, context = chats.pair_of(_cell(record, self.input, chats.QUESTIONS), answer, where)
         if self.task is not None:
             context[self.task] = _cell(record, self.task, ())
-        return Row(where, question, answer, context)
+        taken = {_name(self.input), _name(self.output), *chats.QUESTIONS, *chats.ANSWERS}
+        others = {str(key): cell for key, cell in record.items() if _name(key) not in taken}
+        system = {"system": context["system"]} if context["system"] else {}
+        return Row(where, question, answer, context, {self.input: question, **system, **others})
+
+    def _input_position(self, header: Sequence[object]) -> int | None:
+        """Where there is no input column, one that a template names stands in for it."""
+        found = [at for at, cell in enumerate(header) if self.is_input(str(cell))]
+        if not found and self.input in _DEFAULT_NAMES:
+            found = [at for at, cell in enumerate(header) if self.is_shown(str(cell))]
+        return found[0] if found else None
+
+    def _layout(self, header: Sequence[object], where: str = "it") -> "_Layout":
+        at_input, at_output = self.positions(header, where)
+        named = {str(cell).strip(): at for at, cell in enumerate(header) if at != at_output and _name(cell)}
+        return _Layout(at_input, at_output, self.context_positions(header), named)
 
     def _with_ideal(self, header: Sequence[object]) -> "Columns":
         """openai/evals calls the output `ideal`."""
         is_evals = self.output in _DEFAULT_NAMES and "ideal" in header and not self.are_in(header)
-        return Columns(self.input, "ideal", self.task) if is_evals else self
+        return Columns(self.input, "ideal", self.task, self.shown) if is_evals else self
 
     def _missing(self, header: Sequence[object], where: str) -> TaskDescError:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
-        missing = [column for column in (self.input, self.output) if _name(column) not in map(_name, names)]
+        wanted = [self.output]
+        if self._input_position(header) is None:
+            wanted.insert(0, self.shown[0] if self.shown and self.input in _DEFAULT_NAMES else self.input)
+        missing = [column for column in wanted if _name(column) not in map(_name, names)]
         found = f" Found: {', '.join(names[:12])}.{suggestion(missing[0], names)}" if names and missing else ""
         return TaskDescError(
             f"{where} has no column named {' or '.join(map(repr, missing))}.{found} Add a header, or name the columns "
             "with --input_column and --output_column."
         )
+
+
+class _Layout(NamedTuple):
+    """Where the columns stand in a row."""
+
+    input: int
+    output: int
+    context: dict[str, int]
+    others: dict[str, int]
+
+    def row(self, where: str, cells: Sequence[object]) -> Row:
+        context, others = ({name: cells[at] for name, at in part.items()} for part in (self.context, self.others))
+        return Row(where, cells[self.input], cells[self.output], context, others)
+
+
+@lru_cache(maxsize=4096)
+def variable_for(column: str) -> str:
+    """What a template calls a column: `Ticket body` is `ticket_body`."""
+    return re.sub(r"\W+", "_", _name(column)).strip("_")
 
 
 def _cell(record: Mapping[str, object], column: str, synonyms: Sequence[str]) -> Any:
@@ -159,5 +227,10 @@ def check_size(size: int, limit: int = MAX_UNPACKED_BYTES) -> None:
 
 
 def _name(cell: object) -> str:
-    text = unicodedata.normalize("NFKC", str(cell).strip()[:_LONGEST_NAME])
+    return _normalised(str(cell).strip()[:_LONGEST_NAME])
+
+
+@lru_cache(maxsize=4096)
+def _normalised(name: str) -> str:
+    text = unicodedata.normalize("NFKC", name)
     return re.sub(r"[\s_\-\ufeff\u200b]+", " ", text).strip().casefold()

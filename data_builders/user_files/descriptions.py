@@ -1,66 +1,88 @@
-"""A user's descriptions, and variations on them that show what in a description matters."""
+"""A user's descriptions, from a YAML file or a mapping."""
 
 import os
 import re
-from collections.abc import Collection, Mapping
-from itertools import accumulate, cycle, islice
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import yaml
 
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.files import Folder, tidy
 from data_builders.limits import check_limit
 from data_builders.terminal import notice
+from data_builders.user_files.templates import PARTS, TAG, Description, WholePrompt, seeming_column
 from data_builders.yaml_files import TextLoader, parse_yaml, read_yaml_text
 
 BASELINE = "none"
+
+# By level: one description for all tasks, or one for each.
+Levels = Mapping[str, Description | Mapping[str, Description | None]]
+
 # Escapes that nobody means: in LaTeX, a regular expression or a Windows path, the backslash is part of the text.
 _UNMEANT_ESCAPE = re.compile(
     r"\\(?:b|[aefrvNLP][a-z{]|[nt][a-z]+\{|(?:times|theta|tau|neq|nabla)\b)|\b[C-F]:\\[nt][a-z]"
 )
 _COMMENT = re.compile(r"[ \t]+#+([^\s#])?")
 _ANY_COMMENT = re.compile(r"\s*[ \t]#")  # on the same line, or indented on the next
-_NO_END = re.compile(r"(\b(e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|St|No)|^\s*\d+)\.$")
-_IRRELEVANT = (
-    "The harbour is quiet early in the morning.",
-    "Gulls sit on the rail.",
-    "A ferry crosses to the island twice on weekdays, unless the wind is strong.",
-    "Neighbouring villages celebrate midsummer differently.",
-    "It is a mile or so to the old mill.",
-    "Moss grows slowly on northern walls.",
-)
 
 
-def read_descriptions(source: Folder | Mapping[str, object], encoding: str | None = None) -> dict[str, str]:
-    """From a YAML file of `name: description`, or from such a mapping."""
+def read_descriptions(source: Folder | Mapping[str, object], encoding: str | None = None) -> dict[str, Description]:
+    """From a YAML file of `name: text` or `name: {system: …, user: …}`, or from such a mapping."""
     where, given = _read(source, encoding)
     inner = given.get("descriptions")
     if isinstance(inner, Mapping) and len(given) == 1:
         given = inner
-    return {name: _text(value, name, where) for name, value in _named(given, where).items()}
+    return {name: _description(value, name, where) for name, value in _named(given, where).items()}
 
 
-def read_task_descriptions(
-    source: Folder | Mapping[str, object], tasks: Collection[str], encoding: str | None = None
-) -> dict[str, dict[str, str]]:
-    """Level → task → text, from `level: {task: text}`. A level that has one text gives it to every task."""
+def read_levels(source: Folder | Mapping[str, object], encoding: str | None = None) -> Levels:
+    """From `level: {task: description}`, or `level: description` for all tasks."""
     where, given = _read(source, encoding)
-    levels = {}
+    levels: dict[str, Description | dict[str, Description | None]] = {}
     for level, value in _named(given, where).items():
-        if not isinstance(value, Mapping):
-            levels[level] = dict.fromkeys(tasks, _text(value, level, where))
-            continue
-        texts = {tidy(str(task)): text for task, text in value.items()}
-        others = [task for task in texts if task not in tasks]
-        if missing := [task for task in tasks if _is_empty(texts.get(task))]:
-            listed = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
-            raise TaskDescError(f"{where}: '{level}' has no description of {listed}.{suggestion(missing[0], others)}")
-        if others:
-            notice(f"{where}: '{level}' also describes tasks that the data lacks, such as '{others[0]}'.")
-        levels[level] = {task: _text(texts[task], f"{level}: {task}", where) for task in tasks}
+        if isinstance(value, Mapping) and not _is_whole_prompt(value):
+            levels[level] = {
+                tidy(str(task)): None if _is_empty(text) else _description(text, f"{level}: {task}", where)
+                for task, text in value.items()
+            }
+        else:
+            levels[level] = _description(value, level, where)
     return levels
+
+
+def descriptions_in(levels: Levels) -> list[Description]:
+    """Those of every level and task."""
+    groups = (level.values() if isinstance(level, Mapping) else [level] for level in levels.values())
+    return [description for group in groups for description in group if description]
+
+
+def for_tasks(levels: Levels, tasks: Collection[str], where: object) -> dict[str, dict[str, Description]]:
+    """Level → task → description. `where` names the file in messages."""
+    found = {}
+    for name, level in levels.items():
+        by_task = level if isinstance(level, Mapping) else dict.fromkeys(tasks, level)
+        others = [task for task in by_task if task not in tasks]
+        if missing := [task for task in tasks if not by_task.get(task)]:
+            listed = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
+            raise TaskDescError(f"{where}: '{name}' has no description of {listed}.{suggestion(missing[0], others)}")
+        if others:
+            notice(f"{where}: '{name}' also describes tasks that the data lacks, such as '{others[0]}'.")
+        found[name] = {task: by_task[task] or "" for task in tasks}
+    return found
+
+
+def tell_of_placeholders(descriptions: Iterable[Description], columns: Collection[str]) -> None:
+    """Say where a text seems to name one of the data's columns, and will be sent as it is."""
+    for description in descriptions:
+        literal = description if isinstance(description, str) else TAG.sub("", str(description))
+        if placeholder := seeming_column(literal, columns):
+            notice(
+                f"{placeholder} in {literal[:40]!r} is sent as it is. To fill a column in, write a whole prompt, as in "
+                "`name: {system: …, user: '{{ column }}'}`."
+            )
 
 
 def _read(source: Folder | Mapping[str, object], encoding: str | None) -> tuple[str, Mapping[Any, Any]]:
@@ -97,10 +119,40 @@ def _is_empty(value: object) -> bool:
     return value is None or (isinstance(value, str) and not tidy(value))
 
 
+def _is_whole_prompt(value: Mapping[object, object]) -> bool:
+    """As against the descriptions of two tasks that are named `system` and `user`."""
+    return set(value) <= set(PARTS) and (len(value) == 1 or any(TAG.search(str(text)) for text in value.values()))
+
+
+def _description(value: object, name: str, where: str) -> Description:
+    if not isinstance(value, Mapping):
+        return _text(value, name, where)
+    if unknown := [key for key in value if key not in PARTS]:
+        raise TaskDescError(
+            f"{where}: '{name}' is a dict, not text. Put the text in quotes. A whole prompt has the keys `system` and "
+            f"`user`, and not {str(unknown[0])[:40]!r}.{suggestion(str(unknown[0]), PARTS)} A text for each task needs "
+            "`build pairs --task_column`."
+        )
+    prompt = WholePrompt(**{part: _text(text or "", f"{name}: {part}", where) for part, text in value.items()})
+    if not str(prompt):
+        raise TaskDescError(f"{where}: '{name}' is empty. The no-description baseline is always included.")
+    try:
+        variables = prompt.variables
+    except jinja2.TemplateSyntaxError as error:
+        raise TaskDescError(
+            f"{where}: '{name}' has a faulty template, in its line {error.lineno}: {str(error.message).rstrip('.')}. "
+            "To send {{ or {% as it is, put it between {% raw %} and {% endraw %}."
+        ) from error
+    if prompt.user and not variables:
+        raise TaskDescError(
+            f"{where}: '{name}' names no column, so the model would never see a query. Write one as in {{{{ input }}}}."
+        )
+    return prompt
+
+
 def _text(value: object, name: str, where: str) -> str:
     if not isinstance(value, str):
-        hint = " A text for each task needs `build pairs --task_column`." if isinstance(value, Mapping) else ""
-        raise TaskDescError(f"{where}: '{name}' is a {type(value).__name__}, not text. Put the text in quotes.{hint}")
+        raise TaskDescError(f"{where}: '{name}' is a {type(value).__name__}, not text. Put the text in quotes.")
     return tidy(value)
 
 
@@ -138,30 +190,3 @@ def _lost_text(token: yaml.Token, text: str, aliases: set[str]) -> str | None:
     if comment and (comment[1] or not token.value.endswith(tuple(".!?。"))):
         return "' #' starts a comment, which would cut the text short. Put the text in quotes."
     return None
-
-
-def without_each_sentence(description: str) -> list[tuple[str, str]]:
-    """Each sentence or line, with the description that remains without it. Nothing for a single sentence."""
-    sentences = [""]
-    for part in re.findall(r".*?(?:[.!?][\"')\]”’]*\s+|[。！？\n]\s*|\Z)", description):
-        sentences[-1] += part
-        if "\n" in part or not _NO_END.search(part.rstrip()):
-            sentences.append("")
-    sentences = [sentence for sentence in sentences if sentence]
-    check_limit("descriptions, with their ablations and controls", len(sentences))
-    rests = ("".join(sentences[:index] + sentences[index + 1 :]).strip() for index in range(len(sentences)))
-    return [(sentence.strip(), rest) for sentence, rest in zip(sentences, rests, strict=True) if rest]
-
-
-def irrelevant(description: str) -> str:
-    """Text about something else, as near as can be to the description's length in both characters and words."""
-    size, words = len(description), len(description.split())
-    options = []
-    for start in range(len(_IRRELEVANT)):
-        filler = list(islice(cycle(" ".join(_IRRELEVANT[start:] + _IRRELEVANT[:start]).split()), size))
-        for count, length in enumerate(accumulate(len(word) + 1 for word in filler), 1):
-            options.append(
-                (2 * abs(length - size) / size + abs(count - words) / max(words, size / 8), count, start, filler)
-            )
-    _, count, _, filler = min(options)
-    return " ".join(filler[:count]).rstrip(",.") + "."

@@ -4,9 +4,11 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
 from itertools import islice
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from data_builders.pairs import Pair, distinct
 from data_builders.terminal import notice
 from data_builders.user_files import delimited, records, sheets, typed
 from data_builders.user_files.columns import MAX_BYTES, MAX_ROWS, Columns, Row, check_rows, check_size, numbered
+from data_builders.user_files.descriptions import tell_of_placeholders
+from data_builders.user_files.templates import Description, variables_of
 
 _JSON, _BINARY = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm", ".xls", ".parquet")
 
@@ -39,24 +43,34 @@ class _Options:
     file_encoding: str | None = None
 
 
-def read_pairs(source: Source, **options: Any) -> list[Pair]:
-    """One pair for each input. `options` are the keys of an audit's "Your data"."""
-    return read_tasks(source, None, **options)[""]
+def read_pairs(source: Source, descriptions: Collection[Description] = (), **options: Any) -> list[Pair]:
+    """One pair for each input. `options` are the keys of an audit's "Your data".
+
+    The columns that the `descriptions` name in their templates are part of the input.
+    """
+    return read_tasks(source, None, descriptions, **options)[""]
 
 
-def read_tasks(source: Source, task_column: str | None, **options: Any) -> dict[str, list[Pair]]:
+def read_tasks(
+    source: Source, task_column: str | None, descriptions: Collection[Description] = (), **options: Any
+) -> dict[str, list[Pair]]:
     """By task, one pair for each input. Without a `task_column`, there is one task, named ""."""
     given = _Options(**options)
-    columns = Columns(given.input_column, given.output_column, task_column)
+    columns = Columns(given.input_column, given.output_column, task_column, variables_of(descriptions))
     name = str(source) if isinstance(source, str | os.PathLike) else "The data"
     try:
-        found = _filled(_rows(source, columns, given), columns)
+        rows = _rows(source, columns, given)
+        shown: dict[str, str] = {}
+        if columns.shown:
+            rows, shown = _with_shown_columns(rows, columns)
+        found = _filled(rows, columns)
         by_task = _by_task(found, columns)
         _check_context(by_task)
     except TaskDescError as error:
         is_named = str(error).startswith(f"{Path(name).expanduser()} is not")
         raise TaskDescError(str(error) if is_named else f"{name}: {error}") from error
-    tasks = {task: distinct(Pair.of(row.input, row.output) for row in rows) for task, rows in by_task.items()}
+    tasks = {task: distinct(_pair(row, columns, shown) for row in rows) for task, rows in by_task.items()}
+    tell_of_placeholders(descriptions, ["input", *found[0].cells])
     if repeats := len(found) - sum(map(len, tasks.values())):
         notice(f"Rows that repeat an input: {repeats}. Each input counts once, and any of its outputs is right.")
     if listed := next((row for row in found if len(row.output) > 1), None):
@@ -106,18 +120,51 @@ def _from_dataset(name: str, columns: Columns, *which: str | None) -> Iterator[R
         notice(f"Using the first {MAX_ROWS:,} rows of {name}.")
 
 
+def _with_shown_columns(rows: Iterator[Row], columns: Columns) -> tuple[Iterator[Row], dict[str, str]]:
+    """Rows whose input is all that any prompt may show of them, and each variable's column."""
+    read = list(rows)
+    if not read:
+        return iter(read), {}
+    header = list(dict.fromkeys(column for row in read for column in row.cells))
+    shown = {variable: columns.column_for(variable, header) for variable in columns.shown}
+    labels = {column: variable for variable, column in shown.items()}
+    labels = {column: columns.input for column in filter(columns.is_input, header) if column not in labels} | labels
+
+    def joined(row: Row) -> Row:
+        texts = {label: _text(row.cells.get(column), row.where) for column, label in labels.items()}
+        lines = [f"{label}: {text}" if len(labels) > 1 else text for label, text in texts.items() if text]
+        context = {name: cell for name, cell in row.context.items() if name not in labels or columns.is_task(name)}
+        return row._replace(input="\n".join(lines), context=context)
+
+    return map(joined, read), shown
+
+
+def _pair(row: Row, columns: Columns, shown: Mapping[str, str]) -> Pair:
+    """A template gets a list or an object as it is, and any other cell as text."""
+    variables = {}
+    for variable, column in shown.items():
+        cell = row.cells.get(column)
+        variables[variable] = cell if isinstance(cell, list | Mapping) else _text(cell, row.where)
+    kept = {
+        column: _text(cell, row.where)
+        for column, cell in row.cells.items()
+        if isinstance(cell, str | Number | date | None) and not columns.is_input(column)
+    }
+    return replace(Pair.of(row.input, row.output), variables=variables, cells=kept)
+
+
 def _filled(rows: Iterable[Row], columns: Columns) -> list[Row]:
     """The rows that are not empty, each with its input as text and its output as a list of alternatives."""
     found, size = [], 0
-    for where, given, wanted, context in rows:
+    for where, given, wanted, context, cells in rows:
         if isinstance(given, list | Mapping):
             raise TaskDescError(f"{where} holds a {type(given).__name__} where text is expected.")
         text = _text(given, where)
         outputs = [item for cell in (wanted if isinstance(wanted, list) else [wanted]) if (item := _text(cell, where))]
         if text and outputs:
-            found.append(Row(where, text, outputs, context))
+            found.append(Row(where, text, outputs, context, cells))
         elif text or outputs:
-            column = columns.output if text else columns.input
+            column = columns.output if text else "' or '".join(columns.shown) or columns.input
             others = [name for name, cell in context.items() if cell and not text]
             hint = f" If '{others[0]}' holds the question, pass --input_column {others[0]}." if others else ""
             raise TaskDescError(f"{where} has nothing in '{column}'. Fill it in, or delete the row.{hint}")
@@ -158,11 +205,11 @@ def _check_context(by_task: Mapping[str, list[Row]]) -> None:
         for (_, given), by_cell in outputs.items():
             if len({frozenset(accepted) for accepted in by_cell.values()}) > 1:
                 raise TaskDescError(
-                    f"the output for {given[:60]!r} depends on '{column}', which the model would not see. Make it part "
-                    "of the input, or keep the rows of one task. If it names each row's task, use `taskdesc build "
-                    f"pairs --task_column {column}`."
+                    f"the output for {given[:60]!r} depends on '{column}', which the model would not see. Name it in "
+                    "a prompt's template, or keep the rows of one task. If it names each row's task, use `taskdesc "
+                    f"build pairs --task_column {column}`."
                 )
-        notice(f"'{column}' is not sent to the model. What it must know belongs in a description, or in the input.")
+        notice(f"'{column}' is not sent to the model. To send it, name it in a prompt's template.")
 
 
 def _text(cell: object, where: str) -> str:

@@ -24,7 +24,12 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
             check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)))
             names, used = file.schema_arrow.names, None
             if columns.are_in(names):
-                used = [names[at] for at in (*columns.positions(names), *columns.context_positions(names).values())]
+                needed = {*columns.positions(names), *columns.context_positions(names).values()}
+                used = [
+                    field.name
+                    for at, field in enumerate(file.schema_arrow)
+                    if at in needed or columns.is_shown(field.name) or _is_plain(field.type)
+                ]
             # A repeated cell is stored once, so the file's own sizes can be far too low.
             for size in accumulate(batch.nbytes for batch in file.iter_batches(_BATCH, columns=used)):
                 check_size(size)
@@ -32,6 +37,11 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
             yield from decoded(rows, file.schema_arrow)
     except (pa.ArrowException, OSError) as error:
         raise TaskDescError(f"it is not a whole Parquet file. {first_line(error)}") from error
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    """As against images, embeddings and the like, which are costly to read and cannot split results."""
+    return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
 def records_in_memory(table: Any) -> Iterable[Any]:

@@ -44,6 +44,6 @@ def reference_scores(family: TaskFamily, episodes: Sequence[Episode], control: s
 
 def _score(guess: str, episode: Episode) -> float:
     scorer = scorer_of(episode)
-    if scorer.is_built_in:
+    if scorer.is_matcher:
         return float(guess in episode.answers)
     return scorer(guess, list(episode.answers), episode).value

@@ -10,13 +10,17 @@ PREDICTION = {  # a column → its field of `Prediction`
     "predicted_task": "task",
     **{name: name for name in ("status", "raw", "answer_logprob", "dropped_examples", "cites_example")},
     **{name: name for name in ("prompt_truncated", "ended_at_limit")},
+    **{
+        f"usage_{name}": name for name in ("calls", "prompt_tokens", "completion_tokens", "discarded_tokens", "seconds")
+    },
 }
 DERIVED = ("score", "correct", "reason", "repeated_query", "majority")
 PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED)
 TYPES = {  # of those that may be null throughout
     **dict.fromkeys(("prediction", "raw", "predicted_task", "reason", "probe", "control"), "string"),
     **dict.fromkeys(("correct", "cites_example"), "boolean"),
-    **dict.fromkeys(("score", "answer_logprob"), "float64"),
+    **dict.fromkeys(("score", "answer_logprob", "usage_seconds"), "float64"),
+    **dict.fromkeys(("usage_prompt_tokens", "usage_completion_tokens"), "Int64"),
 }
 
 # results.jsonl

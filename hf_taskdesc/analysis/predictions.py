@@ -1,6 +1,6 @@
 """The predictions table: a row for each episode and shot count, whatever the predictor and the task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -22,10 +22,15 @@ def prediction_table(
     table = pd.DataFrame({key: [getattr(episode, key) for episode in episodes] for key in columns.EPISODE})
     table["answers"] = table["answers"].map(list)
     metadata = pd.DataFrame([episode.metadata for episode in episodes]).drop(columns="repeated_query", errors="ignore")
-    metadata = metadata.rename(columns=lambda key: f"metadata_{key}" if key in columns.PREDICTIONS else key)
+    metadata = metadata.rename(columns=lambda key: metadata_column(key, place))
     repeats = [any(given == episode.query for given, _ in episode.examples) for episode in episodes]
     table = table.join(metadata).assign(**{"draw": 0, **place}, repeated_query=repeats)
     return with_predictions(table, episodes, predictions)
+
+
+def metadata_column(key: str, place: Collection[str]) -> str:
+    """The column that holds one key of the metadata."""
+    return f"metadata_{key}" if key in columns.PREDICTIONS or key in place else key
 
 
 def with_predictions(

@@ -15,7 +15,12 @@ FAMILY_KEYS = {
 SPLIT_KEYS = {"synthetic": ("p", "split_by", "train_share")}
 # The first release's results do not name their family. Those that have this column are of this one.
 FAMILY_BY_COLUMN = {"chance": "synthetic"}
-SCORERS = {name: f"hf_taskdesc.scoring.scorers:{name}" for name in ("exact", "normalised", "word_set", "contains")}
+SCORERS = {
+    **{name: f"hf_taskdesc.scoring.scorers:{name}" for name in ("exact", "normalised", "word_set", "contains")},
+    "json": "hf_taskdesc.scoring.json_fields:score",
+    "number": "hf_taskdesc.scoring.final_number:FinalNumber",
+    "regex": "hf_taskdesc.scoring.patterns:Pattern",
+}
 PREDICTORS = {
     "local": "hf_taskdesc.predictors.local_model:LocalModel",
     "endpoint": "hf_taskdesc.predictors.endpoint:EndpointPredictor",

@@ -7,6 +7,8 @@ from typing import Any, Literal
 Control = Literal["wrong_description", "uninformative_description", "shuffled_labels"]
 Values = Mapping[str, Any]  # a run's or an audit's settings, by key. The classes below give their types.
 
+_SCORING_OPTIONS = "For number, regex or a class of your own, as in '{tolerance: 0.01}'."
+
 LIMITS_OF: dict[object, dict[str, float]] = {}  # by field. HfArgumentParser would refuse them in its metadata.
 
 
@@ -38,8 +40,11 @@ class DataSettings:
     condition: str | None = setting(None, "The description's level, by name. By default a family's fullest.")
     tasks: list[str] | None = setting(None, "Score only these tasks.")
     scoring: str | None = setting(
-        None, "In place of the data's own: exact, normalised, word_set, contains, or yours, as in scorer.py:score."
+        None,
+        "In place of the data's own: exact, normalised, word_set, contains, json, number, regex, or yours, as in "
+        "scorer.py:score.",
     )
+    scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
     source: str | None = setting(None, "CoFE and spelling: a local copy of upstream, in place of a download.")
     cofe_variant: str = setting("only_primitive_coverage", "CoFE: which of upstream's six files.")
     p: int = setting(11, "Synthetic task: the prime modulus.")
@@ -73,7 +78,9 @@ class ModelSettings:
     """Model"""
 
     model_name_or_path: str | None = setting(
-        None, "A model or an adapter (Hub id or folder), or an endpoint's model. Without one, a new decoder is built."
+        None,
+        "A model or an adapter (Hub id or folder), or an endpoint's model. An audit takes several. Without one, "
+        "training builds a new decoder.",
     )
     model_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
     trust_remote_code: bool = setting(False, "Run the Python code that comes with the model.")
@@ -209,20 +216,46 @@ class AuditSettings:
     """Audit"""
 
     shots: list[int] = setting((0, 2, 8), "The numbers of examples to compare at.")
-    draws: int = setting(5, "Sets of examples. Every query is asked with each.", ge=2)
     max_eval_samples: int = setting(200, "Queries, chosen at random.", ge=4)
+    repeats: int = setting(5, "How often each query is asked, each time with other examples.", ge=1)
+    draws: int | None = setting(
+        None, "Ask every query with each of this many sets of examples. That has less power than repeats.", ge=2
+    )
+    sequential: bool = setting(False, "Stop asking about a comparison once it is settled.")
+    min_effect: float = setting(
+        0.05, "With sequential: also stop once a difference is surely smaller than this.", ge=0, le=1
+    )
+    description_role: Literal["user", "system"] = setting(
+        "user", "A plain description opens the first user message, or is the system message."
+    )
     scoring: str = setting(
         "normalised",
-        "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; or "
-        "your own, as in scorer.py:score.",
+        "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; "
+        "json, field by field; number, the final one; regex; or your own, as in scorer.py:score.",
     )
+    scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
     ablate: bool = setting(False, "Also test each description with one sentence left out at a time.")
     controls: bool = setting(False, "Also test an irrelevant description of the same length.")
     seed: int = setting(0, "Decides the queries and the examples.", ge=0)
     per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
 
 
-AUDIT_GROUPS = (AuditSettings, TableSettings, ModelSettings, PromptSettings, EndpointSettings, PredictorSettings)
+@dataclass(frozen=True)
+class VerdictSettings:
+    """Verdicts and report. These may change without asking anew"""
+
+    baseline: str | None = setting(None, "The description that the others are compared with. By default, having none.")
+    min_accuracy: float | None = setting(None, "Exit with status 1 if a description scores less.", ge=0, le=1)
+    group_by: list[str] | None = setting(None, "Columns to split the results by. By default those with few values.")
+    prices: dict[str, Any] | None = setting(
+        None, "For a million tokens, as in '{input: 0.4, output: 1.6}', or such prices under each model's name."
+    )
+
+
+AUDIT_GROUPS = (
+    *(AuditSettings, VerdictSettings, TableSettings, ModelSettings),
+    *(PromptSettings, EndpointSettings, PredictorSettings),
+)
 GROUPS = (
     *(DataSettings, ProbeSettings, ModelSettings, AdapterSettings, DecoderSettings),
     *(ObjectiveSettings, PromptSettings, EndpointSettings, PredictorSettings),

@@ -57,6 +57,8 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
             ("muon_learning_rate", "muon_weight_decay", "muon_split_qkv"),
             "optim is not muon",
         ),
+        (not values.get("sequential"), ("min_effect",), "sequential is off"),
+        (values.get("draws"), ("repeats",), "draws is set"),
         (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
         (
             not is_sampled,

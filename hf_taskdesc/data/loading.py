@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
@@ -242,13 +242,15 @@ class _Preparation:
         reply, worked = self.recipe.prompt.reply, None
         if reply != "answer" and not (worked := self.data.family.worked_reply(reply)):
             raise TaskDescError(f"reply: {reply} asks for a task's parameters, which {self.data.name} cannot do.")
-        chosen, scorers = self.recipe.plugin("scoring"), cache(CheckedScorer.named)
+        chosen, options = self.recipe.plugin("scoring"), self.recipe.data.scoring_options
+        scorers = cache(partial(CheckedScorer.named, options=options))
         # A family is the user's own code, so the scorers that it names may be imported. A dataset's may not.
         is_trusted = chosen or not self.recipe.data.dataset_name
 
         def prepared(episode: Episode) -> Episode:
             scoring = chosen or episode.scoring
-            scorer = scorers(scoring) if is_trusted and is_plugin_name(scoring) else None
+            needs_making = is_trusted if is_plugin_name(scoring) else options
+            scorer = scorers(scoring) if needs_making else None
             if (scoring, scorer, worked) == (episode.scoring, None, None):
                 return episode
             return replace(episode, scoring=scoring, scorer=scorer, worked=worked)
@@ -258,4 +260,6 @@ class _Preparation:
         for episodes in ready.values():
             for episode in {each.scoring: each for each in episodes}.values():
                 scorer_of(episode)(episode.answers[0], list(episode.answers), episode)
+            for episode in episodes:
+                scorer_of(episode).check_answers([episode.answers])
         return ready

@@ -1,6 +1,7 @@
 """Settings → the predictor that they name, with its optional parts filled in and its replies checked."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -134,4 +135,8 @@ def _fault(prediction: Prediction) -> str | None:
     logprob = prediction.answer_logprob
     if logprob is not None and not (isinstance(logprob, Real) and float(logprob) <= 0):
         return f"answer_logprob is {logprob!r:.80}. It must be a number, and 0 at most"
+    for name, kind in (("prompt_tokens", Integral), ("completion_tokens", Integral), ("seconds", Real)):
+        value = getattr(prediction, name)
+        if value is not None and not (isinstance(value, kind) and 0 <= float(value) < math.inf):
+            return f"{name} is {value!r:.80}. It must be a count from 0 up, or None"
     return None

@@ -6,9 +6,10 @@ import os
 import random
 import re
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
@@ -34,6 +35,8 @@ class Completion:
     was_cut: bool = False
     refused: bool = False
     prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    seconds: float | None = None
 
 
 class Failed(Exception):
@@ -89,6 +92,7 @@ class Client:
         raise Failed("The run was stopped.")
 
     def _post(self, body: dict[str, object]) -> Completion:
+        started = time.perf_counter()
         # Errors are raised `from None`, since a server may quote the key in the original.
         try:
             route = "/chat/completions" if "messages" in body else "/completions"
@@ -107,7 +111,7 @@ class Client:
         except (openai.APIError, AttributeError, LookupError, TypeError, ValueError):
             raise Failed("The response is not a completion.") from None
         self._has_answered = True
-        return completion
+        return replace(completion, seconds=round(time.perf_counter() - started, 4))
 
     def _read(self, response: Any, body: dict[str, Any]) -> Completion:
         if error := response.get("error") or response["choices"][0].get("error"):  # some gateways put it in a 200
@@ -132,7 +136,8 @@ class Client:
             if message.get("content") is None and reason != "refusal":
                 raise Failed(f"The response has no content (finish_reason: {reason}).")
         reply = self._redacted((refusal or text).encode(errors="replace").decode())
-        return Completion(reply, was_cut, bool(refusal) or reason == "refusal", usage.get("prompt_tokens"))
+        counts = (_count(usage.get(key)) for key in ("prompt_tokens", "completion_tokens"))
+        return Completion(reply, was_cut, bool(refusal) or reason == "refusal", *counts)
 
     def _raise_for(self, status: int, text: str, body: dict[str, object], wait: float | None = None) -> NoReturn:
         said = f"{status}: {self._redacted(text)[:300].strip()}"
@@ -160,6 +165,10 @@ class Client:
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, HIDDEN)
         return text
+
+
+def _count(tokens: object) -> int | None:
+    return tokens if isinstance(tokens, int) and 0 <= tokens < 2**32 else None
 
 
 def _rejects(message: str, field: str) -> bool:

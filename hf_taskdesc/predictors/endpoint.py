@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import cached_assets_path
 
@@ -42,6 +42,14 @@ def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: 
     return {key: value for key, value in (body | options).items() if value is not None}
 
 
+class _Answered(NamedTuple):
+    """A completion, and the requests that it took."""
+
+    completion: Completion
+    calls: int = 0  # none for one from the cache
+    discarded_tokens: int = 0
+
+
 class EndpointPredictor(Predictor):
     """The model that `endpoint` serves as `model_name_or_path`."""
 
@@ -58,7 +66,7 @@ class EndpointPredictor(Predictor):
         for row, episode in enumerate(episodes):
             askers[json.dumps(request_for(episode, self.model, self.prompt, self.settings), sort_keys=True)].append(row)
         waiting, stop = deque(askers), threading.Event()
-        done: SimpleQueue[tuple[str, Completion | Exception]] = SimpleQueue()
+        done: SimpleQueue[tuple[str, _Answered | Exception]] = SimpleQueue()
 
         def work() -> None:
             while not stop.is_set():
@@ -82,6 +90,8 @@ class EndpointPredictor(Predictor):
                 request, outcome = done.get()
                 for row in askers[request]:
                     yield row, self._prediction(episodes[row], outcome)
+                    if isinstance(outcome, _Answered):
+                        outcome = _Answered(outcome.completion)  # the others who ask the same get it free
         finally:
             stop.set()
 
@@ -95,11 +105,21 @@ class EndpointPredictor(Predictor):
     def _cache(self) -> Path:
         return Path(self.settings.cache_dir or cached_assets_path("hf-taskdesc", "replies")).expanduser()
 
-    def _prediction(self, episode: Episode, outcome: Completion | Exception) -> Prediction:
+    def _prediction(self, episode: Episode, outcome: _Answered | Exception) -> Prediction:
         if isinstance(outcome, Failed):
-            return Prediction(None, "failed", str(outcome), was_rejected=isinstance(outcome, Rejected))
+            return Prediction(None, "failed", str(outcome), was_rejected=isinstance(outcome, Rejected), calls=0)
         if isinstance(outcome, Exception):
             raise outcome
+        return replace(
+            self._read(episode, outcome.completion),
+            prompt_tokens=outcome.completion.prompt_tokens,
+            completion_tokens=outcome.completion.completion_tokens,
+            seconds=outcome.completion.seconds,
+            calls=outcome.calls,
+            discarded_tokens=outcome.discarded_tokens,
+        )
+
+    def _read(self, episode: Episode, outcome: Completion) -> Prediction:
         if outcome.refused:
             return Prediction(None, "refused", outcome.reply)
         prediction = parse_reply(episode, outcome.reply, outcome.was_cut)
@@ -114,15 +134,16 @@ class EndpointPredictor(Predictor):
         """Whether the server counted fewer tokens than the prompt has words, or none for its description."""
         if not isinstance(tokens, int) or not tokens:
             return False
-        rest = hash(json.dumps([episode.examples, episode.query]))
+        said = [text for turn in wording.turns(episode) for text in (turn.question, turn.answer or "")]
+        rest = hash(tuple(said))
         if not episode.description:
             self._undescribed_tokens[rest] = tokens
-        elif tokens <= self._undescribed_tokens.get(rest, 0):
+        # A system message may displace a longer one that the server's template would have put in.
+        elif episode.description_role == "user" and tokens <= self._undescribed_tokens.get(rest, 0):
             return True
-        shown = [text for example in episode.examples for text in example]
-        return tokens < len(" ".join([episode.description, *shown, episode.query]).split())
+        return tokens < sum(len(text.removeprefix("Input:").split()) for text in [episode.description, *said])
 
-    def _reply(self, request: str, episodes: list[Episode], stop: threading.Event) -> Completion:
+    def _reply(self, request: str, episodes: list[Episode], stop: threading.Event) -> _Answered:
         """A reply is cached under the first request for it, however much room it then took."""
         digest = hashlib.sha256(f"{self._client.url}\n{request}".encode()).hexdigest()
         path = self._cache / digest[:2] / f"{digest}.json"
@@ -130,11 +151,11 @@ class EndpointPredictor(Predictor):
             if not self._has_told_of_cache:
                 self._has_told_of_cache = True
                 notice(f"Using cached replies from {self._cache}. If the model has changed, set another cache_dir.")
-            return cached
-        completion = self._ask(json.loads(request), episodes, stop)
+            return _Answered(cached)
+        *discarded, completion = self._ask(json.loads(request), episodes, stop)
         if not self._is_cut_off(completion, episodes):
             runs.write_json(path, asdict(completion))
-        return completion
+        return _Answered(completion, 1 + len(discarded), sum(each.completion_tokens or 0 for each in discarded))
 
     def _cached(self, path: Path, episodes: list[Episode]) -> Completion | None:
         try:
@@ -148,26 +169,27 @@ class EndpointPredictor(Predictor):
         is_doubtful = any(may_be_incomplete(episode, completion.reply, self.prompt, True) for episode in episodes)
         return None if is_doubtful else completion
 
-    def _ask(self, body: dict[str, Any], episodes: list[Episode], stop: threading.Event) -> Completion:
+    def _ask(self, body: dict[str, Any], episodes: list[Episode], stop: threading.Event) -> list[Completion]:
+        """Each had more room than the one before."""
         options = self.settings.request_options or {}
         if self.prompt.max_new_tokens or "max_tokens" in options or options.get("max_completion_tokens"):
-            return self._client.complete(body, stop)  # the user's own limit
+            return [self._client.complete(body, stop)]  # the user's own limit
 
         limits = [body["max_tokens"], *(room for room in MORE_ROOM if room > body["max_tokens"])]
         if self._reasons_first and len(limits) > 1:
             del limits[0]
-        completion = self._client.complete(body | {"max_tokens": limits[0]}, stop)
+        completions = [self._client.complete(body | {"max_tokens": limits[0]}, stop)]
         for limit in limits[1:]:
-            if not self._needs_more_room(completion, episodes):
+            if not self._needs_more_room(completions[-1], episodes):
                 break
-            self._reasons_first = self._reasons_first or not completion.reply.strip()
+            self._reasons_first = self._reasons_first or not completions[-1].reply.strip()
             try:
-                completion = self._client.complete(body | {"max_tokens": limit}, stop)
+                completions.append(self._client.complete(body | {"max_tokens": limit}, stop))
             except Rejected as rejection:
                 raise Rejected(f"The reply was cut off, and the server refused it more room. {rejection}") from None
-        if completion.was_cut and not completion.reply.strip():
+        if completions[-1].was_cut and not completions[-1].reply.strip():
             raise Failed("The model used all of its tokens before it replied. Set a high max_new_tokens.")
-        return completion
+        return completions
 
     def _needs_more_room(self, completion: Completion, episodes: list[Episode]) -> bool:
         if not completion.was_cut or completion.refused:

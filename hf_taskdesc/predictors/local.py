@@ -82,10 +82,9 @@ class LocalPredictor:
         prompts = self.encoding.prompts(episodes, rank)
         labels = self._task_labels(episodes) if task_label else {}
         for row, prediction in (self._ranked if rank else self._generated)(episodes, prompts):
-            if labels or prompts[row].dropped_examples:
-                task = labels.get(row, prediction.task)
-                prediction = replace(prediction, task=task, dropped_examples=prompts[row].dropped_examples)
-            yield row, prediction
+            prompt, task = prompts[row], labels.get(row, prediction.task)
+            dropped, length = prompt.dropped_examples, len(prompt.input_ids)
+            yield row, replace(prediction, task=task, dropped_examples=dropped, prompt_tokens=length)
 
     def _ranks(self, episodes: Sequence[Episode]) -> bool:
         settings, closed = self.encoding.settings, all(episode.choices for episode in episodes)
@@ -98,7 +97,8 @@ class LocalPredictor:
             choices, answers, logprobs = episodes[row].choices, episodes[row].answers, scores.tolist()
             right = next((choices.index(answer) for answer in answers if answer in choices), None)
             likeliest = choices[logprobs.index(max(logprobs))]
-            yield row, Prediction(likeliest, answer_logprob=None if right is None else logprobs[right])
+            logprob = None if right is None else logprobs[right]
+            yield row, Prediction(likeliest, answer_logprob=logprob, completion_tokens=0)
 
     def _generated(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
         """A reply that our own limit has cut off is generated again, with more room."""
@@ -115,13 +115,17 @@ class LocalPredictor:
                 if room:
                     waiting[row] = replace(prompt, reply_length=room, answer=[])
                 else:
-                    yield row, replace(self._read(episodes[row], raw, was_cut), answer_logprob=logprob)
+                    prediction = self._read(episodes[row], raw, was_cut)
+                    yield row, replace(prediction, answer_logprob=logprob, completion_tokens=len(tokens))
 
     def _read(self, episode: Episode, raw: str, was_cut: bool) -> Prediction:
-        """No start of a reply settles a user's score. Leaving out all that never end would flatter the model."""
+        """Only under a matching rule can the start of a reply settle its score.
+
+        Under any other scorer, leaving out all replies that never end would flatter the model.
+        """
         prediction = parse_reply(episode, raw, was_cut)
         has_used_all_room = prediction.status == "cut_off" and not self.encoding.settings.max_new_tokens
-        if has_used_all_room and reasoning.final_part(raw) is not None and not scorer_of(episode).is_built_in:
+        if has_used_all_room and reasoning.final_part(raw) is not None and not scorer_of(episode).is_matcher:
             return replace(parse_reply(episode, raw), ended_at_limit=True)
         return prediction
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Some templates tell the model today's date, which would change the prompts daily. This is Llama 3's own default.
 TEMPLATE_DATE = datetime(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_TURNS = [{"role": role, "content": "@TEXT@"} for role in ("user", "assistant", "user")]
 
 
 def chat_layout(tokenizer: "PreTrainedTokenizerBase") -> Layout:
@@ -30,7 +31,7 @@ def chat_layout(tokenizer: "PreTrainedTokenizerBase") -> Layout:
     last_ask = _before_answer(ask, generation_ask)
     # A model is left to reason only where we know the marks that tell its answer from that.
     free_ask = generation_ask if last_ask != generation_ask and reasoning.occurs_in(last_ask) else ""
-    return Layout(opening, ask, lead, after[:cut], after[cut:], last_ask, free_ask)
+    return Layout(opening, ask, lead, after[:cut], after[cut:], last_ask, free_ask, _around_system(tokenizer))
 
 
 def has_reasoning(tokenizer: "PreTrainedTokenizerBase") -> bool:
@@ -45,14 +46,11 @@ def tells_date(tokenizer: "PreTrainedTokenizerBase") -> bool:
 
 
 def _markup(tokenizer: "PreTrainedTokenizerBase") -> list[str]:
-    """What comes before, between and after three messages. Thinking is off where the template allows."""
+    """What comes before, between and after three messages."""
     if not tokenizer.chat_template:
         raise TaskDescError("This model's tokenizer has no chat template. Use prompt_format: plain, or vicuna.")
-    template = _TODAY.sub(lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
-    said = [{"role": role, "content": "@TEXT@"} for role in ("user", "assistant", "user")]
-    options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
     try:
-        markup = tokenizer.apply_chat_template(said, chat_template=template, **options).split("@TEXT@")
+        markup = _applied(tokenizer, _TURNS).split("@TEXT@")
     except jinja2.TemplateError as error:
         raise TaskDescError(
             f"This model's chat template fails: {first_line(error)} Use prompt_format: plain."
@@ -60,6 +58,23 @@ def _markup(tokenizer: "PreTrainedTokenizerBase") -> list[str]:
     if len(markup) != 4:
         raise TaskDescError("This model's chat template does not show each message once. Use prompt_format: plain.")
     return markup
+
+
+def _around_system(tokenizer: "PreTrainedTokenizerBase") -> tuple[str, str] | None:
+    """The markup before and after a system message. None if the template refuses one, drops it or moves it."""
+    try:
+        opening, *rest = _applied(tokenizer, [{"role": "system", "content": "@SYSTEM@"}, *_TURNS]).split("@TEXT@")
+    except jinja2.TemplateError:
+        return None
+    before, found, after = opening.partition("@SYSTEM@")
+    return (before, after) if found and rest == _markup(tokenizer)[1:] else None
+
+
+def _applied(tokenizer: "PreTrainedTokenizerBase", said: list[dict[str, str]]) -> str:
+    """Thinking is off where the template allows."""
+    template = _TODAY.sub(lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
+    options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+    return tokenizer.apply_chat_template(said, chat_template=template, **options)
 
 
 def _before_answer(earlier_ask: str, generation_ask: str) -> str:

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
 
 
 class Role(IntEnum):
@@ -48,9 +49,10 @@ class Layout:
     between: str
     last_ask: str  # some chat templates open the reply to come differently from earlier ones
     free_ask: str = ""  # in place of `last_ask`, where the template has the model think before it answers
+    around_system: tuple[str, str] | None = None  # in place of `opening`, where there is a system message
 
 
-PLAIN = Layout("", "\nOutput:", " ", "\n", "", "\nOutput:")
+PLAIN = Layout("", "\nOutput:", " ", "\n", "", "\nOutput:", around_system=("", "\n\n"))
 # Vicuna v1.5 was trained on FastChat's format, with this system prompt. Its tokenizer has no chat template.
 _VICUNA_SYSTEM = (
     "A chat between a curious user and an artificial intelligence assistant. "
@@ -60,16 +62,19 @@ _VICUNA_SYSTEM = (
 
 def vicuna(end_token: str) -> Layout:
     """FastChat's format for Vicuna."""
-    return Layout(f"{_VICUNA_SYSTEM} USER: ", " ASSISTANT:", " ", end_token, "USER: ", " ASSISTANT:")
+    ask = " ASSISTANT:"
+    return Layout(f"{_VICUNA_SYSTEM} USER: ", ask, " ", end_token, "USER: ", ask, around_system=("", " USER: "))
 
 
 def turns(episode: Episode, answer: str | None = None, task_label: bool = False) -> list[Turn]:
     """Each example is a turn of its own, unless more than the answer is asked for."""
-    query = f"Input: {episode.query}"
+    inputs = [*(given for given, _ in episode.examples), episode.query]
+    *questions, query = episode.user_messages or [f"Input: {text}" for text in inputs]
+    examples = [(question, output) for question, (_, output) in zip(questions, episode.examples, strict=True)]
     if episode.worked:
-        shown = "".join(f"Input: {given}\nOutput: {output}\n" for given, output in episode.examples)
+        shown = "".join(f"{question}\nOutput: {output}\n" for question, output in examples)
         return [Turn(f"{shown}{query}\n\n{episode.worked.request}", Role.QUERY, answer, Role.ANSWER)]
-    found = [Turn(f"Input: {given}", Role.EXAMPLE, output, Role.EXAMPLE_ANSWER) for given, output in episode.examples]
+    found = [Turn(question, Role.EXAMPLE, output, Role.EXAMPLE_ANSWER) for question, output in examples]
     found.append(Turn(query, Role.QUERY, answer, Role.ANSWER))
     if task_label:
         found.append(Turn("Which task is this?", Role.QUERY, episode.task, Role.LABEL))
@@ -77,8 +82,9 @@ def turns(episode: Episode, answer: str | None = None, task_label: bool = False)
 
 
 def messages(episode: Episode) -> list[dict[str, str]]:
-    """The description opens the first message. As a system message it would also displace a template's default one."""
-    said: list[dict[str, str]] = []
+    """By default the description opens the first message, since a system message would displace a template's own."""
+    system = _system_message(episode)
+    said = [{"role": "system", "content": system}] if system else []
     for turn in turns(episode):
         preamble = "" if said else _preamble(episode)
         said.append({"role": "user", "content": preamble + turn.question})
@@ -89,7 +95,7 @@ def messages(episode: Episode) -> list[dict[str, str]]:
 
 def pieces(episode: Episode, conversation: list[Turn], layout: Layout) -> list[Piece]:
     """The description and the turns, with the layout's markup around them."""
-    found = [Piece(layout.opening, Role.OPENING, True), Piece(_preamble(episode), Role.DESCRIPTION)]
+    found = _opening(episode, layout)
     for number, turn in enumerate(conversation):
         if number:
             found.append(Piece(layout.between, turn.role, True))
@@ -104,6 +110,22 @@ def pieces(episode: Episode, conversation: list[Turn], layout: Layout) -> list[P
 def prompt_text(episode: Episode, layout: Layout) -> str:
     """What a model reads before it answers."""
     return "".join(piece.text for piece in pieces(episode, turns(episode), layout))
+
+
+def _opening(episode: Episode, layout: Layout) -> list[Piece]:
+    if not (system := _system_message(episode)):
+        return [Piece(layout.opening, Role.OPENING, True), Piece(_preamble(episode), Role.DESCRIPTION)]
+    if layout.around_system is None:
+        raise TaskDescError(
+            "This model's chat template has no place for a system message before the first turn. Put that text in "
+            "the user message, or use prompt_format: plain."
+        )
+    before, after = layout.around_system
+    return [Piece(before, Role.OPENING, True), Piece(system, Role.DESCRIPTION), Piece(after, Role.OPENING, True)]
+
+
+def _system_message(episode: Episode) -> str:
+    return episode.description.strip() if episode.description_role == "system" else ""
 
 
 def _preamble(episode: Episode) -> str:

@@ -1,9 +1,11 @@
 """Writing a report: one self-contained page, each figure as PNG, PDF and CSV, and each table as CSV and LaTeX."""
 
 import base64
+import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 
 import jinja2
@@ -17,8 +19,16 @@ from hf_taskdesc.reporting.sections import Chart, Section, Table
 _RENAMED = re.compile(r"figure_(3a|5b)(_\d+)?")
 
 
-def write_page(folder: Path, title: str, warnings: list[str], sections: Sequence[Section], footer: str) -> Path:
-    """Write `report.html`, `figures/` and `tables/`, and return the page's path."""
+def write_page(
+    folder: Path,
+    title: str,
+    warnings: list[str],
+    sections: Sequence[Section],
+    footer: str,
+    template: str = "report.html",
+    parts: Mapping[str, object] | None = None,
+) -> Path:
+    """Write `report.html`, `figures/` and `tables/`, and return the page's path. `parts` are for another template."""
     charts = [chart for section in sections for chart in section.charts]
     tables = [table for section in sections for table in section.tables]
     files, images = _file_names(charts) | _file_names(tables), {}
@@ -27,14 +37,17 @@ def write_page(folder: Path, title: str, warnings: list[str], sections: Sequence
             images[id(chart)] = _write_chart(folder / "figures" / files[id(chart)], chart)
             bar.update(1)
     for table in tables:
-        write_csv(folder / "tables" / f"{files[id(table)]}.csv", one_number_a_cell(table.cells))
-        write_latex(folder / "tables" / f"{files[id(table)]}.tex", table.cells, table.caption)
+        write_table(folder, files[id(table)], table)
     for path in folder.glob("figures/figure_*"):
         if _RENAMED.fullmatch(path.stem) and path.stem not in files.values():
             path.unlink()
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
-    page = environment.get_template("report.html").render(
+    script = (resources.files(__package__) / "templates/filter.js").read_text(encoding="utf-8")
+    page = environment.get_template(template).render(
+        parts or {},
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),  # no other script may run
         title=title,
         warnings=warnings,
         sections=sections,
@@ -44,6 +57,12 @@ def write_page(folder: Path, title: str, warnings: list[str], sections: Sequence
     )
     write_text(folder / "report.html", page)
     return folder / "report.html"
+
+
+def write_table(folder: Path, name: str, table: Table) -> None:
+    """Into `tables/`, as CSV and LaTeX."""
+    write_csv(folder / "tables" / f"{name}.csv", one_number_a_cell(table.cells))
+    write_latex(folder / "tables" / f"{name}.tex", table.cells, table.caption)
 
 
 def _file_names(parts: Sequence[Chart | Table]) -> dict[int, str]:

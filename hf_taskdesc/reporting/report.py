@@ -15,7 +15,7 @@ from hf_taskdesc import runs
 from hf_taskdesc.analysis.problems import PROBLEMS, count_warnings
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.attention import attention_of, attention_section
-from hf_taskdesc.reporting.audit import write_audit_report
+from hf_taskdesc.reporting.audit.report import write_audit_report
 from hf_taskdesc.reporting.curves import training_charts
 from hf_taskdesc.reporting.level_axis import has_nats
 from hf_taskdesc.reporting.levels import level_section

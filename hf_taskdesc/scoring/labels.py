@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from data_builders.episodes import SCORINGS, Episode
+from data_builders.episodes import MATCHINGS, Episode
 from hf_taskdesc.scoring.query_accuracy.matching import is_correct
 from hf_taskdesc.scoring.query_accuracy.mentions import are_numbers
 from hf_taskdesc.scoring.query_accuracy.symbols import words
+from hf_taskdesc.scoring.scorers import CheckedScorer
 
 MAX_LABELS = 100
 _ECHO_SHARE = 0.25  # a few inputs are their own outputs in many tasks, such as cut → cut
@@ -46,7 +47,7 @@ def warnings_by_task(episodes: Iterable[Episode]) -> list[str]:
 def scoring_warnings(rows: Sequence[tuple[str, Sequence[str]]], scoring: str) -> list[str]:
     """Why this scoring may flatter a model on these inputs and their accepted outputs."""
     warnings: list[str] = []
-    if scoring not in SCORINGS:  # a user's own scorer may be costly to call
+    if scoring not in MATCHINGS:  # a user's own scorer may be costly to call
         return warnings
     if equated := _equated(rows, scoring):
         warnings.append(
@@ -61,6 +62,19 @@ def scoring_warnings(rows: Sequence[tuple[str, Sequence[str]]], scoring: str) ->
             f"Echoing the input would score {echoed:.2f} under '{scoring}' scoring. Judge accuracy by that."
         )
     return warnings
+
+
+def example_warnings(outputs: Sequence[Sequence[str]], scorer: CheckedScorer) -> list[str]:
+    """An example shows its first output as a reply, which teaches the wrong thing where that is a pattern."""
+    if scorer.name != "regex":
+        return []
+    wrong = next((accepted[0] for accepted in outputs if scorer(accepted[0], list(accepted)).value < 1), None)
+    if wrong is None:
+        return []
+    return [
+        f"Examples show outputs such as {wrong[:60]!r}, which would not be right as replies. Use --shots 0, or give "
+        "each row a list of outputs that starts with a whole reply."
+    ]
 
 
 def _equated(rows: Sequence[tuple[str, Sequence[str]]], scoring: str) -> tuple[str, str] | None:

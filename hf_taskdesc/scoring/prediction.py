@@ -1,6 +1,6 @@
 """What a predictor gives for an episode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["ok", "unparsed", "refused", "cut_off", "failed"]
@@ -19,6 +19,9 @@ class Prediction:
         raw: The reply as it came, or why there is none.
         task: The predicted task label.
         answer_logprob: The log-probability, in nats, of the episode's first accepted answer.
+        prompt_tokens: The prompt's length, where it is known. An audit's usage and cost follow from it.
+        completion_tokens: The same for the reply, with any reasoning.
+        seconds: How long the reply took, where it was a request of its own.
     """
 
     answer: str | None
@@ -33,3 +36,10 @@ class Prediction:
     prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt
     ended_at_limit: bool = False  # it was scored as it stood, though it may have been unmarked reasoning
     was_rejected: bool = False  # it failed because the server turned it down, and so the server is up
+
+    # What it took, which does not make it another prediction.
+    prompt_tokens: int | None = field(default=None, compare=False)
+    completion_tokens: int | None = field(default=None, compare=False)
+    seconds: float | None = field(default=None, compare=False)
+    calls: int = field(default=1, compare=False)  # 0 if it was paid for before, and more if it needed more room
+    discarded_tokens: int = field(default=0, compare=False)  # of the replies before it, which had too little room

@@ -85,7 +85,7 @@ def _is_settled(episode: Episode, raw: str) -> bool:
     scorer, (text, has_ended) = scorer_of(episode), answer_text(episode, raw)
     if has_ended:
         return True
-    if scorer.reads != "line" or not scorer.is_built_in:
+    if scorer.reads != "line" or not scorer.is_matcher:
         return False
     if is_right(episode, parse_reply(episode, raw)):
         # With a limit of one token, "yes" is an answer. "1" is not, where it may be the start of "10".

@@ -1,7 +1,7 @@
 """The built-in scorers, and calling any scorer on a prediction."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -46,11 +46,13 @@ class CheckedScorer:
     takes_episode: bool
 
     @classmethod
-    def named(cls, name: str) -> "CheckedScorer":
-        """This imports it, so the name must be the user's own."""
+    def named(cls, name: str, options: Mapping[str, object] | None = None) -> "CheckedScorer":
+        """This imports it, so the name must be the user's own. `options` go to a class's constructor."""
         function = plugins.resolve(name, "scoring", SCORERS)
         if isinstance(function, type):
-            function = plugins.construct(function, {}, {})
+            function = plugins.construct(function, options or {}, {})
+        elif options:
+            raise TaskDescError(f"scoring_options are for number, regex or a class of your own, and not for {name}.")
         if not callable(function):
             raise TaskDescError(f"The scorer {name} must be a function, as in `def score(prediction, answers)`.")
         reads = one_of(f"`reads` for {name}", getattr(function, "reads", "answer"), READS)
@@ -58,6 +60,11 @@ class CheckedScorer:
 
     @property
     def is_built_in(self) -> bool:
+        """As against the user's own code."""
+        return self.name in SCORERS
+
+    @property
+    def is_matcher(self) -> bool:
         """Whether it is one of the matching rules, for which the start of a reply may settle the score."""
         return isinstance(self.function, _Matcher)
 
@@ -66,10 +73,18 @@ class CheckedScorer:
         """Of its code."""
         return plugins.source_fingerprint(self.name, "scoring")
 
+    def check_answers(self, answers: Iterable[Sequence[str]]) -> None:
+        """Refuse outputs that a built-in scorer cannot read, before any reply is paid for."""
+        if self.is_built_in and not self.is_matcher:
+            for accepted in answers:
+                self("", list(accepted))
+
     def __call__(self, prediction: str, answers: list[str], /, episode: Episode | None = None) -> Score:
         try:
             given = self.function(prediction, answers, **({"episode": episode} if self.takes_episode else {}))
         except Exception as error:  # a user's function may raise anything
+            if self.is_built_in:
+                raise
             raise TaskDescError(
                 f"The scorer {self.name} failed on {prediction[:80]!r}: {plugins.described_error(error)}"
             ) from error

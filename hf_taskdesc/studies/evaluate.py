@@ -1,12 +1,14 @@
 """Scoring episodes with a predictor, durably. Runs and audits both do it here."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import pandas as pd
+from tqdm import tqdm
 
 from data_builders.episodes import Episode
 from data_builders.terminal import notice, progress_bar, status
@@ -70,42 +72,56 @@ class Ranks:
 ALONE = Ranks()
 
 
-def evaluate(
-    predictor: Answerer,
-    cells: Iterable[Cell],
-    folder: Path,
-    progress: Progress,
-    ranks: Ranks = ALONE,
-    revive: Revive = lambda *_: None,
-) -> list[pd.DataFrame]:
-    """A table of scored predictions for each cell.
+@dataclass
+class Evaluation:
+    """Asks for cells, one after another.
 
-    Each prediction goes into the folder's journal as it comes, and none that is there is asked for again. The caller
-    holds the folder's lock, and has checked that the episodes and the predictor are those of the journal.
+    Each prediction goes into the journal as it comes, and none that is there is asked for again.
     """
-    tables, position, done = [], 0, 0
+
+    kept: journal.Journal
+    bar: tqdm
+    watch: FailureWatch
+    report: Callable[[float], object]
+    ranks: Ranks
+    revive: Revive
+    _position: int = 0  # among this rank's prompts
+    _done: int = 0
+
+    def ask(self, predictor: Answerer, cell: Cell) -> pd.DataFrame:
+        """The cell's scored predictions."""
+        keys = {row: _key(cell, row) for row in self.ranks.share(len(cell.episodes))}
+        found = dict(_stored(self.kept, cell, keys, self.revive))
+        todo = [row for row in keys if row not in found]
+        self._done += len(found) * self.ranks.count
+        asked = predictor.predict([cell.episodes[row] for row in todo], cell.task_label) if todo else ()
+        for index, prediction in asked:
+            row = todo[index]
+            found[row] = prediction
+            self.kept.add(keys[row], prediction)
+            self.watch.note(self._position + row, prediction)
+            self._done = min(self._done + self.ranks.count, self.bar.total)
+            self.bar.update(self._done - self.bar.n)
+            self.report(round(self._done / self.bar.total, 2))
+        self._position += len(keys)
+        return prediction_table(cell.episodes, self.ranks.gathered([found[row] for row in keys]), cell.place)
+
+    def expect(self, more: int) -> None:
+        """Correct the progress bar's total: at most this many prompts are still to come."""
+        self.bar.total = self._done + more
+
+
+@contextmanager
+def evaluating(
+    folder: Path, progress: Progress, ranks: Ranks = ALONE, revive: Revive = lambda *_: None
+) -> Iterator[Evaluation]:
+    """The caller holds the folder's lock, and has checked that the episodes and the predictor are the journal's."""
     bar = progress_bar(progress.title, progress.total, disable=progress.is_hidden or ranks.index > 0)
     with bar, journal.opened(folder, ranks.index) as kept:
-        watch = FailureWatch(has_replies=bool(kept.known or kept.outdated))
         if not ranks.index:
             _tell_of(kept, folder, progress.total // ranks.count)
-        for cell in cells:
-            keys = {row: _key(cell, row) for row in ranks.share(len(cell.episodes))}
-            found = dict(_stored(kept, cell, keys, revive))
-            todo = [row for row in keys if row not in found]
-            done += len(found) * ranks.count
-            asked = predictor.predict([cell.episodes[row] for row in todo], cell.task_label) if todo else ()
-            for index, prediction in asked:
-                row = todo[index]
-                found[row] = prediction
-                kept.add(keys[row], prediction)
-                watch.note(position + row, prediction)
-                done = min(done + ranks.count, progress.total)
-                bar.update(done - bar.n)
-                progress.report(round(done / progress.total, 2))
-            position += len(keys)
-            tables.append(prediction_table(cell.episodes, ranks.gathered([found[row] for row in keys]), cell.place))
-    return tables
+        watch = FailureWatch(has_replies=bool(kept.known or kept.outdated))
+        yield Evaluation(kept, bar, watch, progress.report, ranks, revive)
 
 
 def _key(cell: Cell, row: int) -> str:

@@ -8,12 +8,15 @@ import pandas as pd
 
 from data_builders.plugins import is_plugin_name, short_name
 from hf_taskdesc import runs
-from hf_taskdesc.analysis.audit_types import AuditDesign
+from hf_taskdesc.analysis.audit.arms import Replies, by_arm
+from hf_taskdesc.analysis.audit.breakdown import breakdown
+from hf_taskdesc.analysis.audit.types import AuditDesign
+from hf_taskdesc.analysis.audit.usage import usage_of
+from hf_taskdesc.analysis.audit.verdicts import Judge
 from hf_taskdesc.analysis.baselines import reference_scores
 from hf_taskdesc.analysis.predictions import write_predictions
 from hf_taskdesc.analysis.problems import reply_counts
 from hf_taskdesc.analysis.results import mean_logprob, summarise
-from hf_taskdesc.analysis.verdicts import Variant, judge
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.config.settings import Values
 from hf_taskdesc.scoring.labels import warnings_by_task
@@ -52,16 +55,16 @@ def write_run(folder: Path, recipe: Recipe, data: "Data", predictions: pd.DataFr
 def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, run_id: str) -> None:
     """Write an audit's files. `design` is the part of `audit.json` that is known before anything is asked."""
     write_predictions(folder / runs.PREDICTIONS, predictions)
-    cells = {(name, int(k)): part for (name, k), part in predictions.groupby(["condition", "shots"], sort=False)}
-    scores = {key: part["score"].to_numpy().reshape(-1, design["queries"]).T for key, part in cells.items()}
-    variants = [Variant(**each) for each in design["descriptions"]]
-    verdicts = judge(variants, sorted({shots for _, shots in scores}), scores)
-    accuracies = []
-    for row in verdicts["accuracies"]:
-        cell = cells[row["description"], row["shots"]]
-        accuracies.append({**row, "answer_logprob": mean_logprob(cell.dropna(subset="score")), **reply_counts(cell)})
-    runs.write_json(folder / runs.AUDIT, {**design, **reply_counts(predictions), **verdicts, "accuracies": accuracies})
+    arms = by_arm(predictions)
+    verdicts = Judge(design).verdicts({arm: Replies.of(rows) for arm, rows in arms.items()})
+    accuracies = [
+        {**row, "answer_logprob": mean_logprob(rows.dropna(subset="score")), **reply_counts(rows)}
+        for row, rows in zip(verdicts["accuracies"], arms.values(), strict=True)
+    ]
+    content = {**design, "calls": len(predictions), **reply_counts(predictions), **verdicts, "accuracies": accuracies}
+    content |= {"usage": usage_of(arms, design["prices"]), **breakdown(predictions, design)}
+    runs.write_json(folder / runs.AUDIT, content)
 
-    run = {"model": design["model"], "dataset": design["dataset"], "task": design["task"], "seed": design["seed"]}
+    run = {"dataset": design["dataset"], "task": design["task"], "seed": design["seed"]}
     run |= {"run_id": run_id, "split": "test", "task_prediction": False}
     runs.write_rows(folder / runs.RESULTS, [{**run, "condition": row["description"], **row} for row in accuracies])

@@ -2,12 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast, overload
-
-import pandas as pd
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
@@ -16,25 +13,28 @@ from data_builders.terminal import notice
 from data_builders.user_files.descriptions import read_descriptions
 from data_builders.user_files.tables import Source, name_of, read_pairs
 from hf_taskdesc import runs
-from hf_taskdesc.analysis.audit_types import Audit, AuditCost, AuditDesign, Text
-from hf_taskdesc.config.identity import identity_of, without_secrets
+from hf_taskdesc.analysis.audit.types import Audit, AuditCost, AuditDesign
+from hf_taskdesc.analysis.audit.verdicts import Judge
+from hf_taskdesc.config.identity import without_secrets
 from hf_taskdesc.config.recipe import named_plugins
-from hf_taskdesc.config.settings import AUDIT_GROUPS, AuditSettings, PromptSettings, TableSettings
+from hf_taskdesc.config.settings import AuditSettings, PromptSettings, TableSettings, VerdictSettings
 from hf_taskdesc.config.unused import unused_settings
-from hf_taskdesc.config.validation import check_predictor, group_of, values_for
-from hf_taskdesc.models.fingerprint import has_local_model
+from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.scoring.labels import scoring_warnings
+from hf_taskdesc.scoring.labels import example_warnings, scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
-from hf_taskdesc.studies import inputs, journal, outputs, precision
+from hf_taskdesc.studies import inputs, outputs
+from hf_taskdesc.studies.audit import folder as audit_folder
+from hf_taskdesc.studies.audit.asking import ask
+from hf_taskdesc.studies.audit.design import design_of
+from hf_taskdesc.studies.audit.models import joint_values, predictors_for, values_by_model
 from hf_taskdesc.studies.audit.plan import Plan
 from hf_taskdesc.studies.audit.preview import preview
-from hf_taskdesc.studies.evaluate import Progress, evaluate
-from hf_taskdesc.studies.upgrade import doubts, rescore
+from hf_taskdesc.studies.audit.variants import variants_of
+from hf_taskdesc.studies.evaluate import Progress, evaluating
+from hf_taskdesc.studies.upgrade import rescore
 
-_MODIFIED = "the model's files"  # a key of the first release's identity: when each file was last written
-
-Descriptions = Folder | Mapping[str, str]
+Descriptions = Folder | Mapping[str, str | Mapping[str, str]]
 
 
 @overload
@@ -53,21 +53,19 @@ def run_audit(
     dry_run: bool = False,
     **settings: Any,
 ) -> AuditCost | Audit:
-    """Compare each description with having none, as `taskdesc audit` does. Returns the content of `audit.json`.
+    """Compare each description with a baseline, as `taskdesc audit` does. Returns the content of `audit.json`.
 
     Args:
         data: A file of pairs, a dataset's Hub id or folder, a DataFrame, a `Dataset` or a list of records.
-        descriptions: A mapping from names to texts, or a YAML file of one.
+        descriptions: A mapping from names to texts or to whole prompts, `{"system": …, "user": …}`. Or a YAML file
+            of one.
         output_dir: Where the files go.
         dry_run: Ask and write nothing, and return the number of `calls` and `tokens`.
-        **settings: The command's other options, such as `model_name_or_path` and `shots`. `scoring` and `predictor`
-            also take the function or the class itself.
+        **settings: The command's other options, such as `shots` and `baseline`. `model_name_or_path` may be a list.
+            `scoring` and `predictor` also take the function or the class itself.
     """
-    values = values_for(AUDIT_GROUPS, settings)
-    check_predictor(values)
-    model = outputs.model_name(values)
-    if not model:
-        raise TaskDescError("Set model_name_or_path: a Hub id, a folder or, with endpoint, the served model's name.")
+    by_model = values_by_model(settings)
+    values = joint_values(by_model)
     if values["reply"] != "answer":
         raise TaskDescError(f"reply: {values['reply']} asks for a task's parameters, which an audit's pairs lack.")
     if not output_dir and not dry_run:
@@ -76,106 +74,65 @@ def run_audit(
     if isinstance(descriptions, str | os.PathLike):
         descriptions = packaged(descriptions)
     described = read_descriptions(descriptions, values["file_encoding"])
-    pairs = read_pairs(source, **vars(group_of(TableSettings, values)))
-    plan = Plan.of(name_of(data), pairs, described, group_of(AuditSettings, values), values["eval_method"] == "rank")
-    changed = identity_of(values, values_for(AUDIT_GROUPS, {}))
-    warnings = scoring_warnings([(pair.input, pair.outputs) for pair in pairs], values["scoring"])
-    for sentence in [*unused_settings(changed, values), *warnings]:
-        notice(sentence)
-    if dry_run or not output_dir:
-        return preview(plan, CheckedPredictor.of(values), group_of(PromptSettings, values))
+    pairs = read_pairs(source, described.values(), **vars(group_of(TableSettings, values)))
 
-    folder = Path(output_dir).expanduser()
-    stored = runs.read_json(folder / runs.RUN) if runs.has_record(folder, runs.RUN) else None
-    dtype = precision.of_scoring(values, stored)
-    predictor = CheckedPredictor.of(precision.pinned(values, dtype))
+    folder = Path(output_dir or "").expanduser()
+    stored = None if dry_run else audit_folder.stored_record(folder)
+    version = audit_folder.design_version(stored)
+    if version == 1:
+        values["draws"] = values["draws"] or audit_folder.FIRST_DRAWS
+    wanted = group_of(AuditSettings, values)
+    variants = variants_of(described, wanted, keep_layout=version > 1)
+    plan = Plan.of(name_of(data), list(by_model), pairs, variants, wanted, values["eval_method"] == "rank")
+    design = design_of(plan, dataset, group_of(VerdictSettings, values))
+    warnings = scoring_warnings([(pair.input, pair.outputs) for pair in pairs], wanted.scoring)
+    if max(wanted.shots):
+        warnings += example_warnings([pair.outputs for pair in plan.queries], plan.scorer)
+    for sentence in [*unused_settings(audit_folder.changed_settings(values), values), *warnings]:
+        notice(sentence)
+    if dry_run:
+        predictors = {model: CheckedPredictor.of(own) for model, own in by_model.items()}
+        return preview(plan, predictors, group_of(PromptSettings, values), design["prices"])
+
+    predictors, of_models = predictors_for(by_model, stored)
     record = {
         "kind": "audit",
+        audit_folder.DESIGN_VERSION: version,
         "settings": without_secrets(values),
-        "identity": changed | {"descriptions": described, "the data": plan.fingerprint},
+        "identity": audit_folder.identity(values, described, plan.fingerprint, version),
         "data_fingerprint": plan.fingerprint,
-        **inputs.of_predictor(predictor),
+        **of_models,
         # An audit's replies are scored anew each time, so this one may change.
         **({} if plan.scorer.is_built_in else {inputs.SCORER: plan.scorer.fingerprint}),
         "scoring_version": SCORING_VERSION,
-        runs.SCORING_DTYPE: dtype,
         "warnings": warnings,
     }
-    design = AuditDesign(
-        model=model,
-        dataset=dataset,
-        task=plan.task,
-        seed=values["seed"],
-        scoring=values["scoring"],
-        queries=len(plan.queries),
-        draws=len(plan.draws),
-        calls=plan.calls,
-        descriptions=[cast(Text, asdict(variant)) for variant in plan.variants],
-    )
     with plugins.in_use(named_plugins(values)):
-        return _audit(folder, plan, predictor, record, design)
+        return _audit(folder, plan, predictors, record, design)
 
 
-def _audit(folder: Path, plan: Plan, predictor: CheckedPredictor, record: runs.Record, design: AuditDesign) -> Audit:
+def _audit(
+    folder: Path, plan: Plan, predictors: dict[str, CheckedPredictor], record: runs.Record, design: AuditDesign
+) -> Audit:
     """`record` is what `run.json` is to hold, and `design` the start of `audit.json`."""
-    _check_same_audit(folder, record)
+    audit_folder.check_same_audit(folder, record)
     with runs.claimed(folder):
-        earlier = _begin(folder, record)
-        if _is_model_missing(record):
+        earlier = audit_folder.begin(folder, record)
+        if audit_folder.is_model_missing(record):
             del record["model_fingerprint"]  # what is known of it stays as it is
-        shares: set[float] = set()  # reported only while the predictor is asked
+        shares: set[float] = set()  # reported only while a predictor is asked
         progress = Progress("Auditing", plan.calls, report=shares.add)
-        revive = partial(rescore.revived, values=record["settings"])
-        predictions = pd.concat(evaluate(predictor, plan.cells(), folder, progress, revive=revive), ignore_index=True)
-        outputs.write_audit(folder, design, predictions, plan.fingerprint)
+        with evaluating(folder, progress, revive=partial(rescore.revived, values=record["settings"])) as evaluation:
+            predictions = ask(plan, predictors, Judge(design), evaluation)
+        outputs.write_audit(folder, design, predictions, record["data_fingerprint"])
         if shares:  # by now, the hardware in use is known
             record |= runs.provenance()
         runs.write_json(folder / runs.RUN, earlier | record | {"n_doubtful": 0})
         audit = cast(Audit, runs.read_json(folder / runs.AUDIT))
-        from hf_taskdesc.reporting.audit import write_audit_report
+        from hf_taskdesc.reporting.audit.report import write_audit_report
 
         write_audit_report(folder)
     if audit["n_failed"] and all(row["difference"] is None for row in audit["comparisons"]):
         reason = predictions["raw"][predictions["status"] == "failed"].iloc[0]
         raise TaskDescError(f"So many requests failed that nothing can be compared. The first: {reason}")
     return audit
-
-
-def _is_model_missing(record: runs.Record) -> bool:
-    return has_local_model(record["settings"]) and not record["model_fingerprint"]
-
-
-def _begin(folder: Path, record: runs.Record) -> runs.Record:
-    """Start the folder, or bring an earlier release's up to date. Returns its `run.json`."""
-    if not (folder / runs.RUN).exists():
-        runs.write_json(folder / runs.RUN, record | runs.provenance())
-    rescore.rescore(folder)
-    stored, replies = runs.read_json(folder / runs.RUN), folder / journal.JOURNAL
-    if "model_fingerprint" not in stored and not _is_model_missing(record):
-        if replies.exists() and doubts.is_doubtful_model(record["settings"], replies):
-            notice("An earlier release stored this model's replies, and they may be wrong or stale. Asking anew.")
-            rescore.back_up(folder, journal.JOURNAL)
-            replies.unlink()
-        stored["model_fingerprint"] = record["model_fingerprint"]
-        runs.write_json(folder / runs.RUN, stored)
-    return stored
-
-
-def _check_same_audit(folder: Path, record: runs.Record) -> None:
-    if not runs.has_record(folder, runs.RUN):
-        return
-    stored = runs.read_json(folder / runs.RUN)
-    if "identity" not in stored:
-        raise runs.different("run", folder, ["it is not an audit"])
-    was, now = without_secrets(stored["identity"]), dict(record["identity"])
-    if was.pop(_MODIFIED, {}) not in ({}, _modified(record["settings"])) and not stored.get("model_fingerprint"):
-        raise runs.different("audit", folder, [f"{_MODIFIED} changed"])
-    changed = [f"{key} changed" for key in was | now if was.get(key) != now.get(key)]
-    changed += inputs.changes(stored, {key: record.get(key) for key in ("model_fingerprint", "predictor_fingerprint")})
-    if changed:
-        raise runs.different("audit", folder, changed[:1])
-
-
-def _modified(values: dict[str, Any]) -> dict[str, int]:
-    files = Path(str(values["model_name_or_path"])).expanduser().glob("*.safetensors")
-    return {file.name: file.stat().st_mtime_ns for file in files}

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.limits import check_limit
 from data_builders.pairs import Draw, Pair, Pool
-from data_builders.user_files.descriptions import BASELINE, irrelevant, without_each_sentence
-from hf_taskdesc.analysis.verdicts import MIN_QUERIES, Variant
+from data_builders.user_files.templates import WholePrompt, described
+from hf_taskdesc.analysis.audit.arms import Arm
+from hf_taskdesc.analysis.audit.schedule import Schedule
+from hf_taskdesc.analysis.audit.verdicts import MIN_QUERIES
 from hf_taskdesc.config.settings import AuditSettings
 from hf_taskdesc.scoring.labels import label_set
 from hf_taskdesc.scoring.scorers import CheckedScorer
+from hf_taskdesc.studies.audit.variants import Variant
 from hf_taskdesc.studies.evaluate import Cell
 
 MAX_CHOICES = 100
@@ -23,20 +27,28 @@ MAX_CHOICES = 100
 
 @dataclass(frozen=True)
 class Plan:
-    """Every variant is asked every query, with every draw of examples, at every shot count."""
+    """At each shot count, every variant follows one schedule on every model."""
 
     task: str
-    variants: list[Variant]
-    shots: list[int]
+    models: list[str]
+    variants: Mapping[str, Variant]
+    settings: AuditSettings
     queries: list[Pair]
     draws: list[Draw]
+    schedules: Mapping[int, Schedule]  # by shot count, in rising order
     scorer: CheckedScorer
     choices: list[str]
     labels: list[str]
 
     @classmethod
     def of(
-        cls, task: str, pairs: list[Pair], described: Mapping[str, str], settings: AuditSettings, rank: bool
+        cls,
+        task: str,
+        models: list[str],
+        pairs: list[Pair],
+        variants: Mapping[str, Variant],
+        settings: AuditSettings,
+        rank: bool = False,
     ) -> "Plan":
         """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices."""
         if len(pairs) < MIN_QUERIES:
@@ -47,73 +59,103 @@ class Plan:
         rng, shots = np.random.default_rng(settings.seed), sorted(set(settings.shots))
         if not shots or shots[0] < 0:
             raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
-        check_limit("draws", settings.draws)
         shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
-        queries, spare = shuffled[: settings.max_eval_samples], Pool(shuffled[settings.max_eval_samples :])
-        # Where rows are left over, examples come from those. All queries of a draw then share one prompt prefix.
-        pool = spare if len(spare.groups) >= max(settings.draws * shots[-1], 1) else Pool(shuffled)
-        check_limit("examples to score", settings.draws * len(queries) * shots[-1], "draws × queries × shots")
-        draws = [pool.draw(shots[-1], rng) for _ in range(settings.draws)]
+        queries = shuffled[: settings.max_eval_samples]
+        _check_size(settings, len(queries), shots, len(models) * len(variants))
+
+        if settings.draws:
+            with_examples = Schedule.shared(len(queries), settings.draws, settings.sequential)
+        else:
+            with_examples = Schedule.spread(len(queries), settings.repeats, rng, settings.sequential)
+        without_examples = Schedule.shared(len(queries), 1, settings.sequential)
+        schedules = {k: with_examples if k else without_examples for k in shots}
+        n_draws = int(with_examples.draws.max()) + 1
+        pool = _pool(shuffled, settings, n_draws, shots[-1])
+        draws = [pool.draw(shots[-1], rng) for _ in range(n_draws)]
+
         labels = label_set([pair.outputs for pair in pairs])
-        scorer = CheckedScorer.named(settings.scoring)
-        plan = cls(task, _variants(described, settings), shots, queries, draws, scorer, choices, labels)
-        check_limit("calls in an audit", plan.calls)
+        scorer = CheckedScorer.named(settings.scoring, settings.scoring_options)
+        plan = cls(task, models, variants, settings, queries, draws, schedules, scorer, choices, labels)
+        plan._check_rows()
         return plan
 
     @property
+    def arms(self) -> list[Arm]:
+        """Model by model. The longest prompts come first: if any do not fit, these will not."""
+        return [
+            Arm(model, name, k) for model in self.models for k in reversed([*self.schedules]) for name in self.variants
+        ]
+
+    @property
     def calls(self) -> int:
-        """The number of prompts."""
-        return len(self.variants) * len(self.queries) * sum(len(self._draws(shots)) for shots in self.shots)
+        """The number of prompts, if nothing stops early."""
+        return len(self.models) * len(self.variants) * sum(map(len, self.schedules.values()))
 
     @property
     def fingerprint(self) -> str:
-        """Of the queries, the examples and the choices."""
-        content = json.dumps([self.queries, self.draws, self.choices], default=asdict)
+        """Of the queries, the examples and the choices. Stored audits are known by it, so it must not change."""
+
+        def stored(pairs: list[Pair]) -> list[object]:
+            return [{"input": pair.input, "outputs": pair.outputs, "group": pair.group} for pair in pairs]
+
+        content = json.dumps(
+            [stored(self.queries), [{"pairs": stored(draw.pairs)} for draw in self.draws], self.choices]
+        )
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
-    def cells(self) -> Iterator[Cell]:
-        """One for each variant and shot count, with every query of one draw, and then of the next."""
-        for shots in reversed(self.shots):  # the longest prompts first: if any do not fit, these will not
-            for variant in self.variants:
-                episodes, draws = [], []
-                for index, draw in enumerate(self._draws(shots)):
-                    episodes += self._episodes(variant, draw, shots)
-                    draws += [index] * len(self.queries)
-                keys = [(variant.name, shots, draw, each.id) for draw, each in zip(draws, episodes, strict=True)]
-                yield Cell(episodes, keys, {"split": "test", "shots": shots, "draw": draws})
+    def cell(self, arm: Arm, calls: slice = slice(None)) -> Cell:
+        """Some calls of an arm's schedule."""
+        schedule = self.schedules[arm.shots]
+        queries, draws = schedule.queries[calls].tolist(), schedule.draws[calls].tolist()
+        episodes = [self._episode(arm, query, draw) for query, draw in zip(queries, draws, strict=True)]
+        name = arm if len(self.models) > 1 else (arm.description, arm.shots)
+        keys = [(*name, draw, episode.id) for draw, episode in zip(draws, episodes, strict=True)]
+        return Cell(episodes, keys, {"model": arm.model, "split": "test", "shots": arm.shots, "draw": draws})
 
-    def _episodes(self, variant: Variant, draw: Draw, shots: int) -> list[Episode]:
-        return [
-            Episode(
-                id=f"query-{number}",
-                task=self.task,
-                condition=variant.name,
-                description=variant.text,
-                examples=draw.examples_for(query, shots),
-                query=query.input,
-                answers=query.outputs,
-                choices=self.choices,
-                scoring=self.scorer.name,
-                scorer=self.scorer,
-                label_set=self.labels,
-            )
-            for number, query in enumerate(self.queries)
-        ]
+    def _episode(self, arm: Arm, number: int, draw: int) -> Episode:
+        query = self.queries[number]
+        episode = Episode(
+            id=f"query-{number}",
+            task=self.task,
+            condition=arm.description,
+            description_role=self.settings.description_role,
+            examples=self.draws[draw].examples_for(query, arm.shots),
+            query=query.input,
+            answers=query.outputs,
+            choices=self.choices,
+            metadata=query.cells,
+            scoring=self.scorer.name,
+            scorer=self.scorer,
+            label_set=self.labels,
+        )
+        return described(episode, self.variants[arm.description].description, self._pairs)
 
-    def _draws(self, shots: int) -> list[Draw]:
-        return self.draws if shots else self.draws[:1]  # without examples, all draws are the same prompt
+    @cached_property
+    def _pairs(self) -> dict[str, Pair]:
+        """All that may be shown, by their inputs."""
+        examples = [pair for draw in self.draws for pair in draw.pairs] if max(self.schedules) else []
+        return {pair.input: pair for pair in (*self.queries, *examples)}
+
+    def _check_rows(self) -> None:
+        """A row that the scorer or a template cannot take must show before anything is paid for."""
+        self.scorer.check_answers(pair.outputs for pair in self._pairs.values())
+        for variant in self.variants.values():
+            if isinstance(variant.description, WholePrompt):
+                self._episode(Arm(self.models[0], variant.name, max(self.schedules)), 0, 0)
+                for pair in self._pairs.values():
+                    variant.description.messages_for(pair)
 
 
-def _variants(described: Mapping[str, str], settings: AuditSettings) -> list[Variant]:
-    variants = [Variant(BASELINE, "", "baseline")]
-    for name, text in described.items():
-        variants.append(Variant(name, text, "description"))
-        for number, (sentence, rest) in enumerate(without_each_sentence(text) if settings.ablate else [], 1):
-            variants.append(Variant(f"{name} without sentence {number}", rest, "ablation", name, sentence))
-        if settings.controls:
-            variants.append(Variant(f"{name} control", irrelevant(text), "control", name))
-        check_limit("descriptions, with their ablations and controls", len(variants) - 1)
-    names = [variant.name for variant in variants]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise TaskDescError(f"Rename the description '{repeated[0]}': an ablation or a control takes that name.")
-    return variants
+def _check_size(settings: AuditSettings, queries: int, shots: list[int], prompts: int) -> None:
+    key, times = ("draws", settings.draws) if settings.draws else ("repeats", settings.repeats)
+    check_limit(key, times)
+    check_limit("examples to score", times * queries * shots[-1], f"{key} × queries × shots")
+    check_limit("calls in an audit", prompts * queries * sum(times if k else 1 for k in shots))
+
+
+def _pool(shuffled: list[Pair], settings: AuditSettings, draws: int, shots: int) -> Pool:
+    """Where enough rows are left over, examples come from those. All queries of a draw then share one prefix."""
+    spare, enough = Pool(shuffled[settings.max_eval_samples :]), draws * shots
+    if not settings.draws:
+        enough = min(enough, max(settings.max_eval_samples, 5 * shots))
+    return spare if len(spare.groups) >= max(enough, 1) else Pool(shuffled)

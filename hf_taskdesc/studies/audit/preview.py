@@ -1,28 +1,51 @@
-"""`taskdesc audit --dry_run`: one prompt, and what all of them would take."""
+"""`taskdesc audit --dry_run`: the prompts, and what all of them would take."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from data_builders.terminal import say
-from hf_taskdesc.analysis.audit_types import AuditCost
+from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.templates import WholePrompt
+from hf_taskdesc.analysis.audit.arms import Arm
+from hf_taskdesc.analysis.audit.types import AuditCost, Price
+from hf_taskdesc.analysis.audit.usage import cost_of
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.room import reply_length
 from hf_taskdesc.studies.audit.plan import Plan
 
-_MEASURED = 50  # prompts of each cell
+_MEASURED = 50  # prompts of each arm
 
 
-def preview(plan: Plan, predictor: CheckedPredictor, prompt: PromptSettings) -> AuditCost:
-    """Print the first description's longest prompt, and return the number of `calls` and `tokens`."""
-    tokens = replies = 0.0
-    for cell in plan.cells():
-        episodes, shots = cell.episodes, cell.place["shots"]
-        if (episodes[0].condition, shots) == (plan.variants[1].name, plan.shots[-1]):
-            say(f"A prompt, for '{episodes[0].condition}' with {shots} examples:\n\n{predictor.preview(episodes[0])}\n")
-        sample = episodes[:: len(episodes) // _MEASURED + 1]
-        tokens += len(episodes) * np.mean([predictor.count_tokens(episode) for episode in sample])
-        replies += sum(reply_length(episode, prompt) for episode in episodes)
-    say(f"{plan.calls:,} calls, with about {tokens:,.0f} prompt tokens and room for {replies:,.0f} reply tokens.")
+def preview(
+    plan: Plan, predictors: Mapping[str, CheckedPredictor], prompt: PromptSettings, prices: Mapping[str, Price]
+) -> AuditCost:
+    """Print some of the longest prompts, and return the number of `calls` and `tokens`."""
+    model, shots = plan.models[0], max(plan.schedules)
+    for name in _worth_showing(plan):
+        (episode,) = plan.cell(Arm(model, name, shots), slice(1)).episodes
+        say(f"A prompt, for '{name}' with {shots} examples:\n\n{predictors[model].preview(episode)}\n")
+
+    tokens, replies = dict.fromkeys(plan.models, 0.0), dict.fromkeys(plan.models, 0.0)
+    for arm in plan.arms:
+        calls = len(plan.schedules[arm.shots])
+        sample = plan.cell(arm, slice(None, None, calls // _MEASURED + 1)).episodes
+        tokens[arm.model] += calls * np.mean([predictors[arm.model].count_tokens(episode) for episode in sample])
+        replies[arm.model] += calls * np.mean([reply_length(episode, prompt) for episode in sample])
+    say(
+        f"{'At most ' if plan.settings.sequential else ''}{plan.calls:,} calls, with about {sum(tokens.values()):,.0f} "
+        f"prompt tokens and room for {sum(replies.values()):,.0f} reply tokens."
+    )
+    for model, price in prices.items():
+        say(f"If its replies fill that room, {model} costs about {cost_of(tokens[model], replies[model], price):,.2f}.")
     if not prompt.max_new_tokens:
         say("A reply that needs more room is asked for again. --max_new_tokens sets a firm limit.")
-    return {"calls": plan.calls, "tokens": round(tokens)}
+    return {"calls": plan.calls, "tokens": round(sum(tokens.values()))}
+
+
+def _worth_showing(plan: Plan) -> list[str]:
+    """The first description and, beside a whole prompt, the baseline, whose form is then less plain."""
+    own = [variant for variant in plan.variants.values() if variant.kind == "description"]
+    whole = [variant.name for variant in own if isinstance(variant.description, WholePrompt)]
+    return [whole[0], BASELINE] if whole else [own[0].name]

@@ -12,7 +12,7 @@ from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.models.pretrained import Device
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.studies import precision
-from hf_taskdesc.studies.evaluate import Answerer, Cell, Progress, Ranks, evaluate
+from hf_taskdesc.studies.evaluate import Answerer, Cell, Progress, Ranks, evaluating
 from hf_taskdesc.training.config import TaskDescConfig
 
 
@@ -30,7 +30,8 @@ def score(
     """The run's predictions table, with the baselines' scores on the same episodes."""
     cells, baselines = zip(*_cells(recipe, data), strict=True)
     progress = Progress("Scoring", sum(len(cell.episodes) for cell in cells), args.disable_tqdm, report)
-    tables = evaluate(predictor, cells, Path(args.output_dir), progress, Ranks(args.process_index, args.world_size))
+    with evaluating(Path(args.output_dir), progress, Ranks(args.process_index, args.world_size)) as evaluation:
+        tables = [evaluation.ask(predictor, cell) for cell in cells]
     parts = [table.assign(**columns) for table, columns in zip(tables, baselines, strict=True)]
     return pd.concat(parts).sort_values(["split", "shots"], kind="stable", ignore_index=True)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
@@ -19,7 +19,6 @@ from data_builders.terminal import notice
 from data_builders.user_files.tables import read_pairs
 from hf_taskdesc import runs
 from hf_taskdesc.analysis import columns
-from hf_taskdesc.analysis.audit_types import AuditDesign
 from hf_taskdesc.analysis.baselines import majority_scores
 from hf_taskdesc.analysis.predictions import predictions_in, with_predictions
 from hf_taskdesc.config.recipe import Recipe
@@ -31,7 +30,7 @@ from hf_taskdesc.scoring.prediction import SCORING_VERSION, Prediction
 from hf_taskdesc.scoring.replies import parse_reply
 from hf_taskdesc.studies import outputs
 from hf_taskdesc.studies.sweep.ledger import Ledger
-from hf_taskdesc.studies.upgrade import doubts
+from hf_taskdesc.studies.upgrade import audits, doubts
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.run_data import Data
@@ -85,6 +84,7 @@ def bring_up_to_date(folder: Path) -> None:
     """Rescore a run or an audit, or else a sweep's cells and its own copy of their results."""
     if not (folder / runs.SWEEP).exists():
         _rescore_unless_in_use(folder)
+        audits.complete(folder)
         return
     ledger = Ledger.stored(folder)
     cells = ledger.started()
@@ -146,9 +146,7 @@ def _replace_results(folder: Path, record: runs.Record, data: "Data | None", res
         run = {key: first.get(key) for key in columns.RUN} | {"family": data.family_name}
         outputs.write_run(folder, Recipe.stored(record["settings"]), data, rescored, run)
     else:
-        outputs.write_audit(
-            folder, cast(AuditDesign, runs.read_json(folder / runs.AUDIT)), rescored, record["data_fingerprint"]
-        )
+        audits.write_again(folder, rescored)
 
 
 def _data_of(record: runs.Record) -> "Data":

@@ -1,0 +1,1 @@
+"""An audit's predictions → all that `audit.json` holds."""

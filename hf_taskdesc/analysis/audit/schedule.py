@@ -1,0 +1,59 @@
+"""Which query is asked with which draw of examples, in what order, and when the results are looked at."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_FEWEST_DRAWS = 40  # past that, more draws add little power, and shorten the runs of prompts that share a prefix
+_MOST_QUERIES_A_DRAW = 25
+_SEQUENTIAL_QUERIES_A_DRAW = 8  # an early look needs several draws too
+_FIRST_LOOK, _FIRST_LOOK_AT_DRAWS = 24, 48  # calls
+_NEAR_THE_END = 0.8  # a look this late would save too little for the share of the error rate that it takes
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The calls of one description at one shot count. All descriptions and models follow the same one."""
+
+    queries: np.ndarray  # each call's, by its number
+    draws: np.ndarray
+    looks: list[int]  # the numbers of calls after which a verdict may fall. The last is all of them.
+
+    @classmethod
+    def shared(cls, queries: int, draws: int, sequential: bool = False) -> "Schedule":
+        """Every query with every draw."""
+        query_numbers, draw_numbers = np.indices((queries, draws))
+        if sequential:  # query by query, so that every look sees all draws
+            first_look = draws * max(math.ceil(_FIRST_LOOK / draws), 2)
+            return cls(query_numbers.ravel(), draw_numbers.ravel(), _looks(queries * draws, first_look))
+        return cls(query_numbers.T.ravel(), draw_numbers.T.ravel(), [queries * draws])
+
+    @classmethod
+    def spread(cls, queries: int, repeats: int, rng: np.random.Generator, sequential: bool = False) -> "Schedule":
+        """Each pass over the queries deals them out anew, to draws that no other pass has."""
+        most = _SEQUENTIAL_QUERIES_A_DRAW if sequential else _MOST_QUERIES_A_DRAW
+        draws_a_pass = min(queries, max(math.ceil(queries / most), math.ceil(_FEWEST_DRAWS / repeats)))
+        passes = [np.arange(queries), *(rng.permutation(queries) for _ in range(repeats - 1))]
+        calls = queries * repeats
+        draws = np.arange(calls) * draws_a_pass // queries
+        return cls(np.concatenate(passes), draws, _looks(calls, _FIRST_LOOK_AT_DRAWS) if sequential else [calls])
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+
+def share_of_alpha(calls: int, looks: list[int]) -> float:
+    """The last look has half of the error rate, and the others share the rest. So all their intervals hold at once."""
+    if len(looks) == 1:
+        return 1.0
+    return 0.5 if calls == looks[-1] else 0.5 / (len(looks) - 1)
+
+
+def _looks(calls: int, first: int) -> list[int]:
+    """Each has twice the calls of the one before."""
+    looks, size = [], first
+    while size < _NEAR_THE_END * calls:
+        looks.append(size)
+        size *= 2
+    return [*looks, calls]

@@ -1,0 +1,1 @@
+"""An audit's files → what it prints, its page and its Markdown summary."""

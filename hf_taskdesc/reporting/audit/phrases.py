@@ -1,0 +1,59 @@
+"""How an audit's names and numbers are written."""
+
+from collections.abc import Sequence
+
+from data_builders.user_files.descriptions import BASELINE
+from hf_taskdesc.analysis.audit.types import Audit, Comparison, Place, Sides
+from hf_taskdesc.reporting.sections import count
+
+
+def called(name: str) -> str:
+    """A description, in a sentence."""
+    return "no description" if name == BASELINE else f"'{name}'"
+
+
+def where(audit: Audit, row: Place) -> str:
+    """As in "with 2 examples", and with the model where there are several."""
+    return f"with {count(row['shots'], 'example')}{on_model(audit, row['model'])}"
+
+
+def on_model(audit: Audit, model: str) -> str:
+    """The end of a phrase, which is empty where there is only one model."""
+    return f" on {model}" if len(audit["models"]) > 1 else ""
+
+
+def listed(items: Sequence[object]) -> str:
+    """a, b and c"""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def number(value: float | None, form: str = ".2f") -> str:
+    """A dash where it is unknown."""
+    return "–" if value is None else format(value, form)
+
+
+def interval(row: Sides) -> str:
+    """A difference, with its bounds."""
+    if row["difference"] is None:
+        return "too few replies"
+    return f"{row['difference']:+z.2f} [{row['ci_low']:+z.2f}, {row['ci_high']:+z.2f}]"
+
+
+def verdict(audit: Audit, row: Comparison) -> str:
+    """`helps` and `hurts` are said of a description, and would be odd of a model."""
+    if row["stopped"] == "negligible":
+        return f"under {audit['min_effect']:g}"
+    if is_between_models(audit, row):
+        return {"helps": "better", "hurts": "worse"}.get(row["verdict"], row["verdict"])
+    return row["verdict"]
+
+
+def is_between_models(audit: Audit, row: Comparison) -> bool:
+    """A description may have a model's name, so `against` does not tell."""
+    return any(row is each for each in audit["between_models"])
+
+
+def shortened(text: str, most: int) -> str:
+    """With an ellipsis where it was cut."""
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,0 +1,139 @@
+"""An audit's tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from data_builders.user_files.descriptions import BASELINE
+from hf_taskdesc.analysis.audit.types import Audit, Comparison, Place
+from hf_taskdesc.reporting.audit.findings import right_of
+from hf_taskdesc.reporting.audit.phrases import called, interval, is_between_models, number, shortened, verdict
+from hf_taskdesc.reporting.sections import Table, filled_columns
+
+_MOST_CONFUSIONS = 5  # of each arm. audit.json has all.
+_LONGEST_LABEL = 80
+
+
+def verdict_tables(audit: Audit) -> list[Table]:
+    """First that against the baseline, and then any others."""
+    baseline = "None" if audit["baseline"] == BASELINE else "Baseline"
+    parts = [
+        ("verdicts", f"Each description against {called(audit['baseline'])}", audit["comparisons"], baseline),
+        (
+            "ablations_and_controls",
+            "Ablations and controls against their description",
+            audit["against_description"],
+            "Original",
+        ),
+        ("models", "Each model against each other", audit["between_models"], "Other's"),
+    ]
+    return [
+        Table(name, caption, filled_columns([_verdict(audit, row, other) for row in rows]), folded=True)
+        for name, caption, rows, other in parts
+        if rows
+    ]
+
+
+def _verdict(audit: Audit, row: Comparison, other: str) -> dict[str, object]:
+    line = _place(audit, row)
+    if is_between_models(audit, row):
+        line["Other model"] = row["against"]
+    line |= {"Accuracy": number(row["accuracy"]), other: number(row["baseline_accuracy"]), "Difference": interval(row)}
+    line["p"] = "<.001" if row["p_adjusted"] < 0.001 else f"{row['p_adjusted']:.3f}"
+    line["Verdict"] = verdict(audit, row)
+    added = row["information"]
+    line["Nats added"] = f"{added['nats']:+z.1f} [{added['ci_low']:+z.1f}, {added['ci_high']:+z.1f}]" if added else "–"
+    return line | ({"Calls": row["calls"]} if audit["sequential"] else {})
+
+
+def accuracies(audit: Audit) -> Table:
+    """Of each arm by itself."""
+    lines = []
+    for row in sorted(audit["accuracies"], key=lambda row: row["shots"]):
+        line = _place(audit, row) | {"Accuracy": number(row["accuracy"])}
+        if row["accuracy"] is not None:
+            line["95% interval"] = f"{row['ci_low']:.2f} to {row['ci_high']:.2f}"
+        lines.append(line | {"Log-probability": number(row.get("answer_logprob"))})
+    caption = "The mean score, and the right answers' mean log-probability"
+    return Table("accuracies", caption, filled_columns(lines), folded=True)
+
+
+def usage(audit: Audit) -> Iterator[Table]:
+    """Nothing where the predictor tells neither tokens nor time."""
+    lines = [
+        _place(audit, row)
+        | {
+            "Prompt tokens": number(row["prompt_tokens"], ".1f"),
+            "Reply tokens": number(row["completion_tokens"], ".1f"),
+            "Seconds": number(row["seconds"]),
+            "Cost of 1,000": number(row["cost_per_1000"], ".4f"),
+        }
+        for row in _of_candidates(audit, audit["usage"]["by_prompt"])
+    ]
+    if (cells := filled_columns(lines)).columns[-1] != "Shots":
+        yield Table("usage", "What one query takes: mean tokens, and the median latency", cells)
+
+
+def breakdowns(audit: Audit) -> Iterator[Table]:
+    """The scores by field, by class and by column, with the descriptions side by side."""
+    cells: Sequence[tuple[Mapping[str, object], str]]
+    if rows := audit["fields"]:
+        cells = [({"Field": row["field"]}, number(row["accuracy"])) for row in rows]
+        yield Table("fields", "Accuracy by field", _side_by_side(audit, rows, cells))
+    if audit["classes"]:
+        cells = [(_class(row), right_of(row)) for row in audit["classes"]]
+        yield Table("recall", "Recall by class, as queries right", _side_by_side(audit, audit["classes"], cells))
+    if audit["confusions"]:
+        yield _confusions(audit)
+    for column in audit["group_by"]:
+        if groups := [row for row in audit["groups"] if row["column"] == column]:
+            cells = [
+                (
+                    {"Value": shortened(row["value"], _LONGEST_LABEL) or "(empty)"},
+                    f"{row['accuracy']:.2f} of {row['n']}",
+                )
+                for row in groups
+            ]
+            caption = f"Accuracy by '{column}', with the number of queries"
+            yield Table(f"by_{column}", caption, _side_by_side(audit, groups, cells))
+
+
+def _confusions(audit: Audit) -> Table:
+    rows = sorted(
+        audit["confusions"], key=lambda row: (row["model"], row["shots"], row["description"], -row["replies"])
+    )
+    lines = pd.DataFrame(
+        _place(audit, row)
+        | _class(row)
+        | {"Taken for": shortened(row["given"] or "(no single class)", _LONGEST_LABEL), "Replies": row["replies"]}
+        for row in rows
+    )
+    commonest = lines.groupby(list(_place(audit, rows[0]))).head(_MOST_CONFUSIONS)
+    return Table("confusions", "Each prompt's commonest confusions", commonest, folded=True)
+
+
+def _side_by_side(
+    audit: Audit, rows: Sequence[Place], cells: Sequence[tuple[Mapping[str, object], str]]
+) -> pd.DataFrame:
+    """A column for each text. `cells` has each row's part of the line's name, and its value."""
+    lines: dict[tuple[Any, ...], dict[str, object]] = {}
+    for row, (name, value) in zip(rows, cells, strict=True):
+        start = {key: each for key, each in _place(audit, row).items() if key != "Description"} | dict(name)
+        # In quotes, since a description may be named as another column is.
+        lines.setdefault(tuple(start.values()), start)[f"'{row['description']}'"] = value
+    return filled_columns([lines[key] for key in sorted(lines)])
+
+
+def _class(row: Mapping[str, Any]) -> dict[str, object]:
+    return ({"Field": row["field"]} if row["field"] else {}) | {"Class": shortened(row["label"], _LONGEST_LABEL)}
+
+
+def _place(audit: Audit, row: Place) -> dict[str, object]:
+    model: dict[str, object] = {"Model": row["model"]} if len(audit["models"]) > 1 else {}
+    return model | {"Description": row["description"], "Shots": row["shots"]}
+
+
+def _of_candidates(audit: Audit, rows: Sequence[Any]) -> list[Any]:
+    names = {each["name"] for each in audit["descriptions"] if not each["parent"]}
+    return [row for row in rows if row["description"] in names]

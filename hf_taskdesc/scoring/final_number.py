@@ -1,0 +1,70 @@
+"""The scorer `number`: whether a reply ends on the number that the answer ends on."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+
+from data_builders.errors import TaskDescError
+from data_builders.marking import Score
+
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+# A digit after a letter is part of a name, as in CO2, and a dash after a digit is no sign, as in 3-5.
+_NUMBER = re.compile(
+    rf"(?P<minus>(?<![\w)%])-[$€£]?)?(?<![A-Za-z\d^])(?<!\d\.)(?<!\.\.)"
+    rf"(?P<digits>(?:{_DIGITS})(?:[eE][-+]?\d{{1,3}}\b)?)(?:/(?P<divisor>\d+)(?![\d/]|\.\d))?"
+)
+_MARKER = re.compile(r"####(?=[ \t]*[-$]*\.?\d)|\\boxed|\banswer\b[*\s]*(?:is\b|[:=])", re.IGNORECASE)
+_CLAUSE_END = re.compile(r"\n|[.!?;,](?:\s|$)|\b(?:because|since|as)\b|\s\(")
+_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+
+
+@dataclass(frozen=True)
+class FinalNumber:
+    """Right if it is within `tolerance` of the answer's, or within `relative_tolerance` as a share of that."""
+
+    tolerance: float = 1e-6
+    relative_tolerance: float = 0.0
+    reads = "reply"
+
+    def __post_init__(self) -> None:
+        for name in ("tolerance", "relative_tolerance"):
+            try:
+                is_valid = Fraction(str(getattr(self, name))) >= 0
+            except (ValueError, ZeroDivisionError):
+                is_valid = False
+            if not is_valid:
+                raise TaskDescError(f"{name} must be a number from 0 up, not {getattr(self, name)!r}.")
+
+    def __call__(self, prediction: str, answers: list[str]) -> Score:
+        wanted = []
+        for answer in answers:
+            if (number := final_number(answer)) is None:
+                raise TaskDescError(f"number scoring needs a number in each output, and {answer[:80]!r} has none.")
+            wanted.append(number)
+        given = final_number(prediction)
+        if given is None:
+            return Score(0.0, "The reply has no number.")
+        absolute, relative = Fraction(str(self.tolerance)), Fraction(str(self.relative_tolerance))
+        is_near = any(abs(given - number) <= max(absolute, relative * abs(number)) for number in wanted)
+        return Score(float(is_near), f"Read as {given}.")
+
+
+def final_number(text: str) -> Fraction | None:
+    """The one after the last `####`, `\\boxed` or "answer is", and otherwise the last of all."""
+    text = _FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\$", "$")
+    for marker in reversed(list(_MARKER.finditer(text))):
+        clause = _CLAUSE_END.split(text[marker.end() :][:500].lstrip(": *\n"), maxsplit=1)[0]
+        if numbers := _numbers_in(clause.rpartition("=")[2]):
+            return numbers[0]
+    numbers = _numbers_in(text)
+    return numbers[-1] if numbers else None
+
+
+def _numbers_in(text: str) -> list[Fraction]:
+    numbers = []
+    for found in _NUMBER.finditer(text):
+        with suppress(ValueError, ZeroDivisionError):  # thousands of digits, or 1/0
+            value = Fraction(found["digits"].replace(",", "")) / int(found["divisor"] or 1)
+            numbers.append(-value if found["minus"] else value)
+    return numbers

@@ -1,0 +1,89 @@
+"""The scorer `json`: the share of an answer's fields that a reply has right."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from data_builders.errors import TaskDescError
+from data_builders.files import tidy
+from data_builders.marking import Score
+
+_START = re.compile(r"[{\[]")
+_FENCE = re.compile(r"\A\s*(?:```|~~~)\w*|(?:```|~~~)\s*\Z")
+_WHOLE = "(the whole value)"  # the only field of an answer that is no object
+
+
+class Field(NamedTuple):
+    """A value in an answer, and what a reply has in its place. Both are JSON, written in one way."""
+
+    name: str
+    wanted: str
+    given: str | None
+
+
+def score(prediction: str, answers: list[str]) -> Score:
+    """Keys may come in any order, and those that the answer lacks are ignored."""
+    fields = compare_fields(prediction, answers)
+    wrong = [field for field in fields if field.given != field.wanted]
+    if all(field.given is None for field in fields):
+        return Score(0.0, "The reply has no JSON with any of the fields.")
+    reasons = (f"{field.name} is {field.given or 'missing'}, not {field.wanted}" for field in wrong)
+    return Score(_share_right(fields), "; ".join(reasons) or None)
+
+
+score.reads = "reply"  # type: ignore[attr-defined]
+
+
+def compare_fields(prediction: str, answers: Sequence[str]) -> list[Field]:
+    """The fields of the accepted answer that the reply comes nearest to."""
+    compared = []
+    for answer in answers:
+        try:
+            wanted = _DECODER.decode(answer)
+        except (ValueError, RecursionError) as error:
+            raise TaskDescError(f"json scoring needs outputs that are JSON, and {answer[:80]!r} is not.") from error
+        given = {path: text for value in _stated(tidy(prediction), wanted) for path, text in _leaves(value)}
+        compared.append([Field(".".join(path) or _WHOLE, text, given.get(path)) for path, text in _leaves(wanted)])
+    return max(compared, key=_share_right)
+
+
+def _share_right(fields: Sequence[Field]) -> float:
+    return sum(field.given == field.wanted for field in fields) / len(fields)
+
+
+def _stated(reply: str, wanted: object) -> list[Any]:
+    """The reply's one value, if it has any: that which it opens with, or else its last of the wanted type."""
+    text = _FENCE.sub("", reply).strip()
+    found, end = [], 0
+    starts = (start.start() for start in _START.finditer(text)) if isinstance(wanted, dict | list) else [0]
+    for start in starts:
+        if start < end:  # inside the value before
+            continue
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(value, type(wanted)) or not isinstance(wanted, dict | list):
+            if start == 0:
+                return [value]
+            found = [value]
+    return found
+
+
+def _leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Nested objects are opened up. A list is one value."""
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+def _number(written: str) -> int | float:
+    """So that 2.0 is 2."""
+    value = float(written)
+    return int(value) if value.is_integer() else value
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, strict=False)
