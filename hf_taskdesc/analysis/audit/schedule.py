@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_FEWEST_DRAWS = 40  # past that, more draws add little power, and shorten the runs of prompts that share a prefix
-_MOST_QUERIES_A_DRAW = 25
+# More draws give more power, and fewer give longer runs of prompts that share a prefix.
+_FEWEST_DRAWS, _ENOUGH_DRAWS = 16, 40
+_FEWEST_QUERIES_A_DRAW, _MOST_QUERIES_A_DRAW = 5, 25
 _SEQUENTIAL_QUERIES_A_DRAW = 8  # an early look needs several draws too
 _FIRST_LOOK, _FIRST_LOOK_AT_DRAWS = 24, 48  # calls
 _NEAR_THE_END = 0.8  # a look this late would save too little for the share of the error rate that it takes
@@ -33,9 +34,10 @@ class Schedule:
     def spread(cls, queries: int, repeats: int, rng: np.random.Generator, sequential: bool = False) -> "Schedule":
         """Each pass over the queries deals them out anew, to draws that no other pass has."""
         most = _SEQUENTIAL_QUERIES_A_DRAW if sequential else _MOST_QUERIES_A_DRAW
-        draws_a_pass = min(queries, max(math.ceil(queries / most), math.ceil(_FEWEST_DRAWS / repeats)))
-        passes = [np.arange(queries), *(rng.permutation(queries) for _ in range(repeats - 1))]
         calls = queries * repeats
+        wanted = min(max(calls // _FEWEST_QUERIES_A_DRAW, _FEWEST_DRAWS), _ENOUGH_DRAWS)
+        draws_a_pass = min(queries, max(math.ceil(queries / most), math.ceil(wanted / repeats)))
+        passes = [np.arange(queries), *(rng.permutation(queries) for _ in range(repeats - 1))]
         draws = np.arange(calls) * draws_a_pass // queries
         return cls(np.concatenate(passes), draws, _looks(calls, _FIRST_LOOK_AT_DRAWS) if sequential else [calls])
 

@@ -30,7 +30,7 @@ def winner(audit: Audit) -> Comparison | None:
     best = audit["recommendation"]
     if best is None:
         return None
-    there = [row for row in _helping(audit) if (row["model"], row["shots"]) == (best["model"], best["shots"])]
+    there = _helping_at(audit, best)
     return max(there, key=lambda row: (row["description"] == best["description"], row["accuracy"]), default=None)
 
 
@@ -39,9 +39,11 @@ def _advice(audit: Audit) -> str:
     if best is None:
         return "These replies are no ground for preferring any description, or none."
     if row := winner(audit):
+        others = [called(each["description"]) for each in _helping_at(audit, best) if each is not row]
+        also = f" ({_some_of(others)} did better than that too)" if others else ""
         return (
             f"Use {called(row['description'])} {where(audit, row)}: it scores {row['accuracy']:.2f}, against "
-            f"{row['baseline_accuracy']:.2f} with {called(baseline)}."
+            f"{row['baseline_accuracy']:.2f} with {called(baseline)}{also}."
         )
     verdict = "No description clearly beats having none" if baseline == BASELINE else f"Keep '{baseline}'"
     if helping := _helping(audit):
@@ -57,6 +59,10 @@ def _best_place(audit: Audit, best: Recommendation) -> str:
 
 def _helping(audit: Audit) -> list[Comparison]:
     return _with_verdict(audit, "helps", "description", "baseline")
+
+
+def _helping_at(audit: Audit, place: Recommendation) -> list[Comparison]:
+    return [row for row in _helping(audit) if (row["model"], row["shots"]) == (place["model"], place["shots"])]
 
 
 def _with_verdict(audit: Audit, verdict: str, *kinds: str) -> list[Comparison]:
