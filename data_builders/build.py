@@ -7,6 +7,7 @@ Each function writes a folder and returns its path. All take `push_to_hub`, a re
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -151,12 +152,18 @@ def publish_splits(
 ) -> Path:
     """The same episodes in a config for each level. The first is the dataset's default."""
 
-    def tables(level: Level, config: str, episodes: Sequence[Episode]) -> Iterator[pa.Table]:
-        table = to_table(sampling.described(family, episodes, [level])[level.name])
-        yield _in_config(table, config)
+    @lru_cache(maxsize=1)  # configs are written one after another
+    def at_level(level: Level) -> dict[str, Sequence[Episode]]:
+        return {split: sampling.described(family, episodes, [level])[level.name] for split, episodes in splits.items()}
+
+    def tables(level: Level, config: str, split: str) -> Iterator[pa.Table]:
+        has_whole_prompts = any(
+            episode.is_whole_prompt for episodes in at_level(level).values() for episode in episodes
+        )
+        yield _in_config(to_table(at_level(level)[split], has_whole_prompts), config)
 
     configs = {
-        config: {split: tables(family.level(level), config, episodes) for split, episodes in splits.items()}
+        config: {split: tables(family.level(level), config, split) for split in splits}
         for config, level in zip(config_names(levels), levels, strict=True)
     }
     return publish(folder, configs, len(levels) * sum(map(len, splits.values())), card, repo, private)

@@ -103,8 +103,13 @@ class Episode:
             return replace(self, examples=examples)
         return replace(self, examples=examples, user_messages=self.user_messages[-shots - 1 :])
 
+    @property
+    def is_whole_prompt(self) -> bool:
+        """Whether it has a system message, or user messages of its own."""
+        return self.description_role != "user" or bool(self.user_messages)
+
     def _more_columns(self) -> Mapping[str, Any]:
-        if self.description_role == "user" and not self.user_messages:
+        if not self.is_whole_prompt:
             return self.metadata
         return {"description_role": self.description_role, "user_messages": list(self.user_messages), **self.metadata}
 
@@ -119,10 +124,10 @@ def as_episodes(rows: Iterable[Episode | Row]) -> list[Episode]:
     return [row if isinstance(row, Episode) else Episode.from_row(row) for row in rows]
 
 
-def to_table(episodes: Sequence[Episode]) -> pa.Table:
-    """The episodes as a dataset's rows."""
+def to_table(episodes: Sequence[Episode], with_prompt_columns: bool = False) -> pa.Table:
+    """The episodes as a dataset's rows. All splits of a config need the same columns, even where they are of no use."""
     table = pa.Table.from_pylist([episode.to_row() for episode in episodes], SCHEMA)
-    if any(episode.description_role != "user" or episode.user_messages for episode in episodes):
+    if with_prompt_columns or any(episode.is_whole_prompt for episode in episodes):
         messages = pa.array([list(episode.user_messages) for episode in episodes], pa.list_(pa.string()))
         table = table.append_column("description_role", pa.array([episode.description_role for episode in episodes]))
         table = table.append_column("user_messages", messages)

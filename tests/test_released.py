@@ -124,6 +124,21 @@ def test_an_audit_pays_again_only_for_a_reply_that_may_have_been_a_failure(kept,
     assert "Do not rely" not in (stored / "audit/report.html").read_text()
 
 
+@pytest.mark.parametrize("draws", [{}, {"draws": 5}])
+def test_an_audit_keeps_its_five_shared_draws_and_its_ablations(draws, stored):
+    before, asked = json.loads((stored / "ablated/audit.json").read_text()), []
+    with serving(lambda request: asked.append(request) or (500, {}), MAKE["PORT"]) as url:
+        options = {"model_name_or_path": "m", "endpoint": url, "shots": [1], "ablate": True, **draws}
+        for _ in range(2):
+            after = run_audit("pairs.csv", MAKE["ABLATED"], output_dir="ablated", **options)
+    assert not asked and after["descriptions"] == before["descriptions"] and after["calls"] == before["calls"]
+    for key in ("comparisons", "against_description", "accuracies"):
+        for was, now in zip(before[key], after[key], strict=True):
+            assert {name: now[name] for name in was} == pytest.approx(was)
+    assert after["recommendation"]["confirmation"] == pytest.approx(before["recommendation"]["confirmation"])
+    assert after["usage"]["prompt_tokens"] is None
+
+
 def test_a_run_on_a_text_task_is_rescored_without_asking(stored):
     shutil.rmtree(stored / "cache")
     with serving(lambda _: (500, {}), MAKE["PORT"]):

@@ -156,12 +156,13 @@ def store(dataset: InMemory) -> Path:
     `dataset` maps splits to tables of episodes. A table alone is the split `test`.
     """
     splits = dataset if isinstance(dataset, Mapping) else {"test": dataset}
-    files = {}
-    for split, table in splits.items():
-        episodes = [_named(episode, f"{split}-{number}") for number, episode in enumerate(episodes_in(table))]
+    read, files = {split: episodes_in(table) for split, table in splits.items()}, {}
+    has_whole_prompts = any(episode.is_whole_prompt for episodes in read.values() for episode in episodes)
+    for split in splits:
+        episodes = [_named(episode, f"{split}-{number}") for number, episode in enumerate(read[split])]
         if not episodes:
             raise TaskDescError(f"The split '{split}' is empty.")
-        pq.write_table(to_table(episodes), buffer := pa.BufferOutputStream())
+        pq.write_table(to_table(episodes, has_whole_prompts), buffer := pa.BufferOutputStream())
         files[one_of("split", split, SPLITS)] = buffer.getvalue().to_pybytes()
     digest = hashlib.sha256(repr([(split, hashlib.sha256(files[split]).digest()) for split in sorted(files)]).encode())
     folder = cached_assets_path("hf-taskdesc", _FOLDER, digest.hexdigest()[:16])

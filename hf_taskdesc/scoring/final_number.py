@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 
 from data_builders.errors import TaskDescError
@@ -14,23 +15,29 @@ _NUMBER = re.compile(
     rf"(?P<minus>(?<![\w)%])-[$€£]?)?(?<![A-Za-z\d^])(?<!\d\.)(?<!\.\.)"
     rf"(?P<digits>(?:{_DIGITS})(?:[eE][-+]?\d{{1,3}}\b)?)(?:/(?P<divisor>\d+)(?![\d/]|\.\d))?"
 )
-_MARKER = re.compile(r"####(?=[ \t]*[-$]*\.?\d)|\\boxed|\banswer\b[*\s]*(?:is\b|[:=])", re.IGNORECASE)
+# GSM8K's mark, which is no numbered heading, or a stated answer.
+_MARKER = re.compile(r"####(?= *[-$]*\.?\d)(?! *\d+[.)] +\S)|\\boxed|\banswer\b[*\s]*(?:is\b|[:=])", re.IGNORECASE)
+_SECOND_THOUGHTS = re.compile(r"\d or -?\d|\b(?:wait|actually|correction)\b", re.IGNORECASE)
+_ROUNDING = Fraction(1, 10**6)
 _CLAUSE_END = re.compile(r"\n|[.!?;,](?:\s|$)|\b(?:because|since|as)\b|\s\(")
 _FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 
 
 @dataclass(frozen=True)
 class FinalNumber:
-    """Right if it is within `tolerance` of the answer's, or within `relative_tolerance` as a share of that."""
+    """Right if it is within `tolerance` of the answer's, or within `relative_tolerance` as a share of that.
 
-    tolerance: float = 1e-6
-    relative_tolerance: float = 0.0
+    With neither, it may be off by a millionth of the answer, and never by more than 0.000001.
+    """
+
+    tolerance: float | None = None
+    relative_tolerance: float | None = None
     reads = "reply"
 
     def __post_init__(self) -> None:
         for name in ("tolerance", "relative_tolerance"):
             try:
-                is_valid = Fraction(str(getattr(self, name))) >= 0
+                is_valid = Fraction(str(getattr(self, name) or 0)) >= 0
             except (ValueError, ZeroDivisionError):
                 is_valid = False
             if not is_valid:
@@ -45,17 +52,22 @@ class FinalNumber:
         given = final_number(prediction)
         if given is None:
             return Score(0.0, "The reply has no number.")
-        absolute, relative = Fraction(str(self.tolerance)), Fraction(str(self.relative_tolerance))
-        is_near = any(abs(given - number) <= max(absolute, relative * abs(number)) for number in wanted)
-        return Score(float(is_near), f"Read as {given}.")
+        is_near = any(abs(given - number) <= self._leeway(number) for number in wanted)
+        return Score(float(is_near), f"Read as {Decimal(given.numerator) / given.denominator}.")
+
+    def _leeway(self, number: Fraction) -> Fraction:
+        if self.tolerance is None and self.relative_tolerance is None:
+            return _ROUNDING * min(abs(number), Fraction(1))
+        return max(Fraction(str(self.tolerance or 0)), Fraction(str(self.relative_tolerance or 0)) * abs(number))
 
 
 def final_number(text: str) -> Fraction | None:
-    """The one after the last `####`, `\\boxed` or "answer is", and otherwise the last of all."""
+    """The one after the last `####`, `\\boxed` or "answer is" if it is left to stand, and otherwise the last of all."""
     text = _FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\$", "$")
     for marker in reversed(list(_MARKER.finditer(text))):
-        clause = _CLAUSE_END.split(text[marker.end() :][:500].lstrip(": *\n"), maxsplit=1)[0]
-        if numbers := _numbers_in(clause.rpartition("=")[2]):
+        rest = text[marker.end() :].lstrip(": *\n")
+        clause = _CLAUSE_END.split(rest[:500], maxsplit=1)[0]
+        if (numbers := _numbers_in(clause.rpartition("=")[2])) and not _SECOND_THOUGHTS.search(rest):
             return numbers[0]
     numbers = _numbers_in(text)
     return numbers[-1] if numbers else None

@@ -55,17 +55,22 @@ def _share_right(fields: Sequence[Field]) -> float:
 def _stated(reply: str, wanted: object) -> list[Any]:
     """The reply's one value, if it has any: that which it opens with, or else its last of the wanted type."""
     text = _FENCE.sub("", reply).strip()
-    found, end = [], 0
-    starts = (start.start() for start in _START.finditer(text)) if isinstance(wanted, dict | list) else [0]
-    for start in starts:
-        if start < end:  # inside the value before
-            continue
+    if not isinstance(wanted, dict | list):  # a number or a word could be found in any sentence
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            return [_DECODER.decode(text)]
         except (ValueError, RecursionError):
+            return []
+    found, end = [], 0
+    while start := _START.search(text, end):
+        try:
+            value, end = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            end = max(error.pos, start.end())  # a part of a broken value is no value
             continue
-        if isinstance(value, type(wanted)) or not isinstance(wanted, dict | list):
-            if start == 0:
+        except (ValueError, RecursionError):
+            break
+        if isinstance(value, type(wanted)):
+            if start.start() == 0:
                 return [value]
             found = [value]
     return found

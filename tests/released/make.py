@@ -20,6 +20,7 @@ from hf_taskdesc.config.grid import load_grid
 PORT = 28431  # a reply cache is keyed by its URL
 DECODER = TINY | {"n_embd": 8, "max_eval_samples": 8}
 PAIRS = {"c": "C", "c sharp": "C#", "f": "F", "f sharp": "F#", "go": "went", "eat": "ate", "x": "y", "u": "v"}
+ABLATED = {"careful": "Take care. Be brief.\n\nNow go."}
 
 
 def model(request):
@@ -30,6 +31,13 @@ def model(request):
     if "Take care." in texts[0]:
         return completion("" if query == "x" else PAIRS[query])
     return completion(careless.get(query, PAIRS[query]))
+
+
+def ablated_reply(request):
+    """Right for three queries in four, by the length of the whole request."""
+    messages = json.loads(request.body)["messages"]
+    is_right = sum(len(message["content"]) for message in messages) % 4
+    return PAIRS[messages[-1]["content"].rpartition("Input: ")[2]] if is_right else "no"
 
 
 def summary_of(recipes):
@@ -63,6 +71,19 @@ def store_everything():
         served = {"model_name_or_path": "m", "endpoint": url, "cache_dir": "cache"}
         hf_taskdesc.run_audit("pairs.csv", "descriptions.yaml", output_dir="audit", shots=[0], **served)
         hf_taskdesc.run_eval(dataset_name="dataset", condition="none", shots=0, output_dir="eval", **served)
+    store_ablated_audit()
+
+
+def store_ablated_audit():
+    """With examples, the default draws, and a description whose layout an ablation could change."""
+    with (
+        serving(lambda request: completion(ablated_reply(request)), PORT) as url,
+        tempfile.TemporaryDirectory() as cache,
+    ):
+        served = {"model_name_or_path": "m", "endpoint": url, "cache_dir": cache}
+        hf_taskdesc.run_audit("pairs.csv", ABLATED, output_dir="ablated", shots=[1], ablate=True, **served)
+    record = Path("ablated/run.json")
+    record.write_text(record.read_text().replace(cache, "cache"))
 
 
 if __name__ == "__main__":
