@@ -50,7 +50,7 @@ class Replies:
     @property
     def n_queries(self) -> int:
         """The number of different ones."""
-        return len(np.unique(self.queries))
+        return int(np.count_nonzero(np.bincount(self.queries)))
 
     def of_queries(self, numbers: np.ndarray) -> "Replies":
         """Only the replies to these."""

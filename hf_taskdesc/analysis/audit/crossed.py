@@ -5,7 +5,9 @@ parts of the variance gets the t quantile of its own degrees of freedom (Banerje
 understates the risk when there are only a few draws.
 """
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy
@@ -25,11 +27,12 @@ class Crossed:
     mean: float
     parts: tuple[tuple[float, int], ...]  # of the mean's variance, each with its degrees of freedom
     bounds: Bounds
+    continuity: float = 0.0  # added to the margin, since scores come in steps
 
     @classmethod
     def of(cls, values: np.ndarray, queries: np.ndarray, draws: np.ndarray, bounds: Bounds) -> "Crossed":
         """Each value comes with the numbers of its query and its draw. There are two or more queries."""
-        queries, draws = (np.unique(numbers, return_inverse=True)[1] for numbers in (queries, draws))
+        queries, draws = _renumbered(queries), _renumbered(draws)
         shape = queries.max() + 1, draws.max() + 1
         if len(values) < shape[0] * shape[1]:
             return cls._of_clusters(values, queries, draws, bounds)
@@ -67,7 +70,7 @@ class Crossed:
             (by_draw, draw_freedom),
             (imagined, min(query_freedom, draw_freedom)),
         )
-        return cls(float(mean), parts, bounds)
+        return cls(float(mean), parts, bounds, continuity=0.5 / (query_freedom + 1) if bounds else 0.0)
 
     def estimate(self, alpha: float = ALPHA) -> Estimate:
         """The mean with its interval, cut to the bounds."""
@@ -84,6 +87,15 @@ class Crossed:
         return 1.0 if gap(0) >= 0 else 10 ** (scipy.optimize.brentq(gap, lowest, 0) if gap(lowest) > 0 else lowest)
 
     def _margin(self, alpha: float) -> float:
-        return float(
-            np.sqrt(sum(scipy.special.stdtrit(freedom, alpha / 2) ** 2 * part for part, freedom in self.parts))
-        )
+        squares = (_t_quantile(freedom, alpha) ** 2 * part for part, freedom in self.parts)
+        return math.sqrt(sum(squares)) + self.continuity
+
+
+@lru_cache(maxsize=1024)
+def _t_quantile(freedom: int, alpha: float) -> float:
+    return float(scipy.special.stdtrit(freedom, alpha / 2))
+
+
+def _renumbered(numbers: np.ndarray) -> np.ndarray:
+    """From 0 up, with no gaps."""
+    return (np.cumsum(np.bincount(numbers) > 0) - 1)[numbers]
