@@ -1,5 +1,6 @@
 """The docs' code runs as it is written, and their links lead somewhere."""
 
+import json
 import logging
 import re
 import shlex
@@ -9,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import ROOT, rows_of
+from servers import serving
+from tickets import route
 
 import hf_taskdesc
 from hf_taskdesc.analysis import columns
@@ -59,6 +62,20 @@ def test_the_guide_to_the_python_api(elsewhere, capsys):
     printed = capsys.readouterr().out
     assert "step 2" in printed and "'accuracy': 1.0" in printed
     assert rows_of(elsewhere / "outputs/in_memory/results.jsonl")[0]["n"] == 2
+
+
+def test_the_tickets_go_from_a_first_audit_to_a_failed_gate(elsewhere, capsys):
+    page = (ROOT / "docs/tickets.md").read_text().replace("\\\n", "")
+    with serving(route) as url:
+        commands = re.findall(r"^taskdesc (.*)", page.replace("http://127.0.0.1:8000", url), re.M)
+        assert [main(shlex.split(command)) for command in commands] == [0, 0, 1]
+    assert "192 calls, with about" in capsys.readouterr().out
+    first, edit = (json.loads((elsewhere / f"outputs/{name}/audit.json").read_text()) for name in ("tickets", "edit"))
+    assert [(row["difference"], row["verdict"]) for row in first["comparisons"]] == [(0.375, "helps")]
+    assert [row["accuracy"] for row in first["fields"] if row["description"] == "none"] == [0.25, 1]
+    assert {(row["field"], row["given"], row["replies"]) for row in first["confusions"]} == {("team", '"bugs"', 24)}
+    assert first["group_by"] == ["plan"] and (edit["usage"]["calls"], edit["usage"]["cached"]) == (96, 192)
+    assert "'shorter' hurts against 'production' with 4 examples" in (elsewhere / "outputs/edit/summary.md").read_text()
 
 
 def test_every_public_name_and_every_column_is_explained():

@@ -46,15 +46,10 @@ def _advice(audit: Audit) -> str:
             f"{row['baseline_accuracy']:.2f} with {called(baseline)}{also}."
         )
     verdict = "No description clearly beats having none" if baseline == BASELINE else f"Keep '{baseline}'"
+    reason = "" if baseline == BASELINE else ": nothing clearly beats it"
     if helping := _helping(audit):
-        reason = "" if baseline == BASELINE else ", since nothing clearly beats it there"
-        return f"{verdict} {where(audit, best)}, where the best score was{reason}. {_clauses(audit, helping, 'helps')}."
-    return f"{verdict}{'' if baseline == BASELINE else ': nothing clearly beats it'}.{_best_place(audit, best)}"
-
-
-def _best_place(audit: Audit, best: Recommendation) -> str:
-    has_choice = len(audit["looks"]) > 1 or len(audit["models"]) > 1
-    return f" The best score was {where(audit, best)}." if has_choice else ""
+        return f"{verdict}{reason} {where(audit, best)}, the recommended setting. {_clauses(audit, helping, 'helps')}."
+    return f"{verdict}{reason}."
 
 
 def _helping(audit: Audit) -> list[Comparison]:

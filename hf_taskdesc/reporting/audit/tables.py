@@ -91,7 +91,7 @@ def breakdowns(audit: Audit) -> Iterator[Table]:
             cells = [
                 (
                     {"Value": shortened(row["value"], _LONGEST_LABEL) or "(empty)"},
-                    f"{row['accuracy']:.2f} of {row['n']}",
+                    f"{row['accuracy']:.2f} ({row['n']})",
                 )
                 for row in groups
             ]
