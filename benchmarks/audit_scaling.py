@@ -1,4 +1,4 @@
-"""The whole `taskdesc audit` command against an endpoint that answers at once: at the usual size, and at ten times that.
+"""The whole `taskdesc audit` command on an endpoint that answers at once: at the usual size, and at ten times that.
 
 python benchmarks/audit_scaling.py [OPTIONS OF THE AUDIT]
 """

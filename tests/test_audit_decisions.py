@@ -167,6 +167,25 @@ def test_a_sequential_audit_goes_on_while_the_minimum_accuracy_is_in_doubt(tmp_p
     assert run_audit(ROWS, {"a": "0.95"}, min_accuracy=0.95, **options)["calls"] > 1000
 
 
+@pytest.mark.parametrize(
+    ("described", "sequential", "opening"),
+    [
+        ({"a": "0.99", "b": "0.75"}, False, "Use 'a' with 0 examples: it scores"),
+        ({"a": "0.9", "b": "0.90"}, True, "' or '"),
+        ({"a": "0.5"}, False, "No description clearly beats having none.**"),
+    ],
+)
+def test_the_answer_names_one_winner_only_where_it_stands_out(described, sequential, opening, tmp_path):
+    run_audit(ROWS, described, shots=[0], sequential=sequential, predictor=by_chance, output_dir=tmp_path)
+    summary = (tmp_path / "summary.md").read_text()
+    assert opening in summary.split("\n\n")[1] and ("too rough to rank" in summary) == sequential
+
+
+def test_the_answer_names_the_better_model_where_no_description_helps(command, capsys):
+    command({"a": "0.5"}, [], models="strong weak")
+    assert "No description clearly beats having none. Of the models, prefer strong." in capsys.readouterr().out
+
+
 def test_a_lost_class_is_pointed_out_though_the_mean_is_inconclusive(tmp_path, capsys):
     rows = [{**row, "output": "refund" if n < 7 else ("bug", "other")[n % 2]} for n, row in enumerate(ROWS[:60])]
 

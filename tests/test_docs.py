@@ -72,7 +72,7 @@ def test_the_tickets_go_from_a_first_audit_to_a_failed_gate(elsewhere, capsys):
     assert "192 calls, with about" in capsys.readouterr().out
     first, edit = (json.loads((elsewhere / f"outputs/{name}/audit.json").read_text()) for name in ("tickets", "edit"))
     assert [(row["difference"], row["verdict"]) for row in first["comparisons"]] == [(0.375, "helps")]
-    assert [row["accuracy"] for row in first["fields"] if row["description"] == "none"] == [0.25, 1]
+    assert [row["accuracy"] for row in first["fields"] if row["description"] == "none"] == [0.25, 0.25, 1]
     assert {(row["field"], row["given"], row["replies"]) for row in first["confusions"]} == {("team", '"bugs"', 24)}
     assert first["group_by"] == ["plan"] and (edit["usage"]["calls"], edit["usage"]["cached"]) == (96, 192)
     assert "'shorter' hurts against 'production' with 4 examples" in (elsewhere / "outputs/edit/summary.md").read_text()

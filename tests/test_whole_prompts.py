@@ -121,6 +121,29 @@ def test_an_ablation_removes_its_sentence_and_nothing_else(text):
         assert len(rest.split("\n")) >= len([line for line in text.split("\n") if line.strip()]) - 1
 
 
+def test_braces_and_fences_are_no_sentences():
+    assert [sentence for sentence, _ in without_each_sentence('Like:\n```json\n{\n"a": 1\n}\n```')] == [
+        "Like:",
+        '"a": 1',
+    ]
+
+
+def test_a_plain_description_beside_a_template_is_said_to_get_its_columns(tmp_path, capsys):
+    assert (("user", "Go.\n\nInput: subject: s1\nticket_body: b2 {{ 7*7 }}"),) in sent(
+        tmp_path, ROWS, {"a": PROMPT, "b": "Go."}
+    )
+    assert "are sent every column that a template names" in capsys.readouterr().err
+
+
+def test_a_column_may_have_any_name(tmp_path):
+    names = ["2nd col", "self", "range", "repeated_query", "score", "metadata_score"]
+    rows = [{"input": f"q{n}", "output": "a0", **{name: f"{name[0]}{n % 2}" for name in names}} for n in range(8)]
+    described = {"a": {"user": "{{ input }} {{ _2nd_col }} {{ _self }} {{ range }}"}}
+    assert (("user", "q3 21 s1 r1"),) in sent(tmp_path, rows, described, group_by=names)
+    groups = json.loads((tmp_path / "out/audit.json").read_text())["groups"]
+    assert {(row["column"], row["value"]) for row in groups} == {(name, name[0] + n) for name in names for n in "01"}
+
+
 def test_an_ablation_keeps_a_templates_tags():
     prompt = WholePrompt("Be brief. Be kind.", "Read this.\nText: {{ body | default('a. b. c') }}")
     assert without_each_sentence(prompt) == [

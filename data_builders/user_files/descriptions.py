@@ -162,7 +162,9 @@ def _parse(text: str, where: str) -> Any:
     except TaskDescError as error:
         if not isinstance(error.__cause__, yaml.YAMLError):
             raise
-        raise TaskDescError(f"{error} Text that holds ': ', or starts with a symbol, needs quotes.") from error
+        raise TaskDescError(
+            f"{error} Text that holds ': ', or starts with a symbol such as {{{{, needs quotes."
+        ) from error
     tokens = list(yaml.scan(text))
     aliases = {token.value for token in tokens if isinstance(token, yaml.AliasToken)}
     for token in tokens:

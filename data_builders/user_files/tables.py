@@ -62,7 +62,8 @@ def read_tasks(
         rows = _rows(source, columns, given)
         shown: dict[str, str] = {}
         if columns.shown:
-            rows, shown = _with_shown_columns(rows, columns)
+            has_plain_turns = any(each if isinstance(each, str) else not each.user for each in descriptions)
+            rows, shown = _with_shown_columns(rows, columns, has_plain_turns)
         found = _filled(rows, columns)
         by_task = _by_task(found, columns)
         _check_context(by_task)
@@ -120,15 +121,17 @@ def _from_dataset(name: str, columns: Columns, *which: str | None) -> Iterator[R
         notice(f"Using the first {MAX_ROWS:,} rows of {name}.")
 
 
-def _with_shown_columns(rows: Iterator[Row], columns: Columns) -> tuple[Iterator[Row], dict[str, str]]:
+def _with_shown_columns(
+    rows: Iterator[Row], columns: Columns, has_plain_turns: bool
+) -> tuple[Iterator[Row], dict[str, str]]:
     """Rows whose input is all that any prompt may show of them, and each variable's column."""
     read = list(rows)
     if not read:
         return iter(read), {}
     header = list(dict.fromkeys(column for row in read for column in row.cells))
     shown = {variable: columns.column_for(variable, header) for variable in columns.shown}
-    labels = {column: variable for variable, column in shown.items()}
-    labels = {column: columns.input for column in filter(columns.is_input, header) if column not in labels} | labels
+    unnamed_input = [column for column in filter(columns.is_input, header) if column not in shown.values()]
+    labels = dict.fromkeys(unnamed_input, columns.input) | {column: variable for variable, column in shown.items()}
 
     def joined(row: Row) -> Row:
         texts = {label: _text(row.cells.get(column), row.where) for column, label in labels.items()}
@@ -136,6 +139,11 @@ def _with_shown_columns(rows: Iterator[Row], columns: Columns) -> tuple[Iterator
         context = {name: cell for name, cell in row.context.items() if name not in labels or columns.is_task(name)}
         return row._replace(input="\n".join(lines), context=context)
 
+    if len(labels) > 1 and has_plain_turns:
+        notice(
+            f"Descriptions with no user template are sent every column that a template names: {', '.join(labels)}. "
+            "To send less, give each a `user` of its own."
+        )
     return map(joined, read), shown
 
 

@@ -40,8 +40,9 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
 
 
 def _is_plain(kind: pa.DataType) -> bool:
-    """As against images, embeddings and the like, which are costly to read and cannot split results."""
-    return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+    """As against images, embeddings and times, which are costly to read or may not fit Python's types."""
+    is_bytes = pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return not (is_bytes or pa.types.is_nested(kind) or pa.types.is_temporal(kind))
 
 
 def records_in_memory(table: Any) -> Iterable[Any]:

@@ -9,6 +9,7 @@ from data_builders.user_files.templates import PARTS, TAG, Description
 
 _PIECE = re.compile(r".*?(?:[.!?][\"')\]”’]*\s+|[。！？\n]\s*|\Z)")
 _NO_END = re.compile(r"(\b(e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|St|No)|^\s*\d+)\.$")
+_MERE_MARKUP = re.compile(r"(?:```|~~~)\w*|\W+")  # a fence, a brace or a rule says nothing by itself
 _BULLET = re.compile(r"(?:[-*•>]|\d+[.)]|#+)[ \t]+")
 _IRRELEVANT = (
     "The harbour is quiet early in the morning.",
@@ -57,7 +58,7 @@ def _without_each(text: str, keep_layout: bool) -> list[tuple[str, str]]:
     check_limit("descriptions, with their ablations and controls", len(places))
     if not keep_layout:
         return [(text[place], text[: place.start] + text[place.stop :].lstrip()) for place in places]
-    return [(text[place], _without(text, place)) for place in places]
+    return [(text[place], _without(text, place)) for place in places if not _MERE_MARKUP.fullmatch(text[place])]
 
 
 def _without(text: str, place: slice) -> str:

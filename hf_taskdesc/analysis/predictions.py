@@ -1,5 +1,6 @@
 """The predictions table: a row for each episode and shot count, whatever the predictor and the task."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -21,7 +22,9 @@ def prediction_table(
     """`place` has the values of `columns.PLACE`: one for all rows, or a list. Metadata gets a column for each key."""
     table = pd.DataFrame({key: [getattr(episode, key) for episode in episodes] for key in columns.EPISODE})
     table["answers"] = table["answers"].map(list)
-    metadata = pd.DataFrame([episode.metadata for episode in episodes]).drop(columns="repeated_query", errors="ignore")
+    metadata = pd.DataFrame([episode.metadata for episode in episodes])
+    if "repeated_query" in metadata and not pd.api.types.is_string_dtype(metadata["repeated_query"]):
+        del metadata["repeated_query"]  # a family's own flag may be for another number of examples
     metadata = metadata.rename(columns=lambda key: metadata_column(key, place))
     repeats = [any(given == episode.query for given, _ in episode.examples) for episode in episodes]
     table = table.join(metadata).assign(**{"draw": 0, **place}, repeated_query=repeats)
@@ -30,7 +33,8 @@ def prediction_table(
 
 def metadata_column(key: str, place: Collection[str]) -> str:
     """The column that holds one key of the metadata."""
-    return f"metadata_{key}" if key in columns.PREDICTIONS or key in place else key
+    bare = re.sub("^(metadata_)+", "", key)  # so that no two keys get one column
+    return f"metadata_{key}" if bare in columns.PREDICTIONS or bare in place else key
 
 
 def with_predictions(

@@ -242,7 +242,7 @@ class AuditSettings:
 
 @dataclass(frozen=True)
 class VerdictSettings:
-    """Verdicts and report. These may change without asking anew"""
+    """Verdicts and report. These may change for a stored audit"""
 
     baseline: str | None = setting(None, "The description that the others are compared with. By default, having none.")
     min_accuracy: float | None = setting(None, "Exit with status 1 if a description scores less.", ge=0, le=1)

@@ -15,12 +15,20 @@ _NUMBER = re.compile(
     rf"(?P<minus>(?<![\w)%])-[$€£]?)?(?<![A-Za-z\d^])(?<!\d\.)(?<!\.\.)"
     rf"(?P<digits>(?:{_DIGITS})(?:[eE][-+]?\d{{1,3}}\b)?)(?:/(?P<divisor>\d+)(?![\d/]|\.\d))?"
 )
-# GSM8K's mark, which is no numbered heading, or a stated answer.
-_MARKER = re.compile(r"####(?= *[-$]*\.?\d)(?! *\d+[.)] +\S)|\\boxed|\banswer\b[*\s]*(?:is\b|[:=])", re.IGNORECASE)
+_MARKER = re.compile(
+    r"####(?= *[-$]*\.?\d)(?! *\d+[.)] +\S)"  # GSM8K's, and not a numbered heading
+    r"|\\boxed(?=\{)"
+    r"|\banswer\b[* ]*is\b"
+    r"|(?:^[#* ]*|[.!?] +\**|\bfinal )answer\b[* ]*[:=](?![*\s]*1[.)] +\S)",  # a heading, and not of a list of steps
+    re.IGNORECASE | re.MULTILINE,
+)
+_BOX = re.compile(r"\{(?:[^{}]|\{[^{}]*\})*\}")
+_SUM = re.compile(r"\d\s*(?:[-+*×÷]|\\times|\\cdot)\s*\$?\d")
+_LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})")
 _SECOND_THOUGHTS = re.compile(r"\d or -?\d|\b(?:wait|actually|correction)\b", re.IGNORECASE)
 _ROUNDING = Fraction(1, 10**6)
-_CLAUSE_END = re.compile(r"\n|[.!?;,](?:\s|$)|\b(?:because|since|as)\b|\s\(")
-_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_CLAUSE_END = re.compile(r"\n|[.!?;,](?:\s|$)|\b(?:because|since|as|when|if)\b|\s\(")
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 
 
 @dataclass(frozen=True)
@@ -63,14 +71,24 @@ class FinalNumber:
 
 def final_number(text: str) -> Fraction | None:
     """The one after the last `####`, `\\boxed` or "answer is" if it is left to stand, and otherwise the last of all."""
-    text = _FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\$", "$")
+    text = _LATEX_THOUSANDS.sub(",", re.sub("[−–]", "-", text).replace("\\$", "$"))
+    text = _FRACTION.sub(r"\1/\2", text)
     for marker in reversed(list(_MARKER.finditer(text))):
         rest = text[marker.end() :].lstrip(": *\n")
-        clause = _CLAUSE_END.split(rest[:500], maxsplit=1)[0]
-        if (numbers := _numbers_in(clause.rpartition("=")[2])) and not _SECOND_THOUGHTS.search(rest):
-            return numbers[0]
+        if (number := _stated(rest)) is not None and not _SECOND_THOUGHTS.search(rest):
+            return number
     numbers = _numbers_in(text)
     return numbers[-1] if numbers else None
+
+
+def _stated(rest: str) -> Fraction | None:
+    """The number in the box or the clause that follows a marker. Of an equation, it is the last side that is no sum."""
+    box = _BOX.match(rest)
+    clause = box[0] if box else _CLAUSE_END.split(rest[:500], maxsplit=1)[0]
+    for side in reversed(clause.split("=")):
+        if (numbers := _numbers_in(side)) and not _SUM.search(side):
+            return numbers[0]
+    return None
 
 
 def _numbers_in(text: str) -> list[Fraction]:

@@ -11,6 +11,7 @@ from data_builders.marking import Score
 
 _START = re.compile(r"[{\[]")
 _FENCE = re.compile(r"\A\s*(?:```|~~~)\w*|(?:```|~~~)\s*\Z")
+_FENCED = re.compile(r"```[a-zA-Z]*(.*?)```", re.DOTALL)
 _WHOLE = "(the whole value)"  # the only field of an answer that is no object
 
 
@@ -53,8 +54,14 @@ def _share_right(fields: Sequence[Field]) -> float:
 
 
 def _stated(reply: str, wanted: object) -> list[Any]:
-    """The reply's one value, if it has any: that which it opens with, or else its last of the wanted type."""
+    """The reply's one value, if it has any: that which it opens with, or else its last fenced one, or else its last."""
+    fenced = [value for block in _FENCED.findall(reply) for value in _value_in(block.strip(), wanted)]
     text = _FENCE.sub("", reply).strip()
+    return fenced[-1:] if fenced and not _START.match(text) else _value_in(text, wanted)
+
+
+def _value_in(text: str, wanted: object) -> list[Any]:
+    """That which the text opens with, or else its last, of the wanted type."""
     if not isinstance(wanted, dict | list):  # a number or a word could be found in any sentence
         try:
             return [_DECODER.decode(text)]

@@ -85,6 +85,7 @@ class Evaluation:
     report: Callable[[float], object]
     ranks: Ranks
     revive: Revive
+    has_asked: bool = False  # whether any prediction was not in the journal
     _position: int = 0  # among this rank's prompts
     _done: int = 0
 
@@ -94,6 +95,7 @@ class Evaluation:
         found = dict(_stored(self.kept, cell, keys, self.revive))
         todo = [row for row in keys if row not in found]
         self._done += len(found) * self.ranks.count
+        self.has_asked = self.has_asked or bool(todo)
         asked = predictor.predict([cell.episodes[row] for row in todo], cell.task_label) if todo else ()
         for index, prediction in asked:
             row = todo[index]

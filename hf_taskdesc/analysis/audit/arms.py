@@ -25,6 +25,11 @@ class Arm(NamedTuple):
         return {"model": self.model, "description": self.description, "shots": int(self.shots)}
 
 
+def arm_of(row: Place) -> Arm:
+    """That of a row of `audit.json`."""
+    return Arm(row["model"], row["description"], row["shots"])
+
+
 @dataclass(frozen=True)
 class Replies:
     """An arm's, in the order of its schedule. One that failed or was cut off has NaN for a score."""

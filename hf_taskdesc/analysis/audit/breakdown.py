@@ -15,6 +15,7 @@ from hf_taskdesc.scoring.labels import MAX_LABELS
 from hf_taskdesc.scoring.query_accuracy.mentions import are_numbers, named_in
 
 _MOST_NUMBERED_CLASSES = 12  # stars and grades, as against the results of sums
+_ALL_FIELDS = "(all at once)"
 _FEWEST_A_CLASS = 2  # queries, on average
 
 
@@ -24,6 +25,9 @@ def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
     is_json = design["scoring"] == "json"
     judged = _by_field(scored) if is_json else _whole(scored)
     found: Breakdown = {"classes": [], "confusions": [], "fields": [], "groups": []}
+    if is_json:
+        whole = scored.assign(score=(scored["score"] == 1).astype(float))
+        found["fields"] += _records(_means(whole, [], "accuracy").assign(field=_ALL_FIELDS))
     for field, rows in judged.groupby("field", sort=False):
         named = {"field": field if is_json else None}
         if is_json:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.analysis.audit.arms import Arm, Asked, Replies, complete
 from hf_taskdesc.analysis.audit.paired import Paired
 from hf_taskdesc.analysis.audit.schedule import share_of_alpha
@@ -85,7 +86,8 @@ class Judge:
         return {*self._against_baseline(), *self._against_description(), *self._between_models()}
 
     def _against_baseline(self) -> Iterator[Contrast]:
-        for arm in self._arms:
+        """Whether an ablation beats having none is worth knowing. Whether it beats another description is not."""
+        for arm in self._arms if self.design["baseline"] == BASELINE else self._candidates:
             if arm.description != self.design["baseline"]:
                 yield Contrast(arm, self._baseline_of(arm))
 
@@ -182,4 +184,5 @@ class Judge:
         """A description must beat the baseline, and the baseline the best of the others."""
         if best != self._baseline_of(best):
             return self._baseline_of(best)
-        return self._best([arm for arm in self._candidates if self._baseline_of(arm) == best != arm], replies)
+        others = [arm for arm in self._candidates if arm != best and self._baseline_of(arm) == best]
+        return self._best(others, replies)

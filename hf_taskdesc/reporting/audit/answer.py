@@ -3,15 +3,16 @@
 from collections import defaultdict
 
 from data_builders.user_files.descriptions import BASELINE
-from hf_taskdesc.analysis.audit.types import Audit, Comparison, Recommendation
+from hf_taskdesc.analysis.audit.arms import arm_of
+from hf_taskdesc.analysis.audit.types import Accuracy, Audit, Comparison
 from hf_taskdesc.reporting.audit.phrases import called, listed, on_model, where
 
 _MOST_NAMED = 4
 
 
 def answer(audit: Audit) -> list[str]:
-    """A description is advised only where its own verdict is `helps`."""
-    sentences = [_advice(audit)]
+    """A description is advised only where its own verdict is `helps`. What fails the minimum comes before that."""
+    sentences = [_advice(audit), *_better_model(audit)]
     if hurting := _with_verdict(audit, "hurts", "description"):
         against = "" if audit["baseline"] == BASELINE else f" against '{audit['baseline']}'"
         worst = min(hurting, key=lambda row: row["difference"] or 0)
@@ -21,43 +22,73 @@ def answer(audit: Audit) -> list[str]:
         )
     if below := audit["below_min_accuracy"]:
         named = [f"'{row['description']}' {where(audit, row)} ({row['accuracy']:.3f})" for row in below]
-        sentences.append(f"Below the minimum accuracy of {audit['min_accuracy']:g}: {_some_of(named)}.")
+        sentences.insert(0, f"Below the minimum accuracy of {audit['min_accuracy']:g}: {_some_of(named)}.")
     return sentences
 
 
 def winner(audit: Audit) -> Comparison | None:
-    """What clearly beats the baseline on the recommended model and shot count. The recommendation comes first."""
-    best = audit["recommendation"]
-    if best is None:
-        return None
-    there = _helping_at(audit, best)
-    return max(there, key=lambda row: (row["description"] == best["description"], row["accuracy"]), default=None)
+    """The recommendation if it helps. Otherwise the best that helps, unless the baseline does better somewhere else."""
+    helping, best = _helping(audit), audit["recommendation"]
+    if best and (recommended := [row for row in helping if arm_of(row) == arm_of(best)]):
+        return recommended[0]
+    leader = max(helping, key=lambda row: (row["accuracy"], -row["shots"]), default=None)
+    if leader and (leader["accuracy"] or 0) >= (_best_of_baseline(audit)["accuracy"] or 0):
+        return leader
+    return None
 
 
 def _advice(audit: Audit) -> str:
-    best, baseline = audit["recommendation"], audit["baseline"]
-    if best is None:
-        return "These replies are no ground for preferring any description, or none."
+    baseline = audit["baseline"]
     if row := winner(audit):
-        others = [called(each["description"]) for each in _helping_at(audit, best) if each is not row]
-        also = f" ({_some_of(others)} did better than that too)" if others else ""
+        rows = [row, *_as_good(audit, row)][:_MOST_NAMED]
+        names = " or ".join(called(each["description"]) for each in rows)
+        scores = listed([f"{each['accuracy']:.2f}" for each in rows])
         return (
-            f"Use {called(row['description'])} {where(audit, row)}: it scores {row['accuracy']:.2f}, against "
-            f"{row['baseline_accuracy']:.2f} with {called(baseline)}{also}."
+            f"Use {names} {where(audit, row)}: {'they score' if len(rows) > 1 else 'it scores'} {scores}, against "
+            f"{row['baseline_accuracy']:.2f} with {called(baseline)}."
         )
-    verdict = "No description clearly beats having none" if baseline == BASELINE else f"Keep '{baseline}'"
-    reason = "" if baseline == BASELINE else ": nothing clearly beats it"
+    advice = f"Keep '{baseline}': nothing clearly beats it"
+    if baseline == BASELINE:
+        advice = "No description clearly beats having none"
     if helping := _helping(audit):
-        return f"{verdict}{reason} {where(audit, best)}, the recommended setting. {_clauses(audit, helping, 'helps')}."
-    return f"{verdict}{reason}."
+        setting = where(audit, _best_of_baseline(audit))
+        return f"{advice} {setting}, where that does best. {_clauses(audit, helping, 'helps')}."
+    if audit["recommendation"] is None:
+        return "These replies are no ground for preferring any description, or none."
+    return f"{advice}."
+
+
+def _as_good(audit: Audit, leader: Comparison) -> list[Comparison]:
+    """The others that help in the same setting, and may help as much."""
+    return [
+        row
+        for row in _helping(audit)
+        if row is not leader
+        and (row["model"], row["shots"]) == (leader["model"], leader["shots"])
+        and row["ci_high"] >= (leader["difference"] or 0)
+    ]
+
+
+def _better_model(audit: Audit) -> list[str]:
+    """Where no prompt is advised, which would name its model: any model that won a comparison and lost none."""
+    won, lost = set(), set()
+    for row in audit["between_models"]:
+        if row["verdict"] != "inconclusive":
+            pair = row["model"], row["against"]
+            better, worse = pair if row["verdict"] == "helps" else reversed(pair)
+            won.add(better)
+            lost.add(worse)
+    leaders = [model for model in audit["models"] if model in won - lost]
+    return [f"Of the models, prefer {' or '.join(leaders)}."] if leaders and not winner(audit) else []
+
+
+def _best_of_baseline(audit: Audit) -> Accuracy:
+    own = [row for row in audit["accuracies"] if row["description"] == audit["baseline"]]
+    return max(own, key=lambda row: (row["accuracy"] or 0, -row["shots"]))
 
 
 def _helping(audit: Audit) -> list[Comparison]:
     return _with_verdict(audit, "helps", "description", "baseline")
-
-
-def _helping_at(audit: Audit, place: Recommendation) -> list[Comparison]:
-    return [row for row in _helping(audit) if (row["model"], row["shots"]) == (place["model"], place["shots"])]
 
 
 def _with_verdict(audit: Audit, verdict: str, *kinds: str) -> list[Comparison]:

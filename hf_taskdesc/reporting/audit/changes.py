@@ -29,7 +29,7 @@ def changes_in(audit: Audit, predictions: pd.DataFrame) -> list[Changes]:
     # A refusal, or a reply with no answer in it, is shown as it came.
     arms = by_arm(scored.assign(prediction=scored["prediction"].fillna(scored["raw"]).fillna("")))
     own = [row for row in audit["comparisons"] if row["kind"] in ("description", "baseline")]
-    own.sort(key=lambda row: row["verdict"] != "hurts" or row["kind"] == "baseline")
+    own.sort(key=lambda row: (row["kind"] == "baseline", row["verdict"] != "hurts"))
     found = []
     for row in [*own, *(row for row in audit["against_description"] if row["kind"] == "ablation")]:
         first, second = (arms.get(Arm(row["model"], row[side], row["shots"])) for side in ("description", "against"))

@@ -1,9 +1,11 @@
 """What an audit says after its answer: its other findings, its method and its warnings."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from data_builders.episodes import MATCHINGS
 from data_builders.user_files.descriptions import BASELINE
+from hf_taskdesc.analysis.audit.arms import Arm, arm_of
 from hf_taskdesc.analysis.audit.types import Audit, Comparison, Recall
 from hf_taskdesc.analysis.problems import count_warnings
 from hf_taskdesc.reporting.audit.answer import winner
@@ -56,16 +58,16 @@ def right_of(row: Recall) -> str:
 
 def _lost_classes(audit: Audit) -> Iterator[str]:
     """A small class can be lost whole while the mean hardly moves."""
-    recalls: dict[tuple[str, str, int], dict[tuple[str | None, str], Recall]] = {}
+    recalls: dict[Arm, dict[tuple[str | None, str], Recall]] = defaultdict(dict)
     for row in audit["classes"]:
         if row["n"] >= _FEWEST_QUERIES:
-            recalls.setdefault((row["model"], row["description"], row["shots"]), {})[row["field"], row["label"]] = row
+            recalls[arm_of(row)][row["field"], row["label"]] = row
     own = [row for row in audit["comparisons"] if row["kind"] == "description"]
     ablations = [row for row in audit["against_description"] if row["kind"] == "ablation"]
     falls = []
     for compared in (row for row in [*own, *ablations] if row["verdict"] != "hurts"):
-        before = recalls.get((compared["model"], compared["against"], compared["shots"]), {})
-        for key, after in recalls.get((compared["model"], compared["description"], compared["shots"]), {}).items():
+        before = recalls[arm_of(compared)._replace(description=compared["against"])]
+        for key, after in recalls[arm_of(compared)].items():
             if key in before and before[key]["recall"] - after["recall"] >= _LEAST_FALL:
                 falls.append((before[key], after))
     falls.sort(key=lambda pair: (pair[1]["recall"] - pair[0]["recall"]) * pair[1]["n"])
@@ -86,7 +88,7 @@ def _derived(audit: Audit) -> Iterator[str]:
             for row in clear:
                 effect = "carries" if row["verdict"] == "hurts" else "harms"
                 yield (
-                    f"W{where(audit, row)[1:]}, “{left_out[row['description']]}” {effect} '{name}': leaving it out "
+                    f"“{left_out[row['description']]}” {effect} '{name}' {where(audit, row)}: leaving it out "
                     f"changes accuracy by {interval(row)}."
                 )
             if not clear:
@@ -106,8 +108,8 @@ def _models(audit: Audit) -> Iterator[str]:
     for model, other in dict.fromkeys((row["model"], row["against"]) for row in audit["between_models"]):
         found = [row["verdict"] for row in audit["between_models"] if (row["model"], row["against"]) == (model, other)]
         yield (
-            f"Of {count(len(found), 'prompt')}, {model} is clearly better than {other} with {found.count('helps')}, "
-            f"and clearly worse with {found.count('hurts')}."
+            f"{model} is clearly better than {other} on {found.count('helps')} of {count(len(found), 'prompt')}, "
+            f"and clearly worse on {found.count('hurts')}."
         )
 
 
@@ -124,12 +126,16 @@ def _is_open(row: Comparison) -> bool:
 
 
 def _choice(audit: Audit) -> Iterator[str]:
-    """A sequential audit holds no queries out, so its answer has said all there is."""
-    best = audit["recommendation"]
-    if best is None or audit["sequential"]:
+    best, advised = audit["recommendation"], winner(audit)
+    if audit["sequential"] and advised and len(audit["comparisons"]) > 1:
+        yield (
+            "Each comparison stopped once it was settled, so these scores are too rough to rank the prompts that help. "
+            "To choose among them, make one the --baseline, or leave out --sequential."
+        )
+    if best is None or audit["sequential"]:  # which holds no queries out
         return
-    check, advised = best["confirmation"], winner(audit)
-    is_advised = best["description"] == (advised["description"] if advised else audit["baseline"])
+    check = best["confirmation"]
+    is_advised = arm_of(best) == arm_of(advised) if advised else best["description"] == audit["baseline"]
     outcome = {"helps": "confirms", "hurts": "contradicts", "inconclusive": "does not confirm"}[check["verdict"]]
     yield (
         f"{'Recommended' if is_advised else 'Ahead, but not clearly'}: {called(best['description'])} "

@@ -34,10 +34,10 @@ def number(value: float | None, form: str = ".2f") -> str:
 
 
 def interval(row: Sides) -> str:
-    """A difference, with its bounds."""
+    """A difference with its bounds, which keep their signs however near 0 they are."""
     if row["difference"] is None:
         return "too few replies"
-    return f"{row['difference']:+z.2f} [{row['ci_low']:+z.2f}, {row['ci_high']:+z.2f}]"
+    return f"{row['difference']:+z.2f} [{row['ci_low']:+.2f}, {row['ci_high']:+.2f}]"
 
 
 def verdict(audit: Audit, row: Comparison) -> str:

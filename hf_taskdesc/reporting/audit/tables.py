@@ -1,7 +1,7 @@
 """An audit's tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -69,34 +69,44 @@ def usage(audit: Audit) -> Iterator[Table]:
             "Seconds": number(row["seconds"]),
             "Cost of 1,000": number(row["cost_per_1000"], ".4f"),
         }
-        for row in _of_candidates(audit, audit["usage"]["by_prompt"])
+        for row in audit["usage"]["by_prompt"]
+        if row["description"] in _candidates(audit)
     ]
     if (cells := filled_columns(lines)).columns[-1] != "Shots":
         yield Table("usage", "What one query takes: mean tokens, and the median latency", cells)
 
 
 def breakdowns(audit: Audit) -> Iterator[Table]:
-    """The scores by field, by class and by column, with the descriptions side by side."""
-    cells: Sequence[tuple[Mapping[str, object], str]]
-    if rows := audit["fields"]:
-        cells = [({"Field": row["field"]}, number(row["accuracy"])) for row in rows]
-        yield Table("fields", "Accuracy by field", _side_by_side(audit, rows, cells))
-    if audit["classes"]:
-        cells = [(_class(row), right_of(row)) for row in audit["classes"]]
-        yield Table("recall", "Recall by class, as queries right", _side_by_side(audit, audit["classes"], cells))
+    """The scores by field, by class and by column. Ablations and controls have folded tables of their own."""
+    candidates = _candidates(audit)
+    for name, caption, cells in _splits(audit):
+        if own := [cell for cell in cells if cell.place["description"] in candidates]:
+            yield Table(name, caption, _side_by_side(audit, own))
+        if derived := [cell for cell in cells if cell.place["description"] not in candidates]:
+            yield Table(f"{name}_derived", "The same for ablations and controls", _side_by_side(audit, derived), True)
     if audit["confusions"]:
         yield _confusions(audit)
+
+
+class _Cell(NamedTuple):
+    place: Place
+    line: Mapping[str, object]  # what names its line, beside the model and the shots
+    text: str
+
+
+def _splits(audit: Audit) -> Iterator[tuple[str, str, list[_Cell]]]:
+    """Each table's name, caption and cells."""
+    fields = [_Cell(row, {"Field": row["field"]}, number(row["accuracy"])) for row in audit["fields"]]
+    yield "fields", "Accuracy by field", fields
+    classes = [_Cell(row, _class(row), right_of(row)) for row in audit["classes"]]
+    yield "recall", "Recall by class, as queries right", classes
     for column in audit["group_by"]:
-        if groups := [row for row in audit["groups"] if row["column"] == column]:
-            cells = [
-                (
-                    {"Value": shortened(row["value"], _LONGEST_LABEL) or "(empty)"},
-                    f"{row['accuracy']:.2f} ({row['n']})",
-                )
-                for row in groups
-            ]
-            caption = f"Accuracy by '{column}', with the number of queries"
-            yield Table(f"by_{column}", caption, _side_by_side(audit, groups, cells))
+        groups = [
+            _Cell(row, {"Value": shortened(row["value"], _LONGEST_LABEL)}, f"{row['accuracy']:.2f} ({row['n']})")
+            for row in audit["groups"]
+            if row["column"] == column
+        ]
+        yield f"by_{column}", f"Accuracy by '{column}', with the number of queries", groups
 
 
 def _confusions(audit: Audit) -> Table:
@@ -113,12 +123,10 @@ def _confusions(audit: Audit) -> Table:
     return Table("confusions", "Each prompt's commonest confusions", commonest, folded=True)
 
 
-def _side_by_side(
-    audit: Audit, rows: Sequence[Place], cells: Sequence[tuple[Mapping[str, object], str]]
-) -> pd.DataFrame:
-    """A column for each text. `cells` has each row's part of the line's name, and its value."""
+def _side_by_side(audit: Audit, cells: Sequence[_Cell]) -> pd.DataFrame:
+    """A column for each text."""
     lines: dict[tuple[Any, ...], dict[str, object]] = {}
-    for row, (name, value) in zip(rows, cells, strict=True):
+    for row, name, value in cells:
         start = {key: each for key, each in _place(audit, row).items() if key != "Description"} | dict(name)
         # In quotes, since a description may be named as another column is.
         lines.setdefault(tuple(start.values()), start)[f"'{row['description']}'"] = value
@@ -129,11 +137,10 @@ def _class(row: Mapping[str, Any]) -> dict[str, object]:
     return ({"Field": row["field"]} if row["field"] else {}) | {"Class": shortened(row["label"], _LONGEST_LABEL)}
 
 
+def _candidates(audit: Audit) -> set[str]:
+    return {each["name"] for each in audit["descriptions"] if not each["parent"]}
+
+
 def _place(audit: Audit, row: Place) -> dict[str, object]:
     model: dict[str, object] = {"Model": row["model"]} if len(audit["models"]) > 1 else {}
     return model | {"Description": row["description"], "Shots": row["shots"]}
-
-
-def _of_candidates(audit: Audit, rows: Sequence[Any]) -> list[Any]:
-    names = {each["name"] for each in audit["descriptions"] if not each["parent"]}
-    return [row for row in rows if row["description"] in names]

@@ -92,7 +92,7 @@ def run_audit(
         notice(sentence)
     if dry_run:
         predictors = {model: CheckedPredictor.of(own) for model, own in by_model.items()}
-        return preview(plan, predictors, group_of(PromptSettings, values), design["prices"])
+        return preview(plan, predictors, group_of(PromptSettings, values), design)
 
     predictors, of_models = predictors_for(by_model, stored)
     record = {
@@ -120,12 +120,11 @@ def _audit(
         earlier = audit_folder.begin(folder, record)
         if audit_folder.is_model_missing(record):
             del record["model_fingerprint"]  # what is known of it stays as it is
-        shares: set[float] = set()  # reported only while a predictor is asked
-        progress = Progress("Auditing", plan.calls, report=shares.add)
+        progress = Progress("Auditing", plan.calls)
         with evaluating(folder, progress, revive=partial(rescore.revived, values=record["settings"])) as evaluation:
             predictions = ask(plan, predictors, Judge(design), evaluation)
         outputs.write_audit(folder, design, predictions, record["data_fingerprint"])
-        if shares:  # by now, the hardware in use is known
+        if evaluation.has_asked:  # by now, the hardware in use is known
             record |= runs.provenance()
         runs.write_json(folder / runs.RUN, earlier | record | {"n_doubtful": 0})
         audit = cast(Audit, runs.read_json(folder / runs.AUDIT))
