@@ -53,8 +53,10 @@ def as_one_table(audit: Audit, changes: list[Changes]) -> pd.DataFrame:
 
 def for_the_page(changes: list[Changes]) -> Iterator[tuple[Changes, pd.DataFrame]]:
     """Each comparison with as many of its queries as keep the page small."""
+    all_fit = sum(len(each.queries) for each in changes) <= _MOST_ON_THE_PAGE
     for each in changes:
-        yield each, each.queries.groupby("Change").head(max(_MOST_ON_THE_PAGE // (2 * len(changes)), 1))
+        most = _MOST_ON_THE_PAGE if all_fit else max(_MOST_ON_THE_PAGE // (2 * len(changes)), 1)
+        yield each, each.queries.groupby("Change").head(most)
 
 
 def _changed(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
