@@ -99,8 +99,6 @@ class Episode:
         if shots >= len(self.examples):
             return self
         examples = self.examples[len(self.examples) - shots :]
-        if not self.user_messages:
-            return replace(self, examples=examples)
         return replace(self, examples=examples, user_messages=self.user_messages[-shots - 1 :])
 
     @property

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
 from data_builders.terminal import printable
+from hf_taskdesc.reporting.sections import cut_short
 
 Item = TypeVar("Item")
 
@@ -155,7 +156,7 @@ def ordered_colours(count: int) -> list[ColorType]:
 
 def shortened(name: str, most: int = 28) -> str:
     """A user's name, as a label."""
-    return printable(name if len(name) <= most else f"{name[: most - 1]}…")
+    return printable(cut_short(name, most))
 
 
 def spaced(items: Sequence[Item], most: int) -> list[Item]:

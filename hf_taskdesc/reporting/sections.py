@@ -83,6 +83,11 @@ def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:
     return cells.loc[:, (cells != "–").any()]
 
 
+def cut_short(text: str, most: int) -> str:
+    """With an ellipsis where it was cut."""
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def count(number: int, noun: str) -> str:
     """1 example, 2 examples"""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hf_taskdesc.analysis.audit.types import Audit, Comparison
-from hf_taskdesc.reporting.audit.phrases import called, interval, is_between_models, shortened, verdict, where
+from hf_taskdesc.reporting.audit.phrases import called, interval, is_between_models, verdict, where
+from hf_taskdesc.reporting.sections import cut_short
 
 
 class Line(NamedTuple):
@@ -51,7 +52,7 @@ def _line(audit: Audit, row: Comparison, reach: float) -> Line:
         setting += f", against {row['against']}"
     elif row["kind"] == "ablation":
         left_out = next(each["left_out"] for each in audit["descriptions"] if each["name"] == name)
-        name = f"{row['against']} without “{shortened(str(left_out), 48)}”"
+        name = f"{row['against']} without “{cut_short(str(left_out), 48)}”"
     difference = row["difference"]
     places = None if difference is None else (place(row["ci_low"]), place(difference), place(row["ci_high"]))
     return Line(name, setting, interval(row), verdict(audit, row), row["verdict"], places)

@@ -9,8 +9,8 @@ from hf_taskdesc.analysis.audit.arms import Arm, arm_of
 from hf_taskdesc.analysis.audit.types import Audit, Comparison, Recall
 from hf_taskdesc.analysis.problems import count_warnings
 from hf_taskdesc.reporting.audit.answer import winner
-from hf_taskdesc.reporting.audit.phrases import called, interval, listed, on_model, shortened, where
-from hf_taskdesc.reporting.sections import count
+from hf_taskdesc.reporting.audit.phrases import called, interval, listed, on_model, where
+from hf_taskdesc.reporting.sections import count, cut_short
 
 # A class is pointed out where it has this many queries, and its recall falls by this much.
 _FEWEST_QUERIES, _LEAST_FALL = 4, 0.5
@@ -72,7 +72,7 @@ def _lost_classes(audit: Audit) -> Iterator[str]:
                 falls.append((before[key], after))
     falls.sort(key=lambda pair: (pair[1]["recall"] - pair[0]["recall"]) * pair[1]["n"])
     for was, now in falls[:_MOST_CLASSES]:
-        label = shortened(f"{now['field']} = {now['label']}" if now["field"] else f"“{now['label']}”", 80)
+        label = cut_short(f"{now['field']} = {now['label']}" if now["field"] else f"“{now['label']}”", 80)
         yield (
             f"Worth a look, though no verdict: {where(audit, now)}, '{now['description']}' gets {right_of(now)} "
             f"queries of the class {label} right, and {called(was['description'])} gets {right_of(was)}."

@@ -52,8 +52,3 @@ def verdict(audit: Audit, row: Comparison) -> str:
 def is_between_models(audit: Audit, row: Comparison) -> bool:
     """A description may have a model's name, so `against` does not tell."""
     return any(row is each for each in audit["between_models"])
-
-
-def shortened(text: str, most: int) -> str:
-    """With an ellipsis where it was cut."""
-    return text if len(text) <= most else f"{text[: most - 1]}…"

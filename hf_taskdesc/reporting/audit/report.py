@@ -13,13 +13,13 @@ from hf_taskdesc.analysis.audit.types import Audit
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.audit import changes, differences, findings, tables
 from hf_taskdesc.reporting.audit.answer import answer
-from hf_taskdesc.reporting.audit.phrases import called, shortened
+from hf_taskdesc.reporting.audit.phrases import called
 from hf_taskdesc.reporting.audit.shading import shaded_descriptions
 from hf_taskdesc.reporting.audit.summary import summary
 from hf_taskdesc.reporting.exports import write_csv
 from hf_taskdesc.reporting.page import write_page, write_table
 from hf_taskdesc.reporting.records import provenance, stored_warnings
-from hf_taskdesc.reporting.sections import Chart, Section, Table
+from hf_taskdesc.reporting.sections import Chart, Section, Table, cut_short
 
 
 def write_audit_report(folder: Path) -> Path:
@@ -49,7 +49,7 @@ def write_audit_report(folder: Path) -> Path:
             "is_ablated": any(each["left_out"] for each in audit["descriptions"]),
             "changes": list(changes.for_the_page(changed)),
             "called": called,
-            "shortened": shortened,
+            "cut_short": cut_short,
         }
         sections = [section for section in sections if section.sentences or section.tables]
         path = write_page(folder, title, warnings, sections, provenance([folder]), "audit.html", parts)

@@ -8,8 +8,8 @@ import pandas as pd
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.analysis.audit.types import Audit, Comparison, Place
 from hf_taskdesc.reporting.audit.findings import right_of
-from hf_taskdesc.reporting.audit.phrases import called, interval, is_between_models, number, shortened, verdict
-from hf_taskdesc.reporting.sections import Table, filled_columns
+from hf_taskdesc.reporting.audit.phrases import called, interval, is_between_models, number, verdict
+from hf_taskdesc.reporting.sections import Table, cut_short, filled_columns
 
 _MOST_CONFUSIONS = 5  # of each arm. audit.json has all.
 _LONGEST_LABEL = 80
@@ -61,6 +61,7 @@ def accuracies(audit: Audit) -> Table:
 
 def usage(audit: Audit) -> Iterator[Table]:
     """Nothing where the predictor tells neither tokens nor time."""
+    candidates = _candidates(audit)
     lines = [
         _place(audit, row)
         | {
@@ -70,7 +71,7 @@ def usage(audit: Audit) -> Iterator[Table]:
             "Cost of 1,000": number(row["cost_per_1000"], ".4f"),
         }
         for row in audit["usage"]["by_prompt"]
-        if row["description"] in _candidates(audit)
+        if row["description"] in candidates
     ]
     if (cells := filled_columns(lines)).columns[-1] != "Shots":
         yield Table("usage", "What one query takes: mean tokens, and the median latency", cells)
@@ -102,7 +103,7 @@ def _splits(audit: Audit) -> Iterator[tuple[str, str, list[_Cell]]]:
     yield "recall", "Recall by class, as queries right", classes
     for column in audit["group_by"]:
         groups = [
-            _Cell(row, {"Value": shortened(row["value"], _LONGEST_LABEL)}, f"{row['accuracy']:.2f} ({row['n']})")
+            _Cell(row, {"Value": cut_short(row["value"], _LONGEST_LABEL)}, f"{row['accuracy']:.2f} ({row['n']})")
             for row in audit["groups"]
             if row["column"] == column
         ]
@@ -116,7 +117,7 @@ def _confusions(audit: Audit) -> Table:
     lines = pd.DataFrame(
         _place(audit, row)
         | _class(row)
-        | {"Taken for": shortened(row["given"] or "(no single class)", _LONGEST_LABEL), "Replies": row["replies"]}
+        | {"Taken for": cut_short(row["given"] or "(no single class)", _LONGEST_LABEL), "Replies": row["replies"]}
         for row in rows
     )
     commonest = lines.groupby(list(_place(audit, rows[0]))).head(_MOST_CONFUSIONS)
@@ -134,7 +135,7 @@ def _side_by_side(audit: Audit, cells: Sequence[_Cell]) -> pd.DataFrame:
 
 
 def _class(row: Mapping[str, Any]) -> dict[str, object]:
-    return ({"Field": row["field"]} if row["field"] else {}) | {"Class": shortened(row["label"], _LONGEST_LABEL)}
+    return ({"Field": row["field"]} if row["field"] else {}) | {"Class": cut_short(row["label"], _LONGEST_LABEL)}
 
 
 def _candidates(audit: Audit) -> set[str]:
