@@ -59,7 +59,7 @@ def build_cofe(
         "The labels are CoFE's, including some that confuse agent and theme, which COGS later corrected.",
         majority_baselines(splits["test"]),
         "mit",
-        _credit(cofe.UPSTREAM, "MIT", "CoFE is by An et al. (2023), and is built on COGS (Kim and Linzen, 2020)."),
+        credit(cofe.UPSTREAM, "MIT", "CoFE is by An et al. (2023), and is built on COGS (Kim and Linzen, 2020)."),
         _COFE_FIELDS,
     )
     return publish_splits(output_dir, family, ("full", "partial", "none"), splits, card, push_to_hub, private)
@@ -90,7 +90,7 @@ def build_spelling(
         + markdown_table(["Task", "full", "partial", "vague"], instructions),
         majority_baselines(splits["test"]),
         "apache-2.0",
-        _credit(spelling.UPSTREAM, "Apache-2.0", "The inputs and outputs are by Honovich et al. (2022)."),
+        credit(spelling.UPSTREAM, "Apache-2.0", "The inputs and outputs are by Honovich et al. (2022)."),
     )
     return publish_splits(output_dir, family, ("full", "partial", "none", "vague"), splits, card, push_to_hub, private)
 
@@ -208,7 +208,8 @@ def _in_config(table: pa.Table, config: str) -> pa.Table:
     return table.set_column(table.column_names.index("condition"), "condition", pa.repeat(config, len(table)))
 
 
-def _credit(upstream: Upstream, licence: str, authors: str) -> str:
+def credit(upstream: Upstream, licence: str, authors: str) -> str:
+    """A card's section on whose data it holds."""
     return (
         f"{licence}, as upstream: {upstream.link} at commit `{upstream.commit}`, whose licence and notices apply. "
         f"{authors} They are recast here as episodes, after the paper {PAPER}."

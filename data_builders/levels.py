@@ -7,6 +7,7 @@ from data_builders.errors import TaskDescError
 
 TOLERANCE_NATS = 0.02  # a level is found by its information to within this
 USUAL_LEVELS = ("none", "vague", "partial", "full")  # from least to most said
+WRONG = "wrong"  # the name of a level that describes another task
 DESCRIPTION_CONTROLS = ("wrong_description", "uninformative_description")
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from data_builders.episodes import Episode
 from data_builders.family import TaskFamily
 from data_builders.files import Folder
+from data_builders.instructions.upstream import UPSTREAM
 from data_builders.levels import USUAL_LEVELS
 from data_builders.pairs import Pair, Pool, distinct
-from data_builders.sources import Upstream
 
 
 @dataclass(frozen=True)
@@ -49,22 +49,6 @@ TASKS = {
         "Write the letters of the input word in a particular format.",
     ),
 }
-_CHECKSUMS = {
-    "execute/first_word_letter": "78b9505522fd8377cb47981bc9a4b726bcc4bf3d90c5b37503bb3fe6b701bcee",
-    "execute/letters_list": "1f0a5ff36636724df0dd022495f20adc96f3aac0875d60e007cef70d2653fb71",
-    "execute/orthography_starts_with": "15c30f329c0b295cf9b604d2732b8c537e7ea9514c5a4be46daeaa3e55bede53",
-    "execute/second_word_letter": "f38ddfb4ab4d25295499adf45e73d36971c5634747286e4a570ce4f0bf690ef4",
-    "induce/first_word_letter": "d092fd9bade25e3267010bc1296ba06262d902fa3ea8265b55de27225e7f15d1",
-    "induce/letters_list": "8205abde9e8265342af1c9d8a4f40208847a592c4a069bde6be57d0f61867ccb",
-    "induce/orthography_starts_with": "0b93d80f0347819124d80a3009a8fd1fc134ec78f4e3d474105fb0f373017a3c",
-    "induce/second_word_letter": "c60c2a2802fc8a01c28bdf47a121dca594ac689eccd0520ee876d64af0ee66ae",
-}
-UPSTREAM = Upstream(
-    "instruction-induction",
-    "orhonovich/instruction-induction",
-    "f7304ae0a35239c9819a08f93fd58426f6b4e4c1",
-    {f"data/raw/{name}.json": checksum for name, checksum in _CHECKSUMS.items()},
-)
 
 Files = dict[str, tuple[list[Pair], list[Pair]]]  # task → its `induce` and `execute` pairs
 

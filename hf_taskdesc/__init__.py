@@ -27,6 +27,7 @@ _HOMES = {
     "build_family": "hf_taskdesc.studies.build",
     "build_pairs": "hf_taskdesc.studies.build",
     "build_spelling": "data_builders.build",
+    "build_instructions": "data_builders.instructions.build",
     "build_synthetic": "data_builders.synthetic.build",
     "merge_adapter": "hf_taskdesc.studies.merge",
     "metric_path": "hf_taskdesc.scoring.query_accuracy",
@@ -41,6 +42,7 @@ _HOMES = {
 if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two alike.
     from data_builders.build import build_cofe as build_cofe
     from data_builders.build import build_spelling as build_spelling
+    from data_builders.instructions.build import build_instructions as build_instructions
     from data_builders.episodes import Episode as Episode
     from data_builders.errors import TaskDescError as TaskDescError
     from data_builders.family import TaskFamily as TaskFamily

@@ -180,7 +180,11 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
 
     cofe = add("cofe", "CoFE's 12 tasks under a full, a partial and no description.", 10)
     cofe.add_argument("--variant", metavar="NAME", help="which of upstream's six files [only_primitive_coverage]")
-    for command in (cofe, add("spelling", "Four spelling tasks under four kinds of instruction.", 10)):
+    spelling = add("spelling", "Four spelling tasks under four kinds of instruction.", 10)
+    instructions = add("instructions", "22 instruction-induction tasks under five levels of description.", 10)
+    instructions.add_argument("--test_share", type=float, metavar="SHARE", help="of the tasks, held out [0.3]")
+    instructions.add_argument("--test_tasks", nargs="+", metavar="TASK", help="the tasks to hold out [a random share]")
+    for command in (cofe, spelling, instructions):
         command.add_argument("--source", metavar="DIR", help="a local copy of upstream, in place of a download")
 
     command = add("family", "Your own task family, with a config for each level.", 10)

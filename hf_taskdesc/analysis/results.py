@@ -1,5 +1,7 @@
 """Predictions → a row of results for each split, condition and shot count, and each task of a finite family."""
 
+import hashlib
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +29,8 @@ def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequenc
         row["answer_logprob"] = mean_logprob(scored)
         row |= {key: mean_or_none(scored[key]) for key in ("majority", "repeated_query", *references) if key in cell}
         row |= {"references": list(references), **_level(cell, family), **_beyond_answers(scored)}
-        rows.append(row | _from_family(family, cell))
+        row |= _from_family(family, cell)
+        rows.append(row if family.endless else row | _by_query(cell))
     return rows
 
 
@@ -60,6 +63,19 @@ def _level(cell: pd.DataFrame, family: TaskFamily) -> Row:
     if not family.endless and cell["description"].nunique() == 1:
         row["description"] = first["description"]
     return row
+
+
+def _by_query(cell: pd.DataFrame) -> Row:
+    """What a report needs in order to pair this row's queries with another row's."""
+    queries = json.dumps(cell[["id", "query"]].to_numpy().tolist())
+    row = {"queries_hash": hashlib.sha256(queries.encode()).hexdigest()[:16], "scores": _listed(cell["score"])}
+    if cell["shots"].iloc[0] == 0:
+        row["answer_logprobs"] = _listed(cell["answer_logprob"])
+    return row
+
+
+def _listed(values: pd.Series) -> list[float | None]:
+    return [round(value, 4) if math.isfinite(value) else None for value in values.tolist()]
 
 
 def _beyond_answers(scored: pd.DataFrame) -> Row:

@@ -4,15 +4,17 @@ FAMILIES = {
     "synthetic": "hf_taskdesc.synthetic.family:Synthetic",
     "cofe": "hf_taskdesc.text_tasks:Cofe",
     "spelling": "hf_taskdesc.text_tasks:Spelling",
+    "instructions": "data_builders.instructions.family:Instructions",
 }
 # These families' options are recipe keys of their own: an option → its key.
 FAMILY_KEYS = {
     "synthetic": {key: key for key in ("p", "split_by", "train_share", "distinct_inputs", "repeats_in_training")},
     "cofe": {"source": "source", "variant": "cofe_variant"},
     "spelling": {"source": "source"},
+    "instructions": {key: key for key in ("source", "test_share", "test_tasks")},
 }
 # The keys that decide, with the data seed, which of a family's tasks are for training.
-SPLIT_KEYS = {"synthetic": ("p", "split_by", "train_share")}
+SPLIT_KEYS = {"synthetic": ("p", "split_by", "train_share"), "instructions": ("test_share", "test_tasks")}
 # The first release's results do not name their family. Those that have this column are of this one.
 FAMILY_BY_COLUMN = {"chance": "synthetic"}
 SCORERS = {

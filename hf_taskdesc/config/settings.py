@@ -24,7 +24,8 @@ class DataSettings:
     """Data"""
 
     task_family: str = setting(
-        "synthetic", "synthetic, cofe, spelling, or your own, as in my_tasks.py:Family. It builds the data."
+        "synthetic",
+        "synthetic, cofe, spelling, instructions, or your own, as in my_tasks.py:Family. It builds the data.",
     )
     task_options: dict[str, Any] | None = setting(None, "Your own family's options, as in '{bits: 8}'.")
     dataset_name: str | None = setting(None, "A dataset from `taskdesc build`: its Hub id or folder.")
@@ -35,6 +36,9 @@ class DataSettings:
         None, "Shot counts to score, or 'all' for 0 to `shots`. By default only `shots`."
     )
     max_eval_samples: int = setting(1024, "Episodes scored in each test split.", ge=1)
+    skip_queries: int = setting(
+        0, "Pass over the first this many queries of each task, to confirm a finding on fresh ones.", ge=0
+    )
     max_train_samples: int | None = setting(None, "Train on a fixed set of at most this many episodes.", ge=1)
     eval_splits: list[Literal["test", "test_seen"]] | None = setting(None, "The splits to score. By default all.")
     condition: str | None = setting(None, "The description's level, by name. By default a family's fullest.")
@@ -45,8 +49,10 @@ class DataSettings:
         "scorer.py:score.",
     )
     scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
-    source: str | None = setting(None, "CoFE and spelling: a local copy of upstream, in place of a download.")
+    source: str | None = setting(None, "CoFE, spelling, instructions: a local copy of upstream, and no download.")
     cofe_variant: str = setting("only_primitive_coverage", "CoFE: which of upstream's six files.")
+    test_share: float = setting(0.3, "Instructions: the share of the tasks that is held out. 1 is all.", gt=0, le=1)
+    test_tasks: list[str] | None = setting(None, "Instructions: the tasks to hold out, in place of a random share.")
     p: int = setting(11, "Synthetic task: the prime modulus.")
     info_nats: float = setting(0.0, "The level, by its information. Synthetic task: any from 0 to 2·ln(p−1).")
     widths: list[int] | None = setting(None, "Synthetic task: window widths [Ra, Rb], in place of `info_nats`.")

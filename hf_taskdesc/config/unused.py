@@ -68,10 +68,12 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         (not values.get("distinct_inputs"), ("repeats_in_training",), "distinct_inputs is off"),
         (
             values.get("dataset_name") and not is_plugin_name(values["task_family"]),
-            ("task_family", "cofe_variant"),
+            ("task_family", "cofe_variant", "test_share", "test_tasks"),
             "dataset_name decides the data",
         ),
         (values.get("task_family") != "cofe", ("cofe_variant",), "task_family is not cofe"),
+        (values.get("task_family") != "instructions", ("test_share", "test_tasks"), "task_family is not instructions"),
+        (values.get("test_tasks"), ("test_share",), "test_tasks is set"),
         (
             not pretrained or values["encoding"] not in ("auto", "text"),
             ("prompt_format", "max_new_tokens") if is_sampled or values["encoding"] == "paper" else ("prompt_format",),

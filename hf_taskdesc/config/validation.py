@@ -164,6 +164,10 @@ def check_family_run(values: Values, family: TaskFamily) -> None:
         ),
         (family.endless and values["tasks"], f"{name} is endless, so its tasks cannot be chosen with `tasks`."),
         (
+            family.endless and values["skip_queries"],
+            f"{name} is endless, so it has no use for skip_queries. Another seed gives it fresh queries.",
+        ),
+        (
             values["info_nats"] and not has_nats,
             f"info_nats is for a family whose levels have a known information. For {name}, use condition.",
         ),

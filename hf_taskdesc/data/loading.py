@@ -156,7 +156,10 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
 
     def varied(split: str, design: Design, size: int | None, tasks: Sequence[str] | None = None) -> Varied:
         at_levels = {level.name: split_at(split, level) for level in design.levels}
-        rows = _chosen_rows(next(iter(at_levels.values())), size, tasks)
+        skipped = 0 if split == "train" else settings.skip_queries
+        rows = _chosen_rows(next(iter(at_levels.values())), size, tasks, skipped)
+        if not rows:
+            raise TaskDescError(f"skip_queries = {skipped} leaves no query of '{split}': no task has more than that.")
         borrowing = design.levels if design.control in DESCRIPTION_CONTROLS else ()
         lenders = {level.name: donors(split, level) for level in borrowing}
         return Varied(at_levels, rows, design, [recipe.data_seed], lenders, data.family.contradicts)
@@ -220,14 +223,20 @@ def _tasks_of(episodes: Sequence[Episode]) -> list[str]:
     return episodes.column("task") if isinstance(episodes, Rows) else [episode.task for episode in episodes]
 
 
-def _chosen_rows(episodes: Sequence[Episode], size: int | None, wanted: Sequence[str] | None) -> Sequence[int]:
-    """A fixed random choice with as many rows of each task as there can be. It is the same at every level."""
-    if not wanted and (size is None or size >= len(episodes)):
+def _chosen_rows(
+    episodes: Sequence[Episode], size: int | None, wanted: Sequence[str] | None, skipped: int
+) -> Sequence[int]:
+    """A fixed random choice with as many rows of each task as there can be. It is the same at every level.
+
+    Each task's rows are taken in one order whatever the size, after the first `skipped` of them.
+    """
+    if not wanted and not skipped and (size is None or size >= len(episodes)):
         return range(len(episodes))
     tasks = pd.Series(_tasks_of(episodes)).sample(frac=1, random_state=0)
     if wanted:
         tasks = tasks[tasks.isin(wanted)]
     place_in_task = tasks.groupby(tasks).cumcount()
+    place_in_task = place_in_task[place_in_task >= skipped]
     return sorted(place_in_task.sort_values(kind="stable").index[:size].tolist())
 
 

@@ -1,0 +1,91 @@
+"""The tasks as a family, some of them held out."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from data_builders.episodes import SPLITS, Episode
+from data_builders.errors import TaskDescError, one_of
+from data_builders.family import TaskFamily
+from data_builders.files import Folder
+from data_builders.instructions import upstream
+from data_builders.instructions.tasks import TASKS
+from data_builders.levels import USUAL_LEVELS, WRONG
+from data_builders.pairs import Pair, Pool, sample_of
+
+TEST_SHARE = 0.3
+TRAINING_QUERIES = 1000  # of each task at most, so that the large tasks do not swamp the others
+
+
+class Instructions(TaskFamily):
+    """Instruction-induction tasks. `test` has unseen tasks, and `test_seen` new queries of the training tasks."""
+
+    levels = (WRONG, *USUAL_LEVELS)
+
+    def __init__(
+        self,
+        seed: int = 0,
+        source: Folder | None = None,
+        test_share: float = TEST_SHARE,
+        test_tasks: Sequence[str] | None = None,
+    ) -> None:
+        self.seed, self.source = seed, source
+        self.test_tasks = _held_out(test_share, test_tasks, seed)
+        self.training_tasks = [task for task in TASKS if task not in self.test_tasks]
+        self.splits = SPLITS if self.training_tasks else ("test",)
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterator[Episode]:
+        for task in self.test_tasks if split == "test" else self.training_tasks:
+            # A stream for each task, so that its prompts do not depend on which tasks are held out.
+            own_rng = np.random.default_rng([self.seed, list(TASKS).index(task), split == "train"])
+            known = self._known[task]
+            queries = sample_of(known, TRAINING_QUERIES, own_rng) if split == "train" else self._queries[task]
+            prefix = f"{task}-{'train' if split == 'train' else 'test'}"
+            try:
+                yield from Pool(known).episodes(queries, prefix, shots, own_rng, task, TASKS[task].scoring)
+            except TaskDescError as error:
+                raise TaskDescError(f"{task}: {error}") from error
+
+    def describe(self, episode: Episode, level: str) -> str:
+        return self.descriptions[episode.task][level]
+
+    @cached_property
+    def descriptions(self) -> dict[str, dict[str, str]]:
+        """By task, and then by level."""
+        found = {}
+        for name, task in TASKS.items():
+            full = upstream.read_instructions(name, self.source)[task.annotation]
+            found[name] = {"none": "", "vague": task.vague, "partial": task.partial, "full": full, WRONG: task.wrong}
+        return found
+
+    @cached_property
+    def _queries(self) -> dict[str, list[Pair]]:
+        """Each task's test queries."""
+        return {task: upstream.read_pairs("execute", task, self.source) for task in TASKS}
+
+    @cached_property
+    def _known(self) -> dict[str, list[Pair]]:
+        """What examples and training may show. Tasks share inputs, so that excludes every task's test queries."""
+        queries = [pair for pairs in self._queries.values() for pair in pairs]
+        held_out = {pair.group for pair in queries} | {pair.input for pair in queries}
+        return {
+            task: [
+                pair
+                for pair in upstream.read_pairs("induce", task, self.source)
+                if pair.group not in held_out and pair.input not in held_out
+            ]
+            for task in TASKS
+        }
+
+
+def _held_out(share: float, named: Sequence[str] | None, seed: int) -> list[str]:
+    """The named tasks, or else a random share, in the order of `TASKS`."""
+    if named:
+        chosen = {one_of("task", name, TASKS) for name in ([named] if isinstance(named, str) else named)}
+    elif 0 < share <= 1:
+        shuffled = np.random.default_rng(seed).permutation(list(TASKS))
+        chosen = set(shuffled[: max(1, round(share * len(TASKS)))].tolist())
+    else:
+        raise TaskDescError(f"test_share must be above 0 and at most 1, not {share!r}.")
+    return [task for task in TASKS if task in chosen]
