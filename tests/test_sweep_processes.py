@@ -8,6 +8,7 @@ from helpers import TINY, have_ended, recipe_file, rows_of, started, wait_until
 
 from hf_taskdesc import TaskDescError, run_sweep
 from hf_taskdesc.config.grid import load_grid
+from hf_taskdesc.studies.sweep import job_array
 from hf_taskdesc.studies.sweep.ledger import Ledger
 
 
@@ -55,6 +56,28 @@ def test_a_pre_empted_job_is_queued_again_and_resumes(tmp_path):
     (record,) = tmp_path.glob("out/runs/*/run.json")
     assert 0 < json.loads(record.read_text())["resumed_from_step"] < 1000
     assert len(rows_of(tmp_path / "out/results.jsonl")) == 2
+
+
+def test_a_job_that_dies_on_a_cluster_without_accounting_fails_its_cell(tmp_path, monkeypatch):
+    """Job 7_0 is never in the queue. 7_1 is missing at one look, and leaves after the controller has been down."""
+    looks = tmp_path / "looks"
+    programs = {
+        "sbatch": "echo Submitted batch job 7",
+        "srun": "",
+        "scancel": "",
+        "sacct": "exit 1",
+        "squeue": f"echo >> {looks}; case $(wc -l < {looks}) in *[13]) echo 7_1;; *[45]) exit 1;; esac",
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(job_array, "_QUEUE_SECONDS", 0)
+    with pytest.raises(TaskDescError, match="left the queue without a result"):
+        run_sweep(TINY, output_dir=tmp_path / "out", seeds=[1, 2], slurm={"partition": "any"})
+    cells = json.loads((tmp_path / "out/sweep.json").read_text())["cells"].values()
+    assert [(cell["status"], cell["error"][:7]) for cell in cells] == [("failed", "Job 7_0"), ("failed", "Job 7_1")]
+    assert len(looks.read_text()) == 7
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """A sweep's cells as a Slurm job array, through submitit. A job that is pre-empted or out of time is queued again."""
 
+import getpass
+import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +24,7 @@ _GENERIC = ("name", "timeout_min", "mem_gb", "cpus_per_task", "gpus_per_node")
 _SLURM = ("partition", "account", "qos", "constraint", "exclude", "gres", "setup", "signal_delay_s", "srun_args")
 _ARRAY_SIZE = 1000  # Slurm's usual limit
 _TIME_OUTS = 1000  # submitit would give a job up after three, however far it had come
+_QUEUE_SECONDS = 30  # between looks at the queue, which is also the time that a result has to cross a file system
 
 
 class Job:
@@ -37,6 +40,27 @@ class Job:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self, values, log)
+
+
+class Queue:
+    """Which jobs have left Slurm's queue. submitit asks only the accounting, which a cluster need not have."""
+
+    def __init__(self) -> None:
+        self._next_look = 0.0
+        self._absent: set[str] = set()
+
+    def gone(self, job_ids: Iterable[str]) -> set[str]:
+        """Those that were absent at this look and the last. A queue that cannot be read says nothing."""
+        if time.monotonic() < self._next_look:
+            return set()
+        self._next_look = time.monotonic() + _QUEUE_SECONDS
+        command = ["squeue", "--noheader", "--all", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+        try:
+            queued = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.split()
+        except (OSError, subprocess.SubprocessError):
+            return set()
+        before, self._absent = self._absent, set(job_ids) - set(queued)
+        return before & self._absent
 
 
 def executor_for(folder: Path, options: Mapping[str, Any], workers: int | None) -> "AutoExecutor":
@@ -77,13 +101,18 @@ def run_cells(
                 raise TaskDescError(f"Slurm refused the jobs: {first_line(error)}") from error
             jobs |= zip(cells, array, strict=True)
             status(f"Submitted jobs {array[0].job_id} to {array[-1].job_id}. Their logs are in {executor.folder}.")
+        queue = Queue()
         while jobs:
+            gone = queue.gone(job.job_id for job in jobs.values()) if executor.cluster == "slurm" else set()
             for run_id in [run_id for run_id, job in jobs.items() if job.done()]:
                 job = jobs.pop(run_id)
                 try:
                     yield run_id, job.result()
                 except UncompletedJobError as error:
                     yield run_id, f"Job {job.job_id} ended without a result: {first_line(error)}"
+            for run_id in [run_id for run_id, job in jobs.items() if job.job_id in gone]:
+                job = jobs.pop(run_id)
+                yield run_id, f"Job {job.job_id} left the queue without a result. Any log is in {executor.folder}."
             time.sleep(1)
     finally:
         for job in jobs.values():
