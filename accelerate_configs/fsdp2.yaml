@@ -9,4 +9,4 @@ fsdp_config:
   fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
   fsdp_reshard_after_forward: true
   fsdp_cpu_ram_efficient_loading: true
-  fsdp_state_dict_type: FULL_STATE_DICT  # the run is scored from an ordinary saved model
+  fsdp_state_dict_type: FULL_STATE_DICT

@@ -45,10 +45,12 @@ def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreT
     fixed_training = data.train if isinstance(data.train, Sequence) else ()
     n_positions = encoding.positions_for(chain(data.test_episodes(), data.training_sample), fixed_training)
     config = decoder.decoder_config(settings, encoding.tokenizer, n_positions)
-    if not memory.is_sharded():
-        # Other architectures may have many more weights than their shape suggests, as a mixture of experts has.
-        is_plain = settings.model_type == "gpt2" and not settings.config_overrides
-        weights = settings.block_weights if is_plain else decoder.count_weights(config)
+    # Other architectures may have many more weights than their shape suggests, as a mixture of experts has.
+    is_plain = settings.model_type == "gpt2" and not settings.config_overrides
+    weights = settings.block_weights if is_plain else decoder.count_weights(config)
+    if memory.is_sharded():
+        memory.check("the new decoder", torch.float32.itemsize * weights, device, memory.SCORED_WHOLE)
+    else:
         memory.check("the new decoder", _BYTES_PER_TRAINED_WEIGHT * weights, device)
     model = decoder.build_decoder(settings, config, encoding.sequence(data.example, task_label=False))
     if recipe.model.attn_implementation:

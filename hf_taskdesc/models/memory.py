@@ -16,6 +16,10 @@ from hf_taskdesc.config.settings import ModelSettings
 
 _NF4_BYTES = 4.127 / 8  # four bits, and the doubly quantised scales
 _REMEDY = "Try load_in_4bit (with use_peft, to train), dtype: bfloat16, or a smaller model_name_or_path."
+SCORED_WHOLE = (
+    "It is sharded for training only, and then each rank scores with all of it. Use a smaller model, or train with "
+    "TaskDescTrainer, which scores nothing afterwards, and then run `taskdesc eval --load_in_4bit`."
+)
 
 
 def estimate(skeleton: PreTrainedModel, settings: ModelSettings, dtype: torch.dtype, training: bool) -> float:
@@ -52,12 +56,12 @@ def unsharded() -> Iterator[None]:
         yield
 
 
-def check(name: str, needed: float, device: torch.device) -> None:
+def check(name: str, needed: float, device: torch.device, remedy: str = _REMEDY) -> None:
     """Refuse a model that needs more bytes than the device has."""
     if needed > (there := _capacity(device)):
         raise TaskDescError(
             f"'{name}' is too large for memory: with these settings it needs {needed / 1e9:.1f} GB before activations, "
-            f"and the {'GPU' if device.type == 'cuda' else 'machine'} has {there / 1e9:.1f} GB. {_REMEDY}"
+            f"and the {'GPU' if device.type == 'cuda' else 'machine'} has {there / 1e9:.1f} GB. {remedy}"
         )
 
 

@@ -99,10 +99,11 @@ def load_pretrained(source: Source, device: Device, training: AdapterSettings | 
     if training and memory.is_sharded():
         if settings.load_in_4bit or settings.load_in_8bit:
             raise TaskDescError("Quantised weights cannot be sharded. Use accelerate_configs/ddp.yaml for QLoRA.")
-        needed = 0.0
+        to_score = memory.estimate(source.skeleton(training), settings, weights_dtype(source, device, None), False)
+        memory.check(source.base, to_score, device, memory.SCORED_WHOLE)
     else:
         needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
-    memory.check(source.base, needed, device)
+        memory.check(source.base, needed, device)
     quantisation = _quantisation(settings, dtype)
     options: dict[str, object] = {"dtype": dtype, "attn_implementation": settings.attn_implementation}
     if quantisation:

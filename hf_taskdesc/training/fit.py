@@ -102,6 +102,8 @@ def fit(
         if not is_sharded() and not all(each.isfinite().all() for each in model.parameters() if each.requires_grad):
             raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
+        if trainer.is_fsdp_enabled:  # checkpoints may be sharded, but Trainer would then save no model at all
+            trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
         trainer.save_model(_internal_call=True)
     if args.should_save:
         rows = _curves(trainer.state.log_history, data)
