@@ -42,10 +42,10 @@ _HOMES = {
 if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two alike.
     from data_builders.build import build_cofe as build_cofe
     from data_builders.build import build_spelling as build_spelling
-    from data_builders.instructions.build import build_instructions as build_instructions
     from data_builders.episodes import Episode as Episode
     from data_builders.errors import TaskDescError as TaskDescError
     from data_builders.family import TaskFamily as TaskFamily
+    from data_builders.instructions.build import build_instructions as build_instructions
     from data_builders.levels import Design as Design
     from data_builders.levels import Level as Level
     from data_builders.marking import Score as Score

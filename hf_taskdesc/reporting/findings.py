@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hf_taskdesc.analysis import statistics
+from hf_taskdesc.analysis.pairing import paired_difference
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 from hf_taskdesc.reporting.level_axis import level_name
 from hf_taskdesc.reporting.plots import SPLITS
@@ -37,6 +38,7 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     """first − second, corrected for `comparisons`. A seed counts once, however many rows it has.
 
     Seeds that happen to agree do not make a few queries certain, so the interval also covers the one over queries.
+    That one is paired where the results list each query's score.
     """
     seeds, alpha = sorted(set(first["seed"]) & set(second["seed"])), ALPHA / comparisons
     if not seeds:
@@ -44,7 +46,7 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     sides = [rows[rows["seed"].isin(seeds)] for rows in (first, second)]
     by_seed = [rows.groupby("seed")["accuracy"].mean() for rows in sides]
     means = [float(accuracies.mean()) for accuracies in by_seed]
-    _, low, high = statistics.difference_of_means(
+    _, low, high = paired_difference(first, second, "scores", (-1, 1), alpha) or statistics.difference_of_means(
         *(_over_queries(rows, mean, alpha) for rows, mean in zip(sides, means, strict=True))
     )
     basis = "over the episodes of one seed; another seed may differ"

@@ -19,7 +19,7 @@ def against_information(rows: pd.DataFrame) -> Chart | None:
     if rows["condition"].nunique() < 2:
         return None
     numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL]).sort_values(["split", "shots", "info_nats"])
-    shots = _shot_counts(rows)
+    shots = shot_counts(rows)
     figure, axes, splits = plots.split_panels(SPLITS, numbers, 1, NATS)
     for axis, part in zip(axes[0], splits, strict=True):
         _line_per_shot_count(axis, part, shots, "accuracy")
@@ -58,7 +58,7 @@ def gain_against_information(rows: pd.DataFrame) -> Chart | None:
     if gains.empty:
         return None
     numbers = plots.over_seeds(gains, ["split", "shots", *LEVEL], "gain")
-    shots = _shot_counts(gains)
+    shots = shot_counts(gains)
     figure, axes, splits = plots.split_panels(SPLITS, numbers, 1, NATS, "Gain in query accuracy", shares=False)
     for axis, part in zip(axes[0], splits, strict=True):
         axis.axhline(0, color="black", linewidth=0.8)
@@ -94,7 +94,7 @@ def answer_and_task(rows: pd.DataFrame) -> Chart | None:
         return None
     measures = {"accuracy": "The answer", "accuracy_task": "The task"}
     parts = [plots.over_seeds(rows, ["shots", *LEVEL], measure) for measure in measures]
-    shots = _shot_counts(rows)
+    shots = shot_counts(rows)
     figure, axes = plots.panels(1, list(measures.values()), NATS, "Accuracy")
     for axis, part, measure in zip(axes[0], parts, measures, strict=True):
         _line_per_shot_count(axis, part, shots, measure)
@@ -104,7 +104,7 @@ def answer_and_task(rows: pd.DataFrame) -> Chart | None:
     return Chart("answer_and_task", "How often the model gives the answer, and names the task.", figure, numbers)
 
 
-def _shot_counts(rows: pd.DataFrame) -> list[int]:
+def shot_counts(rows: pd.DataFrame) -> list[int]:
     """Of many, those at the paper's spacing (0, 1, 3, 7, …), since curves crowd together as examples are added."""
     shots = sorted(set(rows["shots"]))
     doubling = [number for number in shots if (number + 1).bit_count() == 1 or number == shots[-1]]

@@ -32,6 +32,7 @@ STYLE: Any = {
 }
 SPLITS = {"test_seen": "Seen tasks", "test": "Unseen tasks"}
 NATS, SHOTS = "Information in the description (nats)", "Examples"
+NATS_ADDED = "Nats that the description adds, with no examples"
 # Okabe and Ito's colours, which people with colour blindness tell apart.
 CATEGORIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _REFERENCE_LABELS = {"bayes": "Bayes-optimal", "uniform": "uniform attention", "majority": "majority answer"}
@@ -60,7 +61,7 @@ def panels(
         axis.set_ylabel(ylabel)
     if shares:
         axes[0, 0].set_ylim(-0.03, 1.03)
-    if xlabel != NATS:
+    if xlabel not in (NATS, NATS_ADDED):
         axes[0, 0].xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     return figure, axes
 

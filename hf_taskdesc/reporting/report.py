@@ -22,7 +22,7 @@ from hf_taskdesc.reporting.levels import level_section
 from hf_taskdesc.reporting.page import write_page
 from hf_taskdesc.reporting.probes import probe_charts
 from hf_taskdesc.reporting.records import provenance, stored_warnings
-from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results
+from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
 from hf_taskdesc.reporting.sections import Section, Table, count, of_split, with_paper_names
 from hf_taskdesc.reporting.tasks import task_tables
 from hf_taskdesc.reporting.text import text_sections
@@ -90,7 +90,7 @@ def _sections(
     for title, rows in comparable(main_rows).items():
         family, measured = family_of(rows["family"].iloc[0], named), attention_of(rows, attention)
         own_rows = unpooled[unpooled["run_id"].isin(rows["run_id"])]
-        found = _main_sections(title, rows, own_rows.dropna(subset="task"))
+        found = _main_sections(title, rows, own_rows.dropna(subset="task"), untuned_rows(main_rows, rows))
         further = [*training_charts(rows, curves), *probe_charts(pooled[pooled["run_id"].isin(rows["run_id"])])]
         if len(found) == 1:
             found = [replace(found[0], charts=[*found[0].charts, *further])]
@@ -106,9 +106,9 @@ def _sections(
     return list(sections.values())
 
 
-def _main_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame) -> list[Section]:
+def _main_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned: pd.DataFrame) -> list[Section]:
     if not has_nats(rows):
-        return text_sections(title, rows, by_task)
+        return text_sections(title, rows, by_task, untuned)
     section, tables = level_section(title, rows), []
     for split, part in by_task.groupby("split"):
         found = task_tables(part, rows[rows["split"] == split])

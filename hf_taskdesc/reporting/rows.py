@@ -1,5 +1,6 @@
 """`results.jsonl` → the rows that a report draws: complete, pooled over tasks, and in groups that can be compared."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
     if missing := [key for key in columns.REQUIRED if key not in results]:
         raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
     results = results.reindex(columns=list(dict.fromkeys([*results.columns, *columns.RESULTS, "variant"])))
-    texts = ("family", "references", "variant", "description")
+    texts = ("family", "references", "variant", "description", *columns.BY_QUERY)
     results = results.astype(dict.fromkeys(columns.NUMBERS, float) | dict.fromkeys(texts, object))
     results = results.assign(
         variant=results["variant"].fillna(""),
@@ -82,6 +83,20 @@ def comparable(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return groups
 
 
+def untuned_rows(rows: pd.DataFrame, group: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a group's model on its dataset, without training. Of several variants, the most like the group's."""
+    model, dataset, variant = group[_GROUP].iloc[0]
+    untuned = rows[(rows["model"] == model) & (rows["dataset"] == dataset) & rows["train_shots"].isna()]
+    nearest = min(untuned["variant"], key=lambda other: len(variant_changes(other, variant)), default=None)
+    return untuned[untuned["variant"] == nearest]
+
+
+def variant_changes(variant: str, other: str) -> list[str]:
+    """Its `key = value` parts that the other variant does not have."""
+    parts, other_parts = (re.split(r", (?=\w+ = )", each) for each in (variant, other))
+    return [part for part in parts if part not in other_parts]
+
+
 def without_task_prediction(rows: pd.DataFrame) -> pd.DataFrame:
     """Where it is swept, the main figures show the runs without it, as the paper's do."""
     return rows[rows["task_prediction"] == rows["task_prediction"].min()]
@@ -112,4 +127,9 @@ def _pooled(tasks: pd.DataFrame) -> pd.DataFrame:
     row |= {"n": int(sizes.sum()), "task": None, "description": None}
     row["score_sd"] = statistics.pooled_sd(tasks["accuracy"].to_numpy(), tasks["score_sd"].to_numpy(), sizes)
     _, row["ci_low"], row["ci_high"] = statistics.mean_score(row["accuracy"], row["score_sd"], row["n"])
-    return tasks.iloc[:1].assign(**row)
+    return tasks.iloc[:1].assign(**row, **_joined(tasks.sort_values("task")))
+
+
+def _joined(tasks: pd.DataFrame) -> dict[str, list[object]]:
+    """The tasks' `BY_QUERY` columns, end to end. Each is a list of one value, so that pandas takes it for one row."""
+    return {key: [tasks[key].sum() if tasks[key].notna().all() else None] for key in columns.BY_QUERY}

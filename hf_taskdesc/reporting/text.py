@@ -5,6 +5,8 @@ import pandas as pd
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.analysis import statistics
 from hf_taskdesc.reporting import findings, plots
+from hf_taskdesc.reporting.differences import differences_of
+from hf_taskdesc.reporting.information import information_of
 from hf_taskdesc.reporting.level_axis import in_order, level_label
 from hf_taskdesc.reporting.rows import at_most_shots
 from hf_taskdesc.reporting.sections import (
@@ -21,25 +23,31 @@ from hf_taskdesc.reporting.sections import (
 from hf_taskdesc.reporting.tasks import setting_name, task_tables
 
 
-def text_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame) -> list[Section]:
+def text_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned: pd.DataFrame) -> list[Section]:
     """One for each split. Seen and unseen tasks are different questions, and are never pooled.
 
-    `rows` are pooled over tasks, and `by_task` are the rows that they were pooled from, if any.
+    `rows` are pooled over tasks, and `by_task` are the rows that they were pooled from, if any. `untuned` are
+    the pooled rows of the same model without training, if any.
     """
     sections, splits = [], plots.split_titles(rows)
     for split, part in rows.groupby("split"):
+        information = information_of(part, untuned[untuned["split"] == split])
+        differences = differences_of(part)
         sentences = [
             *_against_none(at_most_shots(part)),
+            *differences.sentences,
+            *information.sentences,
             *_against_majority(at_most_shots(part), is_by_task=not by_task.empty),
             *findings.task_prediction(part, splits[split]),
             *findings.unparsed(part),
             *findings.method(part),
         ]
-        tables = [_by_description(part), *task_tables(by_task[by_task["split"] == split], part)]
+        tables = [_by_description(part), *differences.tables, *information.tables]
+        tables += task_tables(by_task[by_task["split"] == split], part)
         heading = title
         if len(splits) > 1:
             heading, tables = f"{title}, split '{split}'", [of_split(table, split, splits[split]) for table in tables]
-        sections.append(Section(heading, sentences, [_against_shots(part)], tables))
+        sections.append(Section(heading, sentences, [_against_shots(part), *information.charts], tables))
     return sections
 
 

@@ -1,11 +1,9 @@
 """A sweep's variants against its first one: a figure for each swept key that the other figures do not draw."""
 
-import re
-
 import pandas as pd
 
 from hf_taskdesc.reporting import findings, level_axis, plots
-from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
+from hf_taskdesc.reporting.rows import at_most_shots, variant_changes, without_task_prediction
 from hf_taskdesc.reporting.sections import Chart, Section, count
 
 Labels = dict[str, str]  # a variant → its `key = value` for one key
@@ -17,20 +15,14 @@ def variants_section(rows: pd.DataFrame) -> Section | None:
     variants = list(dict.fromkeys(rows["variant"]))
     by_key: dict[str, Labels] = {}
     for variant in variants[1:]:
-        if len(changed := _changes(variant, variants[0])) == 1:
-            labels = by_key.setdefault(changed[0].split()[0], {variants[0]: _changes(variants[0], variant)[0]})
+        if len(changed := variant_changes(variant, variants[0])) == 1:
+            labels = by_key.setdefault(changed[0].split()[0], {variants[0]: variant_changes(variants[0], variant)[0]})
             labels[variant] = changed[0]
     if not by_key:
         return None
     charts = [_chart(key, labels, rows[rows["variant"].isin(labels)]) for key, labels in by_key.items()]
     sentences = [sentence for labels in by_key.values() for sentence in _sentences(labels, rows)]
     return Section("Variants side by side", sentences, charts)
-
-
-def _changes(variant: str, other: str) -> list[str]:
-    """Its `key = value` parts that the other variant does not have."""
-    parts, other_parts = (re.split(r", (?=\w+ = )", each) for each in (variant, other))
-    return [part for part in parts if part not in other_parts]
 
 
 def _sentences(labels: Labels, rows: pd.DataFrame) -> list[str]:
