@@ -15,6 +15,7 @@ LIMITS = {
     "examples to score": 5_000_000,
     "examples to train on at once": 50_000_000,
     "calls in an audit": 5_000_000,
+    "calls in a search": 1_000_000,
     "descriptions, with their ablations and controls": 1_000,
     "episodes in a family's split": 1_000_000,
     "levels in a dataset": 1_000,

@@ -25,15 +25,16 @@ _HOMES = {
     "WordEncoding": "hf_taskdesc.prompts.words",
     "build_cofe": "data_builders.build",
     "build_family": "hf_taskdesc.studies.build",
+    "build_instructions": "data_builders.instructions.build",
     "build_pairs": "hf_taskdesc.studies.build",
     "build_spelling": "data_builders.build",
-    "build_instructions": "data_builders.instructions.build",
     "build_synthetic": "data_builders.synthetic.build",
     "merge_adapter": "hf_taskdesc.studies.merge",
     "metric_path": "hf_taskdesc.scoring.query_accuracy",
     "run_attention": "hf_taskdesc.studies.attention",
     "run_audit": "hf_taskdesc.studies.audit.command",
     "run_eval": "hf_taskdesc.studies.run.command",
+    "run_search": "hf_taskdesc.studies.search.command",
     "run_sweep": "hf_taskdesc.studies.sweep.command",
     "run_train": "hf_taskdesc.studies.run.command",
     "write_report": "hf_taskdesc.studies.report",
@@ -67,6 +68,7 @@ if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two al
     from hf_taskdesc.studies.report import write_report as write_report
     from hf_taskdesc.studies.run.command import run_eval as run_eval
     from hf_taskdesc.studies.run.command import run_train as run_train
+    from hf_taskdesc.studies.search.command import run_search as run_search
     from hf_taskdesc.studies.sweep.command import run_sweep as run_sweep
     from hf_taskdesc.training.config import TaskDescConfig as TaskDescConfig
     from hf_taskdesc.training.trainer import TaskDescTrainer as TaskDescTrainer

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import Field, fields
 from functools import partial
 from typing import Any, NoReturn
@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import hf_taskdesc
 from data_builders.errors import TaskDescError
 from hf_taskdesc.analysis.audit.types import Audit
-from hf_taskdesc.config.settings import AUDIT_GROUPS, GROUPS, TableSettings
+from hf_taskdesc.config.settings import AUDIT_GROUPS, GROUPS, SEARCH_GROUPS, TableSettings
 
 _RECIPE_COMMANDS = {
     "sweep": "Run a recipe's grid, then write its report.",
@@ -115,7 +115,14 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--output_dir", metavar="DIR", help="where the files go")
     command.add_argument("--dry_run", "--dry-run", action="store_true", help="show a prompt, the calls and the tokens")
     command.add_argument("--fail_if_hurts", action="store_true", help="exit with status 1 if a description hurts")
-    _add_settings(command, AUDIT_GROUPS)
+    _add_settings(command, AUDIT_GROUPS, lists=("shots", "model_name_or_path", "group_by"))
+
+    command = _add(commands, "search", "run_search", "Find a better description, and test it on sealed queries.")
+    command.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    command.add_argument("--descriptions", metavar="FILE", help=f"{_DESCRIPTIONS_HELP}. The first is the one to beat")
+    command.add_argument("--output_dir", metavar="DIR", help="where the files go")
+    command.add_argument("--dry_run", "--dry-run", action="store_true", help="show the prompts and the plan")
+    _add_settings(command, SEARCH_GROUPS)
 
     _add_builders(commands.add_parser("build", help="Publish a task family as a Hugging Face dataset."))
 
@@ -209,13 +216,13 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     _add_settings(command, [TableSettings])
 
 
-def _add_settings(command: argparse.ArgumentParser, groups: Iterable[Any]) -> None:
+def _add_settings(command: argparse.ArgumentParser, groups: Iterable[Any], lists: Collection[str] = ()) -> None:
     """Values stay text here. The command converts and checks them, as it does a recipe's."""
     for group in groups:
         section = command.add_argument_group(group.__doc__)
         for field in fields(group):
             shape: dict[str, Any] = {"nargs": "?", "const": True} if field.type is bool else {}
-            shape |= {"nargs": "+"} if field.name in ("shots", "model_name_or_path", "group_by") else {}
+            shape |= {"nargs": "+"} if field.name in lists else {}
             convert = partial(_value, field.name) if "dict" in str(field.type) else str
             section.add_argument(f"--{field.name}", type=convert, metavar="X", help=_help(field), **shape)
 

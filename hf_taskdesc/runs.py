@@ -18,7 +18,7 @@ from data_builders.files import check_empty, contents, write_text
 from hf_taskdesc.config.recipe import Recipe, differences
 
 FORMAT_VERSION = 1
-RUN, SWEEP, AUDIT = "run.json", "sweep.json", "audit.json"
+RUN, SWEEP, AUDIT, SEARCH = "run.json", "sweep.json", "audit.json", "search.json"
 CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
 LOCK = ".lock"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
@@ -90,8 +90,8 @@ def check_same_run(folder: Path, recipe: Recipe) -> Record | None:
     if not has_record(folder, RUN):
         return None
     record = read_json(folder / RUN)
-    if record.get("kind") == "audit":
-        raise different("run", folder, ["it is an audit"])
+    if kind := {"audit": "an audit", "search": "a search"}.get(record.get("kind", "")):
+        raise different("run", folder, [f"it is {kind}"])
     changed = differences(record["settings"], recipe.values)
     if record.get("model_commit") and recipe["model_revision"] == record["model_commit"]:
         changed.pop("model_revision", None)  # it names the very weights that the run began with
@@ -101,7 +101,7 @@ def check_same_run(folder: Path, recipe: Recipe) -> Record | None:
 
 
 def different(kind: str, folder: Path, reasons: Iterable[str]) -> TaskDescError:
-    """The error for a folder that holds another run, sweep or audit."""
+    """The error for a folder that holds another run, sweep, audit or search."""
     return TaskDescError(f"{folder} holds a different {kind}: {'; '.join(reasons)}. Choose another output_dir.")
 
 

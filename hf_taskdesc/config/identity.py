@@ -27,7 +27,7 @@ INCIDENTAL = frozenset(
         *("ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers", "ddp_static_graph"),
         *("ddp_backend", "ddp_timeout", "local_rank", "use_cpu", "per_device_eval_batch_size"),
         *("source", "file_encoding", "trust_remote_code"),
-        *("api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
+        *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }
 )
 
@@ -73,7 +73,7 @@ TRAINING_DEFAULTS: dict[str, Any] = {
 }
 
 HIDDEN = "[key]"
-MAY_HOLD_SECRETS = ("request_options", "predictor_options")
+MAY_HOLD_SECRETS = ("request_options", "predictor_options", "proposer_request_options")
 _SECRET_NAME = re.compile(
     r"secret|passw(or)?d|credential|(key|token|auth|authori[sz]ation|cookie)$(?<!cache_key)(?<!stop_token)(?<!os_token)",
     re.IGNORECASE,

@@ -1,4 +1,4 @@
-"""Every recipe key that TrainingArguments does not define, and an audit's options. `--help` prints their texts."""
+"""Our own recipe keys, and the options of audits and searches. `--help` prints their texts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -218,7 +218,22 @@ class TableSettings:
 
 
 @dataclass(frozen=True)
-class AuditSettings:
+class _AskingSettings:
+    description_role: Literal["user", "system"] = setting(
+        "user", "A plain description opens the first user message, or is the system message."
+    )
+    scoring: str = setting(
+        "normalised",
+        "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; "
+        "json, field by field; number, the final one; regex; or your own, as in scorer.py:score.",
+    )
+    scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
+    seed: int = setting(0, "Decides the queries and the examples.", ge=0)
+    per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
+
+
+@dataclass(frozen=True)
+class AuditSettings(_AskingSettings):
     """Audit"""
 
     shots: list[int] = setting((0, 2, 8), "The numbers of examples to compare at.")
@@ -231,19 +246,8 @@ class AuditSettings:
     min_effect: float = setting(
         0.05, "With sequential: also stop once a difference is surely smaller than this.", ge=0, le=1
     )
-    description_role: Literal["user", "system"] = setting(
-        "user", "A plain description opens the first user message, or is the system message."
-    )
-    scoring: str = setting(
-        "normalised",
-        "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; "
-        "json, field by field; number, the final one; regex; or your own, as in scorer.py:score.",
-    )
-    scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
     ablate: bool = setting(False, "Also test each description with one sentence left out at a time.")
     controls: bool = setting(False, "Also test an irrelevant description of the same length.")
-    seed: int = setting(0, "Decides the queries and the examples.", ge=0)
-    per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
 
 
 @dataclass(frozen=True)
@@ -258,6 +262,34 @@ class VerdictSettings:
     )
 
 
+@dataclass(frozen=True)
+class SearchSettings(_AskingSettings):
+    """Search"""
+
+    shots: int | None = setting(None, "The number of examples that you will deploy with. Needed.", ge=0)
+    max_calls: int | None = setting(None, "A hard limit on the calls to both models, retries included. Needed.")
+    sealed_share: float = setting(0.4, "The share of the rows that only the final test sees.", gt=0, lt=1)
+
+
+@dataclass(frozen=True)
+class ProposerSettings:
+    """Proposer"""
+
+    proposer_model: str | None = setting(None, "The model that writes descriptions. By default the one that answers.")
+    proposer_endpoint: str | None = setting(None, "Its URL, or 'local'. By default it is where the other model is.")
+    proposer_api_key_env: str | None = setting(
+        None, "The variable that holds its key. By default api_key_env, or PROPOSER_API_KEY for a second endpoint."
+    )
+    proposer_request_options: dict[str, Any] | None = setting(None, "Fields to add to each request to it.")
+    proposer_max_tokens: int | None = setting(
+        None, "Its longest reply. By default 64 tokens, or 2,048 at an endpoint, and room for your own text.", ge=1
+    )
+
+
+SEARCH_GROUPS = (
+    *(SearchSettings, ProposerSettings, TableSettings, ModelSettings),
+    *(PromptSettings, EndpointSettings, PredictorSettings),
+)
 AUDIT_GROUPS = (
     *(AuditSettings, VerdictSettings, TableSettings, ModelSettings),
     *(PromptSettings, EndpointSettings, PredictorSettings),

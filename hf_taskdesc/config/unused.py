@@ -47,7 +47,7 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
         (values.get("init") == "induction", ("position_init",), "init: induction sets the positions"),
         (not pretrained, ("model_revision", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
         (remote, loading, "the endpoint loads its own model"),
-        (not remote, _keys(EndpointSettings), "there is no endpoint"),
+        (not (remote or values.get("proposer_endpoint")), _keys(EndpointSettings), "there is no endpoint"),
         (training and not values.get("use_peft") and not _is_adapter(pretrained), lora, "use_peft is off"),
         (not training, for_training, "nothing is trained"),
         (values.get("eval_strategy") != "steps", ("eval_steps",), "eval_strategy is not steps"),

@@ -7,7 +7,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -56,8 +56,9 @@ class _Transient(Failed):
 class Client:
     """Raises `Failed` where one request is lost, and `TaskDescError` where all the others would be too."""
 
-    def __init__(self, settings: EndpointSettings) -> None:
+    def __init__(self, settings: EndpointSettings, before_request: Callable[[], None] | None = None) -> None:
         self.settings = settings
+        self._before_request = before_request  # it may hold the request back, by raising `Rejected`
         url = str(settings.endpoint).rstrip("/").removesuffix("/completions").removesuffix("/chat")
         self.url = url if urlsplit(url).path else f"{url}/v1"
         self._key = os.environ.get(settings.api_key_env, "").strip()
@@ -75,6 +76,8 @@ class Client:
         retries = 0
         while not stop.is_set():
             sent = {self._limit_field if key == "max_tokens" else key: value for key, value in body.items()}
+            if self._before_request:
+                self._before_request()
             try:
                 return self._post(sent)
             except Rejected as rejection:

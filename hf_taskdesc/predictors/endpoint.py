@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -53,10 +53,12 @@ class _Answered(NamedTuple):
 class EndpointPredictor(Predictor):
     """The model that `endpoint` serves as `model_name_or_path`."""
 
-    def __init__(self, model_name_or_path: str, settings: Values) -> None:
+    def __init__(
+        self, model_name_or_path: str, settings: Values, before_request: Callable[[], None] | None = None
+    ) -> None:
         self.model = model_name_or_path
         self.prompt, self.settings = group_of(PromptSettings, settings), group_of(EndpointSettings, settings)
-        self._client = Client(self.settings)
+        self._client = Client(self.settings, before_request)
         self._has_told_of_cache = False
         self._reasons_first = False  # then the first, low limit would only waste a call
         self._undescribed_tokens: dict[int, int] = {}  # by the hash of a prompt's examples and query

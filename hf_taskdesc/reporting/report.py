@@ -23,6 +23,7 @@ from hf_taskdesc.reporting.page import write_page
 from hf_taskdesc.reporting.probes import probe_charts
 from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
+from hf_taskdesc.reporting.search import write_search_report
 from hf_taskdesc.reporting.sections import Section, Table, count, of_split, with_paper_names
 from hf_taskdesc.reporting.tasks import task_tables
 from hf_taskdesc.reporting.text import text_sections
@@ -32,12 +33,14 @@ _FEW_QUERIES = 10
 
 
 def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
-    """Print the findings of a run, a sweep or an audit, and return the path of its page.
+    """Print the findings of a run, a sweep, an audit or a search, and return the path of its page.
 
     `named` are the plug-ins that the user has named. No other is imported.
     """
     if (folder / runs.AUDIT).exists():
         return write_audit_report(folder)
+    if (folder / runs.SEARCH).exists():
+        return write_search_report(folder)
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
     cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []

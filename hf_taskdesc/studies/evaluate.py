@@ -1,4 +1,4 @@
-"""Scoring episodes with a predictor, durably. Runs and audits both do it here."""
+"""Scoring episodes with a predictor, durably. Runs, audits and searches all do it here."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Fingerprints = dict[str, str | None]  # keys of `run.json`. What cannot be known is None.
 
-SCORER = "scorer_fingerprint"
+SCORER, PROPOSER = "scorer_fingerprint", "proposer_fingerprint"
 _MEANINGS = {
     "family_fingerprint": "the task family's code has changed",
     "predictor_fingerprint": "the predictor's code has changed",
@@ -26,6 +26,7 @@ _MEANINGS = {
     "data_fingerprint": "the data has changed",
     "training_fingerprint": "the data has changed",
     "model_fingerprint": "the model's files have changed",
+    PROPOSER: "the proposer's files have changed",
 }
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from data_builders.errors import TaskDescError
 from data_builders.plugins import is_plugin_name, short_name
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit.arms import Replies, by_arm
@@ -31,6 +32,13 @@ def model_name(values: Values) -> str | None:
     if predictor and values["model_name_or_path"]:
         return f"{values['model_name_or_path']} through {predictor}"
     return predictor or values["model_name_or_path"]
+
+
+def required_model_name(values: Values) -> str:
+    """For an audit or a search, which build no decoder."""
+    if not (name := model_name(values)):
+        raise TaskDescError("Set model_name_or_path: a Hub id, a folder or, with endpoint, the served model's name.")
+    return name
 
 
 def scoring_warnings_of(data: "Data") -> list[str]:

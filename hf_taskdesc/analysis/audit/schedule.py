@@ -41,6 +41,11 @@ class Schedule:
         draws = np.arange(calls) * draws_a_pass // queries
         return cls(np.concatenate(passes), draws, _looks(calls, _FIRST_LOOK_AT_DRAWS) if sequential else [calls])
 
+    @classmethod
+    def in_order(cls, queries: np.ndarray, queries_a_draw: int) -> "Schedule":
+        """These queries as they come, with a new draw after every few."""
+        return cls(queries, np.arange(len(queries)) // queries_a_draw, [len(queries)])
+
     def __len__(self) -> int:
         return len(self.queries)
 

@@ -27,7 +27,7 @@ def stored_record(folder: Path) -> runs.Record | None:
     if not runs.has_record(folder, runs.RUN):
         return None
     stored = runs.read_json(folder / runs.RUN)
-    if "identity" not in stored:
+    if "identity" not in stored or stored.get("kind") == "search":
         raise runs.different("run", folder, ["it is not an audit"])
     return stored
 

@@ -23,11 +23,7 @@ def values_by_model(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for name in names or [None]:
         values = values_for(AUDIT_GROUPS, {**settings, "model_name_or_path": name})
         check_predictor(values)
-        model = outputs.model_name(values)
-        if not model:
-            raise TaskDescError(
-                "Set model_name_or_path: a Hub id, a folder or, with endpoint, the served model's name."
-            )
+        model = outputs.required_model_name(values)
         if model in found:
             raise TaskDescError(f"model_name_or_path names {model} twice.")
         found[model] = values

@@ -8,21 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.limits import check_limit
 from data_builders.pairs import Draw, Pair, Pool
-from data_builders.user_files.templates import WholePrompt, described
 from hf_taskdesc.analysis.audit.arms import Arm
 from hf_taskdesc.analysis.audit.schedule import Schedule
 from hf_taskdesc.analysis.audit.verdicts import MIN_QUERIES
 from hf_taskdesc.config.settings import AuditSettings
-from hf_taskdesc.scoring.labels import label_set
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.studies.audit.variants import Variant
 from hf_taskdesc.studies.evaluate import Cell
-
-MAX_CHOICES = 100
+from hf_taskdesc.studies.questions import Questions
 
 
 @dataclass(frozen=True)
@@ -35,10 +31,8 @@ class Plan:
     settings: AuditSettings
     queries: list[Pair]
     draws: list[Draw]
-    schedules: Mapping[int, Schedule]  # by shot count, in rising order
+    questions: Mapping[int, Questions]  # by shot count, in rising order
     scorer: CheckedScorer
-    choices: list[str]
-    labels: list[str]
 
     @classmethod
     def of(
@@ -53,9 +47,6 @@ class Plan:
         """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices."""
         if len(pairs) < MIN_QUERIES:
             raise TaskDescError(f"An audit needs at least {MIN_QUERIES} different inputs, and there are {len(pairs)}.")
-        choices = sorted({output for pair in pairs for output in pair.outputs}) if rank else []
-        if len(choices) > MAX_CHOICES:
-            raise TaskDescError(f"eval_method: rank takes at most {MAX_CHOICES} different outputs, not {len(choices)}.")
         rng, shots = np.random.default_rng(settings.seed), sorted(set(settings.shots))
         if not shots or shots[0] < 0:
             raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
@@ -73,11 +64,18 @@ class Plan:
         pool = _pool(shuffled, settings, n_draws, shots[-1])
         draws = [pool.draw(shots[-1], rng) for _ in range(n_draws)]
 
-        labels = label_set([pair.outputs for pair in pairs])
         scorer = CheckedScorer.named(settings.scoring, settings.scoring_options)
-        plan = cls(task, models, variants, settings, queries, draws, schedules, scorer, choices, labels)
-        plan._check_rows()
-        return plan
+        questions = {
+            k: Questions.of(task, queries, draws, schedule, k, pairs, scorer, settings.description_role, rank)
+            for k, schedule in schedules.items()
+        }
+        questions[shots[-1]].check(variant.description for variant in variants.values())
+        return cls(task, models, variants, settings, queries, draws, questions, scorer)
+
+    @cached_property
+    def schedules(self) -> dict[int, Schedule]:
+        """By shot count, in rising order."""
+        return {shots: questions.schedule for shots, questions in self.questions.items()}
 
     @property
     def arms(self) -> list[Arm]:
@@ -98,52 +96,18 @@ class Plan:
         def stored(pairs: list[Pair]) -> list[object]:
             return [{"input": pair.input, "outputs": pair.outputs, "group": pair.group} for pair in pairs]
 
-        content = json.dumps(
-            [stored(self.queries), [{"pairs": stored(draw.pairs)} for draw in self.draws], self.choices]
-        )
+        choices = self.questions[min(self.questions)].choices
+        content = json.dumps([stored(self.queries), [{"pairs": stored(draw.pairs)} for draw in self.draws], choices])
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def cell(self, arm: Arm, calls: slice = slice(None)) -> Cell:
         """Some calls of an arm's schedule."""
-        schedule = self.schedules[arm.shots]
-        queries, draws = schedule.queries[calls].tolist(), schedule.draws[calls].tolist()
-        episodes = [self._episode(arm, query, draw) for query, draw in zip(queries, draws, strict=True)]
+        questions, description = self.questions[arm.shots], self.variants[arm.description].description
+        numbers, draws = range(len(questions.schedule))[calls], questions.schedule.draws[calls].tolist()
+        episodes = [questions.episode(call, arm.description, description) for call in numbers]
         name = arm if len(self.models) > 1 else (arm.description, arm.shots)
         keys = [(*name, draw, episode.id) for draw, episode in zip(draws, episodes, strict=True)]
         return Cell(episodes, keys, {"model": arm.model, "split": "test", "shots": arm.shots, "draw": draws})
-
-    def _episode(self, arm: Arm, number: int, draw: int) -> Episode:
-        query = self.queries[number]
-        episode = Episode(
-            id=f"query-{number}",
-            task=self.task,
-            condition=arm.description,
-            description_role=self.settings.description_role,
-            examples=self.draws[draw].examples_for(query, arm.shots),
-            query=query.input,
-            answers=query.outputs,
-            choices=self.choices,
-            metadata=query.cells,
-            scoring=self.scorer.name,
-            scorer=self.scorer,
-            label_set=self.labels,
-        )
-        return described(episode, self.variants[arm.description].description, self._pairs)
-
-    @cached_property
-    def _pairs(self) -> dict[str, Pair]:
-        """All that may be shown, by their inputs."""
-        examples = [pair for draw in self.draws for pair in draw.pairs] if max(self.schedules) else []
-        return {pair.input: pair for pair in (*self.queries, *examples)}
-
-    def _check_rows(self) -> None:
-        """A row that the scorer or a template cannot take must show before anything is paid for."""
-        self.scorer.check_answers(pair.outputs for pair in self._pairs.values())
-        for variant in self.variants.values():
-            if isinstance(variant.description, WholePrompt):
-                self._episode(Arm(self.models[0], variant.name, max(self.schedules)), 0, 0)
-                for pair in self._pairs.values():
-                    variant.description.messages_for(pair)
 
 
 def _check_size(settings: AuditSettings, queries: int, shots: list[int], prompts: int) -> None:

@@ -1,0 +1,146 @@
+"""A search's page: the verdict, what was changed, and how each candidate fared."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import cast
+
+import matplotlib
+import pandas as pd
+
+from data_builders.terminal import say
+from hf_taskdesc import runs
+from hf_taskdesc.analysis.search.types import Search, Tried
+from hf_taskdesc.reporting import plots
+from hf_taskdesc.reporting.audit.phrases import called
+from hf_taskdesc.reporting.page import write_page
+from hf_taskdesc.reporting.records import provenance, stored_warnings
+from hf_taskdesc.reporting.sections import Chart, Section, Table, count, cut_short
+
+_MOST_CHANGES = 200  # on the page
+
+
+def write_search_report(folder: Path) -> Path:
+    """Print the verdict and the description, and return the path of the page."""
+    search = cast(Search, runs.read_json(folder / runs.SEARCH))
+    answer, test = _answer(search), _test(search)
+    warnings = [*search["selection_warnings"], *search["warnings"], *stored_warnings([folder])]
+    with matplotlib.rc_context(plots.STYLE):
+        sections = [
+            Section("The test", [test], tables=list(_changed(search, pd.read_parquet(folder / runs.PREDICTIONS)))),
+            Section("How each candidate fared", _choosing(search), [_races(search)], list(_candidates(search))),
+        ]
+        parts = {"answer": answer, "search": search, "called": called, "edits": list(_edits(search))}
+        title = f"Search with {search['model']} on {search['dataset']}"
+        path = write_page(folder, title, warnings, sections, provenance([folder]), "search.html", parts)
+
+    label = "The new description" if search["verdict"] == "helps" else "The challenger was"
+    lines = [answer, "", f"{label}: {search['challenger']['text'] or '(none)'}", "", test, _calls(search)]
+    say("\n".join([*lines, *warnings, f"Report: {path}"]))
+    return path
+
+
+def _answer(search: Search) -> str:
+    baseline, shots = called(search["baseline"]["name"]), count(search["shots"], "example")
+    if search["verdict"] == "helps":
+        winner = "Use the new description" if search["challenger"]["text"] else "Use no description"
+        scores = f"{search['accuracy']:.2f} against {search['baseline_accuracy']:.2f}"
+        return f"{winner}: with {shots} it scores {scores} for {baseline}, on queries that the search never saw."
+    keep = f"Keep {baseline}" if search["baseline"]["text"] else "Keep having no description"
+    if search["verdict"] == "hurts":
+        return f"{keep}: the best other candidate is worse, on queries that the search never saw."
+    return f"{keep}: the search found nothing that it could show to be better."
+
+
+def _test(search: Search) -> str:
+    if search["difference"] is None:
+        return "Too few of the sealed queries got replies, so nothing was compared."
+    challenger, baseline = called(search["challenger"]["name"]), called(search["baseline"]["name"])
+    return (
+        f"Verdict: {search['verdict']}. On {search['n']:,} sealed queries, {challenger} scores "
+        f"{search['accuracy']:.2f} and {baseline} {search['baseline_accuracy']:.2f}: difference "
+        f"{search['difference']:+z.2f}, 95% interval {search['ci_low']:+.2f} to {search['ci_high']:+.2f}."
+    )
+
+
+def _calls(search: Search) -> str:
+    to_proposer = f", {search['proposer_calls']:,} of them to the proposer" if search["proposer"] else ""
+    return f"It made {search['calls']:,} of at most {search['max_calls']:,} calls{to_proposer}."
+
+
+def _choosing(search: Search) -> list[str]:
+    measure = "accuracy and the right answer's log-probability" if search["ranked_by_logprobs"] else "accuracy"
+    sentences = [
+        f"{len(search['candidates'])} candidates raced on {search['open_queries']:,} open rows, ranked by {measure}.",
+        "These scores chose the challenger, so they flatter it. Only the test's figures can be relied on.",
+    ]
+    if search["proposer"]:
+        usable = search["proposals"] - len(search["discarded"])
+        sentences.append(
+            f"{search['proposer']} wrote {count(search['proposals'], 'proposal')}, and {usable} could be used."
+        )
+    return [*sentences, _calls(search)]
+
+
+def _edits(search: Search) -> Iterator[tuple[str, str]]:
+    """The challenger's text as stretches that are `kept`, `removed` from the baseline's, or `added`."""
+    old, new = (re.findall(r"\s+|\w+|\S", text["text"]) for text in (search["baseline"], search["challenger"]))
+    matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
+    # Texts that share little would be shown as a litter of spaces and short words.
+    is_edit = matcher.ratio() > 0.6
+    steps = matcher.get_opcodes() if is_edit else [("replace", 0, len(old), 0, len(new))]
+    for step, old_start, old_end, new_start, new_end in steps:
+        if removed := "".join(old[old_start:old_end]):
+            yield "kept" if step == "equal" else "removed", removed
+        if step != "equal" and (added := "".join(new[new_start:new_end])):
+            yield "added", added
+
+
+def _changed(search: Search, predictions: pd.DataFrame) -> Iterator[Table]:
+    new, old = (
+        predictions[predictions["condition"] == text["name"]].reset_index(drop=True)
+        for text in (search["challenger"], search["baseline"])
+    )
+    change = new["score"] - old["score"]
+    cells = pd.DataFrame(
+        {
+            "Change": change.map(lambda value: "fixed" if value > 0 else "broke"),
+            "Query": new["query"],
+            "Answer": new["answers"].str[0],
+            "Baseline's reply": old["raw"].fillna(old["prediction"]),
+            "Challenger's reply": new["raw"].fillna(new["prediction"]),
+        }
+    )[change.abs() > 0]
+    if len(cells):
+        shown = cells.head(_MOST_CHANGES).fillna("").map(lambda text: cut_short(text.strip(), 300))
+        caption = f"Sealed replies whose score changed ({len(shown)} of {len(cells)})"
+        yield Table("changed_queries", caption, shown, folded=True)
+
+
+def _candidates(search: Search) -> Iterator[Table]:
+    def standing(each: Tried) -> tuple[int, int]:
+        return -each["rounds"][-1]["round"], each["rounds"][-1]["rank"]
+
+    lines = [
+        {"Name": each["name"], "Made from": ", ".join(each["parents"]), "Last round": each["rounds"][-1]["round"]}
+        | {"Calls in that race": each["rounds"][-1]["calls"], "Accuracy": f"{each['rounds'][-1]['accuracy']:.2f}"}
+        | {"Text": each["text"]}
+        for each in sorted(search["candidates"], key=standing)
+    ]
+    yield Table("candidates", "From the last one standing to the first one out", pd.DataFrame(lines))
+    if search["discarded"]:
+        cells = pd.DataFrame(search["discarded"])[["reason", "text"]].rename(columns=str.capitalize)
+        yield Table("discarded", "Proposals that were discarded", cells, folded=True)
+
+
+def _races(search: Search) -> Chart:
+    numbers = pd.DataFrame([{"name": each["name"], **row} for each in search["candidates"] for row in each["rounds"]])
+    figure, axes = plots.panels(1, [""], "Round", "Accuracy on open queries")
+    figure.set_size_inches(7, 3.4)
+    marked = {search["challenger"]["name"]: plots.colour(0), search["baseline"]["name"]: "black"}
+    for name, rounds in numbers.groupby("name", sort=False):
+        look = {"color": marked[name], "label": f" {plots.shortened(name)}", "zorder": 3} if name in marked else {}
+        axes[0, 0].plot(rounds["round"], rounds["accuracy"], **{"color": "0.75", "marker": "o", **look})
+    plots.legend(figure)
+    return Chart("races", "Each line is a candidate, and ends where it went out.", figure, numbers)

@@ -1,0 +1,70 @@
+"""The hard limit on a search's calls. Each is written down as it is made, so the limit holds over interruptions."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from data_builders.episodes import Episode
+from hf_taskdesc.predictors.choose import CheckedPredictor
+from hf_taskdesc.predictors.client import Rejected
+from hf_taskdesc.runs import FORMAT_VERSION
+from hf_taskdesc.scoring.prediction import Prediction
+from hf_taskdesc.studies.evaluate import Answerer
+
+Role = Literal["model", "proposer"]
+
+CALLS = "calls.jsonl"
+NO_CALLS_LEFT = "Not sent, since max_calls has been reached."  # the `raw` of such a prediction
+EXTRA_CALLS = (
+    "Retries, and replies that were asked for again with more room, count against max_calls. With max_new_tokens, "
+    "no reply is asked for twice."
+)
+
+
+class Budget:
+    """Calls are granted until there have been `limit` in all."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.limit, self._path, self._lock = limit, folder / CALLS, threading.Lock()
+        lines = self._path.read_text().splitlines() if self._path.exists() else []
+        self.made = Counter[Role]("proposer" if "proposer" in line else "model" for line in lines)
+
+    @property
+    def left(self) -> int:
+        """Under the present limit."""
+        return max(0, self.limit - self.made.total())
+
+    def spend(self, role: Role) -> None:
+        """Count a call, or refuse it as a server would."""
+        with self._lock:
+            if not self.left:
+                raise Rejected(NO_CALLS_LEFT)
+            with self._path.open("a") as file:
+                file.write(json.dumps({"to": role, "format_version": FORMAT_VERSION}) + "\n")
+            self.made[role] += 1
+
+    def metered(self, predictor: Answerer, role: Role) -> Answerer:
+        """For an endpoint, every request counts, with retries and replies that are asked for again."""
+        if isinstance(predictor, CheckedPredictor) and predictor.name == "endpoint":
+            return replace(predictor, offered={**predictor.offered, "before_request": partial(self.spend, role)})
+        return _ACallAPrompt(predictor, self, role)
+
+
+@dataclass(frozen=True)
+class _ACallAPrompt:
+    predictor: Answerer
+    budget: Budget
+    role: Role
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
+        granted = episodes[: self.budget.left]
+        for answered in self.predictor.predict(granted, task_label) if granted else ():
+            self.budget.spend(self.role)
+            yield answered
+        for row in range(len(granted), len(episodes)):
+            yield row, Prediction(None, "failed", NO_CALLS_LEFT, was_rejected=True, calls=0)

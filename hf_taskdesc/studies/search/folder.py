@@ -1,0 +1,52 @@
+"""A search's files, and the rule that a folder holds one search."""
+
+from pathlib import Path
+
+import yaml
+
+from data_builders.files import write_text
+from data_builders.user_files.templates import PARTS
+from hf_taskdesc import runs
+from hf_taskdesc.analysis.search.types import Search, Text
+from hf_taskdesc.studies import inputs, journal
+from hf_taskdesc.studies.search.budget import CALLS
+
+SELECTION = "selection.json"  # once it exists the challenger is fixed, and so the sealed queries test no other
+DESCRIPTIONS = "descriptions.yaml"
+
+
+def stored_record(folder: Path) -> runs.Record | None:
+    """That of the search in the folder. None if the folder is free, or its search never got a reply."""
+    if not runs.has_record(folder, runs.RUN):
+        return None
+    stored = runs.read_json(folder / runs.RUN)
+    if stored.get("kind") != "search":
+        raise runs.different("run", folder, ["it is not a search"])
+    return stored if any((folder / name).exists() for name in (journal.JOURNAL, SELECTION)) else None
+
+
+def begin(folder: Path, record: runs.Record) -> None:
+    """Start the folder, or refuse one whose replies came from other prompts, data or weights."""
+    if stored := stored_record(folder):
+        was, now = stored["identity"], record["identity"]
+        changed = [f"{key} changed" for key in now | was if was.get(key) != now.get(key)]
+        if changed := changed or inputs.changes(stored, record):
+            raise runs.different("search", folder, changed[:1])
+    else:
+        (folder / CALLS).unlink(missing_ok=True)
+        runs.write_json(folder / runs.RUN, record | runs.provenance())
+
+
+def write_descriptions(folder: Path, search: Search) -> None:
+    """Both sides of the test for an audit, with the one to use first. An audit adds `none` itself."""
+    challenger, baseline = search["challenger"], search["baseline"]
+    is_users = next(each["origin"] == "yours" for each in search["candidates"] if each["name"] == challenger["name"])
+    name = challenger["name"] if is_users else "found" if search["verdict"] == "helps" else "unconfirmed"
+    sides = [(f"{name} anew" if name == baseline["name"] else name, challenger), (baseline["name"], baseline)]
+    ordered = sides if search["verdict"] == "helps" else sides[::-1]
+    content = {name: _as_written(text) for name, text in ordered if text["text"]}
+    write_text(folder / DESCRIPTIONS, yaml.safe_dump(content, allow_unicode=True, sort_keys=False, default_style="|"))
+
+
+def _as_written(text: Text) -> str | dict[str, object]:
+    return {part: text.get(part) for part in PARTS if text.get(part)} if "system" in text else text["text"]

@@ -1,0 +1,137 @@
+"""What a proposer is asked, and how its reply becomes a description or is discarded."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from data_builders.pairs import Pair
+from data_builders.user_files.variations import sentences_in
+from hf_taskdesc.reporting.sections import cut_short
+from hf_taskdesc.scoring import reasoning
+
+# Replies are greedy, so variety comes from these wordings and from the rows that they show.
+_TO_INDUCE = (
+    "One rule turns each of these inputs into its output.\n\n{rows}\n\nWhat is the rule? Write it as a short command "
+    "that works for any new input. Do not repeat the examples.",
+    "Someone was given an instruction, and then these inputs. These are their outputs.\n\n{rows}\n\nWrite the "
+    "instruction that they were given, in one sentence.",
+    "{rows}\n\nName the task that these examples show. Then tell an assistant how to do it, in one or two general "
+    "sentences. Reply with the instruction only.",
+)
+_TO_REWRITE = (
+    "An assistant was given this instruction:\n\n{instruction}\n\nIt got these wrong.\n\n{rows}\n\nRewrite the "
+    "instruction so that it avoids such mistakes on any input. Do not repeat the examples. Reply with the new "
+    "instruction only."
+)
+_LONGEST_CELL = 500  # characters
+_SHORTEST, _LONGEST = 8, 600  # of a proposal, unless it rewrites a longer text
+_FENCED = re.compile(r"```[\w-]*\n(.*?)(?:```|\Z)", re.DOTALL)
+_PREAMBLE = re.compile(
+    r"\A(?:(?:sure|certainly|okay)\b[^\n:]*\n+)?(?:[^\n:]*\b(?:instruction|rule|command|prompt)\b[^\n:]{0,60}:[*_]*\s+)+",
+    re.IGNORECASE,
+)
+_AN_EXAMPLE = re.compile(r"^\W*(?:input|output|expected|examples?)\b[^\n:]{0,12}:", re.IGNORECASE | re.MULTILINE)
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts that have no spaces between words
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt for the proposer. `rewritten` is the text that it is to improve, if any."""
+
+    prompt: str
+    shown: Sequence[Pair]
+    rewritten: str = ""
+
+
+def to_induce(rows: Sequence[Pair], number: int) -> Request:
+    """An instruction from examples alone. `number` chooses the wording."""
+    listed = "\n\n".join(f"Input: {_cell(row.input)}\nOutput: {_cell(row.outputs[0])}" for row in rows)
+    return Request(_TO_INDUCE[number % len(_TO_INDUCE)].format(rows=listed), rows)
+
+
+def to_rewrite(instruction: str, failures: Sequence[tuple[Pair, str]]) -> Request:
+    """A better instruction, from rows with the wrong replies that this one got."""
+    listed = "\n\n".join(
+        f"Input: {_cell(row.input)}\nIts reply: {_cell(reply)}\nExpected: {_cell(row.outputs[0])}"
+        for row, reply in failures
+    )
+    return Request(_TO_REWRITE.format(instruction=instruction, rows=listed), [row for row, _ in failures], instruction)
+
+
+def _cell(text: str) -> str:
+    return cut_short(text, _LONGEST_CELL)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`rows` are the open ones. `labels` and the user's `own_text` may be quoted, since they give nothing away."""
+
+    rows: Sequence[Pair]
+    labels: Collection[str]
+    own_text: str
+
+    def read(self, request: Request, reply: str, was_cut: bool) -> tuple[str, str | None]:
+        """The description in a reply and, if it is of no use, the reason."""
+        text = _instruction_in(reply, was_cut, keeps_paragraphs="\n" in request.rewritten)
+        # Small models often state the rule, and then go through the examples.
+        ends = [place.stop for place in sentences_in(text)]
+        harmless = next((text[:end] for end in reversed(ends) if not self._quotes(text[:end], request.shown)), "")
+        if text and not harmless:
+            return text, "it quotes answers"
+        if len(harmless) < _SHORTEST or not re.search(r"[^\W\d]{2}", harmless):
+            return reply, "it holds no instruction"
+        if len(harmless) > max(_LONGEST, 2 * len(request.rewritten)):
+            return harmless, "it is too long"
+        return harmless, None
+
+    def _quotes(self, text: str, shown: Sequence[Pair]) -> bool:
+        """An answer that the proposer was shown, or any open row's input together with its answer."""
+        said = _words(text)
+
+        def is_new(part: str) -> bool:
+            words = _words(part)
+            return bool(words.strip()) and words in said and words not in self._own_words
+
+        answers = (answer for row in shown for answer in row.outputs if answer not in self.labels and len(answer) > 1)
+        if any(map(is_new, answers)):
+            return True
+        rows = (row for row, words in zip(self.rows, self._inputs, strict=True) if words in said and is_new(row.input))
+        return any(_words(answer) in said for row in rows for answer in row.outputs)
+
+    @cached_property
+    def _own_words(self) -> str:
+        return _words(self.own_text)
+
+    @cached_property
+    def _inputs(self) -> list[str]:
+        return [_words(row.input) for row in self.rows]
+
+
+def _words(text: str) -> str:
+    """With a space on each side of every word, so that `in` finds whole words only."""
+    words = re.findall(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+", text.casefold())
+    return f" {' '.join(words)} "
+
+
+def _instruction_in(reply: str, was_cut: bool, keeps_paragraphs: bool) -> str:
+    """Without reasoning, a preamble, fences, quotation marks, examples, repeats and an unfinished sentence."""
+    text = (reasoning.final_part(reply) or "").strip()
+    if was_cut and (places := sentences_in(text)):
+        text = text[: places[-1].start]
+    text = _PREAMBLE.sub("", text.strip())
+    if fenced := _FENCED.match(text):
+        text = fenced[1]
+    elif not keeps_paragraphs:
+        text = re.split(r"(?<!:)\n\s*\n", text)[0]
+    if not keeps_paragraphs:
+        text = _AN_EXAMPLE.split(text)[0]
+    text = text.strip()
+    if quoted := re.fullmatch(r"[\"“]([^\"“”]*)[\"”]?\.?|\*\*(.*)\*\*", text):
+        text = quoted[1] or quoted[2] or ""
+    seen = set()
+    for place in sentences_in(text):
+        if text[place] in seen and " " in text[place]:
+            return text[: place.start].strip()
+        seen.add(text[place])
+    return text

@@ -1,0 +1,112 @@
+"""Successive halving: candidates answer the same open queries, and the worse half goes out after each round."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from data_builders.pairs import Pair
+from data_builders.terminal import printable, status
+from hf_taskdesc.analysis.search.ranking import has_logprobs, merits, round_sizes
+from hf_taskdesc.reporting.sections import cut_short
+from hf_taskdesc.studies.evaluate import Answerer, Cell, Evaluation
+from hf_taskdesc.studies.questions import Questions
+from hf_taskdesc.studies.search.budget import NO_CALLS_LEFT
+from hf_taskdesc.studies.search.candidates import Candidate
+
+
+class OutOfCalls(Exception):
+    """Retries, or replies that were asked for again, have used up what was meant for choosing."""
+
+
+class _Reply(NamedTuple):
+    score: float  # NaN if its request failed
+    logprob: float
+    text: str
+
+
+class Track:
+    """Where the races are run. It knows every reply so far, and never asks for one twice."""
+
+    def __init__(self, questions: Questions, model: Answerer, evaluation: Evaluation) -> None:
+        self.questions, self._model, self._evaluation = questions, model, evaluation
+        self.ranking: list[Candidate] = []  # of the last round that was finished
+        self.asked = 0
+        self.used_logprobs = False
+        self.statuses = Counter[str]()
+        self._replies: dict[str, dict[int, _Reply]] = defaultdict(dict)  # by candidate, and then by call
+        self._start = self._rounds = 0
+
+    def race(self, entrants: list[Candidate], calls: int, finalists: int) -> None:
+        """Spend at most this many calls. A race starts where the last one ended, so that old luck does not count."""
+        sizes, limit, length = round_sizes(len(entrants), finalists), self.asked + calls, len(self.questions.schedule)
+        seen = 0
+        for number, size in enumerate(sizes):
+            entrants = entrants[:size]
+            more = min((limit - self.asked) // (len(sizes) - number) // size, length - seen)
+            if more < 1:
+                continue
+            seen += more
+            window = [(self._start + step) % length for step in range(seen)]
+            self._ask(entrants, window)
+            entrants = self.ranking = self._ranked(entrants, window)
+            self._tell()
+        self._start += seen
+
+    def failures(self, candidate: Candidate) -> list[tuple[Pair, str]]:
+        """The rows that it got wrong, each with its reply."""
+        wrong = ((call, reply) for call, reply in self._replies[candidate.name].items() if reply.score < 1)
+        by_query = {self.questions.query_of(call).input: (self.questions.query_of(call), r.text) for call, r in wrong}
+        return list(by_query.values())
+
+    def _ask(self, entrants: Sequence[Candidate], window: Sequence[int]) -> None:
+        wanted = [(each, call) for each in entrants for call in window if call not in self._replies[each.name]]
+        if not wanted:
+            return
+        episodes = [self.questions.episode(call, each.name, each.description) for each, call in wanted]
+        table = self._evaluation.ask(self._model, Cell(episodes, [("open", c.digest, call) for c, call in wanted], {}))
+        check_sent(table)
+        self.asked += len(wanted)
+        self.statuses.update(table["status"])
+        # A reply that never ends is the description's fault, and a failed request is not.
+        scores = table["score"].mask(table["status"] == "cut_off", 0.0)
+        texts = table["raw"].fillna(table["prediction"]).fillna("").str.strip()
+        for (each, call), *reply in zip(wanted, scores, table["answer_logprob"], texts, strict=True):
+            self._replies[each.name][call] = _Reply(*reply)
+
+    def _ranked(self, entrants: list[Candidate], window: Sequence[int]) -> list[Candidate]:
+        """Ties keep their order, in which the user's own texts and their edits come first."""
+        replies = [[self._replies[each.name][call] for call in window] for each in entrants]
+        scores = np.array([[reply.score for reply in row] for row in replies])
+        logprobs = np.array([[reply.logprob for reply in row] for row in replies])
+        self.used_logprobs = self.used_logprobs or has_logprobs(logprobs)
+        order = np.argsort(-merits(scores, logprobs).round(9), kind="stable")
+        self._rounds += 1
+        for rank, index in enumerate(order, 1):
+            known = scores[index][~np.isnan(scores[index])]
+            accuracy = float(known.mean()) if len(known) else 0.0
+            entrants[index].rounds.append(
+                {"round": self._rounds, "rank": rank, "calls": len(window), "accuracy": accuracy}
+            )
+        return [entrants[index] for index in order]
+
+    def _tell(self) -> None:
+        best = self.ranking[0]
+        standing, said = best.rounds[-1], cut_short(" ".join(str(best.description).split()), 100)
+        status(
+            f"Round {standing['round']}: {len(self.ranking)} candidates, {standing['calls']} calls each. Best so far: "
+            f"{best.name}, at {standing['accuracy']:.2f}. {printable(said)}".rstrip()
+        )
+
+
+def was_not_sent(table: pd.DataFrame) -> pd.Series:
+    """For each prediction, whether the budget held it back."""
+    return (table["status"] == "failed") & table["raw"].fillna("").str.endswith(NO_CALLS_LEFT)
+
+
+def check_sent(table: pd.DataFrame) -> None:
+    """Raise `OutOfCalls` if the budget held any of these back."""
+    if was_not_sent(table).any():
+        raise OutOfCalls

@@ -1,0 +1,53 @@
+"""The one test of a search: its challenger against the baseline, on queries that took no part in choosing it."""
+
+import pandas as pd
+
+from hf_taskdesc.analysis.audit.arms import Replies
+from hf_taskdesc.analysis.audit.paired import Paired
+from hf_taskdesc.analysis.problems import count_warnings, reply_counts
+from hf_taskdesc.analysis.search.types import Text
+from hf_taskdesc.studies.evaluate import Answerer, Cell, Evaluation
+from hf_taskdesc.studies.questions import Questions
+from hf_taskdesc.studies.search.budget import EXTRA_CALLS
+from hf_taskdesc.studies.search.candidates import description_of
+from hf_taskdesc.studies.search.race import was_not_sent
+
+_CALLS_AT_ONCE = 32  # for each side, so that both have come equally far if the calls run out
+
+
+def ask_sealed(
+    questions: Questions, challenger: Text, baseline: Text, model: Answerer, evaluation: Evaluation
+) -> pd.DataFrame:
+    """The predictions of both sides, for the calls that both were granted."""
+    tables, sides = [], {"challenger": challenger, "baseline": baseline}
+    for start in range(0, len(questions.schedule), _CALLS_AT_ONCE):
+        calls = range(len(questions.schedule))[start : start + _CALLS_AT_ONCE]
+        asked = [(call, side, text) for call in calls for side, text in sides.items()]
+        episodes = [questions.episode(call, text["name"], description_of(text)) for call, _, text in asked]
+        draws = [int(questions.schedule.draws[call]) for call, _, _ in asked]
+        place = {"split": "test", "shots": questions.shots, "draw": draws}
+        table = evaluation.ask(model, Cell(episodes, [("sealed", side, call) for call, side, _ in asked], place))
+        is_incomplete = was_not_sent(table).groupby(table.index // len(sides)).transform("any")
+        tables.append(table[~is_incomplete])
+    return pd.concat(tables, ignore_index=True)
+
+
+def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, planned_calls: int) -> dict[str, object]:
+    """The test's part of `search.json`. It is an audit's comparison, with nothing to correct for."""
+    new, old = (Replies.of(predictions[predictions["condition"] == text["name"]]) for text in (challenger, baseline))
+    sides = Paired.of(new, old).sides(baseline["name"])
+    warnings = [f"In the test, {each}" for each in count_warnings(reply_counts(predictions), len(predictions))]
+    if len(predictions) < planned_calls:
+        warnings.append(f"The test got {len(predictions):,} of its {planned_calls:,} replies. {EXTRA_CALLS}")
+    return {
+        "description": (challenger if sides["verdict"] == "helps" else baseline)["text"],
+        "verdict": sides["verdict"],
+        "difference": sides["difference"],
+        "ci_low": sides["ci_low"],
+        "ci_high": sides["ci_high"],
+        "p_value": sides["p_adjusted"],
+        "accuracy": sides["accuracy"],
+        "baseline_accuracy": sides["baseline_accuracy"],
+        "n": sides["n"],
+        "warnings": warnings,
+    }
