@@ -17,7 +17,9 @@ RULE = "Give the past tense."
 
 
 def read(reply, was_cut=False, own_text="", rewritten=""):
-    return Reader(ROWS, ["good"], own_text).read(Request("", [ROWS[0], *ROWS[2:]], rewritten), reply, was_cut)
+    return Reader(ROWS, ["good"], own_text).read(
+        Request("Look. It got these wrong.", [ROWS[0], *ROWS[2:]], rewritten), reply, was_cut
+    )
 
 
 @pytest.mark.parametrize(
@@ -28,6 +30,7 @@ def read(reply, was_cut=False, own_text="", rewritten=""):
         f"```text\n{RULE}\n```\nI hope this helps.",
         f"{RULE}\n\nThis works because of tenses.",
         f"{RULE} For example, went.",
+        f"{RULE[:-1]}, such as went for go.",
         f"{RULE} So eat becomes ate.",
         f"{RULE}\nInput: run\nOutput: ran",
         f"{RULE} {RULE} {RULE}",
@@ -42,6 +45,8 @@ def test_an_instruction_is_found_among_chatter(reply):
     [
         ("The answer is WENT.", "it quotes answers"),
         ("猫はねこと書きます。", "it quotes answers"),
+        ("The rule is:\n\n```python\ndef rule(verb): ...\n```", "it holds no instruction"),
+        ("It got these wrong.", "it repeats the request"),
         ("12345 67890", "it holds no instruction"),
         ("<think>Let me see", "it holds no instruction"),
         ("Be brief, " * 80, "it is too long"),
@@ -68,7 +73,7 @@ def test_a_rewrite_of_a_long_prompt_keeps_its_paragraphs():
 @given(st.text(), st.booleans())
 def test_any_reply_can_be_read(reply, was_cut):
     text, reason = read(reply, was_cut)
-    assert reason or text in reply
+    assert reason or text.removesuffix(".") in reply
 
 
 @given(st.integers(2, 12), st.integers(2, 12))

@@ -98,7 +98,7 @@ def test_no_description_may_win(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "proposal", [lambda _: "Give the code.", lambda prompt: "Give the code." * ("Expected" in prompt)]
+    "proposal", [lambda _: "Give the code.", lambda prompt: "Give the code." * ("Right output" in prompt)]
 )
 def test_an_induced_or_rewritten_description_can_win(proposal, tmp_path):
     def model(request):

@@ -39,7 +39,7 @@ class Instructions(TaskFamily):
         for task in self.test_tasks if split == "test" else self.training_tasks:
             # A stream for each task, so that its prompts do not depend on which tasks are held out.
             own_rng = np.random.default_rng([self.seed, list(TASKS).index(task), split == "train"])
-            known = self._known[task]
+            known = self.known[task]
             queries = sample_of(known, TRAINING_QUERIES, own_rng) if split == "train" else self._queries[task]
             prefix = f"{task}-{'train' if split == 'train' else 'test'}"
             try:
@@ -65,7 +65,7 @@ class Instructions(TaskFamily):
         return {task: upstream.read_pairs("execute", task, self.source) for task in TASKS}
 
     @cached_property
-    def _known(self) -> dict[str, list[Pair]]:
+    def known(self) -> dict[str, list[Pair]]:
         """What examples and training may show. Tasks share inputs, so that excludes every task's test queries."""
         queries = [pair for pairs in self._queries.values() for pair in pairs]
         held_out = {pair.group for pair in queries} | {pair.input for pair in queries}

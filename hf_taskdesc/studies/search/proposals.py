@@ -12,26 +12,28 @@ from hf_taskdesc.scoring import reasoning
 
 # Replies are greedy, so variety comes from these wordings and from the rows that they show.
 _TO_INDUCE = (
-    "One rule turns each of these inputs into its output.\n\n{rows}\n\nWhat is the rule? Write it as a short command "
-    "that works for any new input. Do not repeat the examples.",
-    "Someone was given an instruction, and then these inputs. These are their outputs.\n\n{rows}\n\nWrite the "
-    "instruction that they were given, in one sentence.",
+    'Here are examples of a task.\n\n{rows}\n\nDescribe the task in one general sentence that starts with "Given".',
     "{rows}\n\nName the task that these examples show. Then tell an assistant how to do it, in one or two general "
     "sentences. Reply with the instruction only.",
+    "{rows}\n\nWhich task do these examples show? State it as one general instruction that starts with a verb. Do not "
+    "mention any of the examples.",
 )
 _TO_REWRITE = (
-    "An assistant was given this instruction:\n\n{instruction}\n\nIt got these wrong.\n\n{rows}\n\nRewrite the "
-    "instruction so that it avoids such mistakes on any input. Do not repeat the examples. Reply with the new "
-    "instruction only."
+    'A student was given this instruction:\n"{instruction}"\n\nThese are mistakes that the student made.\n\n{rows}\n\n'
+    "Write a clearer instruction for the task, {length}. Do not mention the examples."
 )
+_SHORT_TEXT = 300  # characters. A longer instruction must not be squeezed into two sentences.
 _LONGEST_CELL = 500  # characters
 _SHORTEST, _LONGEST = 8, 600  # of a proposal, unless it rewrites a longer text
-_FENCED = re.compile(r"```[\w-]*\n(.*?)(?:```|\Z)", re.DOTALL)
+_FENCED = re.compile(r"```(?:text|plaintext|markdown)?\n(.*?)(?:```|\Z)", re.DOTALL)
 _PREAMBLE = re.compile(
     r"\A(?:(?:sure|certainly|okay)\b[^\n:]*\n+)?(?:[^\n:]*\b(?:instruction|rule|command|prompt)\b[^\n:]{0,60}:[*_]*\s+)+",
     re.IGNORECASE,
 )
-_AN_EXAMPLE = re.compile(r"^\W*(?:input|output|expected|examples?)\b[^\n:]{0,12}:", re.IGNORECASE | re.MULTILINE)
+_AN_EXAMPLE = re.compile(
+    r"^\W*(?:input|(?:wrong |right )?output|examples?)\b[^\n:]{0,12}:", re.IGNORECASE | re.MULTILINE
+)
+_SUCH_AS = re.compile(r",? \(?(?:such as|for example|for instance|e\.g\.)", re.IGNORECASE)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts that have no spaces between words
 
 
@@ -53,10 +55,12 @@ def to_induce(rows: Sequence[Pair], number: int) -> Request:
 def to_rewrite(instruction: str, failures: Sequence[tuple[Pair, str]]) -> Request:
     """A better instruction, from rows with the wrong replies that this one got."""
     listed = "\n\n".join(
-        f"Input: {_cell(row.input)}\nIts reply: {_cell(reply)}\nExpected: {_cell(row.outputs[0])}"
+        f"Input: {_cell(row.input)}\nWrong output: {_cell(reply)}\nRight output: {_cell(row.outputs[0])}"
         for row, reply in failures
     )
-    return Request(_TO_REWRITE.format(instruction=instruction, rows=listed), [row for row, _ in failures], instruction)
+    length = "in one or two general sentences" if len(instruction) < _SHORT_TEXT else "in full and with no comment"
+    prompt = _TO_REWRITE.format(instruction=instruction, rows=listed, length=length)
+    return Request(prompt, [row for row, _ in failures], instruction)
 
 
 def _cell(text: str) -> str:
@@ -75,12 +79,17 @@ class Reader:
         """The description in a reply and, if it is of no use, the reason."""
         text = _instruction_in(reply, was_cut, keeps_paragraphs="\n" in request.rewritten)
         # Small models often state the rule, and then go through the examples.
-        ends = [place.stop for place in sentences_in(text)]
-        harmless = next((text[:end] for end in reversed(ends) if not self._quotes(text[:end], request.shown)), "")
+        beginnings = [text[: place.stop] for place in sentences_in(text)]
+        beginnings += [
+            f"{text[: found.start()]}." for found in _SUCH_AS.finditer(text) if text[found.start() - 1] != "."
+        ]
+        harmless = max((each for each in beginnings if not self._quotes(each, request.shown)), key=len, default="")
         if text and not harmless:
             return text, "it quotes answers"
-        if len(harmless) < _SHORTEST or not re.search(r"[^\W\d]{2}", harmless):
+        if len(harmless) < _SHORTEST or harmless.startswith("```") or not re.search(r"[^\W\d]{2}", harmless):
             return reply, "it holds no instruction"
+        if _words(harmless) in _words(request.prompt) and _words(harmless) not in _words(request.rewritten):
+            return harmless, "it repeats the request"
         if len(harmless) > max(_LONGEST, 2 * len(request.rewritten)):
             return harmless, "it is too long"
         return harmless, None

@@ -1,0 +1,216 @@
+"""`taskdesc search` beside APE-style best-of-N and stock GEPA, scored on upstream's untouched `execute` queries.
+
+python benchmarks/search_baselines.py [--source DIR] [--calls 400] [--output_dir outputs/search-baselines]
+
+All start from no description, with no examples, and with the description as the system message. Ours tries "Reply with
+the output only." unasked, so APE's candidates end with that sentence too, and GEPA starts from it.
+"""
+
+import argparse
+import json
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gepa
+import numpy as np
+import pandas as pd
+from common import hardware
+from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
+
+from data_builders.instructions.family import Instructions
+from data_builders.instructions.tasks import TASKS
+from data_builders.instructions.upstream import read_pairs
+from data_builders.pairs import sample_of
+from hf_taskdesc import Episode, run_search
+from hf_taskdesc.analysis.pairing import paired_difference
+from hf_taskdesc.config.settings import SEARCH_GROUPS
+from hf_taskdesc.config.validation import values_for
+from hf_taskdesc.predictors.choose import CheckedPredictor
+from hf_taskdesc.scoring.scorers import score_of
+from hf_taskdesc.studies.search import proposals
+from hf_taskdesc.studies.search.candidates import ON_FORM
+from hf_taskdesc.studies.search.proposer import cell_of
+
+REPORTED = ["antonyms", "first_word_letter", "larger_animal", "sentiment", "singular_to_plural", "translation_en-fr"]
+ROWS, VALIDATION_ROWS, APE_CANDIDATES = 200, 40, 10
+GEPA_TOKENS, APE_TOKENS = 160, 64
+WORKING = threading.Lock()  # one model at a time has the cores
+
+
+def local(model, **settings):
+    return CheckedPredictor.of(values_for(SEARCH_GROUPS, {"model_name_or_path": model, **settings}))
+
+
+def answered(model, task, description, pairs):
+    """Each pair's reply and score."""
+    shared = {"description": description, "description_role": "system", "scoring": TASKS[task].scoring}
+    episodes = [Episode(query=pair.input, answers=pair.outputs, **shared) for pair in pairs]
+    with WORKING:
+        predictions = dict(model.predict(episodes))
+    scores = (score_of(episode, predictions[row]) for row, episode in enumerate(episodes))
+    return [(predictions[row].raw, score.value if score else 0.0) for row, score in enumerate(scores)]
+
+
+class Reflector:
+    """GEPA asks for one reflection at a time. Those of all tasks are written together, which is much faster."""
+
+    def __init__(self, model):
+        self.model, self.waiting, self.replies = model, [], {}
+
+    def __call__(self, prompt):
+        self.waiting.append(prompt)
+        with WORKING:
+            if prompt not in self.replies:
+                asked = [self.waiting.pop() for _ in range(len(self.waiting))]
+                episodes = cell_of([proposals.Request(each, ()) for each in asked]).episodes
+                self.replies |= {asked[row]: reply.raw for row, reply in self.model.predict(episodes)}
+        return self.replies[prompt]
+
+
+class Adapter(DefaultAdapter):
+    """GEPA's own adapter, with our scorer, and with each batch in one pass."""
+
+    def __init__(self, model, task):
+        super().__init__(model=str)
+        self.answering, self.task, self.calls = model, task, 0
+
+    def evaluate(self, batch, candidate, capture_traces=False):
+        replies = answered(self.answering, self.task, candidate["system"], [row["pair"] for row in batch])
+        self.calls += len(batch)
+        traces = []
+        for row, (reply, score) in zip(batch, replies, strict=True):
+            wanted = f"Wrong. The reply must be exactly '{row['pair'].outputs[0]}'."
+            traces.append({"data": row, "full_assistant_response": reply, "feedback": "Right." if score else wanted})
+        outputs, scores = zip(*replies, strict=True)
+        return gepa.EvaluationBatch(list(outputs), list(scores), traces if capture_traces else None)
+
+
+class Quiet:
+    def log(self, message):
+        pass
+
+
+class Study:
+    """Each method gives a description, the calls that it made, and the score that it reports."""
+
+    def __init__(self, args):
+        self.args, self.family = args, Instructions(args.seed, args.source)
+        self.model = local(args.model)
+        self.reflector = Reflector(local(args.proposer, max_new_tokens=GEPA_TOKENS))
+
+    def rows(self, task):
+        rng = np.random.default_rng(self.args.seed)
+        chosen = sample_of(self.family.known[task], ROWS, rng)
+        return [chosen[index] for index in rng.permutation(len(chosen))]
+
+    def none(self, task):
+        return "", 0, None
+
+    def form(self, task):
+        return ON_FORM, 0, None
+
+    def human(self, task):
+        return self.family.descriptions[task]["full"], 0, None
+
+    def human_and_form(self, task):
+        return f"{self.human(task)[0]} {ON_FORM}", 0, None
+
+    def ape(self, task):
+        rows, proposer = self.rows(task), local(self.args.proposer, max_new_tokens=APE_TOKENS)
+        requests = [proposals.to_induce(rows[5 * number : 5 * number + 5], number) for number in range(APE_CANDIDATES)]
+        replies = [reply.raw for _, reply in sorted(proposer.predict(cell_of(requests).episodes))]
+        texts = list(dict.fromkeys(f"{reply.strip()} {ON_FORM}" for reply in replies))
+        queries = rows[5 * APE_CANDIDATES :][: (self.args.calls - len(requests)) // len(texts)]
+        scores = {text: np.mean([score for _, score in answered(self.model, task, text, queries)]) for text in texts}
+        best = max(scores, key=scores.get)
+        return best, len(requests) + len(texts) * len(queries), scores[best]
+
+    def gepa(self, task):
+        rows = [{"input": pair.input, "pair": pair} for pair in self.rows(task)]
+        adapter, reflections = Adapter(self.model, task), []
+
+        def reflect(prompt):
+            reflections.append(prompt)
+            return self.reflector(prompt)
+
+        result = gepa.optimize(
+            {"system": ON_FORM},
+            rows[VALIDATION_ROWS:],
+            rows[:VALIDATION_ROWS],
+            adapter=adapter,
+            reflection_lm=reflect,
+            stop_callbacks=lambda _: adapter.calls + len(reflections) >= self.args.calls,
+            logger=Quiet(),
+            seed=self.args.seed,
+        )
+        reported = result.val_aggregate_scores[result.best_idx]
+        return result.best_candidate["system"], adapter.calls + len(reflections), reported
+
+    def ours(self, task, share=1):
+        found = run_search(
+            [{"input": pair.input, "output": pair.outputs} for pair in self.rows(task)],
+            model_name_or_path=self.args.model,
+            proposer_model=self.args.proposer,
+            description_role="system",
+            scoring=TASKS[task].scoring,
+            shots=0,
+            max_calls=int(self.args.calls * share),
+            seed=self.args.seed,
+            output_dir=self.args.output_dir / f"{task}-{share}",
+        )
+        return found["description"], found["calls"], found["accuracy" if found["description"] else "baseline_accuracy"]
+
+    def ours_at_half(self, task):
+        return self.ours(task, 0.5)
+
+    def measure(self, method, task):
+        description, calls, reported = getattr(self, method)(task)
+        queries = read_pairs("execute", task, self.args.source)
+        scores = [score for _, score in answered(self.model, task, description, queries)]
+        row = {"method": method, "task": task, "calls": calls, "reported": reported, "scores": scores}
+        with WORKING, (self.args.output_dir / "results.jsonl").open("a") as file:
+            file.write(json.dumps(row | {"hardware": hardware()}) + "\n")
+        print(f"{task}, {method}: {np.mean(scores):.2f} after {calls} calls, with {description!r}", flush=True)
+
+
+def print_table(results):
+    results = results.sort_values("task").assign(accuracy=results["scores"].map(np.mean))
+    table = results.pivot(index="task", columns="method", values="accuracy")
+    means = results.groupby("method")[["accuracy", "reported", "calls"]].mean().T
+    print(pd.concat([table, means]).round(2).to_string())
+    pooled = results.groupby("method")[["scores"]].sum().assign(seed=0, queries_hash="")
+    for method in pooled.index.drop("gepa") if "gepa" in pooled.index else ():
+        value, low, high = paired_difference(pooled.loc[[method]], pooled.loc[["gepa"]], "scores", (-1, 1), 0.05)
+        print(f"{method} − gepa: {value:+.2f} [{low:+.2f}, {high:+.2f}]")
+
+
+def main():
+    methods = ["none", "form", "human", "human_and_form", "ours_at_half", "ours", "ape", "gepa"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--proposer", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--tasks", nargs="+", default=REPORTED)
+    parser.add_argument("--methods", nargs="+", default=methods, choices=methods)
+    parser.add_argument("--calls", type=int, default=400)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--source", help="a local copy of upstream")
+    parser.add_argument(
+        "--output_dir", type=Path, default=Path("outputs/search-baselines"), help="it goes on from here"
+    )
+    args = parser.parse_args()
+    logging.getLogger("hf_taskdesc").setLevel(logging.WARNING)
+
+    args.output_dir.mkdir(parents=True, exist_ok=True)
+    study, path = Study(args), args.output_dir / "results.jsonl"
+    done = {(row["method"], row["task"]) for row in map(json.loads, path.open())} if path.exists() else set()
+    for method in args.methods:
+        tasks = [task for task in args.tasks if (method, task) not in done]
+        with ThreadPoolExecutor(len(args.tasks) if method == "gepa" else 1) as pool:
+            list(pool.map(study.measure, [method] * len(tasks), tasks))
+    print_table(pd.read_json(path, lines=True))
+
+
+if __name__ == "__main__":
+    main()
