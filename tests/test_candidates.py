@@ -97,7 +97,7 @@ def test_only_what_changes_no_meaning_makes_a_duplicate():
 
 def test_log_probabilities_break_near_ties_but_do_not_outweigh_sure_scores():
     def best(calls):
-        scores = np.array([np.arange(calls) < 0.5 * calls, np.arange(calls) < 0.3 * calls], dtype=float)
+        scores = np.array([np.arange(calls) < 0.5 * calls, np.arange(calls) < 0.4 * calls], dtype=float)
         return merits(scores, np.array([[-3.0] * calls, [-2.0] * calls])).argmax()
 
     assert (best(10), best(100)) == (1, 0)

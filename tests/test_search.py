@@ -70,7 +70,7 @@ def test_a_harmful_sentence_is_removed_and_the_files_say_so(tmp_path, capsys):
 def test_sealed_rows_appear_only_as_the_tests_queries(tmp_path):
     found = search(server := Server(), tmp_path / "out", shots=3)
     prompts = [prompt for _, prompt, _ in server.requests]
-    choosing, testing = prompts[: -2 * 64], prompts[-2 * 64 :]
+    choosing, testing = prompts[: -2 * 66], prompts[-2 * 66 :]
     sealed = {prompt.rpartition("Input: ")[2] for prompt in testing}
     assert len(sealed) == found["n"] == found["sealed_queries"] == 32
     shown = [*choosing, *(prompt.rpartition("Input: ")[0] for prompt in testing)]
@@ -85,6 +85,7 @@ def test_sealed_rows_appear_only_as_the_tests_queries(tmp_path):
 def test_without_a_confirmed_gain_the_advice_is_to_keep(text, verdict, advice, tmp_path, capsys):
     found = search(Server(), tmp_path / "out", text and {"mine": text})
     assert (found["verdict"], found["description"]) == (verdict, text or "") and advice in capsys.readouterr().out
+    assert ("Hardly any reply was right" in " ".join(found["warnings"])) == (text is None)
     assert list(yaml.safe_load((tmp_path / "out/descriptions.yaml").read_text()))[-1] == "unconfirmed"
 
 
@@ -190,8 +191,8 @@ def test_a_second_endpoint_never_gets_the_firsts_key(tmp_path, monkeypatch):
 
 def test_a_dry_run_asks_and_writes_nothing(tmp_path, capsys):
     cost = search(server := Server(), tmp_path / "out", dry_run=True)
-    assert (cost["calls"], cost["test_calls"]) == (400, 128) and not server.requests and not list(tmp_path.iterdir())
-    assert "128 calls on 32 sealed queries, against 'current'" in capsys.readouterr().out
+    assert (cost["calls"], cost["test_calls"]) == (400, 132) and not server.requests and not list(tmp_path.iterdir())
+    assert "132 calls on 32 sealed queries, against 'current'" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,10 @@ class Schedule:
         """These queries as they come, with a new draw after every few."""
         return cls(queries, np.arange(len(queries)) // queries_a_draw, [len(queries)])
 
+    def first(self, calls: int) -> "Schedule":
+        """At most this many of its calls, with one look at the end."""
+        return Schedule(self.queries[:calls], self.draws[:calls], [min(calls, len(self))])
+
     def __len__(self) -> int:
         return len(self.queries)
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-_LOGPROB_WEIGHT = 2.0
+_STANDARD_ERRORS = 2.0  # of accuracy, from the last place in log-probability to the first
+_LEAST_SPREAD = 0.05  # so that it still decides where all scores are the same
 
 
 def round_sizes(entrants: int, finalists: int) -> list[int]:
@@ -20,15 +21,16 @@ def merits(scores: np.ndarray, logprobs: np.ndarray) -> np.ndarray:
     """For each candidate. Both arrays are [candidate, call], with NaN for what is not known.
 
     A few right-or-wrong scores tell little, so where every call has the right answer's log-probability, a candidate's
-    mean rank in that is added. It also credits mere form, so its weight shrinks as accuracy gets surer.
+    mean rank in that is added. It also credits mere form, so it only settles what is within the noise of accuracy.
     """
-    accuracy = pd.DataFrame(scores)
+    given = pd.DataFrame(scores)
     # A failed request says nothing of a candidate, so it gets what the others got.
-    merit = accuracy.fillna(accuracy.mean()).fillna(0).mean(axis=1)
+    filled = given.fillna(given.mean()).fillna(0).to_numpy()
+    merit = filled.mean(axis=1)
     if has_logprobs(logprobs):
-        ranks = pd.DataFrame(logprobs).rank(pct=True).mean(axis=1)
-        merit += _LOGPROB_WEIGHT / math.sqrt(scores.shape[1]) * ranks
-    return merit.to_numpy()
+        standard_error = max(filled.std(), _LEAST_SPREAD) / math.sqrt(scores.shape[1])
+        merit += _STANDARD_ERRORS * standard_error * pd.DataFrame(logprobs).rank(pct=True).mean(axis=1).to_numpy()
+    return merit
 
 
 def has_logprobs(logprobs: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ _FEWEST_QUERIES = 10  # in each share
 _TEST_SHARE = 1 / 3  # of the calls
 _SPARE_SHARE, _FEWEST_SPARE = 0.02, 10  # for retries, and for requests that an interruption loses
 _MOST_REPEATS = 5  # of a query, with other examples
-_QUERIES_A_DRAW = 4  # while choosing. Even the first round then sees several draws.
+_QUERIES_A_DRAW = 2  # while choosing. Even the first round then sees several draws.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Plan:
         each_side = int(max_calls * _TEST_SHARE) // 2
         tested = sealed_rows[:each_side]
         if shots:
-            schedule = Schedule.spread(len(tested), min(each_side // len(tested), repeats), rng)
+            schedule = Schedule.spread(len(tested), min(math.ceil(each_side / len(tested)), repeats), rng).first(
+                each_side
+            )
         else:
             schedule = Schedule.shared(len(tested), 1)
         return cls(choosing, questions(tested, schedule, pairs), open_rows, sealed_rows, settings, shots, max_calls)

@@ -13,6 +13,7 @@ from hf_taskdesc.studies.search.candidates import description_of
 from hf_taskdesc.studies.search.race import was_not_sent
 
 _CALLS_AT_ONCE = 32  # for each side, so that both have come equally far if the calls run out
+_HARDLY_ANY = 0.05
 
 
 def ask_sealed(
@@ -39,6 +40,11 @@ def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, plan
     warnings = [f"In the test, {each}" for each in count_warnings(reply_counts(predictions), len(predictions))]
     if len(predictions) < planned_calls:
         warnings.append(f"The test got {len(predictions):,} of its {planned_calls:,} replies. {EXTRA_CALLS}")
+    if predictions["score"].mean() < _HARDLY_ANY:
+        warnings.append(
+            "Hardly any reply was right on either side. Read some in predictions.parquet. If they are wordy, try "
+            "--scoring contains, or more shots."
+        )
     return {
         "description": (challenger if sides["verdict"] == "helps" else baseline)["text"],
         "verdict": sides["verdict"],
