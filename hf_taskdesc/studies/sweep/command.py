@@ -71,7 +71,7 @@ def run_sweep(
 
     folder = output_folder(grid.base)
     for key in MAY_HOLD_SECRETS if slurm is not None else ():
-        if any(list(secrets_in(recipe[key])) for recipe in recipes):
+        if any(list(secrets_in(recipe.values.get(key))) for recipe in recipes):
             raise TaskDescError(f"Slurm jobs are stored on disk, so {key} may hold no key. Put it in the environment.")
     executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
     if (folder / runs.SWEEP).exists():
