@@ -3,7 +3,9 @@
 python benchmarks/search_baselines.py [--source DIR] [--calls 400] [--output_dir outputs/search-baselines]
 
 All start from no description, with no examples, and with the description as the system message. Ours tries "Reply with
-the output only." unasked, so APE's candidates end with that sentence too, and GEPA starts from it.
+the output only." unasked, so APE's candidates end with that sentence too, and GEPA starts from it. APE's proposals are
+asked for and cleaned as ours are. GEPA's reflections may be cut off, which is counted. `ours` is the description that
+the search advises, and `challenger` is the one that it tested, whatever the verdict.
 """
 
 import argparse
@@ -28,6 +30,7 @@ from hf_taskdesc.analysis.pairing import paired_difference
 from hf_taskdesc.config.settings import SEARCH_GROUPS
 from hf_taskdesc.config.validation import values_for
 from hf_taskdesc.predictors.choose import CheckedPredictor
+from hf_taskdesc.scoring.labels import label_set
 from hf_taskdesc.scoring.scorers import score_of
 from hf_taskdesc.studies.search import proposals
 from hf_taskdesc.studies.search.candidates import ON_FORM
@@ -35,7 +38,7 @@ from hf_taskdesc.studies.search.proposer import cell_of
 
 REPORTED = ["antonyms", "first_word_letter", "larger_animal", "sentiment", "singular_to_plural", "translation_en-fr"]
 ROWS, VALIDATION_ROWS, APE_CANDIDATES = 200, 40, 10
-GEPA_TOKENS, APE_TOKENS = 160, 64
+GEPA_TOKENS, APE_TOKENS = 256, 64
 WORKING = threading.Lock()  # one model at a time has the cores
 
 
@@ -65,7 +68,7 @@ class Reflector:
             if prompt not in self.replies:
                 asked = [self.waiting.pop() for _ in range(len(self.waiting))]
                 episodes = cell_of([proposals.Request(each, ()) for each in asked]).episodes
-                self.replies |= {asked[row]: reply.raw for row, reply in self.model.predict(episodes)}
+                self.replies |= {asked[row]: reply for row, reply in self.model.predict(episodes)}
         return self.replies[prompt]
 
 
@@ -120,8 +123,12 @@ class Study:
     def ape(self, task):
         rows, proposer = self.rows(task), local(self.args.proposer, max_new_tokens=APE_TOKENS)
         requests = [proposals.to_induce(rows[5 * number : 5 * number + 5], number) for number in range(APE_CANDIDATES)]
-        replies = [reply.raw for _, reply in sorted(proposer.predict(cell_of(requests).episodes))]
-        texts = list(dict.fromkeys(f"{reply.strip()} {ON_FORM}" for reply in replies))
+        reader, replies = (
+            proposals.Reader(rows, label_set([row.outputs for row in rows]), ""),
+            proposer.predict(cell_of(requests).episodes),
+        )
+        read = [reader.read(requests[row], reply.raw, reply.status == "cut_off") for row, reply in sorted(replies)]
+        texts = list(dict.fromkeys(f"{text} {ON_FORM}" for text, fault in read if not fault)) or [ON_FORM]
         queries = rows[5 * APE_CANDIDATES :][: (self.args.calls - len(requests)) // len(texts)]
         scores = {text: np.mean([score for _, score in answered(self.model, task, text, queries)]) for text in texts}
         best = max(scores, key=scores.get)
@@ -132,8 +139,8 @@ class Study:
         adapter, reflections = Adapter(self.model, task), []
 
         def reflect(prompt):
-            reflections.append(prompt)
-            return self.reflector(prompt)
+            reflections.append(self.reflector(prompt))
+            return reflections[-1].raw
 
         result = gepa.optimize(
             {"system": ON_FORM},
@@ -145,11 +152,13 @@ class Study:
             logger=Quiet(),
             seed=self.args.seed,
         )
+        cut = sum(each.status == "cut_off" for each in reflections)
+        print(f"{task}: {cut} of {len(reflections)} reflections were cut off")
         reported = result.val_aggregate_scores[result.best_idx]
         return result.best_candidate["system"], adapter.calls + len(reflections), reported
 
-    def ours(self, task, share=1):
-        found = run_search(
+    def search(self, task, share):
+        return run_search(
             [{"input": pair.input, "output": pair.outputs} for pair in self.rows(task)],
             model_name_or_path=self.args.model,
             proposer_model=self.args.proposer,
@@ -160,7 +169,17 @@ class Study:
             seed=self.args.seed,
             output_dir=self.args.output_dir / f"{task}-{share}",
         )
+
+    def ours(self, task, share=1):
+        found = self.search(task, share)
         return found["description"], found["calls"], found["accuracy" if found["description"] else "baseline_accuracy"]
+
+    def challenger(self, task, share=1):
+        found = self.search(task, share)
+        return found["challenger"]["text"], found["calls"], found["accuracy"]
+
+    def challenger_at_half(self, task):
+        return self.challenger(task, 0.5)
 
     def ours_at_half(self, task):
         return self.ours(task, 0.5)
@@ -171,7 +190,7 @@ class Study:
         scores = [score for _, score in answered(self.model, task, description, queries)]
         row = {"method": method, "task": task, "calls": calls, "reported": reported, "scores": scores}
         with WORKING, (self.args.output_dir / "results.jsonl").open("a") as file:
-            file.write(json.dumps(row | {"hardware": hardware()}) + "\n")
+            file.write(json.dumps(row | {"description": description, "hardware": hardware()}) + "\n")
         print(f"{task}, {method}: {np.mean(scores):.2f} after {calls} calls, with {description!r}", flush=True)
 
 
@@ -187,7 +206,18 @@ def print_table(results):
 
 
 def main():
-    methods = ["none", "form", "human", "human_and_form", "ours_at_half", "ours", "ape", "gepa"]
+    methods = [
+        "none",
+        "form",
+        "human",
+        "human_and_form",
+        "ours_at_half",
+        "ours",
+        "challenger_at_half",
+        "challenger",
+        "ape",
+        "gepa",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--proposer", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
@@ -202,6 +232,7 @@ def main():
     args = parser.parse_args()
     logging.getLogger("hf_taskdesc").setLevel(logging.WARNING)
 
+    args.output_dir /= f"{Path(args.model).name},{Path(args.proposer).name},calls={args.calls},seed={args.seed}"
     args.output_dir.mkdir(parents=True, exist_ok=True)
     study, path = Study(args), args.output_dir / "results.jsonl"
     done = {(row["method"], row["task"]) for row in map(json.loads, path.open())} if path.exists() else set()

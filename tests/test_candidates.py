@@ -29,6 +29,7 @@ def read(reply, was_cut=False, own_text="", rewritten=""):
         f"<think>It went well.</think>**Instruction:** {RULE}",
         f"```text\n{RULE}\n```\nI hope this helps.",
         f"{RULE}\n\nThis works because of tenses.",
+        f"Here you go!\n\n**Task:** Tenses\n\n**Instruction:** {RULE}\n\nI hope this helps!",
         f"{RULE} For example, went.",
         f"{RULE[:-1]}, such as went for go.",
         f"{RULE} So eat becomes ate.",
@@ -54,6 +55,14 @@ def test_an_instruction_is_found_among_chatter(reply):
 )
 def test_junk_is_discarded_with_its_reason(reply, reason):
     assert read(reply)[1] == reason
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["Given a shell command, label it as one of: safe, unsafe.", "Label it.\nOutput format: a word.", "写出反义词。"],
+)
+def test_a_good_instruction_is_left_whole(reply):
+    assert read(reply) == (reply, None)
 
 
 def test_labels_and_the_users_own_examples_may_be_quoted():

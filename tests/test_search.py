@@ -7,10 +7,10 @@ import threading
 
 import pytest
 import yaml
-from helpers import ROOT, SMOL, started, wait_until
+from helpers import ROOT, SMOL, free_port, started, wait_until
 from servers import completion, serving
 
-from hf_taskdesc import TaskDescError, run_audit, run_eval, run_search, write_report
+from hf_taskdesc import Prediction, TaskDescError, run_audit, run_eval, run_search, write_report
 from hf_taskdesc.cli import main
 
 simulation = runpy.run_path(ROOT / "benchmarks/search_errors.py")
@@ -178,6 +178,55 @@ def test_a_killed_search_resumes_without_paying_twice(tmp_path):
     assert resumed["calls"] == len(server.requests) == whole["calls"] + 1  # the one that was under way
 
 
+def test_after_an_outage_a_higher_limit_finishes_the_same_search(tmp_path):
+    """One proposal fails for good before the outage. Asking for it again would change the races."""
+    server, port, made = Server(), free_port(), []
+
+    def failing(first_lost):
+        def respond(request):
+            made.append(request)
+            return (400, {}) if len(made) == 1 else (503, {}) if len(made) > first_lost else server(request)
+
+        return respond
+
+    whole = search(failing(1000), tmp_path / "a/out", concurrency=1)
+    made.clear()
+    with pytest.raises(TaskDescError, match="8 requests in a row failed"):
+        search(failing(200), tmp_path / "out", port=port, concurrency=1, max_retries=0)
+    resumed = search(failing(1000), tmp_path / "out", port=port, max_calls=450)
+    assert (resumed["candidates"], resumed["n"]) == (whole["candidates"], whole["n"])
+    assert whole["calls"] < len(made) <= resumed["calls"] < whole["calls"] + 20
+
+
+def test_a_reply_that_never_ends_counts_against_its_description(tmp_path):
+    def model(episode):
+        runs_on = HARMFUL in episode.description and int(episode.query.split("-")[1]) % 2
+        return Prediction(None, "cut_off", "Well") if runs_on else episode.answers[0]
+
+    found = run_search(ROWS, CURRENT, predictor=model, shots=0, max_calls=300, output_dir=tmp_path)
+    assert (found["verdict"], found["accuracy"], found["n"]) == ("helps", 1, 32)
+
+
+def test_a_dropped_run_of_sentences_is_narrowed_to_the_harmful_one(tmp_path):
+    useful = [f"Mind point {letter}." for letter in "abcdefghijklmnopqrstuvwxyz"]
+
+    def model(episode):
+        accuracy = 1 - 0.6 * (HARMFUL in episode.description) - 0.1 * sum(s not in episode.description for s in useful)
+        return episode.answers[0] if int(episode.query[-3]) < round(10 * accuracy) else "unknown"
+
+    text = {"long": " ".join([*useful[:10], HARMFUL, *useful[10:]])}
+    found = run_search(ROWS, text, predictor=model, shots=0, max_calls=800, output_dir=tmp_path)
+    assert any(len(each["text"].split(". ")) < 26 for each in found["candidates"][3:6])
+    assert found["description"] == " ".join(useful)
+
+
+def test_the_users_own_descriptions_file_is_never_overwritten(tmp_path):
+    (own := tmp_path / "descriptions.yaml").write_text("mine: Give the code.\n")
+    with pytest.raises(TaskDescError, match="would overwrite"):
+        search(Server(), tmp_path, own)
+    assert own.read_text() == "mine: Give the code.\n"
+
+
 def test_a_second_endpoint_never_gets_the_firsts_key(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "first-key")
     monkeypatch.setenv("PROPOSER_API_KEY", "second-key")
@@ -217,7 +266,7 @@ def test_a_folder_holds_one_search(tmp_path):
     asking = {"predictor": lambda episode: "c1", "output_dir": tmp_path}
     run_search(ROWS, shots=0, max_calls=150, **asking)
     with pytest.raises(TaskDescError, match="max_calls changed"):
-        run_search(ROWS, shots=0, max_calls=160, **asking)
+        run_search(ROWS, shots=0, max_calls=140, **asking)
     with pytest.raises(TaskDescError, match="the data changed"):
         run_search(ROWS[1:], shots=0, max_calls=150, **asking)
     with pytest.raises(TaskDescError, match="it is not an audit"):

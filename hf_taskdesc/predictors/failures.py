@@ -9,7 +9,8 @@ FAILURES_IN_A_ROW = 25  # by then the endpoint is down, and going on would only 
 class FailureWatch:
     """Counts neighbours in the order of all prompts, since a rerun asks only those that failed, one after another."""
 
-    def __init__(self, has_replies: bool = False) -> None:
+    def __init__(self, has_replies: bool = False, patience: int = FAILURES_IN_A_ROW) -> None:
+        self._patience = patience
         self._failed: set[int] = set()
         self._has_replies = has_replies
 
@@ -25,8 +26,8 @@ class FailureWatch:
             first -= 1
         while last + 1 in self._failed:
             last += 1
-        if last - first + 1 >= FAILURES_IN_A_ROW:
+        if last - first + 1 >= self._patience:
             raise TaskDescError(
-                f"{FAILURES_IN_A_ROW} requests in a row failed. The last: {prediction.raw} "
+                f"{self._patience} requests in a row failed. The last: {prediction.raw} "
                 "The replies so far are kept, so the same command goes on from here."
             )

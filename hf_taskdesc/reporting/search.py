@@ -10,8 +10,9 @@ import matplotlib
 import pandas as pd
 
 from data_builders.terminal import say
+from data_builders.user_files.templates import PARTS
 from hf_taskdesc import runs
-from hf_taskdesc.analysis.search.types import Search, Tried
+from hf_taskdesc.analysis.search.types import Search, Text, Tried
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.audit.phrases import called
 from hf_taskdesc.reporting.page import write_page
@@ -31,14 +32,21 @@ def write_search_report(folder: Path) -> Path:
             Section("The test", [test], tables=list(_changed(search, pd.read_parquet(folder / runs.PREDICTIONS)))),
             Section("How each candidate fared", _choosing(search), [_races(search)], list(_candidates(search))),
         ]
-        parts = {"answer": answer, "search": search, "called": called, "edits": list(_edits(search))}
+        parts = {"answer": answer, "search": search, "called": called, "shown": _shown, "edits": list(_edits(search))}
         title = f"Search with {search['model']} on {search['dataset']}"
         path = write_page(folder, title, warnings, sections, provenance([folder]), "search.html", parts)
 
     label = "The new description" if search["verdict"] == "helps" else "The challenger was"
-    lines = [answer, "", f"{label}: {search['challenger']['text'] or '(none)'}", "", test, _calls(search)]
+    lines = [answer, "", f"{label}: {_shown(search['challenger'])}", "", test, _calls(search)]
     say("\n".join([*lines, *warnings, f"Report: {path}"]))
     return path
+
+
+def _shown(text: Text) -> str:
+    """A whole prompt's parts go into different messages."""
+    if "system" in text:
+        return "\n".join(f"[{part}]\n{text.get(part)}" for part in PARTS if text.get(part))
+    return text["text"] or "(none)"
 
 
 def _answer(search: Search) -> str:
@@ -138,9 +146,14 @@ def _races(search: Search) -> Chart:
     numbers = pd.DataFrame([{"name": each["name"], **row} for each in search["candidates"] for row in each["rounds"]])
     figure, axes = plots.panels(1, [""], "Round", "Accuracy on open queries")
     figure.set_size_inches(7, 3.4)
-    marked = {search["challenger"]["name"]: plots.colour(0), search["baseline"]["name"]: "black"}
-    for name, rounds in numbers.groupby("name", sort=False):
-        look = {"color": marked[name], "label": f" {plots.shortened(name)}", "zorder": 3} if name in marked else {}
-        axes[0, 0].plot(rounds["round"], rounds["accuracy"], **{"color": "0.75", "marker": "o", **look})
+    axis, sides = (
+        axes[0, 0],
+        (("challenger", search["challenger"], plots.colour(0)), ("baseline", search["baseline"], "black")),
+    )
+    for _, rounds in numbers.groupby("name"):
+        axis.plot(rounds["round"], rounds["accuracy"], "o-", color="0.75")
+    for label, text, colour in sides:
+        rounds = numbers[numbers["name"] == text["name"]]
+        axis.plot(rounds["round"], rounds["accuracy"], "o-", color=colour, label=label)
     plots.legend(figure)
     return Chart("races", "Each line is a candidate, and ends where it went out.", figure, numbers)

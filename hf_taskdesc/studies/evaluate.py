@@ -13,7 +13,7 @@ from tqdm import tqdm
 from data_builders.episodes import Episode
 from data_builders.terminal import notice, progress_bar, status
 from hf_taskdesc.analysis.predictions import prediction_table
-from hf_taskdesc.predictors.failures import FailureWatch
+from hf_taskdesc.predictors.failures import FAILURES_IN_A_ROW, FailureWatch
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.studies import journal
@@ -108,6 +108,11 @@ class Evaluation:
         self._position += len(keys)
         return prediction_table(cell.episodes, self.ranks.gathered([found[row] for row in keys]), cell.place)
 
+    def keep_failures(self, cell: Cell, table: pd.DataFrame) -> None:
+        """Never ask for the failed ones of this cell's table again, since decisions now rest on them as they are."""
+        for row, reason in table["raw"][table["status"] == "failed"].items():
+            self.kept.write(_key(cell, row), Prediction(None, "failed", reason))
+
     def expect(self, more: int) -> None:
         """Correct the progress bar's total: at most this many prompts are still to come."""
         self.bar.total = self._done + more
@@ -115,14 +120,18 @@ class Evaluation:
 
 @contextmanager
 def evaluating(
-    folder: Path, progress: Progress, ranks: Ranks = ALONE, revive: Revive = lambda *_: None
+    folder: Path,
+    progress: Progress,
+    ranks: Ranks = ALONE,
+    revive: Revive = lambda *_: None,
+    patience: int = FAILURES_IN_A_ROW,
 ) -> Iterator[Evaluation]:
     """The caller holds the folder's lock, and has checked that the episodes and the predictor are the journal's."""
     bar = progress_bar(progress.title, progress.total, disable=progress.is_hidden or ranks.index > 0)
     with bar, journal.opened(folder, ranks.index) as kept:
         if not ranks.index:
             _tell_of(kept, folder, progress.total // ranks.count)
-        watch = FailureWatch(has_replies=bool(kept.known or kept.outdated))
+        watch = FailureWatch(bool(kept.known or kept.outdated), patience)
         yield Evaluation(kept, bar, watch, progress.report, ranks, revive)
 
 

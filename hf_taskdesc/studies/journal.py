@@ -26,7 +26,11 @@ class Journal:
     def add(self, key: str, prediction: Prediction) -> None:
         """Write a prediction down, unless it is one that the next run should ask for again."""
         if prediction.status not in LEFT_OUT:
-            self.file.write(_ENCODER.encode({"key": key, "prediction": vars(prediction), **_VERSIONS}) + "\n")
+            self.write(key, prediction)
+
+    def write(self, key: str, prediction: Prediction) -> None:
+        """Write any prediction down."""
+        self.file.write(_ENCODER.encode({"key": key, "prediction": vars(prediction), **_VERSIONS}) + "\n")
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import pandas as pd
+
 from data_builders.episodes import Episode
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.predictors.client import Rejected
@@ -20,10 +22,8 @@ Role = Literal["model", "proposer"]
 
 CALLS = "calls.jsonl"
 NO_CALLS_LEFT = "Not sent, since max_calls has been reached."  # the `raw` of such a prediction
-EXTRA_CALLS = (
-    "Retries, and replies that were asked for again with more room, count against max_calls. With max_new_tokens, "
-    "no reply is asked for twice."
-)
+EXTRA_CALLS = "Retries, and replies that were asked for again with more room, count against max_calls."
+MORE_CALLS = "To go on, run the same command with a higher max_calls."
 
 
 class Budget:
@@ -51,8 +51,22 @@ class Budget:
     def metered(self, predictor: Answerer, role: Role) -> Answerer:
         """For an endpoint, every request counts, with retries and replies that are asked for again."""
         if isinstance(predictor, CheckedPredictor) and predictor.name == "endpoint":
-            return replace(predictor, offered={**predictor.offered, "before_request": partial(self.spend, role)})
-        return _ACallAPrompt(predictor, self, role)
+            offered = {**predictor.offered, "before_request": partial(self.spend, role)}
+            return _AsItStands(replace(predictor, offered=offered))
+        return _AsItStands(_ACallAPrompt(predictor, self, role))
+
+
+@dataclass(frozen=True)
+class _AsItStands:
+    """A reply that was cut off is kept, and scores 0. Leaving it out would flatter a description that runs on."""
+
+    predictor: Answerer
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
+        for row, prediction in self.predictor.predict(episodes, task_label):
+            if prediction.status == "cut_off":
+                prediction = replace(prediction, answer=None, status="ok", ended_at_limit=True)
+            yield row, prediction
 
 
 @dataclass(frozen=True)
@@ -68,3 +82,8 @@ class _ACallAPrompt:
             yield answered
         for row in range(len(granted), len(episodes)):
             yield row, Prediction(None, "failed", NO_CALLS_LEFT, was_rejected=True, calls=0)
+
+
+def was_not_sent(table: pd.DataFrame) -> pd.Series:
+    """For each prediction, whether the budget held it back."""
+    return (table["status"] == "failed") & table["raw"].fillna("").str.endswith(NO_CALLS_LEFT)

@@ -37,6 +37,8 @@ from hf_taskdesc.studies.search.preview import preview
 from hf_taskdesc.studies.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.studies.search.selection import Selector
 
+_PATIENCE = 8  # failed prompts in a row. Each has spent several calls on retries.
+
 
 @overload
 def run_search(
@@ -79,6 +81,9 @@ def run_search(
         descriptions = packaged(descriptions)
     described = read_descriptions(descriptions, values["file_encoding"]) if descriptions else {}
     model, proposer = names_of(values)
+    folder = Path(output_dir or "").expanduser()
+    stored = None if dry_run else search_folder.stored_record(folder)
+    max_calls, values["max_calls"] = values["max_calls"], search_folder.planned_calls(stored, values["max_calls"])
     pairs = read_pairs(source, described.values(), **vars(group_of(TableSettings, values)))
     plan = Plan.of(name_of(data), pairs, group_of(SearchSettings, values), values["eval_method"] == "rank")
     plan.check(described)
@@ -95,8 +100,7 @@ def run_search(
     if dry_run:
         return preview(plan, described, CheckedPredictor.of(values), proposer)
 
-    folder = Path(output_dir or "").expanduser()
-    models = Models.of(values, described, search_folder.stored_record(folder))
+    models = Models.of(values, described, stored)
     texts = [[name, each if isinstance(each, str) else asdict(each)] for name, each in described.items()]
     record = {
         "kind": "search",
@@ -110,17 +114,23 @@ def run_search(
     about = {"model": model, "proposer": proposer, "dataset": dataset}
     with plugins.in_use(named_plugins(values)), runs.claimed(folder):
         search_folder.begin(folder, record)
-        return _search(folder, plan, described, models, about)
+        return _search(folder, plan, described, models, max_calls, about)
 
 
 def _search(
-    folder: Path, plan: Plan, described: Mapping[str, Description], models: Models, about: Mapping[str, object]
+    folder: Path,
+    plan: Plan,
+    described: Mapping[str, Description],
+    models: Models,
+    max_calls: int,
+    about: Mapping[str, object],
 ) -> Search:
     from hf_taskdesc.reporting.search import write_search_report
 
-    budget = Budget(folder, plan.max_calls - plan.test_calls)
+    budget = Budget(folder, max_calls - plan.test_calls)
     model = budget.metered(models.answering, "model")
-    with evaluating(folder, Progress("Searching", plan.selection_calls + plan.test_calls)) as evaluation:
+    progress = Progress("Searching", plan.selection_calls + plan.test_calls)
+    with evaluating(folder, progress, patience=_PATIENCE) as evaluation:
         if not (folder / search_folder.SELECTION).exists():
             proposer = models.proposing and budget.metered(models.proposing, "proposer")
             selector = Selector(plan, described, model, proposer, evaluation)
@@ -132,13 +142,13 @@ def _search(
         status(
             f"Testing {selection['challenger']['name']} against {name}, on {len(plan.sealed.queries)} sealed queries."
         )
-        budget.limit = plan.max_calls
+        budget.limit = max_calls
         evaluation.expect(plan.test_calls)
         predictions = ask_sealed(plan.sealed, selection["challenger"], baseline, model, evaluation)
 
     write_predictions(folder / runs.PREDICTIONS, predictions)
     outcome = outcome_of(predictions, selection["challenger"], baseline, plan.test_calls)
-    calls = {"calls": budget.made.total(), "proposer_calls": budget.made["proposer"], "max_calls": plan.max_calls}
+    calls = {"calls": budget.made.total(), "proposer_calls": budget.made["proposer"], "max_calls": max_calls}
     design = {"shots": plan.shots, "seed": plan.settings.seed, "scoring": plan.settings.scoring}
     design |= {"open_queries": len(plan.open_rows), "sealed_queries": len(plan.sealed_rows)}
     runs.write_json(folder / runs.SEARCH, {**outcome, **calls, **about, **design, "baseline": baseline, **selection})

@@ -24,15 +24,18 @@ _TO_REWRITE = (
 )
 _SHORT_TEXT = 300  # characters. A longer instruction must not be squeezed into two sentences.
 _LONGEST_CELL = 500  # characters
-_SHORTEST, _LONGEST = 8, 600  # of a proposal, unless it rewrites a longer text
+_SHORTEST, _LONGEST = 4, 600  # of a proposal, unless it rewrites a longer text
 _FENCED = re.compile(r"```(?:text|plaintext|markdown)?\n(.*?)(?:```|\Z)", re.DOTALL)
-_PREAMBLE = re.compile(
-    r"\A(?:(?:sure|certainly|okay)\b[^\n:]*\n+)?(?:[^\n:]*\b(?:instruction|rule|command|prompt)\b[^\n:]{0,60}:[*_]*\s+)+",
-    re.IGNORECASE,
+_GREETING = re.compile(
+    r"\A(?:(?:sure|certainly|okay|of course|here(?: is|'s| you go))\b[^\n]{0,100}\n+)+", re.IGNORECASE
 )
-_AN_EXAMPLE = re.compile(
-    r"^\W*(?:input|(?:wrong |right )?output|examples?)\b[^\n:]{0,12}:", re.IGNORECASE | re.MULTILINE
+_HEADING = re.compile(
+    r"^[#* ]*(?:the )?(?:new |improved |revised |general )?(?:instruction|rule)(?: is)?\**:\**\s*", re.I | re.MULTILINE
 )
+_AFTERWORD = re.compile(
+    r"\n\s*(?:I hope|Let me know|This (?:works|version|(?:\w+ )?instruction)|\**Explanation)\b", re.IGNORECASE
+)
+_AN_EXAMPLE = re.compile(r"^\W*(?:input|examples?(?: \d)?)\**:", re.IGNORECASE | re.MULTILINE)
 _SUCH_AS = re.compile(r",? \(?(?:such as|for example|for instance|e\.g\.)", re.IGNORECASE)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts that have no spaces between words
 
@@ -77,7 +80,7 @@ class Reader:
 
     def read(self, request: Request, reply: str, was_cut: bool) -> tuple[str, str | None]:
         """The description in a reply and, if it is of no use, the reason."""
-        text = _instruction_in(reply, was_cut, keeps_paragraphs="\n" in request.rewritten)
+        text = _instruction_in(reply, was_cut, request.rewritten)
         # Small models often state the rule, and then go through the examples.
         beginnings = [text[: place.stop] for place in sentences_in(text)]
         beginnings += [
@@ -123,18 +126,20 @@ def _words(text: str) -> str:
     return f" {' '.join(words)} "
 
 
-def _instruction_in(reply: str, was_cut: bool, keeps_paragraphs: bool) -> str:
-    """Without reasoning, a preamble, fences, quotation marks, examples, repeats and an unfinished sentence."""
+def _instruction_in(reply: str, was_cut: bool, rewritten: str) -> str:
+    """Without reasoning, chatter, fences, quotation marks, examples, repeats and an unfinished sentence."""
     text = (reasoning.final_part(reply) or "").strip()
     if was_cut and (places := sentences_in(text)):
         text = text[: places[-1].start]
-    text = _PREAMBLE.sub("", text.strip())
+    text = _GREETING.sub("", text)
+    # What the user's own text has is no chatter.
+    if not _HEADING.search(rewritten):
+        text = _HEADING.split(text, maxsplit=1)[-1]
     if fenced := _FENCED.match(text):
         text = fenced[1]
-    elif not keeps_paragraphs:
-        text = re.split(r"(?<!:)\n\s*\n", text)[0]
-    if not keeps_paragraphs:
-        text = _AN_EXAMPLE.split(text)[0]
+    for ending in (_AFTERWORD, _AN_EXAMPLE):
+        if not ending.search(rewritten):
+            text = ending.split(text)[0]
     text = text.strip()
     if quoted := re.fullmatch(r"[\"“]([^\"“”]*)[\"”]?\.?|\*\*(.*)\*\*", text):
         text = quoted[1] or quoted[2] or ""

@@ -12,7 +12,7 @@ from hf_taskdesc.config.validation import check_predictor, group_of, values_for
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.studies.evaluate import Answerer, Cell
+from hf_taskdesc.studies.evaluate import Cell
 from hf_taskdesc.studies.search.proposals import Request
 
 LOCAL = "local"  # as `proposer_endpoint`
@@ -66,19 +66,6 @@ class SameWeights:
         loaded = cast(LocalModel, self.answering.instance).loaded
         encoding = encoding_for(loaded.encoding.tokenizer, loaded.model.config, group_of(PromptSettings, self.values))
         return replace(loaded, encoding=encoding).predict(episodes)
-
-
-@dataclass(frozen=True)
-class Writer:
-    """A proposal that was cut off may still start with an instruction, so it is kept, and paid for once."""
-
-    predictor: Answerer
-
-    def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
-        for row, prediction in self.predictor.predict(episodes, task_label):
-            if prediction.status == "cut_off":
-                prediction = replace(prediction, status="ok", ended_at_limit=True)
-            yield row, prediction
 
 
 def cell_of(requests: Sequence[Request]) -> Cell:

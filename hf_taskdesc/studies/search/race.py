@@ -1,6 +1,6 @@
 """Successive halving: candidates answer the same open queries, and the worse half goes out after each round."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from hf_taskdesc.analysis.search.ranking import has_logprobs, merits, round_size
 from hf_taskdesc.reporting.sections import cut_short
 from hf_taskdesc.studies.evaluate import Answerer, Cell, Evaluation
 from hf_taskdesc.studies.questions import Questions
-from hf_taskdesc.studies.search.budget import NO_CALLS_LEFT
+from hf_taskdesc.studies.search.budget import was_not_sent
 from hf_taskdesc.studies.search.candidates import Candidate
 
 
@@ -33,9 +33,8 @@ class Track:
     def __init__(self, questions: Questions, model: Answerer, evaluation: Evaluation) -> None:
         self.questions, self._model, self._evaluation = questions, model, evaluation
         self.ranking: list[Candidate] = []  # of the last round that was finished
-        self.asked = 0
+        self.asked = self.failed = 0
         self.used_logprobs = False
-        self.statuses = Counter[str]()
         self._replies: dict[str, dict[int, _Reply]] = defaultdict(dict)  # by candidate, and then by call
         self._start = self._rounds = 0
 
@@ -66,14 +65,12 @@ class Track:
         if not wanted:
             return
         episodes = [self.questions.episode(call, each.name, each.description) for each, call in wanted]
-        table = self._evaluation.ask(self._model, Cell(episodes, [("open", c.digest, call) for c, call in wanted], {}))
-        check_sent(table)
+        keys = [("open", each.digest, call) for each, call in wanted]
+        table = ask_for_good(self._evaluation, self._model, Cell(episodes, keys, {}))
         self.asked += len(wanted)
-        self.statuses.update(table["status"])
-        # A reply that never ends is the description's fault, and a failed request is not.
-        scores = table["score"].mask(table["status"] == "cut_off", 0.0)
+        self.failed += int((table["status"] == "failed").sum())
         texts = table["raw"].fillna(table["prediction"]).fillna("").str.strip()
-        for (each, call), *reply in zip(wanted, scores, table["answer_logprob"], texts, strict=True):
+        for (each, call), *reply in zip(wanted, table["score"], table["answer_logprob"], texts, strict=True):
             self._replies[each.name][call] = _Reply(*reply)
 
     def _ranked(self, entrants: list[Candidate], window: Sequence[int]) -> list[Candidate]:
@@ -101,12 +98,10 @@ class Track:
         )
 
 
-def was_not_sent(table: pd.DataFrame) -> pd.Series:
-    """For each prediction, whether the budget held it back."""
-    return (table["status"] == "failed") & table["raw"].fillna("").str.endswith(NO_CALLS_LEFT)
-
-
-def check_sent(table: pd.DataFrame) -> None:
-    """Raise `OutOfCalls` if the budget held any of these back."""
+def ask_for_good(evaluation: Evaluation, predictor: Answerer, cell: Cell) -> pd.DataFrame:
+    """The cell's predictions, which a resumed search gets exactly again, failures included."""
+    table = evaluation.ask(predictor, cell)
     if was_not_sent(table).any():
         raise OutOfCalls
+    evaluation.keep_failures(cell, table)
+    return table

@@ -8,9 +8,8 @@ from hf_taskdesc.analysis.problems import count_warnings, reply_counts
 from hf_taskdesc.analysis.search.types import Text
 from hf_taskdesc.studies.evaluate import Answerer, Cell, Evaluation
 from hf_taskdesc.studies.questions import Questions
-from hf_taskdesc.studies.search.budget import EXTRA_CALLS
+from hf_taskdesc.studies.search.budget import EXTRA_CALLS, MORE_CALLS, was_not_sent
 from hf_taskdesc.studies.search.candidates import description_of
-from hf_taskdesc.studies.search.race import was_not_sent
 
 _CALLS_AT_ONCE = 32  # for each side, so that both have come equally far if the calls run out
 _HARDLY_ANY = 0.05
@@ -39,7 +38,9 @@ def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, plan
     sides = Paired.of(new, old).sides(baseline["name"])
     warnings = [f"In the test, {each}" for each in count_warnings(reply_counts(predictions), len(predictions))]
     if len(predictions) < planned_calls:
-        warnings.append(f"The test got {len(predictions):,} of its {planned_calls:,} replies. {EXTRA_CALLS}")
+        warnings.append(
+            f"The test got {len(predictions):,} of its {planned_calls:,} replies. {EXTRA_CALLS} {MORE_CALLS}"
+        )
     if predictions["score"].mean() < _HARDLY_ANY:
         warnings.append(
             "Hardly any reply was right on either side. Read some in predictions.parquet. If they are wordy, try "

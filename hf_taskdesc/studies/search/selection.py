@@ -1,6 +1,6 @@
 """Choosing a challenger on the open rows. Each generation is bred from the last one's leaders, and raced."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from hf_taskdesc.analysis.search.types import Discarded, Origin, Selection
 from hf_taskdesc.reporting.sections import count, cut_short
 from hf_taskdesc.studies.evaluate import Answerer, Evaluation
 from hf_taskdesc.studies.search import proposals
-from hf_taskdesc.studies.search.budget import EXTRA_CALLS
+from hf_taskdesc.studies.search.budget import EXTRA_CALLS, MORE_CALLS
 from hf_taskdesc.studies.search.candidates import Candidate, Field, combined, with_form, without_sentences
 from hf_taskdesc.studies.search.generations import MOST_GENERATIONS, Generation, first_generation, later_generation
 from hf_taskdesc.studies.search.plan import Plan
 from hf_taskdesc.studies.search.proposals import Reader, Request
-from hf_taskdesc.studies.search.proposer import Writer, cell_of
-from hf_taskdesc.studies.search.race import OutOfCalls, Track, check_sent
+from hf_taskdesc.studies.search.proposer import cell_of
+from hf_taskdesc.studies.search.race import OutOfCalls, Track, ask_for_good
 
 _LEADERS = 2  # go on to the next generation
 _ROWS_TO_INDUCE, _FAILURES_TO_REWRITE = 5, 3
@@ -37,7 +37,7 @@ class Selector:
         evaluation: Evaluation,
     ) -> None:
         self._rows, self._calls = plan.open_rows, plan.selection_calls
-        self._proposer, self._evaluation = proposer and Writer(proposer), evaluation
+        self._proposer, self._evaluation = proposer, evaluation
         self._rng = np.random.default_rng([plan.settings.seed, 1])
         self._track, self._field = Track(plan.open, model, evaluation), Field()
         self._reader = Reader(self._rows, plan.open.labels, "\n".join(map(str, described.values())))
@@ -55,7 +55,7 @@ class Selector:
         except OutOfCalls:
             warnings.append(f"Choosing stopped early. {EXTRA_CALLS}")
         if not self._track.ranking:
-            raise TaskDescError(f"max_calls did not cover even one round. {EXTRA_CALLS}")
+            raise TaskDescError(f"max_calls did not cover even one round. {EXTRA_CALLS} {MORE_CALLS}")
         return Selection(
             challenger=next(each for each in self._track.ranking if each is not self.baseline).as_text(),
             candidates=[each.as_tried() for each in self._field.candidates if each.rounds],
@@ -93,8 +93,14 @@ class Selector:
         other = next(each for each in leaders if each is not parent)
         drops = sorted(without_sentences(parent), key=self._merit_of_dropping, reverse=True)
         edits = [*drops[:1], with_form(parent), combined(parent, other), *drops[1:]]
-        added = self._field.add_new(edits, room - room // 2 if self._proposer else room)
+        added = self._field.add_new(self._narrower_drops(parent), room - 1)
+        added += self._field.add_new(edits, (room - room // 2 if self._proposer else room) - len(added))
         return [*leaders, *added, *self._propose(self._to_rewrite(parent, room - len(added)), parent)]
+
+    def _narrower_drops(self, parent: Candidate) -> list[Candidate]:
+        """Where it lacks a run of sentences, only one of them may have done harm."""
+        source = next((each for each in self._field.candidates if each.name in parent.parents), parent)
+        return [each for each in without_sentences(source) if set(each.left_out) < set(parent.left_out)]
 
     def _merit_of_dropping(self, candidate: Candidate) -> float:
         """What was scored without the same sentence before. One that was never dropped comes first."""
@@ -124,8 +130,7 @@ class Selector:
         if not (self._proposer and requests):
             return []
         status(f"Asking for {count(len(requests), 'proposal')}.")
-        table = self._evaluation.ask(self._proposer, cell_of(requests))
-        check_sent(table)
+        table = ask_for_good(self._evaluation, self._proposer, cell_of(requests))
         self._proposals += len(requests)
         added = []
         for request, reply in zip(requests, table.fillna({"raw": ""}).itertuples(), strict=True):
@@ -144,19 +149,17 @@ class Selector:
                 added.append(self._field.add(candidate))
         return added
 
-    def _warnings(self) -> list[str]:
-        warnings, statuses = [], self._track.statuses
+    def _warnings(self) -> Iterator[str]:
         if self._proposals and len(self._discarded) == self._proposals:
-            reasons = "; ".join(dict.fromkeys(each["reason"] for each in self._discarded))
-            warnings.append(
-                f"Nothing usable came from the proposer: all {self._proposals} proposals were discarded ({reasons}). "
-                "Only edits were tried. Name a stronger proposer_model."
+            reasons = dict.fromkeys(each["reason"] for each in self._discarded)
+            is_down = list(reasons) == [_NO_PROPOSAL["failed"]]
+            advice = f"The first: {self._discarded[0]['text']}" if is_down else "Name a stronger proposer_model."
+            yield (
+                f"Nothing usable came from the proposer: all {self._proposals} proposals were discarded "
+                f"({'; '.join(reasons)}), so only edits were tried. {advice}"
             )
-        if statuses["failed"]:
-            warnings.append(f"While choosing, {statuses['failed']:,} of {statuses.total():,} requests failed.")
-        if statuses["cut_off"]:
-            warnings.append(f"While choosing, {statuses['cut_off']:,} replies were cut off, and counted as wrong.")
-        return warnings
+        if self._track.failed:
+            yield f"While choosing, {self._track.failed:,} of {self._track.asked:,} requests failed."
 
 
 def _changes_template(parent: Candidate, text: str) -> bool:
