@@ -11,7 +11,7 @@ from data_builders.plugins import is_plugin_name, source_fingerprint
 from hf_taskdesc import runs
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.scoring.scorers import scorer_of
+from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.run_data import Data
@@ -50,6 +50,17 @@ def of_predictor(predictor: CheckedPredictor) -> Fingerprints:
     if is_plugin_name(predictor.name):
         found["predictor_fingerprint"] = source_fingerprint(predictor.name, "predictor")
     return found
+
+
+def of_scorer(scorer: CheckedScorer) -> Fingerprints:
+    """Of its code, if it is the user's own."""
+    return {} if scorer.is_built_in else {SCORER: scorer.fingerprint}
+
+
+def changed_keys(was: runs.Record, now: runs.Record) -> list[str]:
+    """How an audit's or a search's identity differs from the stored one."""
+    changed = [f"{key} changed" for key in now | was if was.get(key) != now.get(key)]
+    return sorted(changed, key=lambda reason: reason == "the data changed")  # a setting may be the cause of that
 
 
 def changes(record: runs.Record, current: Fingerprints) -> list[str]:

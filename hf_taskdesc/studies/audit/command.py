@@ -1,29 +1,25 @@
 """Does a user's own description help or hurt?"""
 
-import os
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast, overload
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, packaged
+from data_builders.files import Folder
 from data_builders.terminal import notice
-from data_builders.user_files.descriptions import read_descriptions
-from data_builders.user_files.tables import Source, name_of, read_pairs
+from data_builders.user_files.tables import Source
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit.types import Audit, AuditCost, AuditDesign
 from hf_taskdesc.analysis.audit.verdicts import Judge
 from hf_taskdesc.config.identity import without_secrets
 from hf_taskdesc.config.recipe import named_plugins
-from hf_taskdesc.config.settings import AuditSettings, PromptSettings, TableSettings, VerdictSettings
+from hf_taskdesc.config.settings import AuditSettings, PromptSettings, VerdictSettings
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.scoring.labels import example_warnings, scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
-from hf_taskdesc.studies import inputs, outputs
+from hf_taskdesc.studies import inputs, outputs, user_data
 from hf_taskdesc.studies.audit import folder as audit_folder
 from hf_taskdesc.studies.audit.asking import ask
 from hf_taskdesc.studies.audit.design import design_of
@@ -33,8 +29,7 @@ from hf_taskdesc.studies.audit.preview import preview
 from hf_taskdesc.studies.audit.variants import variants_of
 from hf_taskdesc.studies.evaluate import Progress, evaluating
 from hf_taskdesc.studies.upgrade import rescore
-
-Descriptions = Folder | Mapping[str, str | Mapping[str, str]]
+from hf_taskdesc.studies.user_data import Descriptions
 
 
 @overload
@@ -66,15 +61,9 @@ def run_audit(
     """
     by_model = values_by_model(settings)
     values = joint_values(by_model)
-    if values["reply"] != "answer":
-        raise TaskDescError(f"reply: {values['reply']} asks for a task's parameters, which an audit's pairs lack.")
-    if not output_dir and not dry_run:
-        raise TaskDescError("Set output_dir, as in --output_dir outputs/my-audit.")
-    source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
-    if isinstance(descriptions, str | os.PathLike):
-        descriptions = packaged(descriptions)
-    described = read_descriptions(descriptions, values["file_encoding"])
-    pairs = read_pairs(source, described.values(), **vars(group_of(TableSettings, values)))
+    user_data.check_request("audit", values, output_dir, dry_run)
+    described = user_data.read_descriptions(descriptions, values)
+    table = user_data.Table.read(data, described, values)
 
     folder = Path(output_dir or "").expanduser()
     stored = None if dry_run else audit_folder.stored_record(folder)
@@ -83,11 +72,9 @@ def run_audit(
         values["draws"] = values["draws"] or audit_folder.FIRST_DRAWS
     wanted = group_of(AuditSettings, values)
     variants = variants_of(described, wanted, keep_layout=version > 1)
-    plan = Plan.of(name_of(data), list(by_model), pairs, variants, wanted, values["eval_method"] == "rank")
-    design = design_of(plan, dataset, group_of(VerdictSettings, values))
-    warnings = scoring_warnings([(pair.input, pair.outputs) for pair in pairs], wanted.scoring)
-    if max(wanted.shots):
-        warnings += example_warnings([pair.outputs for pair in plan.queries], plan.scorer)
+    plan = Plan.of(table.task, list(by_model), table.pairs, variants, wanted, values["eval_method"] == "rank")
+    design = design_of(plan, table.dataset, group_of(VerdictSettings, values))
+    warnings = table.warnings(plan.scorer, has_examples=max(wanted.shots) > 0)
     for sentence in [*unused_settings(audit_folder.changed_settings(values), values), *warnings]:
         notice(sentence)
     if dry_run:
@@ -102,8 +89,7 @@ def run_audit(
         "identity": audit_folder.identity(values, described, plan.fingerprint, version),
         "data_fingerprint": plan.fingerprint,
         **of_models,
-        # An audit's replies are scored anew each time, so this one may change.
-        **({} if plan.scorer.is_built_in else {inputs.SCORER: plan.scorer.fingerprint}),
+        **inputs.of_scorer(plan.scorer),  # it may change, since an audit's replies are scored anew each time
         "scoring_version": SCORING_VERSION,
         "warnings": warnings,
     }

@@ -1,7 +1,7 @@
 """An audit's `run.json`, and the rule that a folder holds one audit."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from hf_taskdesc.config.identity import identity_of, without_secrets
 from hf_taskdesc.config.settings import AUDIT_GROUPS, Values, VerdictSettings
 from hf_taskdesc.config.validation import values_for
 from hf_taskdesc.models.fingerprint import has_local_model
-from hf_taskdesc.studies import inputs, journal
+from hf_taskdesc.studies import inputs, journal, user_data
 from hf_taskdesc.studies.upgrade import doubts, rescore
 
 DESIGN_VERSION = "design_version"  # a key of `run.json`. The first release had none, which counts as 1.
@@ -47,8 +47,7 @@ def identity(values: Values, described: Mapping[str, Description], fingerprint: 
     changed = {key: value for key, value in changed_settings(values).items() if key not in _FOR_VERDICTS}
     if version == 1 and values["draws"] == FIRST_DRAWS:
         del changed["draws"]
-    texts = {name: each if isinstance(each, str) else asdict(each) for name, each in described.items()}
-    return changed | {"descriptions": texts, "the data": fingerprint}
+    return changed | {"descriptions": user_data.as_stored(described), "the data": fingerprint}
 
 
 def check_same_audit(folder: Path, record: runs.Record) -> None:
@@ -58,8 +57,7 @@ def check_same_audit(folder: Path, record: runs.Record) -> None:
     was, now = without_secrets(stored["identity"]), dict(record["identity"])
     if was.pop(_MODIFIED, {}) not in ({}, _modified(record["settings"])) and not stored.get("model_fingerprint"):
         raise runs.different("audit", folder, [f"{_MODIFIED} changed"])
-    changed = [f"{key} changed" for key in now | was if was.get(key) != now.get(key)]
-    changed.sort(key="the data changed".__eq__)  # a setting that has changed may be the cause of that
+    changed = inputs.changed_keys(was, now)
     changed += inputs.changes(stored, {key: record.get(key) for key in ("model_fingerprint", "predictor_fingerprint")})
     if changed:
         raise runs.different("audit", folder, changed[:1])

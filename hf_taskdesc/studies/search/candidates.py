@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import TAG, Description, WholePrompt
 from data_builders.user_files.variations import sentences_in, without_each_sentence
 from hf_taskdesc.analysis.search.types import Origin, Standing, Text, Tried
@@ -49,6 +50,13 @@ class Candidate:
     def as_tried(self) -> Tried:
         """The same, with how it fared."""
         return {**self.as_text(), "origin": self.origin, "parents": list(self.parents), "rounds": self.rounds}
+
+
+def baseline_of(described: Mapping[str, Description]) -> Candidate:
+    """What a search has to beat: the user's first description, or else none."""
+    for name, description in described.items():
+        return Candidate(description, "yours", name=name)
+    return Candidate("", "none", name=BASELINE)
 
 
 def description_of(text: Text) -> Description:

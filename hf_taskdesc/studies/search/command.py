@@ -1,41 +1,37 @@
 """Find a better description, and test it once."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, cast, overload
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, packaged
+from data_builders.files import Folder
 from data_builders.terminal import notice, status
-from data_builders.user_files.descriptions import BASELINE, read_descriptions
-from data_builders.user_files.tables import Source, name_of, read_pairs
+from data_builders.user_files.tables import Source
 from data_builders.user_files.templates import Description
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.predictions import write_predictions
 from hf_taskdesc.analysis.search.types import Search, SearchCost, Selection
 from hf_taskdesc.config.identity import identity_of, without_secrets
 from hf_taskdesc.config.recipe import named_plugins
-from hf_taskdesc.config.settings import SEARCH_GROUPS, SearchSettings, TableSettings
+from hf_taskdesc.config.settings import SEARCH_GROUPS, SearchSettings
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.config.validation import check_predictor, group_of, values_for
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.scoring.labels import example_warnings, scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
-from hf_taskdesc.studies import inputs
-from hf_taskdesc.studies.audit.command import Descriptions
+from hf_taskdesc.studies import inputs, user_data
 from hf_taskdesc.studies.evaluate import Progress, evaluating
 from hf_taskdesc.studies.search import folder as search_folder
 from hf_taskdesc.studies.search.budget import Budget
-from hf_taskdesc.studies.search.candidates import Candidate
+from hf_taskdesc.studies.search.candidates import baseline_of
 from hf_taskdesc.studies.search.generations import check_room
 from hf_taskdesc.studies.search.models import Models, names_of
 from hf_taskdesc.studies.search.plan import Plan
 from hf_taskdesc.studies.search.preview import preview
 from hf_taskdesc.studies.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.studies.search.selection import Selector
+from hf_taskdesc.studies.user_data import Descriptions
 
 _PATIENCE = 8  # failed prompts in a row. Each has spent several calls on retries.
 
@@ -72,27 +68,19 @@ def run_search(
     """
     values = values_for(SEARCH_GROUPS, settings)
     check_predictor(values)
-    if values["reply"] != "answer":
-        raise TaskDescError(f"reply: {values['reply']} asks for a task's parameters, which a search's pairs lack.")
-    if not output_dir and not dry_run:
-        raise TaskDescError("Set output_dir, as in --output_dir outputs/my-search.")
-    source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
-    if isinstance(descriptions, str | os.PathLike):
-        descriptions = packaged(descriptions)
-    described = read_descriptions(descriptions, values["file_encoding"]) if descriptions else {}
+    user_data.check_request("search", values, output_dir, dry_run)
+    described = user_data.read_descriptions(descriptions, values) if descriptions else {}
     model, proposer = names_of(values)
     folder = Path(output_dir or "").expanduser()
     stored = None if dry_run else search_folder.stored_record(folder)
     max_calls, values["max_calls"] = values["max_calls"], search_folder.planned_calls(stored, values["max_calls"])
-    pairs = read_pairs(source, described.values(), **vars(group_of(TableSettings, values)))
-    plan = Plan.of(name_of(data), pairs, group_of(SearchSettings, values), values["eval_method"] == "rank")
+    table = user_data.Table.read(data, described, values)
+    plan = Plan.of(table.task, table.pairs, group_of(SearchSettings, values), values["eval_method"] == "rank")
     plan.check(described)
     check_room(len(described), plan.selection_calls)
 
     changed = identity_of(values, values_for(SEARCH_GROUPS, {}))
-    warnings = scoring_warnings([(pair.input, pair.outputs) for pair in pairs], values["scoring"])
-    if plan.shots:
-        warnings += example_warnings([pair.outputs for pair in pairs], plan.open.scorer)
+    warnings = table.warnings(plan.open.scorer, has_examples=plan.shots > 0)
     for sentence in [*unused_settings(changed, values), *warnings]:
         notice(sentence)
     if not proposer:
@@ -101,17 +89,17 @@ def run_search(
         return preview(plan, described, CheckedPredictor.of(values), proposer)
 
     models = Models.of(values, described, stored)
-    texts = [[name, each if isinstance(each, str) else asdict(each)] for name, each in described.items()]
+    texts = [[name, text] for name, text in user_data.as_stored(described).items()]  # their order matters
     record = {
         "kind": "search",
         "settings": without_secrets(values),
         "identity": changed | {"descriptions": texts, "the data": plan.fingerprint},
         **models.record,
-        **({} if plan.open.scorer.is_built_in else {inputs.SCORER: plan.open.scorer.fingerprint}),
+        **inputs.of_scorer(plan.open.scorer),
         "scoring_version": SCORING_VERSION,
         "warnings": warnings,
     }
-    about = {"model": model, "proposer": proposer, "dataset": dataset}
+    about = {"model": model, "proposer": proposer, "dataset": table.dataset}
     with plugins.in_use(named_plugins(values)), runs.claimed(folder):
         search_folder.begin(folder, record)
         return _search(folder, plan, described, models, max_calls, about)
@@ -136,18 +124,17 @@ def _search(
             selector = Selector(plan, described, model, proposer, evaluation)
             runs.write_json(folder / search_folder.SELECTION, selector.select())
         selection = cast(Selection, runs.read_json(folder / search_folder.SELECTION))
-        name, description = next(iter(described.items()), (BASELINE, ""))
-        baseline = Candidate(description, "yours", name=name).as_text()
+        challenger, baseline = selection["challenger"], baseline_of(described).as_text()
 
         status(
-            f"Testing {selection['challenger']['name']} against {name}, on {len(plan.sealed.queries)} sealed queries."
+            f"Testing {challenger['name']} against {baseline['name']}, on {len(plan.sealed.queries)} sealed queries."
         )
         budget.limit = max_calls
         evaluation.expect(plan.test_calls)
-        predictions = ask_sealed(plan.sealed, selection["challenger"], baseline, model, evaluation)
+        predictions = ask_sealed(plan.sealed, challenger, baseline, model, evaluation)
 
     write_predictions(folder / runs.PREDICTIONS, predictions)
-    outcome = outcome_of(predictions, selection["challenger"], baseline, plan.test_calls)
+    outcome = outcome_of(predictions, challenger, baseline, plan.test_calls)
     calls = {"calls": budget.made.total(), "proposer_calls": budget.made["proposer"], "max_calls": max_calls}
     design = {"shots": plan.shots, "seed": plan.settings.seed, "scoring": plan.settings.scoring}
     design |= {"open_queries": len(plan.open_rows), "sealed_queries": len(plan.sealed_rows)}

@@ -40,9 +40,7 @@ def planned_calls(stored: runs.Record | None, max_calls: int | None) -> int | No
 def begin(folder: Path, record: runs.Record) -> None:
     """Start the folder, or refuse one whose replies came from other prompts, data or weights."""
     if stored := stored_record(folder):
-        was, now = stored["identity"], record["identity"]
-        changed = [f"{key} changed" for key in now | was if was.get(key) != now.get(key)]
-        if changed := changed or inputs.changes(stored, record):
+        if changed := inputs.changed_keys(stored["identity"], record["identity"]) or inputs.changes(stored, record):
             raise runs.different("search", folder, changed[:1])
     else:
         (folder / CALLS).unlink(missing_ok=True)

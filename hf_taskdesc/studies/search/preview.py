@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from data_builders.terminal import say
-from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import Description
 from hf_taskdesc.analysis.search.types import SearchCost
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.reporting.audit.phrases import called
 from hf_taskdesc.reporting.sections import count
 from hf_taskdesc.studies.search import proposals
+from hf_taskdesc.studies.search.candidates import baseline_of
 from hf_taskdesc.studies.search.generations import first_generation
 from hf_taskdesc.studies.search.plan import Plan
 
@@ -22,7 +22,8 @@ def preview(
     plan: Plan, described: Mapping[str, Description], model: CheckedPredictor, proposer: str | None
 ) -> SearchCost:
     """Print it, and return the most `calls`, those of the test, and about how many prompt `tokens` they take."""
-    name, description = next(iter(described.items()), (BASELINE, ""))
+    baseline = baseline_of(described)
+    name, description = baseline.name, baseline.description
     episodes = [plan.open.episode(call, name, description) for call in range(len(plan.open.schedule))[:_MEASURED]]
     say(f"A prompt, for {called(name)} with {count(plan.shots, 'example')}:\n\n{model.preview(episodes[0])}\n")
     if proposer:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from data_builders.pairs import Pair
-from data_builders.terminal import printable, status
+from data_builders.terminal import status
 from hf_taskdesc.analysis.search.ranking import has_logprobs, merits, round_sizes
 from hf_taskdesc.reporting.sections import cut_short
 from hf_taskdesc.studies.evaluate import Answerer, Cell, Evaluation
@@ -94,7 +94,7 @@ class Track:
         standing, said = best.rounds[-1], cut_short(" ".join(str(best.description).split()), 100)
         status(
             f"Round {standing['round']}: {len(self.ranking)} candidates, {standing['calls']} calls each. Best so far: "
-            f"{best.name}, at {standing['accuracy']:.2f}. {printable(said)}".rstrip()
+            f"{best.name}, at {standing['accuracy']:.2f}. {said}".rstrip()
         )
 
 
