@@ -71,7 +71,8 @@ def test_nine_rows_on_two_ranks_give_nine_predictions(adapter, tmp_path):
 def test_qlora_trains_and_merges_into_the_full_precision_base(bits, tiny_llama, tmp_path, capsys):
     options = SHORT | {"load_in_4bit": bits == 4, "load_in_8bit": bits == 8, "max_eval_samples": 2}
     run_train(QLORA, model_name_or_path=tiny_llama, output_dir=tmp_path / "run", **options)
-    assert "Running on the CPU, so optim = adamw_torch" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "Running on the CPU, so optim = adamw_torch" in said and "GB before activations" in said
     merged, base = weights_of(merge_adapter(tmp_path / "run", tmp_path / "merged")), weights_of(tmp_path / tiny_llama)
     assert merged.dtype == torch.float32 and 0 < (merged - base).abs().max() < 0.5
 

@@ -26,6 +26,7 @@ from transformers.utils import cached_file
 
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
+from data_builders.terminal import status
 from hf_taskdesc.config.settings import AdapterSettings, ModelSettings
 from hf_taskdesc.models import memory, precision
 
@@ -104,6 +105,8 @@ def load_pretrained(source: Source, device: Device, training: AdapterSettings | 
     else:
         needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
         memory.check(source.base, needed, device)
+        if training:
+            status(f"Training needs about {needed / 1e9:.3g} GB before activations.")
     quantisation = _quantisation(settings, dtype)
     options: dict[str, object] = {"dtype": dtype, "attn_implementation": settings.attn_implementation}
     if quantisation:
