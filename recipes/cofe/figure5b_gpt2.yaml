@@ -5,7 +5,7 @@ model_name_or_path: openai-community/gpt2
 shots: 2
 max_eval_samples: 800
 max_steps: 600
-lr_scheduler_type: warmup_stable_decay  # at batch 4 and a constant rate, accuracy depends on the last few batches
+lr_scheduler_type: warmup_stable_decay  # so that the result does not hang on the last few batches of four
 lr_scheduler_kwargs: {num_decay_steps: 150}
 save_strategy: "no"
 grid:
