@@ -123,7 +123,8 @@ def text_report(folder, cells, n=50):
 def test_neither_splits_nor_seeds_that_agree_make_fifty_queries_certain(splits, seeds, tmp_path):
     accuracies = {"full": 0.54, "none": 0.5}
     page = text_report(tmp_path, {key: accuracies[key[1]] for key in itertools.product(splits, accuracies, seeds)})
-    assert (tmp_path / "tables/overall_test_seen.tex").exists() == ("test_seen" in splits)
+    for name in ("tables/overall_test_seen.tex", "figures/accuracy_by_description_test_seen.png"):
+        assert (tmp_path / name).exists() == ("test_seen" in splits)
     assert page.count("makes no clear difference: 0.54 against 0.50") == len(splits)
     assert "-0.15 to +0.23" in page and ("over 4 seeds" in page) == (len(seeds) == 4)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -71,10 +72,15 @@ def spread_note(rows: pd.DataFrame) -> str:
     return " (± one standard deviation over seeds)" if rows["seed"].nunique() > 1 else ""
 
 
-def of_split(table: Table, split: str, title: str) -> Table:
-    """One of several splits' tables, which must say which it is outside the page too. `test` has the plain name."""
-    name = table.name if split == "test" else f"{table.name}_{split}"
-    return replace(table, name=name, caption=f"{title}. {table.caption}")
+_Part = TypeVar("_Part", Chart, Table)
+
+
+def of_split(part: _Part, split: str, title: str) -> _Part:
+    """One of several splits' parts, which must say which it is outside the page too. `test` has the plain name."""
+    if isinstance(part, Chart):
+        part.figure.suptitle(title)
+    name = part.name if split == "test" else f"{part.name}_{split}"
+    return replace(part, name=name, caption=f"{title}. {part.caption}")
 
 
 def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:

@@ -44,10 +44,12 @@ def text_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned
         ]
         tables = [_by_description(part), *differences.tables, *information.tables]
         tables += task_tables(by_task[by_task["split"] == split], part)
-        heading = title
+        heading, charts = title, [_against_shots(part), *information.charts]
         if len(splits) > 1:
-            heading, tables = f"{title}, split '{split}'", [of_split(table, split, splits[split]) for table in tables]
-        sections.append(Section(heading, sentences, [_against_shots(part), *information.charts], tables))
+            heading = f"{title}, split '{split}'"
+            charts = [of_split(chart, split, splits[split]) for chart in charts]
+            tables = [of_split(table, split, splits[split]) for table in tables]
+        sections.append(Section(heading, sentences, charts, tables))
     return sections
 
 
@@ -89,7 +91,7 @@ def _against_shots(rows: pd.DataFrame) -> Chart:
             plots.references(axis, level, "shots", plots.colour(index))
         axis.set_xlim(numbers["shots"].min() - 0.5, numbers["shots"].max() + 0.5)
     plots.legend(figure, "Description")
-    return Chart("accuracy_by_description", "Accuracy over all test tasks, for each description.", figure, numbers)
+    return Chart("accuracy_by_description", "Accuracy over all tasks, for each description.", figure, numbers)
 
 
 def _by_description(rows: pd.DataFrame) -> Table:
