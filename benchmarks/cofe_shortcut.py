@@ -1,0 +1,78 @@
+"""Why a CoFE model errs on unseen tasks: has it not learnt its training tasks, or does it go on doing them?
+
+python benchmarks/cofe_shortcut.py SWEEP_DIR [--queries 200] [--source DIR]
+
+`seen` is the accuracy on the training tasks, with test queries. `trained_slot` is the share of replies on unseen tasks
+that are wrong, and would have been right for a training task of the same category.
+"""
+
+import argparse
+import io
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import pandas as pd
+
+from data_builders.cofe import TARGETS, cofe_splits, description_of, read_cases
+from hf_taskdesc import run_eval, runs
+
+
+def trained_slots(splits, cases):
+    """For each test episode's id, the answer under each target that its category was trained with."""
+    trained = {(each.metadata["category"], each.metadata["target"]) for each in splits["train"]}
+    slots = {}
+    for episode in splits["test"]:
+        case = cases[int(episode.id.partition("-")[0])]
+        targets = [target for target in TARGETS if (case.category, target) in trained]
+        slots[episode.id] = {target: case.slots[TARGETS.index(target)] for target in targets}
+    return slots
+
+
+def seen_rows(splits, cases, slots, shots, level):
+    rows = {}
+    for episode in splits["test"]:
+        case = cases[int(episode.id.partition("-")[0])]
+        for target, answer in slots[episode.id].items():
+            shown = case.examples[len(case.examples) - shots :]
+            rows[case.number, target] = {
+                "task": f"{case.category}, {target}",
+                "description": description_of(case.category, target, level),
+                "examples": [{"input": text, "output": parse[TARGETS.index(target)]} for text, parse in shown],
+                "query": case.query,
+                "answers": [answer],
+            }
+    return pd.DataFrame(rows.values())
+
+
+def measure(folder, cases, queries):
+    settings = runs.read_json(folder / runs.RUN)["settings"]
+    shots, level = settings["shots"], settings["condition"]
+    seed = settings["seed"] if settings["data_seed"] is None else settings["data_seed"]
+    splits = cofe_splits(list(cases.values()), shots, seed)
+    slots, replies = trained_slots(splits, cases), pd.read_parquet(folder / runs.PREDICTIONS)
+    is_trained_slot = [not row.correct and row.prediction in slots[row.id].values() for row in replies.itertuples()]
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+        seen = run_eval(
+            {"shots": shots, "max_eval_samples": queries},
+            dataset={"test": seen_rows(splits, cases, slots, shots, level)},
+            model_name_or_path=folder,
+            output_dir=scratch,
+        )
+    return {
+        **{key: settings[key] for key in ("seed", "task_prediction", "condition")},
+        "seen": (seen["accuracy"] * seen["n"]).sum() / seen["n"].sum(),
+        "unseen": replies["score"].mean(),
+        "trained_slot": sum(is_trained_slot) / len(replies),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sweep", type=Path)
+    parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--source", help="a local copy of upstream")
+    args = parser.parse_args()
+    cases = {case.number: case for case in read_cases(source=args.source)}
+    folders = sorted(path.parent for path in args.sweep.glob(f"runs/*/{runs.RESULTS}"))
+    print(pd.DataFrame(measure(folder, cases, args.queries) for folder in folders).round(2).to_string(index=False))
