@@ -46,10 +46,9 @@ def seen_rows(splits, cases, slots, shots, level):
 
 
 def measure(folder, cases, queries):
-    settings = runs.read_json(folder / runs.RUN)["settings"]
-    shots, level = settings["shots"], settings["condition"]
-    seed = settings["seed"] if settings["data_seed"] is None else settings["data_seed"]
-    splits = cofe_splits(list(cases.values()), shots, seed)
+    recipe = runs.training_recipe(folder)
+    shots, level = recipe["shots"], recipe["condition"]
+    splits = cofe_splits(list(cases.values()), shots, recipe.data_seed)
     slots, replies = trained_slots(splits, cases), pd.read_parquet(folder / runs.PREDICTIONS)
     is_trained_slot = [not row.correct and row.prediction in slots[row.id].values() for row in replies.itertuples()]
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
@@ -60,7 +59,7 @@ def measure(folder, cases, queries):
             output_dir=scratch,
         )
     return {
-        **{key: settings[key] for key in ("seed", "task_prediction", "condition")},
+        **{key: recipe[key] for key in ("seed", "task_prediction", "condition")},
         "seen": (seen["accuracy"] * seen["n"]).sum() / seen["n"].sum(),
         "unseen": replies["score"].mean(),
         "trained_slot": sum(is_trained_slot) / len(replies),
