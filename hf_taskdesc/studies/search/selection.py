@@ -13,7 +13,7 @@ from hf_taskdesc.reporting.sections import count, cut_short
 from hf_taskdesc.studies.evaluate import Answerer, Evaluation
 from hf_taskdesc.studies.search import proposals
 from hf_taskdesc.studies.search.budget import EXTRA_CALLS, MORE_CALLS
-from hf_taskdesc.studies.search.candidates import Candidate, Field, combined, with_form, without_sentences
+from hf_taskdesc.studies.search.candidates import Candidate, Field, baseline_of, combined, with_form, without_sentences
 from hf_taskdesc.studies.search.generations import MOST_GENERATIONS, Generation, first_generation, later_generation
 from hf_taskdesc.studies.search.plan import Plan
 from hf_taskdesc.studies.search.proposals import Reader, Request
@@ -43,7 +43,7 @@ class Selector:
         self._reader = Reader(self._rows, plan.open.labels, "\n".join(map(str, described.values())))
         self._own = [self._field.add(Candidate(each, "yours", name=name)) for name, each in described.items()]
         self._none = self._field.add(Candidate("", "none", name=BASELINE))
-        self.baseline = [*self._own, self._none][0]
+        self._baseline = baseline_of(described)
         self._proposals, self._inductions = 0, 0
         self._discarded: list[Discarded] = []
 
@@ -57,7 +57,7 @@ class Selector:
         if not self._track.ranking:
             raise TaskDescError(f"max_calls did not cover even one round. {EXTRA_CALLS} {MORE_CALLS}")
         return Selection(
-            challenger=next(each for each in self._track.ranking if each is not self.baseline).as_text(),
+            challenger=next(each for each in self._track.ranking if each != self._baseline).as_text(),
             candidates=[each.as_tried() for each in self._field.candidates if each.rounds],
             proposals=self._proposals,
             discarded=self._discarded,
@@ -77,7 +77,7 @@ class Selector:
 
     def _first(self, wanted: Generation) -> list[Candidate]:
         """The user's texts, none, edits of the first text, and instructions induced from examples."""
-        field, baseline = self._field, self.baseline
+        field, baseline = self._field, self._baseline
         field.add_new([with_form(baseline)], 1)
         room = wanted.entrants - len(field.candidates)
         for_edits = max(2, room - room // 3 if self._proposer else room)
