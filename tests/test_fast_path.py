@@ -1,11 +1,13 @@
 """The fast path gives the public trainer's results, and an upgrade of transformers cannot silently bypass it."""
 
 import inspect
+import os
+import platform
 from collections import Counter
 
 import pytest
 import torch
-from helpers import TINY, weights_of
+from helpers import TINY, python, weights_of
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer
 
 from hf_taskdesc import TaskDescTrainer, run_train
@@ -108,3 +110,19 @@ def test_the_compiled_shortcut_trains_the_same_model(tmp_path):
     run_train(TINY, output_dir=tmp_path / "compiled", torch_compile=True, **options)
     run_train(TINY, output_dir=tmp_path / "plain", **options)
     torch.testing.assert_close(weights_of(tmp_path / "compiled"), weights_of(tmp_path / "plain"))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
+@pytest.mark.parametrize(("environment", "is_kept"), [({}, True), ({"MALLOC_MMAP_THRESHOLD_": "1048576"}, False)])
+def test_freed_memory_is_kept_unless_the_user_has_set_a_threshold(environment, is_kept):
+    program = """if True:
+        import psutil
+        from hf_taskdesc.training.fast import keep_freed_memory
+        keep_freed_memory()
+        blocks = [b"x" * 20_000_000 for _ in range(8)]
+        before = psutil.Process().memory_info().rss
+        del blocks
+        print(before - psutil.Process().memory_info().rss)
+    """
+    handed_back = int(python("-c", program, env=os.environ | environment))
+    assert (handed_back < 80_000_000) == is_kept

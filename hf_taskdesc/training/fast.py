@@ -4,6 +4,7 @@ Only this file overrides private methods of `Trainer`. `tests/test_fast_path.py`
 """
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
 from functools import cached_property
@@ -25,8 +26,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
 
 def keep_freed_memory() -> None:
-    """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step."""
-    if platform.libc_ver()[0] == "glibc":
+    """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step.
+
+    Keeping them can double a large model's peak, so a threshold that the user has set stands.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
         for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
             ctypes.CDLL(None).mallopt(option, size)
 
