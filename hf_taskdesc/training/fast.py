@@ -28,7 +28,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 def keep_freed_memory() -> None:
     """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step.
 
-    Keeping them can double a large model's peak, so a threshold that the user has set stands.
+    Keeping them can double a run's peak memory, so a threshold that the user has set stands.
     """
     if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
         for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
