@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from hf_taskdesc import runs, write_report
 from hf_taskdesc.analysis.pairing import paired_difference
@@ -40,10 +41,36 @@ def test_levels_are_placed_by_the_nats_that_they_add(tmp_path):
     assert "corrected for 6 comparisons: 'partial' hurts with 1 example (difference -0.12" in page
 
 
-@pytest.mark.parametrize("change", [{"queries_hash": "other"}, {"scores": None}, {"scores": [None] + [0] * 99}])
+@pytest.mark.parametrize("change", [{"queries_hash": "other"}, {"scores": None}, {"scores": [None] * 100}])
 def test_rows_that_cannot_be_paired_get_the_wider_interval(change, tmp_path):
     page = page_of(tmp_path, [*rows_for("none"), *(row | change for row in rows_for("partial")), *rows_for("full")])
     assert "'partial' hurts" not in page.partition("Over all shot counts")[2]
+
+
+def test_a_query_that_one_side_lacks_is_left_out_of_both(tmp_path):
+    rows = [row for level in NATS for row in rows_for(level)]
+    for row in rows:
+        if row["condition"] == "partial" and row["shots"] == 0:
+            row["answer_logprobs"][0] = None
+        elif row["condition"] == "partial":
+            row["scores"][-20:] = [None] * 20
+            row |= {"n": 80, "accuracy": 38 / 80}
+    page = page_of(tmp_path, rows)
+    assert "'partial' +1.00 [+1.00, +1.00]" in page
+    assert f"'partial' hurts: {38 / 80:.2f} against {50 / 80:.2f} with no description (difference -0.15" in page
+
+
+def test_with_several_models_each_figure_names_its_own(tmp_path, monkeypatch):
+    titles, save = {}, Figure.savefig
+
+    def recording(figure, *given, **options):
+        titles[id(figure)] = figure.get_suptitle()
+        save(figure, *given, **options)
+
+    monkeypatch.setattr(Figure, "savefig", recording)
+    rows = [row for level in ("none", "full") for row in rows_for(level)]
+    page_of(tmp_path, rows + [row | {"model": "a$b$", "run_id": f"other {row['run_id']}"} for row in rows])
+    assert list(titles.values()) == ["m on d"] * 2 + ["a$b$ on d"] * 2
 
 
 def test_tuned_models_share_the_untuned_models_axis(tmp_path):

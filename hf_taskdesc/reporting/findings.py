@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hf_taskdesc.analysis import statistics
-from hf_taskdesc.analysis.pairing import paired_difference
+from hf_taskdesc.analysis.pairing import paired_difference, paired_values
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 from hf_taskdesc.reporting.level_axis import level_name
 from hf_taskdesc.reporting.plots import SPLITS
@@ -38,20 +38,23 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     """first − second, corrected for `comparisons`. A seed counts once, however many rows it has.
 
     Seeds that happen to agree do not make a few queries certain, so the interval also covers the one over queries.
-    That one is paired where the results list each query's score.
+    Where the results list each query's score, that one is paired, and only queries that both sides scored count.
     """
     seeds, alpha = sorted(set(first["seed"]) & set(second["seed"])), ALPHA / comparisons
     if not seeds:
         return None
     sides = [rows[rows["seed"].isin(seeds)] for rows in (first, second)]
-    by_seed = [rows.groupby("seed")["accuracy"].mean() for rows in sides]
+    if pairs := paired_values(first, second, "scores"):
+        by_seed = np.array([values.mean(axis=1) for values in pairs]).T
+    else:
+        by_seed = np.array([rows.groupby("seed")["accuracy"].mean() for rows in sides], dtype=float)
     means = [float(accuracies.mean()) for accuracies in by_seed]
     _, low, high = paired_difference(first, second, "scores", (-1, 1), alpha) or statistics.difference_of_means(
         *(_over_queries(rows, mean, alpha) for rows, mean in zip(sides, means, strict=True))
     )
     basis = "over the episodes of one seed; another seed may differ"
     if len(seeds) > 1:
-        over_seeds = statistics.mean_of((by_seed[0] - by_seed[1]).to_numpy(), alpha)
+        over_seeds = statistics.mean_of(by_seed[0] - by_seed[1], alpha)
         low, high, basis = min(low, over_seeds.low), max(high, over_seeds.high), f"over {len(seeds)} seeds"
     return Comparison(means[0], means[1], Estimate(means[0] - means[1], low, high), basis)
 
@@ -174,7 +177,7 @@ def unparsed(rows: pd.DataFrame) -> list[str]:
         return [f"Of {total:,} replies, {number:,} could not be parsed, and score 0."]
     right = round((rows["accuracy"] * rows["n"]).sum())
     return [
-        f"Of {total:,} replies, {right:,} were right, {total - right - number:,} were wrong, and {number:,} could not "
+        f"Of {total:,} replies, it got {right:,} right and {total - right - number:,} wrong, and {number:,} could not "
         "be parsed. Accuracy is the share of all replies that were right."
     ]
 

@@ -24,7 +24,7 @@ from hf_taskdesc.reporting.probes import probe_charts
 from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
 from hf_taskdesc.reporting.search import write_search_report
-from hf_taskdesc.reporting.sections import Section, Table, count, of_split, with_paper_names
+from hf_taskdesc.reporting.sections import Section, Table, count, name_in_figure, of_split, with_paper_names
 from hf_taskdesc.reporting.tasks import task_tables
 from hf_taskdesc.reporting.text import text_sections
 from hf_taskdesc.reporting.variants import variants_section
@@ -90,7 +90,8 @@ def _sections(
     pooled = over_tasks(results)
     main_rows, unpooled = own_levels(pooled), own_levels(results)
     sections = {variants.title: variants} if (variants := variants_section(main_rows)) else {}
-    for title, rows in comparable(main_rows).items():
+    groups = comparable(main_rows)
+    for title, rows in groups.items():
         family, measured = family_of(rows["family"].iloc[0], named), attention_of(rows, attention)
         own_rows = unpooled[unpooled["run_id"].isin(rows["run_id"])]
         found = _main_sections(title, rows, own_rows.dropna(subset="task"), untuned_rows(main_rows, rows))
@@ -104,6 +105,9 @@ def _sections(
         for section in [*found, *family.report_sections(title, own_rows, measured)]:
             if not isinstance(section, Section):
                 raise TaskDescError(f"{family.__name__}.report_sections must give Sections, not {section!r:.80}.")
+            if len(groups) > 1 and title in section.title:
+                for chart in section.charts:
+                    name_in_figure(chart, title)
             sections.pop(section.title, None)  # one that several models share comes once, after the last
             sections[section.title] = with_paper_names(section, family.paper_names)
     return list(sections.values())

@@ -1,12 +1,15 @@
 """The parts of a report."""
 
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import pandas as pd
 from matplotlib.figure import Figure
+
+_CHARACTERS_AN_INCH = 15  # of a figure's title
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,12 @@ def of_split(part: _Part, split: str, title: str) -> _Part:
         part.figure.suptitle(title)
     name = part.name if split == "test" else f"{part.name}_{split}"
     return replace(part, name=name, caption=f"{title}. {part.caption}")
+
+
+def name_in_figure(chart: Chart, title: str) -> None:
+    """Above any title that it has, since its file's name has only a number to tell it from the others."""
+    lines = textwrap.wrap(title, int(chart.figure.get_figwidth() * _CHARACTERS_AN_INCH), max_lines=3, placeholder="…")
+    chart.figure.suptitle("\n".join([*lines, chart.figure.get_suptitle()]).strip(), fontsize="small")
 
 
 def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:
