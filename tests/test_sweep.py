@@ -65,6 +65,12 @@ def test_a_dry_run_tries_a_pretrained_model_without_its_weights(options, tiny_ll
     assert cells["timed"].all() and (cells["seconds"] > 0).all()
 
 
+def test_only_a_setting_that_no_cell_uses_is_named(capsys):
+    run_sweep(TINY, task_prediction=[False, True], task_loss_weight=2, lora_r=4, dry_run=True)
+    notices = [line for line in capsys.readouterr().err.splitlines() if "Ignoring" in line]
+    assert len(notices) == 1 and "Ignoring lora_r: use_peft is off." in notices[0]
+
+
 def test_cells_that_do_not_share_out_evenly_take_longer():
     assert time_in_all([10, 10, 10], workers=2) == 20 and time_in_all([30, 10, 10], workers=2) == 30
     assert math.isnan(time_in_all([10, math.nan], workers=2))

@@ -1,5 +1,6 @@
 """Settings that a run has no use for. One recipe may serve several models, so they get a notice and no error."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
@@ -18,6 +19,14 @@ from hf_taskdesc.config.settings import (
 
 def unused_settings(changed: Collection[str], values: Values) -> list[str]:
     """A sentence for each reason why some of the `changed` keys do nothing. `values` are a run's or an audit's."""
+    by_reason = defaultdict(list)
+    for key, reason in unused_keys(changed, values).items():
+        by_reason[reason].append(key)
+    return [f"Ignoring {', '.join(keys)}: {reason}." for reason, keys in by_reason.items()]
+
+
+def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
+    """Those of the `changed` keys that do nothing, each with the first reason why."""
     pretrained, remote, training = values["model_name_or_path"], values["endpoint"], values.get("do_train")
     is_sampled = values.get("task_family") == "synthetic" and not values.get("dataset_name")
     loading = set(_keys(ModelSettings)) - {"model_name_or_path"}
@@ -86,12 +95,11 @@ def unused_settings(changed: Collection[str], values: Values) -> list[str]:
             "the answers are ranked. Set eval_method: generate to have them written",
         ),
     ]
-    sentences, named = [], set[str]()
+    unused: dict[str, str] = {}
     for applies, keys, reason in rules:
-        if applies and (unused := [key for key in changed if key in keys and key not in named]):
-            sentences.append(f"Ignoring {', '.join(unused)}: {reason}.")
-            named.update(unused)
-    return sentences
+        if applies:
+            unused |= {key: reason for key in changed if key in keys and key not in unused}
+    return unused
 
 
 def _is_adapter(name: str | None) -> bool:

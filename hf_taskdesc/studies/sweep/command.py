@@ -15,7 +15,7 @@ from hf_taskdesc import runs
 from hf_taskdesc.config.grid import Config, load_grid
 from hf_taskdesc.config.identity import MAY_HOLD_SECRETS, secrets_in
 from hf_taskdesc.config.recipe import Recipe, named_plugins, output_folder
-from hf_taskdesc.config.unused import unused_settings
+from hf_taskdesc.config.unused import unused_keys, unused_settings
 from hf_taskdesc.studies import inputs
 from hf_taskdesc.studies.run.command import with_dataset
 from hf_taskdesc.studies.sweep import job_array
@@ -58,8 +58,7 @@ def run_sweep(
         raise TaskDescError(
             f"A sweep's workers cannot import {name}. Put it in a file, and name it as in file.py:Name."
         )
-    unused = (sentence for recipe in recipes for sentence in unused_settings(recipe.identity, recipe.values))
-    for sentence in dict.fromkeys(unused):
+    for sentence in _unused_in_every_cell(recipes):
         notice(sentence)
     if dry_run:
         ledger = Ledger.open(output_folder(grid.base), axes, recipes) if grid.base.get("output_dir") else None
@@ -102,6 +101,16 @@ def run_sweep(
             f"The first, logged in {ledger.log_of(failed[0])}: {ledger.cells[failed[0]]['error']}"
         )
     return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
+
+
+def _unused_in_every_cell(recipes: list[Recipe]) -> list[str]:
+    """A setting that serves only some cells, as beside an untuned model, is no mistake."""
+    used, sentences = set[str](), []
+    for recipe in recipes:
+        used |= recipe.identity.keys() - unused_keys(recipe.identity, recipe.values).keys()
+    for recipe in recipes:
+        sentences += unused_settings([key for key in recipe.identity if key not in used], recipe.values)
+    return list(dict.fromkeys(sentences))
 
 
 def _follow(recipes: list[Recipe], ledger: Ledger, where: str, run: Callable[..., Outcomes]) -> None:
