@@ -53,7 +53,8 @@ def build_pairs(
         task_column: The column that names each row's task.
         shots: Examples in each row. By default 10, where there are enough pairs.
         seed: Decides the splits and the examples.
-        test_share: The share that is held out: of the tasks, and of each training task's inputs.
+        test_share: The share that is held out: of the tasks, and of each training task's inputs. With 1, every
+            task is in `test`, which is then the only split.
         test_tasks: The tasks to hold out, in place of a random share.
         max_task_size: The most inputs to keep of each task, chosen at random.
         scoring: A built-in scorer, such as `exact`, `contains` or `json`, or the name of your own.
@@ -65,7 +66,7 @@ def build_pairs(
     """
     at_least(0, shots=shots or 0, seed=seed)
     at_least(2, max_task_size=2 if max_task_size is None else max_task_size)
-    if not 0 < test_share < 1:
+    if not 0 < test_share <= 1:
         raise TaskDescError(f"test_share must lie between 0 and 1, not {test_share}.")
     if not is_plugin_name(scoring):
         scoring = one_of("scoring", SPELLINGS.get(scoring, scoring), SCORINGS)
@@ -82,6 +83,8 @@ def build_pairs(
         family = PairTasks(split_tasks(tasks, test_share, unseen, seed), levels, scoring)
     elif test_tasks:
         raise TaskDescError("test_tasks needs a task_column.")
+    elif test_share == 1:
+        raise TaskDescError("test_share = 1 needs a task_column. A single task takes its examples from `train`.")
     else:
         texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
         pairs = sample_of(read_pairs(source, texts.values(), **columns), max_task_size, np.random.default_rng(seed))
@@ -155,6 +158,8 @@ def _method(family: PairTasks) -> str:
         "new queries of the training tasks, with examples from `train`'s inputs.",
         f"The unseen tasks: {escaped(', '.join(unseen))}.",
     ]
+    if "train" not in family.parts:
+        paragraphs = ["`test` holds every task. A query's examples are other rows of its own task."]
     if len(rows) <= _ROWS_IN_A_CARD:
         paragraphs.append(markdown_table(["Task", "Config", "Description"], sorted(rows)))
     return "\n\n".join(paragraphs)

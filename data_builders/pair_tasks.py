@@ -88,14 +88,14 @@ def split_tasks(
 ) -> dict[str, list[Part]]:
     """`test` has whole unseen tasks, and `test_seen` a held-out share of each training task's inputs."""
     rng, names = np.random.default_rng(seed), sorted(tasks)
-    if len(names) < 2:
-        raise TaskDescError(f"There is only the task '{names[0]}', so none can be held out. Leave out task_column.")
     if test_tasks:
         unseen = {one_of("task", name, names) for name in test_tasks}
+    elif test_share == 1:
+        unseen = set(names)
+    elif len(names) < 2:
+        raise TaskDescError(f"There is only the task '{names[0]}', so none can be held out. Leave out task_column.")
     else:
         unseen = {names[index] for index in rng.permutation(len(names))[: _held_out(len(names), test_share)]}
-    if len(unseen) == len(names):
-        raise TaskDescError("test_tasks names every task, which leaves none for training.")
 
     # One order for all tasks, so that those that share their inputs hold out the same ones.
     groups = sorted({pair.group for pairs in tasks.values() for pair in pairs})
@@ -113,7 +113,7 @@ def split_tasks(
         train = [pair for pair in pairs if pair.group not in held_out]
         parts["train"].append((task, train, pool := Pool(train)))
         parts["test_seen"].append((task, [pair for pair in pairs if pair.group in held_out], pool))
-    return parts
+    return {split: found for split, found in parts.items() if found}
 
 
 def _held_out(total: int, share: float) -> int:

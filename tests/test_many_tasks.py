@@ -50,6 +50,15 @@ def test_tasks_and_queries_are_held_out_and_examples_are_of_the_querys_own_task(
     assert none["examples"] == data["test"]["examples"] and set(none["description"]) == {""}
 
 
+@pytest.mark.parametrize("every", [{"test_share": 1}, {"test_tasks": ["a", "b", "c"]}])
+def test_every_task_can_be_held_out_for_prompting(every, tmp_path):
+    data = build_pairs(tmp_path / "data", source=ROWS, task_column="kind", descriptions={"full": "Do it."}, **every)
+    assert {split: len(rows) for split, rows in load_dataset(str(data), "full").items()} == {"test": len(ROWS)}
+    settings = {"dataset_name": data, "condition": "full", "shots": 1}
+    results = run_eval(settings, predictor=lambda episode: f"a{episode.query}", output_dir=tmp_path / "out")
+    assert dict(zip(results["task"], results["accuracy"], strict=True)) == {"a": 1, "b": 0, "c": 0}
+
+
 def test_its_report_has_an_overall_row_and_no_name_from_the_paper(tmp_path):
     options = {"task_column": "kind", "descriptions": {"full": {"a": "A", "b": "B", "c": "C"}}}
     data = build_pairs(tmp_path / "data", source=ROWS, test_tasks=["a", "b"], test_share=0.5, **options)
@@ -97,7 +106,7 @@ def test_a_bad_task_file_is_named(content, message, tmp_path):
         ({"source": ROWS[:6]}, "only the task 'a'"),
         ({"source": [*ROWS, {"kind": "", "input": "1", "output": "2"}]}, "19"),
         ({"test_tasks": ["d"]}, "'d'"),
-        ({"test_tasks": ["a", "b", "c"]}, "leaves none for training"),
+        ({"task_column": None, "source": ROWS[:6], "test_share": 1}, "test_share = 1 needs a task_column"),
         ({"scoring": lambda prediction, answers: 1}, "Put it in a file"),
         ({"scoring": "nowhere.py:score"}, "There is no file"),
         ({"shots": 5}, "shots = 5 is too many"),
