@@ -18,12 +18,16 @@ from data_builders.cofe import TARGETS, cofe_splits, description_of, read_cases
 from hf_taskdesc import run_eval, runs
 
 
+def case_of(episode, cases):
+    return cases[int(episode.id.partition("-")[0])]
+
+
 def trained_slots(splits, cases):
     """For each test episode's id, the answer under each target that its category was trained with."""
     trained = {(each.metadata["category"], each.metadata["target"]) for each in splits["train"]}
     slots = {}
     for episode in splits["test"]:
-        case = cases[int(episode.id.partition("-")[0])]
+        case = case_of(episode, cases)
         targets = [target for target in TARGETS if (case.category, target) in trained]
         slots[episode.id] = {target: case.slots[TARGETS.index(target)] for target in targets}
     return slots
@@ -32,7 +36,7 @@ def trained_slots(splits, cases):
 def seen_rows(splits, cases, slots, shots, level):
     rows = {}
     for episode in splits["test"]:
-        case = cases[int(episode.id.partition("-")[0])]
+        case = case_of(episode, cases)
         for target, answer in slots[episode.id].items():
             shown = case.examples[len(case.examples) - shots :]
             rows[case.number, target] = {
@@ -45,8 +49,9 @@ def seen_rows(splits, cases, slots, shots, level):
     return pd.DataFrame(rows.values())
 
 
-def measure(folder, cases, queries):
+def measure(folder, source, queries):
     recipe = runs.training_recipe(folder)
+    cases = {case.number: case for case in read_cases(recipe["cofe_variant"], source)}
     shots, level = recipe["shots"], recipe["condition"]
     splits = cofe_splits(list(cases.values()), shots, recipe.data_seed)
     slots, replies = trained_slots(splits, cases), pd.read_parquet(folder / runs.PREDICTIONS)
@@ -72,6 +77,6 @@ if __name__ == "__main__":
     parser.add_argument("--queries", type=int, default=200)
     parser.add_argument("--source", help="a local copy of upstream")
     args = parser.parse_args()
-    cases = {case.number: case for case in read_cases(source=args.source)}
     folders = sorted(path.parent for path in args.sweep.glob(f"runs/*/{runs.RESULTS}"))
-    print(pd.DataFrame(measure(folder, cases, args.queries) for folder in folders).round(2).to_string(index=False))
+    lines = [measure(folder, args.source, args.queries) for folder in folders]
+    print(pd.DataFrame(lines).round(2).to_string(index=False))

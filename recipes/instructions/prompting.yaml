@@ -7,7 +7,7 @@ test_share: 1
 prompt_format: plain  # upstream's, with half the tokens of a chat
 shots: 8
 eval_shots: [0, 1, 2, 4, 8]
-max_eval_samples: 440  # 20 of each task. `skip_queries: 20` asks fresh ones
+max_eval_samples: 440  # 20 of each task. `skip_queries: 20` asks fresh ones, of which cause_and_effect has five
 per_device_eval_batch_size: 32
 grid:
   condition: [wrong, none, vague, partial, full]

@@ -1,5 +1,7 @@
 """Stores one of everything with a release's own code, for `test_released.py` to open with today's.
 
+It imports today's internals, so run it when a release is made:
+
 git archive RELEASE | tar -x -C OLD && PYTHONPATH=OLD:tests python -P tests/released/make.py tests/released/RELEASE
 """
 
