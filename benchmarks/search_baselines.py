@@ -199,9 +199,9 @@ def print_table(results):
     table = results.pivot(index="task", columns="method", values="accuracy")
     means = results.groupby("method")[["accuracy", "reported", "calls"]].mean().T
     print(pd.concat([table, means]).round(2).to_string())
-    pooled = results.groupby("method")[["scores"]].sum().assign(seed=0, queries_hash="")
+    pooled = results.groupby("method")["scores"].sum()
     for method in pooled.index.drop("gepa") if "gepa" in pooled.index else ():
-        value, low, high = paired_difference(pooled.loc[[method]], pooled.loc[["gepa"]], "scores", (-1, 1), 0.05)
+        value, low, high = paired_difference([np.array([pooled[method], pooled["gepa"]])], (-1, 1), 0.05)
         print(f"{method} − gepa: {value:+.2f} [{low:+.2f}, {high:+.2f}]")
 
 

@@ -93,7 +93,7 @@ def test_the_paired_interval_covers_the_truth(n, gained, lost):
     rng, covered = np.random.default_rng(0), []
     for _ in range(200):
         changes = rng.choice([1, -1, 0], n, p=[gained, lost, 1 - gained - lost])
-        sides = [pd.DataFrame({"seed": [0], "queries_hash": "q", "scores": [changes == each]}) for each in (1, -1)]
-        _, low, high = paired_difference(*sides, "scores", (-1, 1), 0.05)
+        sides = np.array([changes == 1, changes == -1], dtype=float)
+        _, low, high = paired_difference([sides], (-1, 1), 0.05)
         covered.append(low <= gained - lost <= high)
     assert np.mean(covered) >= 0.93

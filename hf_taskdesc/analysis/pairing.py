@@ -26,15 +26,13 @@ def paired_values(first: pd.DataFrame, second: pd.DataFrame, column: str) -> lis
     return by_seed
 
 
-def paired_difference(
-    first: pd.DataFrame, second: pd.DataFrame, column: str, bounds: Bounds, alpha: float
-) -> Estimate | None:
-    """first − second in their `paired_values`, if they have any.
+def paired_difference(by_seed: list[np.ndarray], bounds: Bounds, alpha: float) -> Estimate:
+    """The first side minus the second, in `paired_values` that are not empty.
 
     Seeds may share their queries, so more seeds do not narrow the interval: it is the mean of theirs.
     """
     estimates = []
-    for with_it, without in paired_values(first, second, column):
+    for with_it, without in by_seed:
         queries = np.arange(len(with_it))
         estimates.append(Crossed.of(with_it - without, queries, np.zeros_like(queries), bounds).estimate(alpha))
-    return Estimate(*np.mean(estimates, axis=0).tolist()) if estimates else None
+    return Estimate(*np.mean(estimates, axis=0).tolist())

@@ -43,15 +43,15 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     seeds, alpha = sorted(set(first["seed"]) & set(second["seed"])), ALPHA / comparisons
     if not seeds:
         return None
-    sides = [rows[rows["seed"].isin(seeds)] for rows in (first, second)]
     if pairs := paired_values(first, second, "scores"):
         by_seed = np.array([values.mean(axis=1) for values in pairs]).T
+        _, low, high = paired_difference(pairs, (-1, 1), alpha)
     else:
+        sides = [rows[rows["seed"].isin(seeds)] for rows in (first, second)]
         by_seed = np.array([rows.groupby("seed")["accuracy"].mean() for rows in sides], dtype=float)
+        apart = (_over_queries(rows, float(each.mean()), alpha) for rows, each in zip(sides, by_seed, strict=True))
+        _, low, high = statistics.difference_of_means(*apart)
     means = [float(accuracies.mean()) for accuracies in by_seed]
-    _, low, high = paired_difference(first, second, "scores", (-1, 1), alpha) or statistics.difference_of_means(
-        *(_over_queries(rows, mean, alpha) for rows, mean in zip(sides, means, strict=True))
-    )
     basis = "over the episodes of one seed; another seed may differ"
     if len(seeds) > 1:
         over_seeds = statistics.mean_of(by_seed[0] - by_seed[1], alpha)

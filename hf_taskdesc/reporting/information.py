@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from data_builders.levels import WRONG
 from data_builders.user_files.descriptions import BASELINE
-from hf_taskdesc.analysis.pairing import paired_difference
+from hf_taskdesc.analysis.pairing import paired_difference, paired_values
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.level_axis import in_order
@@ -49,10 +49,10 @@ def _nats_added(rows: pd.DataFrame, levels: list[str]) -> dict[str, Estimate] | 
     none, found = alone[alone["condition"] == BASELINE], {}
     for level in levels:
         if level != BASELINE:
-            estimate = paired_difference(alone[alone["condition"] == level], none, "answer_logprobs", None, ALPHA)
-            if estimate is None:
+            pairs = paired_values(alone[alone["condition"] == level], none, "answer_logprobs")
+            if not pairs:
                 return None
-            found[level] = estimate
+            found[level] = paired_difference(pairs, None, ALPHA)
     return found
 
 
