@@ -100,7 +100,7 @@ class Study:
 
     def __init__(self, args):
         self.args, self.family = args, Instructions(args.seed, args.source)
-        self.model = local(args.model)
+        self.model, self.notes = local(args.model), {}
         self.reflector = Reflector(local(args.proposer, max_new_tokens=GEPA_TOKENS))
 
     def rows(self, task):
@@ -140,6 +140,7 @@ class Study:
 
         def reflect(prompt):
             reflections.append(self.reflector(prompt))
+            print(f"{task}, gepa: {len(reflections)} reflections and {adapter.calls} answers so far", flush=True)
             return reflections[-1].raw
 
         result = gepa.optimize(
@@ -152,8 +153,11 @@ class Study:
             logger=Quiet(),
             seed=self.args.seed,
         )
-        cut = sum(each.status == "cut_off" for each in reflections)
-        print(f"{task}: {cut} of {len(reflections)} reflections were cut off")
+        self.notes["gepa", task] = {
+            "reflections": len(reflections),
+            "cut_off": sum(each.status == "cut_off" for each in reflections),
+            "kept": len(result.candidates) - 1,
+        }
         reported = result.val_aggregate_scores[result.best_idx]
         return result.best_candidate["system"], adapter.calls + len(reflections), reported
 
@@ -189,6 +193,7 @@ class Study:
         queries = read_pairs("execute", task, self.args.source)
         scores = [score for _, score in answered(self.model, task, description, queries)]
         row = {"method": method, "task": task, "calls": calls, "reported": reported, "scores": scores}
+        row |= self.notes.get((method, task), {})
         with WORKING, (self.args.output_dir / "results.jsonl").open("a") as file:
             file.write(json.dumps(row | {"description": description, "hardware": hardware()}) + "\n")
         print(f"{task}, {method}: {np.mean(scores):.2f} after {calls} calls, with {description!r}", flush=True)

@@ -21,6 +21,8 @@ _LIMITS = ("max_tokens", "max_completion_tokens", "stop", "response_format")  # 
 # Tokens. Only room that is used is paid for at an endpoint, while a small local model fills whatever it gets.
 _REMOTE_ROOM, _LOCAL_ROOM = 2048, 64
 _CHARACTERS_PER_TOKEN = 3
+# A reply is ended at "Input:" unless its answer has the like, and `contains` reads all of the rest.
+_READ_WHOLE: dict[str, Any] = {"answers": ["-\nInput: -"], "scoring": "contains"}
 
 
 def proposer_values(values: Values, longest_text: int) -> dict[str, Any] | None:
@@ -69,10 +71,9 @@ class SameWeights:
 
 
 def cell_of(requests: Sequence[Request]) -> Cell:
-    """Each prompt as one user message. The placeholder answer is scored by `contains`, which reads a whole reply."""
+    """Each prompt as one user message."""
     episodes = [
-        Episode(task="proposal", query=each.prompt, user_messages=[each.prompt], answers=["-"], scoring="contains")
-        for each in requests
+        Episode(task="proposal", query=each.prompt, user_messages=[each.prompt], **_READ_WHOLE) for each in requests
     ]
     keys = [("proposal", hashlib.sha256(each.prompt.encode()).hexdigest()[:16]) for each in requests]
     return Cell(episodes, keys, {})
