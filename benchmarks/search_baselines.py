@@ -129,7 +129,8 @@ class Study:
         )
         read = [reader.read(requests[row], reply.raw, reply.status == "cut_off") for row, reply in sorted(replies)]
         texts = list(dict.fromkeys(f"{text} {ON_FORM}" for text, fault in read if not fault)) or [ON_FORM]
-        queries = rows[5 * APE_CANDIDATES :][: (self.args.calls - len(requests)) // len(texts)]
+        unshown_first = rows[::-1]
+        queries = unshown_first[: (self.args.calls - len(requests)) // len(texts)]
         scores = {text: np.mean([score for _, score in answered(self.model, task, text, queries)]) for text in texts}
         best = max(scores, key=scores.get)
         return best, len(requests) + len(texts) * len(queries), scores[best]

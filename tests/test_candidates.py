@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from data_builders.pairs import Pair
 from hf_taskdesc.analysis.search.ranking import merits
+from hf_taskdesc.scoring.replies import answer_text
 from hf_taskdesc.studies.search.candidates import Candidate, combined, gist, without_sentences
 from hf_taskdesc.studies.search.proposals import Reader, Request
+from hf_taskdesc.studies.search.proposer import cell_of
 
 ROWS = [
     Pair.of(given, [answer]) for given, answer in [("go", "went"), ("eat", "ate"), ("fine", "good"), ("猫", "ねこ")]
@@ -26,6 +28,10 @@ def read(reply, was_cut=False, own_text="", rewritten=""):
     "reply",
     [
         f'Sure! Here is the instruction:\n\n"{RULE}"',
+        f"Sure! Here is the instruction: {RULE}",
+        f'Here is a clearer instruction: "{RULE}"',
+        f'A clearer instruction would be:\n\n"{RULE}"',
+        f"The rule is: {RULE}",
         f"<think>It went well.</think>**Instruction:** {RULE}",
         f"```text\n{RULE}\n```\nI hope this helps.",
         f"{RULE}\n\nThis works because of tenses.",
@@ -59,7 +65,12 @@ def test_junk_is_discarded_with_its_reason(reply, reason):
 
 @pytest.mark.parametrize(
     "reply",
-    ["Given a shell command, label it as one of: safe, unsafe.", "Label it.\nOutput format: a word.", "写出反义词。"],
+    [
+        "Given a shell command, label it as one of: safe, unsafe.",
+        "Label it.\nOutput format: a word.",
+        f"{RULE}\nRule: use one word.",
+        "写出反义词。",
+    ],
 )
 def test_a_good_instruction_is_left_whole(reply):
     assert read(reply) == (reply, None)
@@ -100,6 +111,17 @@ def test_combining_brings_no_dropped_sentence_back():
     assert combined(first, Candidate("be brief! Be kind.", "induced")).description == "Be right. Be brief. Be kind."
 
 
+def test_combining_keeps_a_sentence_that_is_part_of_another():
+    first, second = Candidate("Never use upper case.", "yours"), Candidate("Use upper case.", "yours")
+    assert combined(first, second).description == "Never use upper case. Use upper case."
+
+
+def test_a_proposal_is_read_past_an_example():
+    (episode,) = cell_of([Request("Rewrite it.", [])]).episodes
+    reply = f"{RULE}\nInput: a verb\nOutput: one word"
+    assert answer_text(episode, reply) == (reply, False)
+
+
 def test_only_what_changes_no_meaning_makes_a_duplicate():
     assert gist('"Add  ONE."') == gist("add one") and gist("Add 1.5") != gist("Add 1 5") != gist("Add -1 5")
 
@@ -115,3 +137,8 @@ def test_log_probabilities_break_near_ties_but_do_not_outweigh_sure_scores():
 def test_a_failed_request_is_not_a_wrong_answer():
     scores = np.array([[1, np.nan, 1], [1, 1, 0]])
     assert merits(scores, np.full_like(scores, np.nan)).tolist() == pytest.approx([1, 2 / 3])
+
+
+def test_a_candidate_whose_requests_mostly_fail_comes_last():
+    scores = np.array([[1, np.nan, np.nan], [0, 0, 0]])
+    assert merits(scores, np.full_like(scores, np.nan)).argmin() == 0

@@ -24,13 +24,14 @@ def merits(scores: np.ndarray, logprobs: np.ndarray) -> np.ndarray:
     mean rank in that is added. It also credits mere form, so it only settles what is within the noise of accuracy.
     """
     given = pd.DataFrame(scores)
-    # A failed request says nothing of a candidate, so it gets what the others got.
+    # A stray failure says nothing of a candidate, so it gets what the others got.
     filled = given.fillna(given.mean()).fillna(0).to_numpy()
     merit = filled.mean(axis=1)
     if has_logprobs(logprobs):
         standard_error = max(filled.std(), _LEAST_SPREAD) / math.sqrt(scores.shape[1])
         merit += _STANDARD_ERRORS * standard_error * pd.DataFrame(logprobs).rank(pct=True).mean(axis=1).to_numpy()
-    return merit
+    # Where most requests fail, the text itself is being turned down, and it could not be tested.
+    return np.where(given.isna().mean(axis=1) > 0.5, -1, merit)
 
 
 def has_logprobs(logprobs: np.ndarray) -> bool:

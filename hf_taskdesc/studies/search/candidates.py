@@ -115,7 +115,8 @@ def without_sentences(parent: Candidate, most: int | None = None) -> Iterator[Ca
 def combined(first: Candidate, second: Candidate) -> Candidate:
     """The first, followed by those of the second's sentences that it neither has nor has dropped."""
     sentences = (second.words[place] for place in sentences_in(second.words))
-    known = gist(" ".join([str(first.description), *first.left_out]))
+    text = str(first.description)
+    known = {gist(sentence) for sentence in [*(text[place] for place in sentences_in(text)), *first.left_out]}
     # A template's tags may belong together, or to the other's user message.
     added = [] if TAG.search(second.words) else [sentence for sentence in sentences if gist(sentence) not in known]
     return first.saying(_joined(first.words, added), "combined", second.name)

@@ -27,7 +27,8 @@ def preview(
     episodes = [plan.open.episode(call, name, description) for call in range(len(plan.open.schedule))[:_MEASURED]]
     say(f"A prompt, for {called(name)} with {count(plan.shots, 'example')}:\n\n{model.preview(episodes[0])}\n")
     if proposer:
-        say(f"A prompt for the proposer, {proposer}:\n\n{proposals.to_induce(plan.open_rows[:5], 0).prompt}\n")
+        request = proposals.to_induce(plan.open_rows[: proposals.ROWS_TO_INDUCE], 0)
+        say(f"A prompt for the proposer, {proposer}:\n\n{request.prompt}\n")
     first = first_generation(plan.selection_calls)
     tokens = round(plan.max_calls * float(np.mean([model.count_tokens(episode) for episode in episodes])))
     say(

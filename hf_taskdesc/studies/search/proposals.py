@@ -10,6 +10,8 @@ from data_builders.user_files.variations import sentences_in
 from hf_taskdesc.reporting.sections import cut_short
 from hf_taskdesc.scoring import reasoning
 
+ROWS_TO_INDUCE, FAILURES_TO_REWRITE = 5, 3
+
 # Replies are greedy, so variety comes from these wordings and from the rows that they show.
 _TO_INDUCE = (
     'Here are examples of a task.\n\n{rows}\n\nDescribe the task in one general sentence that starts with "Given".',
@@ -29,8 +31,12 @@ _FENCED = re.compile(r"```(?:text|plaintext|markdown)?\n(.*?)(?:```|\Z)", re.DOT
 _GREETING = re.compile(
     r"\A(?:(?:sure|certainly|okay|of course|here(?: is|'s| you go))\b[^\n]{0,100}\n+)+", re.IGNORECASE
 )
+# All before it is dropped. "Rule:" on a later line is part of the instruction.
 _HEADING = re.compile(
-    r"^[#* ]*(?:the )?(?:new |improved |revised |general )?(?:instruction|rule)(?: is)?\**:\**\s*", re.I | re.MULTILINE
+    r"(?:^[#* ]*(?:(?:sure|certainly|okay|of course)\W+)?(?:here(?: is|'s) )?(?:(?:an?|the|my) )?"
+    r"(?:(?:new|improved|revised|general|clearer|better) )*instruction|\A[#* ]*(?:the )?(?:general )?rule)"
+    r"(?: for (?:the|this) task)?(?: is| [cw]ould be)?\**:\**\s*",
+    re.IGNORECASE | re.MULTILINE,
 )
 _AFTERWORD = re.compile(
     r"\n\s*(?:I hope|Let me know|This (?:works|version|(?:\w+ )?instruction)|\**Explanation)\b", re.IGNORECASE

@@ -16,17 +16,16 @@ from hf_taskdesc.studies.search.budget import EXTRA_CALLS, MORE_CALLS
 from hf_taskdesc.studies.search.candidates import Candidate, Field, baseline_of, combined, with_form, without_sentences
 from hf_taskdesc.studies.search.generations import MOST_GENERATIONS, Generation, first_generation, later_generation
 from hf_taskdesc.studies.search.plan import Plan
-from hf_taskdesc.studies.search.proposals import Reader, Request
+from hf_taskdesc.studies.search.proposals import FAILURES_TO_REWRITE, ROWS_TO_INDUCE, Reader, Request
 from hf_taskdesc.studies.search.proposer import cell_of
 from hf_taskdesc.studies.search.race import OutOfCalls, Track, ask_for_good
 
 _LEADERS = 2  # go on to the next generation
-_ROWS_TO_INDUCE, _FAILURES_TO_REWRITE = 5, 3
 _NO_PROPOSAL = {"failed": "the request failed", "refused": "the proposer refused"}
 
 
 class Selector:
-    """It is given the plan's open share alone."""
+    """It keeps the plan's open share alone."""
 
     def __init__(
         self,
@@ -76,7 +75,10 @@ class Selector:
             self._track.race(entrants, wanted.calls - (self._proposals - proposed_before), wanted.finalists)
 
     def _first(self, wanted: Generation) -> list[Candidate]:
-        """The user's texts, none, edits of the first text, and instructions induced from examples."""
+        """The user's texts, none, edits of the first text, and instructions induced from examples.
+
+        Edits get up to two thirds of the free places, and proposals the rest. Each kind gets at least two.
+        """
         field, baseline = self._field, self._baseline
         field.add_new([with_form(baseline)], 1)
         room = wanted.entrants - len(field.candidates)
@@ -87,7 +89,7 @@ class Selector:
         return list(field.candidates)
 
     def _bred(self, wanted: Generation) -> list[Candidate]:
-        """The leaders, their rewrites, and edits of the best."""
+        """The leaders, and edits and rewrites of the best. Edits get half the free places, or more to narrow a drop."""
         leaders, room = self._track.ranking[:_LEADERS], wanted.entrants - _LEADERS
         parent = next(each for each in leaders if each is not self._none)
         other = next(each for each in leaders if each is not parent)
@@ -110,7 +112,7 @@ class Selector:
     def _to_induce(self, number: int) -> list[Request]:
         requests = []
         for _ in range(number):
-            rows = [self._rows[index] for index in self._rng.choice(len(self._rows), _ROWS_TO_INDUCE, replace=False)]
+            rows = [self._rows[index] for index in self._rng.choice(len(self._rows), ROWS_TO_INDUCE, replace=False)]
             requests.append(proposals.to_induce(rows, self._inductions))
             self._inductions += 1
         return requests
@@ -121,8 +123,8 @@ class Selector:
         if not failures:
             return []
         shuffled = [failures[index] for index in self._rng.permutation(len(failures))] if parent.words else []
-        starts = range(0, len(shuffled), _FAILURES_TO_REWRITE)[:number]
-        requests = [proposals.to_rewrite(parent.words, shuffled[at : at + _FAILURES_TO_REWRITE]) for at in starts]
+        starts = range(0, len(shuffled), FAILURES_TO_REWRITE)[:number]
+        requests = [proposals.to_rewrite(parent.words, shuffled[at : at + FAILURES_TO_REWRITE]) for at in starts]
         return requests + self._to_induce(number - len(requests))
 
     def _propose(self, requests: Sequence[Request], parent: Candidate) -> list[Candidate]:
@@ -130,7 +132,10 @@ class Selector:
         if not (self._proposer and requests):
             return []
         status(f"Asking for {count(len(requests), 'proposal')}.")
-        table = ask_for_good(self._evaluation, self._proposer, cell_of(requests))
+        try:
+            table = ask_for_good(self._evaluation, self._proposer, cell_of(requests))
+        except TaskDescError as error:
+            raise TaskDescError(f"The proposer gave an error. {error}") from error
         self._proposals += len(requests)
         added = []
         for request, reply in zip(requests, table.fillna({"raw": ""}).itertuples(), strict=True):
