@@ -139,6 +139,6 @@ def test_a_failed_request_is_not_a_wrong_answer():
     assert merits(scores, np.full_like(scores, np.nan)).tolist() == pytest.approx([1, 2 / 3])
 
 
-def test_a_candidate_whose_requests_mostly_fail_comes_last():
-    scores = np.array([[1, np.nan, np.nan], [0, 0, 0]])
+def test_a_candidate_whose_requests_all_fail_comes_last():
+    scores = np.array([[np.nan, np.nan], [0, 0]])
     assert merits(scores, np.full_like(scores, np.nan)).argmin() == 0

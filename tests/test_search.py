@@ -58,7 +58,7 @@ def test_a_harmful_sentence_is_removed_and_the_files_say_so(tmp_path, capsys):
     assert "Use the new description" in printed.out and "Best so far: dropped" in printed.err
 
     page = write_report(folder).read_text()
-    assert "Add a joke &lt;script&gt;" in re.search("<del>(.*)</del>", page)[1]
+    assert "Add a joke &lt;script&gt;" in re.findall("<del>(.*?)</del>", page)[-1]
     assert "<script>" not in page and all(each["name"] in page for each in found["candidates"])
     assert yaml.safe_load((folder / "descriptions.yaml").read_text()) == {"found": found["description"], **CURRENT}
     with serving(Server()) as url:
@@ -96,6 +96,12 @@ def test_no_description_may_win(tmp_path, capsys):
     found = run_search(ROWS, CURRENT, predictor=model, shots=0, max_calls=200, output_dir=tmp_path)
     assert (found["verdict"], found["description"], found["proposer"]) == ("helps", "", None)
     assert "Use no description" in capsys.readouterr().out
+
+
+def test_another_of_the_users_own_texts_is_advised_by_its_name(tmp_path, capsys):
+    search(Server(), tmp_path / "out", {"live": "Guess.", "draft": "Give the code."})
+    printed = capsys.readouterr().out
+    assert "Use 'draft'" in printed and "new description" not in printed
 
 
 @pytest.mark.parametrize(
@@ -207,6 +213,43 @@ def test_a_reply_that_never_ends_counts_against_its_description(tmp_path):
     assert (found["verdict"], found["accuracy"], found["n"]) == ("helps", 1, 32)
 
 
+def test_a_text_that_is_always_turned_down_is_not_tested(tmp_path):
+    def model(episode):
+        return "unknown" if "code" in episode.description else Prediction(None, "failed", "No.", was_rejected=True)
+
+    found = run_search(ROWS, {"mine": "Give the code."}, predictor=model, shots=0, max_calls=300, output_dir=tmp_path)
+    assert "code" in found["challenger"]["text"] and found["n"] == 32
+
+
+def test_failures_that_hide_wrong_replies_give_no_win(tmp_path):
+    """Every text gets three in five right. Under any but the user's, the other requests fail."""
+
+    def model(episode):
+        is_own = episode.description == CURRENT["current"]
+        if (int(episode.query.split("-")[1]) + 2 * is_own) % 5 < 3:
+            return episode.answers[0]
+        return "unknown" if is_own else Prediction(None, "failed", "Filtered.", was_rejected=True)
+
+    found = run_search(ROWS, CURRENT, predictor=model, shots=0, max_calls=300, output_dir=tmp_path)
+    assert found["difference"] > 0.5 and found["ci_low"] < 0 and found["p_value"] > 0.05
+    assert found["verdict"] == "inconclusive" and f"{32 - found['n']} had the challenger's" in " ".join(
+        found["warnings"]
+    )
+
+
+def test_a_proposer_that_is_down_is_named(tmp_path):
+    with pytest.raises(TaskDescError, match=r"The proposer gave an error\. 8 requests in a row failed"):
+        search(lambda _: (503, {}), tmp_path / "out", None, max_calls=1500, max_retries=0)
+
+
+def test_a_limit_below_the_calls_already_made_is_refused(tmp_path):
+    asking = {"predictor": lambda episode: "c1", "shots": 0, "max_calls": 150, "output_dir": tmp_path}
+    run_search(ROWS, **asking)
+    (tmp_path / "calls.jsonl").write_text('{"to": "model"}\n' * 160)
+    with pytest.raises(TaskDescError, match="has made 160 calls already"):
+        run_search(ROWS, **asking)
+
+
 def test_a_dropped_run_of_sentences_is_narrowed_to_the_harmful_one(tmp_path):
     useful = [f"Mind point {letter}." for letter in "abcdefghijklmnopqrstuvwxyz"]
 
@@ -253,6 +296,7 @@ def test_a_dry_run_asks_and_writes_nothing(tmp_path, capsys):
         ({"shots": 60}, "too few for a search"),
         ({"sealed_share": 0.05}, "4 would be sealed"),
         ({"proposer_endpoint": "nowhere"}, "must be a URL"),
+        ({"descriptions": {"a": "Guess.", "b": "Guess. "}}, "'a' and 'b' have the same text"),
         ({"descriptions": {f"d{n}": f"Text {n}." for n in range(40)}}, "to race 40 descriptions"),
     ],
 )

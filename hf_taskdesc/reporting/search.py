@@ -25,19 +25,19 @@ _MOST_CHANGES = 200  # on the page
 def write_search_report(folder: Path) -> Path:
     """Print the verdict and the description, and return the path of the page."""
     search = cast(Search, runs.read_json(folder / runs.SEARCH))
-    answer, test = _answer(search), _test(search)
+    answer, test, label, shown = _answer(search), _test(search), _label(search), _shown(search["challenger"])
     warnings = [*search["selection_warnings"], *search["warnings"], *stored_warnings([folder])]
     with matplotlib.rc_context(plots.STYLE):
         sections = [
             Section("The test", [test], tables=list(_changed(search, pd.read_parquet(folder / runs.PREDICTIONS)))),
             Section("How each candidate fared", _choosing(search), [_races(search)], list(_candidates(search))),
         ]
-        parts = {"answer": answer, "search": search, "called": called, "shown": _shown, "edits": list(_edits(search))}
+        parts = {"answer": answer, "search": search, "called": called, "edits": list(_edits(search))}
+        parts |= {"label": label, "shown": shown}
         title = f"Search with {search['model']} on {search['dataset']}"
         path = write_page(folder, title, warnings, sections, provenance([folder]), "search.html", parts)
 
-    label = "The new description" if search["verdict"] == "helps" else "The challenger was"
-    lines = [answer, "", f"{label}: {_shown(search['challenger'])}", "", test, _calls(search)]
+    lines = [answer, "", f"{label}: {shown}", "", test, _calls(search)]
     say("\n".join([*lines, *warnings, f"Report: {path}"]))
     return path
 
@@ -49,12 +49,24 @@ def _shown(text: Text) -> str:
     return text["text"] or "(none)"
 
 
+def _is_new(search: Search) -> bool:
+    """Whether the search wrote the challenger."""
+    origins = {each["name"]: each["origin"] for each in search["candidates"]}
+    return origins[search["challenger"]["name"]] not in ("none", "yours")
+
+
+def _label(search: Search) -> str:
+    if search["verdict"] != "helps":
+        return "The challenger, which is not confirmed"
+    return "The new description" if _is_new(search) else "The challenger"
+
+
 def _answer(search: Search) -> str:
     baseline, shots = called(search["baseline"]["name"]), count(search["shots"], "example")
     if search["verdict"] == "helps":
-        winner = "Use the new description" if search["challenger"]["text"] else "Use no description"
+        winner = "the new description" if _is_new(search) else called(search["challenger"]["name"])
         scores = f"{search['accuracy']:.2f} against {search['baseline_accuracy']:.2f}"
-        return f"{winner}: with {shots} it scores {scores} for {baseline}, on queries that the search never saw."
+        return f"Use {winner}: with {shots} it scores {scores} for {baseline}, on queries that the search never saw."
     keep = f"Keep {baseline}" if search["baseline"]["text"] else "Keep having no description"
     if search["verdict"] == "hurts":
         return f"{keep}: the best other candidate is worse, on queries that the search never saw."

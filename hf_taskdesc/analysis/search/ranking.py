@@ -30,8 +30,8 @@ def merits(scores: np.ndarray, logprobs: np.ndarray) -> np.ndarray:
     if has_logprobs(logprobs):
         standard_error = max(filled.std(), _LEAST_SPREAD) / math.sqrt(scores.shape[1])
         merit += _STANDARD_ERRORS * standard_error * pd.DataFrame(logprobs).rank(pct=True).mean(axis=1).to_numpy()
-    # Where most requests fail, the text itself is being turned down, and it could not be tested.
-    return np.where(given.isna().mean(axis=1) > 0.5, -1, merit)
+    # Where every request fails, the text itself is being turned down, and it could not be tested.
+    return np.where(given.isna().all(axis=1), -1, merit)
 
 
 def has_logprobs(logprobs: np.ndarray) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from data_builders.errors import TaskDescError
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import TAG, Description, WholePrompt
 from data_builders.user_files.variations import sentences_in, without_each_sentence
@@ -57,6 +58,14 @@ def baseline_of(described: Mapping[str, Description]) -> Candidate:
     for name, description in described.items():
         return Candidate(description, "yours", name=name)
     return Candidate("", "none", name=BASELINE)
+
+
+def check_distinct(described: Mapping[str, Description]) -> None:
+    """Refuse a text that is given twice, since the one test might then be of it against itself."""
+    first_names: dict[Description, str] = {}
+    for name, description in described.items():
+        if first_names.setdefault(description, name) != name:
+            raise TaskDescError(f"'{first_names[description]}' and '{name}' have the same text. Remove one of them.")
 
 
 def description_of(text: Text) -> Description:

@@ -23,8 +23,8 @@ from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.studies import inputs, user_data
 from hf_taskdesc.studies.evaluate import Progress, evaluating
 from hf_taskdesc.studies.search import folder as search_folder
-from hf_taskdesc.studies.search.budget import Budget
-from hf_taskdesc.studies.search.candidates import baseline_of
+from hf_taskdesc.studies.search.budget import MORE_CALLS, Budget
+from hf_taskdesc.studies.search.candidates import baseline_of, check_distinct
 from hf_taskdesc.studies.search.generations import check_room
 from hf_taskdesc.studies.search.models import Models, names_of
 from hf_taskdesc.studies.search.plan import Plan
@@ -70,6 +70,7 @@ def run_search(
     check_predictor(values)
     user_data.check_request("search", values, output_dir, dry_run)
     described = user_data.read_descriptions(descriptions, values) if descriptions else {}
+    check_distinct(described)
     model, proposer = names_of(values)
     folder = Path(output_dir or "").expanduser()
     stored = None if dry_run else search_folder.stored_record(folder)
@@ -116,6 +117,8 @@ def _search(
     from hf_taskdesc.reporting.search import write_search_report
 
     budget = Budget(folder, max_calls - plan.test_calls)
+    if budget.made.total() > max_calls:
+        raise TaskDescError(f"This search has made {budget.made.total():,} calls already. {MORE_CALLS}")
     model = budget.metered(models.answering, "model")
     progress = Progress("Searching", plan.selection_calls + plan.test_calls)
     with evaluating(folder, progress, patience=_PATIENCE) as evaluation:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from hf_taskdesc.analysis.audit.arms import Replies
 from hf_taskdesc.analysis.audit.paired import Paired
+from hf_taskdesc.analysis.audit.types import Sides
 from hf_taskdesc.analysis.problems import count_warnings, reply_counts
 from hf_taskdesc.analysis.search.types import Text
 from hf_taskdesc.studies.evaluate import Answerer, Cell, Evaluation
@@ -34,9 +35,14 @@ def ask_sealed(
 
 def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, planned_calls: int) -> dict[str, object]:
     """The test's part of `search.json`. It is an audit's comparison, with nothing to correct for."""
-    new, old = (Replies.of(predictions[predictions["condition"] == text["name"]]) for text in (challenger, baseline))
-    sides = Paired.of(new, old).sides(baseline["name"])
+    sides = _compared(predictions, challenger, baseline)
     warnings = [f"In the test, {each}" for each in count_warnings(reply_counts(predictions), len(predictions))]
+    if len(failed := predictions["condition"][predictions["status"] == "failed"]):
+        sides = _covering(sides, _compared(predictions.fillna({"score": 0}), challenger, baseline))
+        warnings.append(
+            f"Of the failed requests, {(failed == challenger['name']).sum():,} had the challenger's text. Failures "
+            "may hide wrong replies, so the interval also covers the one in which they all count as wrong."
+        )
     if len(predictions) < planned_calls:
         warnings.append(
             f"The test got {len(predictions):,} of its {planned_calls:,} replies. {EXTRA_CALLS} {MORE_CALLS}"
@@ -57,4 +63,21 @@ def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, plan
         "baseline_accuracy": sides["baseline_accuracy"],
         "n": sides["n"],
         "warnings": warnings,
+    }
+
+
+def _compared(predictions: pd.DataFrame, challenger: Text, baseline: Text) -> Sides:
+    new, old = (Replies.of(predictions[predictions["condition"] == text["name"]]) for text in (challenger, baseline))
+    return Paired.of(new, old).sides(baseline["name"])
+
+
+def _covering(sides: Sides, other: Sides) -> Sides:
+    """With a verdict only where both give it."""
+    have_one_sign = (sides["difference"] or 0) * (other["difference"] or 0) > 0
+    return {
+        **sides,
+        "ci_low": min(sides["ci_low"], other["ci_low"]),
+        "ci_high": max(sides["ci_high"], other["ci_high"]),
+        "p_adjusted": max(sides["p_adjusted"], other["p_adjusted"]) if have_one_sign else 1.0,
+        "verdict": sides["verdict"] if sides["verdict"] == other["verdict"] else "inconclusive",
     }
