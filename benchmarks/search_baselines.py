@@ -1,6 +1,6 @@
 """`taskdesc search` beside APE-style best-of-N and stock GEPA, scored on upstream's untouched `execute` queries.
 
-python benchmarks/search_baselines.py [--source DIR] [--calls 400] [--output_dir outputs/search-baselines]
+python benchmarks/search_baselines.py --proposer_endpoint URL [--source DIR] [--calls 400] [--output_dir DIR]
 
 All start from no description, with no examples, and with the description as the system message. Ours tries "Reply with
 the output only." unasked, so APE's candidates end with that sentence too, and GEPA starts from it. APE's proposals are
@@ -11,6 +11,7 @@ the search advises, and `challenger` is the one that it tested, whatever the ver
 import argparse
 import json
 import logging
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,12 +22,13 @@ import pandas as pd
 from common import hardware
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 
+from data_builders.files import write_text
 from data_builders.instructions.family import Instructions
 from data_builders.instructions.tasks import TASKS
 from data_builders.instructions.upstream import read_pairs
 from data_builders.pairs import sample_of
 from hf_taskdesc import Episode, run_search
-from hf_taskdesc.analysis.pairing import paired_difference
+from hf_taskdesc.analysis.statistics import ALPHA, mean_of
 from hf_taskdesc.config.settings import SEARCH_GROUPS
 from hf_taskdesc.config.validation import values_for
 from hf_taskdesc.predictors.choose import CheckedPredictor
@@ -38,12 +40,21 @@ from hf_taskdesc.studies.search.proposer import cell_of
 
 REPORTED = ["antonyms", "first_word_letter", "larger_animal", "sentiment", "singular_to_plural", "translation_en-fr"]
 ROWS, VALIDATION_ROWS, APE_CANDIDATES = 200, 40, 10
-GEPA_TOKENS, APE_TOKENS = 256, 64
-WORKING = threading.Lock()  # one model at a time has the cores
+GEPA_TOKENS, PROPOSAL_TOKENS = 256, 64
+TIMEOUT = 1800  # seconds. A server on a CPU is slow, and has a queue.
+WORKING = threading.Lock()  # the answering model takes one batch at a time
 
 
-def local(model, **settings):
+def predictor(model, **settings):
     return CheckedPredictor.of(values_for(SEARCH_GROUPS, {"model_name_or_path": model, **settings}))
+
+
+def proposed(proposer, requests):
+    """In the requests' order."""
+    replies = dict(proposer.predict(cell_of(requests).episodes))
+    if failed := [reply.raw for reply in replies.values() if reply.status == "failed"]:
+        sys.exit(f"The proposer failed: {failed[0]}")  # GEPA would swallow an error, and go on
+    return [replies[row] for row in range(len(requests))]
 
 
 def answered(model, task, description, pairs):
@@ -57,19 +68,19 @@ def answered(model, task, description, pairs):
 
 
 class Reflector:
-    """GEPA asks for one reflection at a time. Those of all tasks are written together, which is much faster."""
+    """GEPA's reflections for one task. They are the slow part, so an interrupted run finds them in a file."""
 
-    def __init__(self, model):
-        self.model, self.waiting, self.replies = model, [], {}
+    def __init__(self, model, path):
+        self.model, self.path, self.given = model, path, []
+        self.stored = json.loads(path.read_text()) if path.exists() else {}
 
     def __call__(self, prompt):
-        self.waiting.append(prompt)
-        with WORKING:
-            if prompt not in self.replies:
-                asked = [self.waiting.pop() for _ in range(len(self.waiting))]
-                episodes = cell_of([proposals.Request(each, ()) for each in asked]).episodes
-                self.replies |= {asked[row]: reply for row, reply in self.model.predict(episodes)}
-        return self.replies[prompt]
+        if prompt not in self.stored:
+            (reply,) = proposed(self.model, [proposals.Request(prompt, ())])
+            self.stored[prompt] = {"text": reply.raw, "was_cut": reply.status == "cut_off"}
+            write_text(self.path, json.dumps(self.stored))
+        self.given.append(self.stored[prompt])
+        return self.given[-1]["text"]
 
 
 class Adapter(DefaultAdapter):
@@ -100,8 +111,13 @@ class Study:
 
     def __init__(self, args):
         self.args, self.family = args, Instructions(args.seed, args.source)
-        self.model, self.notes = local(args.model), {}
-        self.reflector = Reflector(local(args.proposer, max_new_tokens=GEPA_TOKENS))
+        self.model, self.notes, self.scores = predictor(args.model), {}, {}
+
+    def proposer(self, tokens):
+        served = {"endpoint": self.args.proposer_endpoint, "request_timeout": TIMEOUT}
+        return predictor(
+            self.args.proposer, max_new_tokens=tokens, cache_dir=str(self.args.output_dir / "cache"), **served
+        )
 
     def rows(self, task):
         rng = np.random.default_rng(self.args.seed)
@@ -121,13 +137,11 @@ class Study:
         return f"{self.human(task)[0]} {ON_FORM}", 0, None
 
     def ape(self, task):
-        rows, proposer = self.rows(task), local(self.args.proposer, max_new_tokens=APE_TOKENS)
+        rows = self.rows(task)
         requests = [proposals.to_induce(rows[5 * number : 5 * number + 5], number) for number in range(APE_CANDIDATES)]
-        reader, replies = (
-            proposals.Reader(rows, label_set([row.outputs for row in rows]), ""),
-            proposer.predict(cell_of(requests).episodes),
-        )
-        read = [reader.read(requests[row], reply.raw, reply.status == "cut_off") for row, reply in sorted(replies)]
+        reader = proposals.Reader(rows, label_set([row.outputs for row in rows]), "")
+        replies = zip(requests, proposed(self.proposer(PROPOSAL_TOKENS), requests), strict=True)
+        read = [reader.read(request, reply.raw, reply.status == "cut_off") for request, reply in replies]
         texts = list(dict.fromkeys(f"{text} {ON_FORM}" for text, fault in read if not fault)) or [ON_FORM]
         unshown_first = rows[::-1]
         queries = unshown_first[: (self.args.calls - len(requests)) // len(texts)]
@@ -137,36 +151,40 @@ class Study:
 
     def gepa(self, task):
         rows = [{"input": pair.input, "pair": pair} for pair in self.rows(task)]
-        adapter, reflections = Adapter(self.model, task), []
+        adapter = Adapter(self.model, task)
+        reflector = Reflector(self.proposer(GEPA_TOKENS), self.args.output_dir / f"{task}-reflections.json")
 
-        def reflect(prompt):
-            reflections.append(self.reflector(prompt))
-            print(f"{task}, gepa: {len(reflections)} reflections and {adapter.calls} answers so far", flush=True)
-            return reflections[-1].raw
+        def is_spent(_):
+            print(f"{task}, gepa: {adapter.calls} answers and {len(reflector.given)} reflections so far", flush=True)
+            return adapter.calls + len(reflector.given) >= self.args.calls
 
         result = gepa.optimize(
             {"system": ON_FORM},
             rows[VALIDATION_ROWS:],
             rows[:VALIDATION_ROWS],
             adapter=adapter,
-            reflection_lm=reflect,
-            stop_callbacks=lambda _: adapter.calls + len(reflections) >= self.args.calls,
+            reflection_lm=reflector,
+            stop_callbacks=is_spent,
             logger=Quiet(),
             seed=self.args.seed,
         )
         self.notes["gepa", task] = {
-            "reflections": len(reflections),
-            "cut_off": sum(each.status == "cut_off" for each in reflections),
+            "reflections": len(reflector.given),
+            "cut_off": sum(each["was_cut"] for each in reflector.given),
             "kept": len(result.candidates) - 1,
         }
         reported = result.val_aggregate_scores[result.best_idx]
-        return result.best_candidate["system"], adapter.calls + len(reflections), reported
+        return result.best_candidate["system"], adapter.calls + len(reflector.given), reported
 
     def search(self, task, share):
         return run_search(
             [{"input": pair.input, "output": pair.outputs} for pair in self.rows(task)],
             model_name_or_path=self.args.model,
             proposer_model=self.args.proposer,
+            proposer_endpoint=self.args.proposer_endpoint,
+            proposer_max_tokens=PROPOSAL_TOKENS,
+            request_timeout=TIMEOUT,
+            cache_dir=str(self.args.output_dir / f"cache-{share}"),  # a reply from another method would be free
             description_role="system",
             scoring=TASKS[task].scoring,
             shots=0,
@@ -191,8 +209,10 @@ class Study:
 
     def measure(self, method, task):
         description, calls, reported = getattr(self, method)(task)
-        queries = read_pairs("execute", task, self.args.source)
-        scores = [score for _, score in answered(self.model, task, description, queries)]
+        if (task, description) not in self.scores:
+            queries = read_pairs("execute", task, self.args.source)
+            self.scores[task, description] = [score for _, score in answered(self.model, task, description, queries)]
+        scores = self.scores[task, description]
         row = {"method": method, "task": task, "calls": calls, "reported": reported, "scores": scores}
         row |= self.notes.get((method, task), {})
         with WORKING, (self.args.output_dir / "results.jsonl").open("a") as file:
@@ -201,14 +221,15 @@ class Study:
 
 
 def print_table(results):
-    results = results.sort_values("task").assign(accuracy=results["scores"].map(np.mean))
+    """Each task is one search, so an interval over tasks also covers the luck of searching."""
+    results = results.assign(accuracy=results["scores"].map(np.mean))
     table = results.pivot(index="task", columns="method", values="accuracy")
     means = results.groupby("method")[["accuracy", "reported", "calls"]].mean().T
     print(pd.concat([table, means]).round(2).to_string())
-    pooled = results.groupby("method")["scores"].sum()
-    for method in pooled.index.drop("gepa") if "gepa" in pooled.index else ():
-        value, low, high = paired_difference([np.array([pooled[method], pooled["gepa"]])], (-1, 1), 0.05)
-        print(f"{method} − gepa: {value:+.2f} [{low:+.2f}, {high:+.2f}]")
+    for method in table.columns.drop("gepa") if "gepa" in table else ():
+        if len(differences := (table[method] - table["gepa"]).dropna()) > 1:
+            value, low, high = mean_of(differences.to_numpy(), ALPHA)
+            print(f"{method} − gepa: {value:+.2f} [{low:+.2f}, {high:+.2f}] over {len(differences)} tasks")
 
 
 def main():
@@ -227,6 +248,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--proposer", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--proposer_endpoint", required=True, help="where it is served. GEPA asks for six at once")
     parser.add_argument("--tasks", nargs="+", default=REPORTED)
     parser.add_argument("--methods", nargs="+", default=methods, choices=methods)
     parser.add_argument("--calls", type=int, default=400)
