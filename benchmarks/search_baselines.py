@@ -40,7 +40,7 @@ from hf_taskdesc.studies.search.proposer import cell_of
 
 REPORTED = ["antonyms", "first_word_letter", "larger_animal", "sentiment", "singular_to_plural", "translation_en-fr"]
 ROWS, VALIDATION_ROWS, APE_CANDIDATES = 200, 40, 10
-GEPA_TOKENS, PROPOSAL_TOKENS = 256, 64
+GEPA_TOKENS, PROPOSAL_TOKENS = 512, 64
 TIMEOUT = 1800  # seconds. A server on a CPU is slow, and has a queue.
 WORKING = threading.Lock()  # the answering model takes one batch at a time
 
@@ -95,8 +95,8 @@ class Adapter(DefaultAdapter):
         self.calls += len(batch)
         traces = []
         for row, (reply, score) in zip(batch, replies, strict=True):
-            wanted = f"Wrong. The reply must be exactly '{row['pair'].outputs[0]}'."
-            traces.append({"data": row, "full_assistant_response": reply, "feedback": "Right." if score else wanted})
+            verdict = "correct." if score else f"incorrect. The correct answer is '{row['pair'].outputs[0]}'."
+            traces.append({"data": row, "full_assistant_response": reply, "feedback": f"The response is {verdict}"})
         outputs, scores = zip(*replies, strict=True)
         return gepa.EvaluationBatch(list(outputs), list(scores), traces if capture_traces else None)
 
