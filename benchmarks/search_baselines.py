@@ -35,7 +35,7 @@ from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.labels import label_set
 from hf_taskdesc.scoring.scorers import score_of
 from hf_taskdesc.studies.search import proposals
-from hf_taskdesc.studies.search.candidates import ON_FORM
+from hf_taskdesc.studies.search.candidates import ON_FORM, Candidate, with_form
 from hf_taskdesc.studies.search.proposer import cell_of
 
 REPORTED = ["antonyms", "first_word_letter", "larger_animal", "sentiment", "singular_to_plural", "translation_en-fr"]
@@ -47,6 +47,11 @@ WORKING = threading.Lock()  # the answering model takes one batch at a time
 
 def predictor(model, **settings):
     return CheckedPredictor.of(values_for(SEARCH_GROUPS, {"model_name_or_path": model, **settings}))
+
+
+def ending_on_form(text):
+    """Joined as the search joins it, since a text may lack a full stop."""
+    return with_form(Candidate(text, "yours")).description
 
 
 def proposed(proposer, requests):
@@ -134,7 +139,7 @@ class Study:
         return self.family.descriptions[task]["full"], 0, None
 
     def human_and_form(self, task):
-        return f"{self.human(task)[0]} {ON_FORM}", 0, None
+        return ending_on_form(self.human(task)[0]), 0, None
 
     def ape(self, task):
         rows = self.rows(task)
@@ -142,7 +147,7 @@ class Study:
         reader = proposals.Reader(rows, label_set([row.outputs for row in rows]), "")
         replies = zip(requests, proposed(self.proposer(PROPOSAL_TOKENS), requests), strict=True)
         read = [reader.read(request, reply.raw, reply.status == "cut_off") for request, reply in replies]
-        texts = list(dict.fromkeys(f"{text} {ON_FORM}" for text, fault in read if not fault)) or [ON_FORM]
+        texts = list(dict.fromkeys(ending_on_form(text) for text, fault in read if not fault)) or [ON_FORM]
         unshown_first = rows[::-1]
         queries = unshown_first[: (self.args.calls - len(requests)) // len(texts)]
         scores = {text: np.mean([score for _, score in answered(self.model, task, text, queries)]) for text in texts}
