@@ -117,6 +117,7 @@ class Study:
     def __init__(self, args):
         self.args, self.family = args, Instructions(args.seed, args.source)
         self.model, self.notes, self.scores = predictor(args.model), {}, {}
+        self.exact = predictor(args.model, dtype="float32")  # in bfloat16, a text's score depends on the machine
 
     def proposer(self, tokens):
         served = {"endpoint": self.args.proposer_endpoint, "request_timeout": TIMEOUT}
@@ -216,7 +217,7 @@ class Study:
         description, calls, reported = getattr(self, method)(task)
         if (task, description) not in self.scores:
             queries = read_pairs("execute", task, self.args.source)
-            self.scores[task, description] = [score for _, score in answered(self.model, task, description, queries)]
+            self.scores[task, description] = [score for _, score in answered(self.exact, task, description, queries)]
         scores = self.scores[task, description]
         row = {"method": method, "task": task, "calls": calls, "reported": reported, "scores": scores}
         row |= self.notes.get((method, task), {})
