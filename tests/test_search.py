@@ -12,6 +12,7 @@ from servers import completion, serving
 
 from hf_taskdesc import Prediction, TaskDescError, run_audit, run_eval, run_search, write_report
 from hf_taskdesc.cli import main
+from hf_taskdesc.reporting.search import _edits
 
 simulation = runpy.run_path(ROOT / "benchmarks/search_errors.py")
 
@@ -336,3 +337,19 @@ def test_simulated_searches_find_the_sentence_and_claim_no_false_win():
     assert all(verdict == "helps" and simulation["HARMFUL"] not in text for verdict, text, _ in planted)
     equal = [simulation["search"](simulation["all_equal"], 200, 0, seed) for seed in range(5)]
     assert all(verdict == "inconclusive" and simulation["HARMFUL"] in text for verdict, text, _ in equal)
+
+
+REST = " Always end with a joke about the weather. Reply with one word."
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "edits"),
+    [
+        ("Give the code." + REST, "Give the code.", [("kept", "Give the code."), ("removed", REST)]),
+        ("Give the code.", "Give the code." + REST, [("kept", "Give the code."), ("added", REST)]),
+        ("Give the code.", REST, [("removed", "Give the code."), ("added", REST)]),
+        ("", "Give the code.", [("added", "Give the code.")]),
+    ],
+)
+def test_the_page_shows_what_was_kept_however_much_else_changed(old, new, edits):
+    assert list(_edits({"baseline": {"text": old}, "challenger": {"text": new}})) == edits

@@ -108,13 +108,18 @@ def _edits(search: Search) -> Iterator[tuple[str, str]]:
     old, new = (re.findall(r"\s+|\w+|\S", text["text"]) for text in (search["baseline"], search["challenger"]))
     matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
     # Texts that share little would be shown as a litter of spaces and short words.
-    is_edit = matcher.ratio() > 0.6
+    shared = [token for start, _, size in matcher.get_matching_blocks() for token in old[start : start + size]]
+    is_edit = _words_in(shared) > min(_words_in(old), _words_in(new)) / 2
     steps = matcher.get_opcodes() if is_edit else [("replace", 0, len(old), 0, len(new))]
     for step, old_start, old_end, new_start, new_end in steps:
         if removed := "".join(old[old_start:old_end]):
             yield "kept" if step == "equal" else "removed", removed
         if step != "equal" and (added := "".join(new[new_start:new_end])):
             yield "added", added
+
+
+def _words_in(tokens: list[str]) -> int:
+    return sum(token[0].isalnum() for token in tokens)
 
 
 def _changed(search: Search, predictions: pd.DataFrame) -> Iterator[Table]:
