@@ -14,7 +14,7 @@ from data_builders.levels import Design, Level, nats_of
 from data_builders.synthetic import references
 from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
 from data_builders.synthetic.levels import WindowLevel, blend, choose_level, square_levels
-from data_builders.synthetic.sampler import Sampler
+from data_builders.synthetic.sampler import InputSkew, Sampler
 from data_builders.synthetic.tasks import OPERATORS, check_prime, split_tasks
 
 if TYPE_CHECKING:
@@ -34,10 +34,14 @@ class ModularArithmetic(TaskFamily):
         distinct_inputs: bool = True,
         train_share: float = 0.5,
         repeats_in_training: bool = False,
+        input_skew: float = 0.0,
+        input_skew_until: float = 0.4,
+        max_steps: int = 0,
     ) -> None:
         check_prime(p)
         self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
         self.train_share, self.repeats_in_training = train_share, repeats_in_training
+        self.skew = InputSkew(input_skew, input_skew_until * max_steps)
         self.levels = [level.name for level in square_levels(p)]
         self._dataset: Mapping[str, Dataset] | None = None
 
@@ -71,6 +75,7 @@ class ModularArithmetic(TaskFamily):
             design.control,
             self.train_share,
             self.repeats_in_training,
+            self.skew,
         )
 
     def references(self, episodes: Sequence[Episode]) -> Mapping[str, Sequence[float]]:

@@ -17,6 +17,21 @@ from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_t
 
 
 @dataclass(frozen=True)
+class InputSkew:
+    """Makes small inputs common early in training, which spares a small decoder thousands of steps at chance.
+
+    x and y are drawn with P(x) ∝ x^−s. The exponent s starts at `exponent` and falls linearly to 0 over `steps`.
+    """
+
+    exponent: float
+    steps: float
+
+    def at(self, step: int) -> float:
+        """The exponent at this step of training."""
+        return self.exponent * (1 - step / self.steps) if step < self.steps else 0.0
+
+
+@dataclass(frozen=True)
 class Sampler:
     """Episodes of one level, number of examples and control."""
 
@@ -29,6 +44,7 @@ class Sampler:
     control: str | None = None  # wrong_description, uninformative_description or shuffled_labels
     train_share: float = 0.5
     repeats_in_training: bool = False
+    skew: InputSkew | None = None
 
     def __post_init__(self) -> None:
         check_prime(self.p)
@@ -59,8 +75,11 @@ class Sampler:
         op, a, b = np.unravel_index(task_rng.choice(pool, size), self.tasks.train.shape)
         task = np.stack([a + 1, b + 1, op], axis=1)
 
-        distinct = self.distinct_inputs and not (self.repeats_in_training and split == "train")
-        x, y = self._inputs(input_rng, size, distinct)
+        if split == "train" and self.skew and (exponent := self.skew.at(index)):
+            x, y = self._skewed_inputs(input_rng, size, exponent)
+        else:
+            distinct = self.distinct_inputs and not (self.repeats_in_training and split == "train")
+            x, y = self._uniform_inputs(input_rng, size, distinct)
         r = apply(self.p, task[:, :1], task[:, 1:2], task[:, 2:], x, y)
         if self.control == "shuffled_labels":
             r[:, :-1] = input_rng.permuted(r[:, :-1], axis=1)
@@ -78,7 +97,14 @@ class Sampler:
     def _pools(self) -> tuple[np.ndarray, np.ndarray]:
         return np.flatnonzero(self.tasks.train), np.flatnonzero(~self.tasks.train)
 
-    def _inputs(self, rng: np.random.Generator, size: int, distinct: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _skewed_inputs(self, rng: np.random.Generator, size: int, exponent: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each is drawn by itself, so inputs recur: distinct ones could not be this uneven."""
+        values = np.arange(1, self.p)
+        weights = values ** -float(exponent)
+        x, y = rng.choice(values, (2, size, self.shots + 1), p=weights / weights.sum())
+        return x, y
+
+    def _uniform_inputs(self, rng: np.random.Generator, size: int, distinct: bool) -> tuple[np.ndarray, np.ndarray]:
         n = self.p - 1
         taken = np.arange(self.shots + 1)[:, None] * distinct
         picks = (rng.random((self.shots + 1, size)) * (n * n - taken)).astype(np.int64)

@@ -6,9 +6,13 @@ FAMILIES = {
     "spelling": "hf_taskdesc.text_tasks:Spelling",
     "instructions": "data_builders.instructions.family:Instructions",
 }
+SYNTHETIC_KEYS = (
+    *("p", "split_by", "train_share", "distinct_inputs"),
+    *("repeats_in_training", "input_skew", "input_skew_until"),
+)
 # These families' options are recipe keys of their own: an option → its key.
 FAMILY_KEYS = {
-    "synthetic": {key: key for key in ("p", "split_by", "train_share", "distinct_inputs", "repeats_in_training")},
+    "synthetic": {key: key for key in (*SYNTHETIC_KEYS, "max_steps")},  # the skew ends at a share of the steps
     "cofe": {"source": "source", "variant": "cofe_variant"},
     "spelling": {"source": "source"},
     "instructions": {key: key for key in ("source", "test_share", "test_tasks")},

@@ -62,6 +62,10 @@ class DataSettings:
     train_share: float = setting(0.5, "Synthetic task: the share of them that is for training.", gt=0, lt=1)
     distinct_inputs: bool = setting(True, "Synthetic task: no input occurs twice in an episode.")
     repeats_in_training: bool = setting(False, "Synthetic task: let inputs recur in training episodes all the same.")
+    input_skew: float = setting(
+        0.0, "Synthetic task: training starts with P(x) ∝ x^−input_skew, and likewise for y. 0 is uniform.", ge=0
+    )
+    input_skew_until: float = setting(0.4, "The share of max_steps over which that skew falls to 0.", gt=0, le=1)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from data_builders.plugins import is_plugin_name
+from hf_taskdesc.config.built_ins import SYNTHETIC_KEYS
 from hf_taskdesc.config.identity import TRAINING_DEFAULTS
 from hf_taskdesc.config.settings import (
     AdapterSettings,
@@ -69,11 +70,8 @@ def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
         (not values.get("sequential"), ("min_effect",), "sequential is off"),
         (values.get("draws"), ("repeats",), "draws is set"),
         (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
-        (
-            not is_sampled,
-            ("p", "split_by", "train_share", "distinct_inputs", "repeats_in_training"),
-            "the recipe does not sample the synthetic task",
-        ),
+        (not is_sampled, SYNTHETIC_KEYS, "the recipe does not sample the synthetic task"),
+        (not values.get("input_skew"), ("input_skew_until",), "input_skew is 0"),
         (not values.get("distinct_inputs"), ("repeats_in_training",), "distinct_inputs is off"),
         (
             values.get("dataset_name") and not is_plugin_name(values["task_family"]),

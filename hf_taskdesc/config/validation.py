@@ -142,6 +142,10 @@ def check_run(values: Values) -> None:
             "condition and tasks are for text tasks. Set task_family or dataset_name, or use info_nats.",
         ),
         (
+            training and not stored and synthetic and values["input_skew"] and values["max_train_samples"],
+            "input_skew changes with the step, and max_train_samples fixes the episodes. Set input_skew: 0.",
+        ),
+        (
             not stored and not synthetic and values["widths"],
             f"widths are for the synthetic task. For {values['task_family']}, use condition.",
         ),
