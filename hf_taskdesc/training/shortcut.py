@@ -4,7 +4,10 @@ The last block computes keys and values everywhere, but all else only where it i
 """
 
 import torch
+from torch.nn import functional
 from transformers import PreTrainedModel
+
+_VECTOR = 32  # torch's softmax in bfloat16 is up to eight times slower on rows that are no multiple of this
 
 
 def has_shortcut(model: PreTrainedModel) -> bool:
@@ -28,18 +31,21 @@ def scored_logits(model: PreTrainedModel, input_ids: torch.Tensor, positions: to
         )
 
     hidden = (body.wte(input_ids) + body.wpe.weight[:length]).view(-1, width)
-    mask = torch.full((length, length), -torch.inf, dtype=hidden.dtype).triu(1)
+    # Left to itself, autocast would convert the same states once for each product.
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else hidden.dtype
+    padding = -length % _VECTOR if dtype == torch.bfloat16 else 0  # further keys, which lie in every token's future
+    mask = torch.full((length, length + padding), -torch.inf, dtype=dtype).triu(1)
     for block in body.h:
-        normed, attention = block.ln_1(hidden), block.attn
+        normed, attention = block.ln_1(hidden).to(dtype), block.attn
         on_queries, *others = zip(
             attention.c_attn.bias.split(width), attention.c_attn.weight.split(width, 1), strict=True
         )
-        keys, values = (heads(normed, *each) for each in others)
+        keys, values = (functional.pad(heads(normed, *each), (0, 0, 0, padding)) for each in others)
         if block is body.h[-1]:
             kept = (positions + length * torch.arange(rows)[:, None]).flatten()
             hidden, normed, mask = hidden.index_select(0, kept), normed.index_select(0, kept), mask[positions][:, None]
-        scores = heads(normed, *on_queries).mul(attention.scaling) @ keys.mT.contiguous()
-        scores += mask.to(scores.dtype)  # under autocast, adding another type would take half of the step
+        scores = heads(normed, *on_queries).mul(attention.scaling) @ keys.mT
+        scores += mask
         hidden = hidden + attention.c_proj((scores.softmax(dim=-1) @ values).transpose(1, 2).reshape(-1, width))
         hidden = hidden + block.mlp(block.ln_2(hidden))
     return model.lm_head(body.ln_f(hidden)).unflatten(0, (rows, -1))
