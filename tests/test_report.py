@@ -52,6 +52,54 @@ def test_sentences_follow_the_numbers(by_level, seeds, sentence, tmp_path):
     assert ("never left chance" in page) == (min(by_level) <= 0.25)
 
 
+@pytest.mark.parametrize(
+    ("by_level", "seeds", "answer"),
+    [
+        (
+            (0.8, 0.4, 0.9),
+            (0,),
+            "In this one seed, a partial description hurts, and an exact one helps: on unseen tasks with 7 examples, "
+            "accuracy is 0.80 with no information, 0.40 at 1.386 nats, and 0.90 with an exact description.",
+        ),
+        ((0.5, 0.7, 0.2), (0, 1, 2), "Over 3 seeds, a partial description helps, and an exact one hurts: "),
+        ((0.5, 0.49, 0.5), (0, 1), "Over 2 seeds, a partial description makes no clear difference, and an exact one m"),
+    ],
+)
+def test_the_page_opens_with_the_answer_and_the_curve(by_level, seeds, answer, tmp_path, capsys):
+    opening = report(tmp_path, by_level, seeds, shots=(1, 7)).partition("</h1>")[2].partition("<h2>")[0]
+    assert opening.strip().startswith(f'<p class="answer">{answer}') and answer in capsys.readouterr().out
+    assert re.findall(r"figures/(\w+)", opening) == ["figure_1a"]
+    assert ("Only seed 0 is shown" in opening) == (len(seeds) == 1)
+
+
+def test_several_models_have_no_one_answer(tmp_path):
+    report(tmp_path, (0.8, 0.4, 0.9))
+    rows = runs.read_rows(tmp_path / "results.jsonl")
+    others = [row | {"model": "other", "run_id": f"other{row['run_id']}"} for row in rows]
+    runs.write_rows(tmp_path / "results.jsonl", rows + others)
+    page = write_report(tmp_path).read_text()
+    assert 'class="answer"' not in page and page.count("figures/figure_1a") == 2
+
+
+def test_levels_are_compared_seed_by_seed_at_each_shot_count(tmp_path):
+    report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7))
+    shifts = {0: 0, 1: 0.05, 2: 0.1}  # of the partial level with one example
+    rows = runs.read_rows(tmp_path / "results.jsonl")
+    for row in rows:
+        row["accuracy"] = (0.6, 0.3, 0.7)[LEVELS.index(row["info_nats"])] + 0.1 * row["seed"]
+        row["accuracy"] += shifts[row["seed"]] * ((row["info_nats"], row["shots"]) == (LEVELS[1], 1))
+    runs.write_rows(tmp_path / "results.jsonl", rows)
+    write_report(tmp_path)
+    table = pd.read_csv(tmp_path / "tables/differences.csv", index_col=["Level", "Against"])
+    assert table["7 examples"].to_dict() == {
+        ("1.386 nats", "0 nats"): -0.3,
+        ("2.773 nats", "0 nats"): 0.1,
+        ("2.773 nats", "1.386 nats"): 0.4,
+    }
+    # −0.25 ± 4.303 × 0.05 / √3, where the seeds' own spread of 0.1 or more would give twice that width.
+    assert table.loc["1.386 nats", "0 nats"].filter(like="1 example").tolist() == [-0.25, -0.374, -0.126]
+
+
 def test_the_page_says_where_some_levels_have_fewer_seeds(tmp_path):
     assert "means over 3 seeds" in report(tmp_path, (0.8, 0.4, 0.9))
     rows = runs.read_rows(tmp_path / "results.jsonl")

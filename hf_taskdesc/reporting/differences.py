@@ -18,9 +18,7 @@ def differences_of(rows: pd.DataFrame) -> Section:
         return Section("")
     lines: dict[str, dict[str, str]] = {}
     for (level, shots), result in found.items():
-        value, low, high = result.difference
-        cell = f"{value:+z.3f} [{low:+z.3f}, {high:+z.3f}]"
-        lines.setdefault(level, {"Description": level})[count(shots, "example")] = cell
+        lines.setdefault(level, {"Description": level})[count(shots, "example")] = result.cell
     corrected = f"corrected for {count(len(found), 'comparison')}"
     caption = f"Accuracy{scope}, minus that with no description. The 95% intervals are {corrected}"
     harms = [

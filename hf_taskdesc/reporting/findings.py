@@ -9,8 +9,6 @@ from hf_taskdesc.analysis import statistics
 from hf_taskdesc.analysis.pairing import paired_difference, paired_values
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 from hf_taskdesc.reporting.level_axis import level_name
-from hf_taskdesc.reporting.plots import SPLITS
-from hf_taskdesc.reporting.rows import at_most_shots
 from hf_taskdesc.reporting.sections import count
 
 
@@ -29,6 +27,12 @@ class Comparison:
         if self.difference.low > 0:
             return "helps"
         return "hurts" if self.difference.high < 0 else None
+
+    @property
+    def cell(self) -> str:
+        """The difference and its interval, for a table."""
+        value, low, high = self.difference
+        return f"{value:+z.3f} [{low:+z.3f}, {high:+z.3f}]"
 
     def __str__(self) -> str:
         return describe(self.difference, self.basis)
@@ -87,70 +91,23 @@ def chance(rows: pd.DataFrame) -> list[str]:
     total, floors = count(rows["run_id"].nunique(), "run"), _floor(stuck)
     what = "left chance" if stuck["chance"].notna().all() else "clearly beat the commonest answer"
     sentence = f"{len(stuck)} of {total} never {what} ({floors.mean():.2f}): {listed}."
-    if "bayes" in stuck and (hopeless := (stuck["bayes"].notna() & ~_is_above_floor(stuck, "bayes")).sum()):
+    if "bayes" in stuck and (hopeless := (stuck["bayes"].notna() & ~is_above_floor(stuck, "bayes")).sum()):
         sentence += f" In {hopeless} of them the prompt says too little for the Bayes-optimal learner too."
     return [sentence]
-
-
-def dip(rows: pd.DataFrame) -> list[str]:
-    """Does a partial description do worse than none, and does the fullest recover? Judged at the most examples.
-
-    A family may mark its exact level with the column `is_exact`. Otherwise its last level is the fullest or, where that
-    is unknown, the highest of three or more.
-    """
-    rows = at_most_shots(rows)
-    if "is_exact" in rows and rows["is_exact"].notna().all():
-        is_fullest, fullest = rows["is_exact"].astype(bool), "An exact description"
-    elif rows["is_last_level"].notna().all():
-        is_fullest, fullest = rows["is_last_level"].astype(bool), "The fullest description"
-    else:
-        is_fullest = (rows["info_nats"] == rows["info_nats"].max()) & (rows["info_nats"].nunique() > 2)
-        fullest = "The fullest description"
-    none, partial = rows[rows["info_nats"] == 0], rows[(rows["info_nats"] > 0) & ~is_fullest]
-    if none.empty or partial.empty:
-        return ["A dip cannot be judged here: that takes results at 0 nats and at a partial level."]
-    sentences = []
-    for split in reversed(SPLITS):
-        base, others, full = (part[part["split"] == split] for part in (none, partial, rows[is_fullest]))
-        if verdict := _dip_in(base, others):
-            if recovery := compare(full, base):
-                ending = ", so it does not recover" if recovery.verdict == "hurts" else ""
-                verdict += f" {fullest} scores {recovery.first:.2f}{ending} ({recovery})."
-            sentences.append(f"{SPLITS[split]}, {count(rows['shots'].max(), 'example')}: {verdict}")
-    return sentences
-
-
-def _dip_in(none: pd.DataFrame, partial: pd.DataFrame) -> str | None:
-    levels = partial.groupby("condition")
-    found = {level: result for level, part in levels if (result := compare(part, none, len(levels)))}
-    if not found:
-        return None
-    worst = min(found, key=lambda level: (found[level].verdict != "hurts", found[level].difference.value))
-    lowest, name = found[worst], level_name(worst)
-    place = f"'{name}'" if name == worst else name
-    numbers = f"{lowest.first:.2f} at {place} against {lowest.second:.2f} at 0 nats"
-    if lowest.verdict == "hurts":
-        verdict = f"there is a dip. Accuracy is {numbers} ({lowest})."
-    elif lowest.difference.value > -0.005:
-        verdict = f"there is no dip. The worst partial description scores {numbers}."
-    else:
-        verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
-    if not _is_above_floor(none, "accuracy").any():
-        verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
-    return verdict
 
 
 def _floor(rows: pd.DataFrame) -> pd.Series:
     return rows["chance"].fillna(rows["majority"])
 
 
-def _is_above_floor(rows: pd.DataFrame, column: str) -> np.ndarray:
+def is_above_floor(rows: pd.DataFrame, column: str) -> np.ndarray:
+    """For each row, whether this column clearly beats chance or, where that is unknown, the commonest answer."""
     return np.array(list(map(statistics.above_chance, rows[column], _floor(rows), rows["n"])), dtype=bool)
 
 
 def _stuck(rows: pd.DataFrame) -> pd.DataFrame:
     """Each run's row with most examples, for the runs that are above chance on no split and with no shot count."""
-    stuck = rows[~rows["run_id"].isin(rows["run_id"][_is_above_floor(rows, "accuracy")])]
+    stuck = rows[~rows["run_id"].isin(rows["run_id"][is_above_floor(rows, "accuracy")])]
     return stuck.sort_values("shots", kind="stable").drop_duplicates("run_id", keep="last")
 
 

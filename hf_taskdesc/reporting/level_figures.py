@@ -24,9 +24,19 @@ def against_information(rows: pd.DataFrame) -> Chart | None:
     for axis, part in zip(axes[0], splits, strict=True):
         _line_per_shot_count(axis, part, shots, "accuracy")
         plots.references(axis, part[part["shots"] == shots[-1]], "info_nats")
-    plots.legend(figure)
-    caption = f"Accuracy against information. The references have {count(shots[-1], 'example')}."
+    plots.legend(figure, _seeds_shown(numbers))
+    caption = (
+        "Accuracy against the information in the description, where 0 nats says nothing. Unseen tasks are held out of "
+        f"any training. The thin reference lines have {count(shots[-1], 'example')}."
+    )
     return Chart("accuracy_by_information", caption, figure, numbers)
+
+
+def _seeds_shown(numbers: pd.DataFrame) -> str:
+    fewest, most = numbers["seeds"].min(), numbers["seeds"].max()
+    if most == 1:
+        return "One seed"
+    return f"Mean of {most} seeds" if fewest == most else f"Mean of {fewest} to {most} seeds"
 
 
 def against_shots(rows: pd.DataFrame) -> Chart | None:

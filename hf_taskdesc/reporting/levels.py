@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from hf_taskdesc.reporting import findings, plots
+from hf_taskdesc.reporting import dip, findings, plots
 from hf_taskdesc.reporting import level_figures as figures
 from hf_taskdesc.reporting.level_axis import level_name
 from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
@@ -17,12 +17,23 @@ from hf_taskdesc.reporting.sections import (
 )
 
 
-def level_section(title: str, rows: pd.DataFrame) -> Section:
+def opening_section(rows: pd.DataFrame) -> Section | None:
+    """The answer in a sentence, and the curve that it rests on. `rows` are as for `level_section`."""
+    plain = without_task_prediction(rows)
+    answer, curve = dip.answer(plain), figures.against_information(plain)
+    if not (answer and curve):
+        return None
+    seeds = plain["seed"].unique()
+    caveats = [f"Only seed {seeds[0]} is shown, and others can give another answer. Add some with --seeds 0 1 2 3 4."]
+    return Section("", caveats if len(seeds) == 1 else [], [curve], answer=answer)
+
+
+def level_section(title: str, rows: pd.DataFrame, with_curve: bool = True) -> Section:
     """`rows` are pooled over tasks, and differ only in level, shots, task prediction and seed."""
     plain = without_task_prediction(rows)
     sentences = [
         *findings.chance(rows),
-        *findings.dip(plain),
+        *dip.sentences(plain),
         *findings.task_prediction(rows[rows["split"] == "test"], plots.SPLITS["test"]),
         *findings.unparsed(rows),
         *findings.method(rows),
@@ -31,12 +42,12 @@ def level_section(title: str, rows: pd.DataFrame) -> Section:
         sentences.append("The findings on the dip, and all figures that do not name task prediction, are without it.")
     charts = [
         figures.answer_and_task(plain[plain["train_shots"].isna()]),
-        figures.against_information(plain),
+        figures.against_information(plain) if with_curve else None,
         figures.against_shots(plain),
         figures.gain_against_information(rows),
         figures.with_and_without_task_prediction(rows),
     ]
-    tables = [_by_level(plain), *_level_by_shots(plain), _every_cell(rows)]
+    tables = [_by_level(plain), *_level_by_shots(plain), *dip.differences(plain), _every_cell(rows)]
     return Section(title, sentences, [chart for chart in charts if chart], tables)
 
 

@@ -18,7 +18,7 @@ from hf_taskdesc.reporting.attention import attention_of, attention_section
 from hf_taskdesc.reporting.audit.report import write_audit_report
 from hf_taskdesc.reporting.curves import training_charts
 from hf_taskdesc.reporting.level_axis import has_nats
-from hf_taskdesc.reporting.levels import level_section
+from hf_taskdesc.reporting.levels import level_section, opening_section
 from hf_taskdesc.reporting.page import write_page
 from hf_taskdesc.reporting.probes import probe_charts
 from hf_taskdesc.reporting.records import provenance, stored_warnings
@@ -60,9 +60,9 @@ def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
             sections.append(Section("Cells without results", tables=[table]))
         path = write_page(folder, "Does a task description help or hurt?", warnings, sections, provenance(folders))
 
-    for section in sections:
-        if section.sentences:
-            say("\n".join([f"\n{section.title}", *(f"- {sentence}" for sentence in section.sentences)]))
+    for section in sorted(sections, key=lambda section: bool(section.answer)):  # a terminal is read from its end
+        if section.answer or section.sentences:
+            say("\n".join([f"\n{section.answer or section.title}", *(f"- {each}" for each in section.sentences)]))
     say("\n".join(["", *warnings, f"Report: {path}"]))
     return path
 
@@ -94,12 +94,20 @@ def _sections(
     for title, rows in groups.items():
         family, measured = family_of(rows["family"].iloc[0], named), attention_of(rows, attention)
         own_rows = unpooled[unpooled["run_id"].isin(rows["run_id"])]
-        found = _main_sections(title, rows, own_rows.dropna(subset="task"), untuned_rows(main_rows, rows))
+        # Several models or variants have no one answer.
+        opening = opening_section(rows) if len(groups) == 1 and has_nats(rows) else None
+        by_task = own_rows.dropna(subset="task")
+        if has_nats(rows):
+            found = [_with_task_tables(level_section(title, rows, with_curve=not opening), rows, by_task)]
+        else:
+            found = text_sections(title, rows, by_task, untuned_rows(main_rows, rows))
         further = [*training_charts(rows, curves), *probe_charts(pooled[pooled["run_id"].isin(rows["run_id"])])]
         if len(found) == 1:
             found = [replace(found[0], charts=[*found[0].charts, *further])]
         elif further:
             found.append(Section(f"{title}, all splits", charts=further))
+        if opening:
+            found.insert(0, opening)
         if not measured.empty:
             found.append(attention_section(title, measured))
         for section in [*found, *family.report_sections(title, own_rows, measured)]:
@@ -113,11 +121,9 @@ def _sections(
     return list(sections.values())
 
 
-def _main_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned: pd.DataFrame) -> list[Section]:
-    if not has_nats(rows):
-        return text_sections(title, rows, by_task, untuned)
-    section, tables = level_section(title, rows), []
+def _with_task_tables(section: Section, rows: pd.DataFrame, by_task: pd.DataFrame) -> Section:
+    tables = []
     for split, part in by_task.groupby("split"):
         found = task_tables(part, rows[rows["split"] == split])
         tables += [of_split(table, split, plots.SPLITS[split]) for table in found]
-    return [replace(section, tables=[*section.tables, *tables])]
+    return replace(section, tables=[*section.tables, *tables])

@@ -34,12 +34,16 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading with its findings, which are printed too, and its figures and tables."""
+    """A heading with its findings, which are printed too, and its figures and tables.
+
+    The section that opens a page has an `answer` in place of a heading.
+    """
 
     title: str
     sentences: Sequence[str] = ()
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()
+    answer: str = ""
 
 
 def with_paper_names(section: Section, names: Mapping[str, str]) -> Section:

@@ -1,0 +1,113 @@
+"""The paper's question: does a partial description do worse than none, and does the fullest one recover?"""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from hf_taskdesc.reporting.findings import Comparison, compare, is_above_floor
+from hf_taskdesc.reporting.level_axis import in_order, level_name
+from hf_taskdesc.reporting.plots import SPLITS
+from hf_taskdesc.reporting.rows import at_most_shots
+from hf_taskdesc.reporting.sections import Table, count, filled_columns
+
+_NO_VERDICT = "makes no clear difference"
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """One split's rows, by how much their description says."""
+
+    none: pd.DataFrame
+    partial: pd.DataFrame
+    fullest: pd.DataFrame
+    fullest_name: str
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, split: str) -> "_Levels":
+        """A family may mark its exact level with the column `is_exact`.
+
+        Otherwise its last level is the fullest or, where that is unknown, the highest of three or more.
+        """
+        rows, name = rows[rows["split"] == split], "the fullest"
+        if "is_exact" in rows and rows["is_exact"].notna().all():
+            is_fullest, name = rows["is_exact"].astype(bool), "an exact"
+        elif rows["is_last_level"].notna().all():
+            is_fullest = rows["is_last_level"].astype(bool)
+        else:
+            is_fullest = (rows["info_nats"] == rows["info_nats"].max()) & (rows["info_nats"].nunique() > 2)
+        return cls(rows[rows["info_nats"] == 0], rows[(rows["info_nats"] > 0) & ~is_fullest], rows[is_fullest], name)
+
+    def worst_partial(self) -> tuple[str, Comparison] | None:
+        """Its name in a sentence, and how it compares with 0 nats, corrected for the number of partial levels."""
+        levels = self.partial.groupby("condition")
+        found = {level: result for level, part in levels if (result := compare(part, self.none, len(levels)))}
+        if not found:
+            return None
+        worst = min(found, key=lambda level: (found[level].verdict != "hurts", found[level].difference.value))
+        name = level_name(worst)
+        return f"'{name}'" if name == worst else name, found[worst]
+
+
+def answer(rows: pd.DataFrame) -> str | None:
+    """In one sentence, for unseen tasks at the most examples. None without 0 nats and a partial level."""
+    levels = _Levels.of(at_most_shots(rows), "test")
+    if not (worst := levels.worst_partial()):
+        return None
+    name, partial = worst
+    verdict = f"a partial description {partial.verdict or _NO_VERDICT}"
+    scores = f"{partial.second:.2f} with no information, and {partial.first:.2f} at {name}"
+    if fullest := compare(levels.fullest, levels.none):
+        verdict += f", and {levels.fullest_name} one {fullest.verdict or _NO_VERDICT}"
+        scores = (
+            f"{partial.second:.2f} with no information, {partial.first:.2f} at {name}, and {fullest.first:.2f} with "
+            f"{levels.fullest_name} description"
+        )
+    seeds = levels.none["seed"].nunique()
+    scope = "In this one seed" if seeds == 1 else f"Over {seeds} seeds"
+    return f"{scope}, {verdict}: on unseen tasks with {count(rows['shots'].max(), 'example')}, accuracy is {scores}."
+
+
+def sentences(rows: pd.DataFrame) -> list[str]:
+    """One for each split, at the most examples, with the intervals."""
+    rows = at_most_shots(rows)
+    verdicts = {split: _verdict(_Levels.of(rows, split)) for split in reversed(SPLITS)}
+    examples = count(rows["shots"].max(), "example")
+    found = [f"{SPLITS[split]}, {examples}: {verdict}" for split, verdict in verdicts.items() if verdict]
+    return found or ["A dip cannot be judged here: that takes results at 0 nats and at a partial level."]
+
+
+def _verdict(levels: _Levels) -> str | None:
+    if not (worst := levels.worst_partial()):
+        return None
+    name, lowest = worst
+    numbers = f"{lowest.first:.2f} at {name} against {lowest.second:.2f} at 0 nats"
+    if lowest.verdict == "hurts":
+        verdict = f"there is a dip. Accuracy is {numbers} ({lowest})."
+    elif lowest.difference.value > -0.005:
+        verdict = f"there is no dip. The worst partial description scores {numbers}."
+    else:
+        verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
+    if not is_above_floor(levels.none, "accuracy").any():
+        verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
+    if recovery := compare(levels.fullest, levels.none):
+        ending = ", so it does not recover" if recovery.verdict == "hurts" else ""
+        verdict += f" {levels.fullest_name.capitalize()} description scores {recovery.first:.2f}{ending} ({recovery})."
+    return verdict
+
+
+def differences(rows: pd.DataFrame) -> list[Table]:
+    """On unseen tasks at every shot count: each level against 0 nats, and the fullest against each partial one."""
+    levels = _Levels.of(rows, "test")
+    partial = [levels.partial[levels.partial["condition"] == level] for level in in_order(levels.partial)]
+    pairs = [(part, levels.none) for part in (*partial, levels.fullest)] + [(levels.fullest, part) for part in partial]
+    lines = []
+    for first, second in pairs:
+        cells = {}
+        for shots, part in first.groupby("shots"):
+            if result := compare(part, second[second["shots"] == shots]):
+                cells[count(shots, "example")] = result.cell
+        if cells:
+            level, against = (level_name(side["condition"].iloc[0]) for side in (first, second))
+            lines.append({"Level": level, "Against": against} | cells)
+    caption = "Differences in unseen accuracy, paired by seed. The 95% intervals are not corrected for their number"
+    return [Table("differences", caption, filled_columns(lines))] if lines else []
