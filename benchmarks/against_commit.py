@@ -10,13 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import hf_taskdesc
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 SMALL = "recipes/synthetic/small.yaml"
-P11 = "recipes/synthetic/p11.yaml"
 ONLY_STEPS = {"eval_strategy": "no", "save_strategy": "no", "eval_shots": [0], "max_eval_samples": 4}
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -26,11 +26,9 @@ def steps(size, folder):
 
 
 def p11_steps(size, folder, bf16=True):
-    """A commit without that recipe gets its shape."""
-    shape = {"p": 11, "shots": 23, "encoding": "paper", "n_layer": 3, "n_inner": 256, "activation_function": "gelu"}
-    shape |= {"per_device_train_batch_size": 64}
-    recipe, options = (P11, {}) if Path(P11).exists() else (SMALL, shape)
-    hf_taskdesc.run_train(recipe, max_steps=size, output_dir=folder, bf16=bf16, **options, **ONLY_STEPS)
+    """The shape of p11.yaml, on a recipe that is the same in every commit."""
+    shape = {"p": 11, "shots": 15, "encoding": "paper", "n_layer": 3, "n_inner": 256, "activation_function": "gelu"}
+    hf_taskdesc.run_train(SMALL, max_steps=size, output_dir=folder, bf16=bf16, **shape, **ONLY_STEPS)
 
 
 def p11_steps_float32(size, folder):
@@ -78,22 +76,33 @@ def seconds_here(name):
     return times[2] - times[1]
 
 
-def seconds_in(tree, name):
-    """In a fresh process, since one process can be a fifth slower than the next for all of its life."""
-    command = [sys.executable, Path(__file__).resolve(), "-", "--measure", name]
+@contextmanager
+def checkout(commit):
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        yield tree
+
+
+def printed_in(tree, script, *options):
+    """The last line that a script prints on a tree's code."""
+    command = [sys.executable, Path(script).resolve(), *map(str, options)]
     done = subprocess.run(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)}, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return float(done.stdout.split()[-1])
+    return done.stdout.splitlines()[-1]
+
+
+def seconds_in(tree, name):
+    """In a fresh process, since one process can be a fifth slower than the next for all of its life."""
+    return float(printed_in(tree, __file__, "-", "--measure", name))
 
 
 def compare(commit, names, rounds):
-    with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
-        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+    with checkout(commit) as earlier:
         for name in names:
             # In turns, so that a machine's slow spells fall on both.
-            pairs = [(seconds_in(earlier, name), seconds_in(ROOT.resolve(), name)) for _ in range(rounds)]
+            pairs = [(seconds_in(earlier, name), seconds_in(ROOT, name)) for _ in range(rounds)]
             ratios = sorted(before / now for before, now in pairs)
             before, now = map(statistics.median, zip(*pairs, strict=True))
             print(
