@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 quickstart: install
-	$(BIN)/taskdesc sweep --config recipes/synthetic/p5.yaml --output_dir outputs/quickstart
+	$(BIN)/taskdesc sweep --config recipes/quickstart.yaml --output_dir outputs/quickstart
 
 reproduce: install
 	$(BIN)/taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce

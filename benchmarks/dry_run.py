@@ -13,7 +13,7 @@ from hf_taskdesc import run_sweep
 from hf_taskdesc.studies.sweep.preview import time_in_all
 
 if __name__ == "__main__":
-    options, overrides = arguments(__doc__, config="recipes/synthetic/p5.yaml", workers=os.cpu_count())
+    options, overrides = arguments(__doc__, config="recipes/quickstart.yaml", workers=os.cpu_count())
     cells = run_sweep(options.config, dry_run=True, workers=options.workers, **overrides)
     estimate = time_in_all(cells["seconds"], options.workers)
     with tempfile.TemporaryDirectory() as folder:
