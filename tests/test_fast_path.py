@@ -106,7 +106,7 @@ def test_without_a_compiler_training_goes_on_uncompiled(tmp_path, monkeypatch, c
 
 @pytest.mark.slow
 def test_the_compiled_shortcut_trains_the_same_model(tmp_path):
-    options = {"n_embd": 32, "look_back_heads": 2, "optim": "sgd"}
+    options = {"n_embd": 32, "optim": "sgd"}
     run_train(TINY, output_dir=tmp_path / "compiled", torch_compile=True, **options)
     run_train(TINY, output_dir=tmp_path / "plain", **options)
     torch.testing.assert_close(weights_of(tmp_path / "compiled"), weights_of(tmp_path / "plain"))

@@ -22,6 +22,9 @@ from hf_taskdesc.config.recipe import Recipe, defaults, known_fields
 RELEASE = ROOT / "tests/released/a85879e"
 MAKE = runpy.run_path(ROOT / "tests/released/make.py")
 RUN_IDS = json.loads((RELEASE / "run_ids.json").read_text())
+# CHANGELOG.md lists these as removed or rewritten.
+REPLACED = {f"recipes/findings/{name}.yaml" for name in ("base", "levels", "remedies", "robustness", "task_prediction")}
+REPLACED.add("recipes/quickstart.yaml")
 
 
 @pytest.fixture
@@ -35,7 +38,7 @@ def settings_of(folder):
     return json.loads((folder / "run.json").read_text())["settings"]
 
 
-@pytest.mark.parametrize("name", RUN_IDS)
+@pytest.mark.parametrize("name", sorted(RUN_IDS.keys() - REPLACED))
 def test_every_cell_of_a_packaged_recipe_keeps_its_run_id(name):
     # These two named a model that has been shut down.
     overrides = {"model_name_or_path": "gpt-4"} if name.endswith(("api/figure5a.yaml", "table2.yaml")) else {}

@@ -17,7 +17,7 @@ from data_builders.terminal import notice
 from data_builders.yaml_files import parse_yaml, read_yaml_text
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.families import OTHER_LEVEL, designs_for, own_level
-from hf_taskdesc.config.identity import TRAINING_DEFAULTS, without_secrets
+from hf_taskdesc.config.identity import RETIRED, TRAINING_DEFAULTS, without_secrets
 from hf_taskdesc.config.recipe import Recipe, defaults, known_fields, named_plugins
 from hf_taskdesc.config.settings import GROUPS
 from hf_taskdesc.config.validation import check_family_run, check_predictor, check_run, check_sizes, coerce, takes_lists
@@ -156,6 +156,8 @@ def _apply(grid: Grid, layer: dict[str, object]) -> None:
     _drop_replaced(grid, layer, axes)
     swept = grid.swept
     for key, value in layer.items():
+        if key in RETIRED and value == RETIRED[key]:  # as in the settings of any run that an earlier release stored
+            continue
         if isinstance(value, list | tuple) and not _takes_lists(key):
             axes |= _axes({key: value})
         elif key in swept:  # a single value pins an axis
@@ -222,6 +224,8 @@ def _takes_lists(key: str) -> bool:
 def _field(key: str) -> Field[Any]:
     if key in _OWN_FIELDS:
         return _OWN_FIELDS[key]
+    if key in RETIRED:
+        raise TaskDescError(f"'{key}' has been removed, since input_skew learns sooner. CHANGELOG.md has the steps.")
     if key not in known_fields():
         hint = suggestion(_RENAMED.get(key, str(key)), [*known_fields(), "grid", "seeds", "extends"])
         raise TaskDescError(f"Unknown key '{key}'.{hint}")

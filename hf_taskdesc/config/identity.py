@@ -72,6 +72,9 @@ TRAINING_DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("accelerator_config", "parallelism_config", "fsdp", "fsdp_config", "deepspeed"), None),
 }
 
+# Keys that only stored runs can have set, with the values at which they did nothing. They still tell those runs apart.
+RETIRED: dict[str, Any] = {"look_back_heads": 0, "look_back_at": "previous"}
+
 HIDDEN = "[key]"
 MAY_HOLD_SECRETS = ("request_options", "predictor_options", "proposer_request_options")
 _SECRET_NAME = re.compile(

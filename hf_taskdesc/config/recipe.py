@@ -15,7 +15,7 @@ from data_builders.family import TaskFamily
 from data_builders.plugins import is_in_memory, is_plugin_name, short_name
 from hf_taskdesc.config.built_ins import FAMILY_KEYS, PLUGIN_KEYS
 from hf_taskdesc.config.families import make_family
-from hf_taskdesc.config.identity import TRAINING_DEFAULTS, identity_of
+from hf_taskdesc.config.identity import RETIRED, TRAINING_DEFAULTS, identity_of
 from hf_taskdesc.config.settings import GROUPS, DataSettings, ModelSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import Group, group_of
 
@@ -34,7 +34,7 @@ class Recipe:
 
         Of the plug-ins that it names, only those that the user has `named` too may be imported.
         """
-        values, unconfirmed = defaults() | dict(settings), set()
+        values, unconfirmed = RETIRED | defaults() | dict(settings), set()
         for key in PLUGIN_KEYS:
             if not isinstance(values[key], str | None):  # a list would be taken for an axis, and imported
                 raise TaskDescError(f"The stored run is damaged: its {key} is {values[key]!r}, and no name.")
@@ -112,7 +112,7 @@ class Recipe:
     @property
     def identity(self) -> dict[str, Any]:
         """The settings that decide the outcome and differ from their defaults."""
-        return identity_of(self.values, defaults())
+        return identity_of(self.values, RETIRED | defaults())
 
     @cached_property
     def run_id(self) -> str:
@@ -141,7 +141,8 @@ def confirmed_name(stored: str, named: Collection[str]) -> str | None:
 
 def differences(stored: Values, wanted: Values) -> dict[str, str]:
     """Key → "key is 1 there and 2 here", for the settings that make two runs different."""
-    old, new = (defaults() | identity_of(values, defaults()) for values in (stored, wanted))
+    unchanged = RETIRED | defaults()
+    old, new = (unchanged | identity_of(values, unchanged) for values in (stored, wanted))
     return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}
 
 

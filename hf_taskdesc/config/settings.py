@@ -173,19 +173,13 @@ class DecoderSettings:
     dropout: float = setting(0.0, "Embedding, attention and residual dropout.", ge=0, lt=1)
     activation_function: str = setting("gelu", "GPT-2 only: as in GPT2Config.")
     tie_word_embeddings: bool = setting(False, "Share the input and output embeddings.")
-    init: Literal["gpt2", "fan_in", "induction"] = setting(
-        "gpt2",
-        "GPT-2's std 0.02; fan_in, std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner; or with "
-        "`look_back_at: inputs`, induction, which starts by copying from an example that has the same inputs.",
+    init: Literal["gpt2", "fan_in"] = setting(
+        "gpt2", "GPT-2's std 0.02; or fan_in, std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
     )
     position_init: Literal["independent", "factored", "slots"] = setting(
         "independent",
         "GPT-2 only: 'factored' starts each position as its example's vector plus its slot's, and 'slots' as its "
         "slot's alone.",
-    )
-    look_back_heads: int = setting(0, "GPT-2 only: this many heads of the first layer attend by position alone.", ge=0)
-    look_back_at: Literal["previous", "inputs"] = setting(
-        "previous", "They attend one, two, … tokens back, or to the first, second, … token of the current example."
     )
 
     @property

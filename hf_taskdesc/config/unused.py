@@ -50,11 +50,9 @@ def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
         (pretrained, _keys(DecoderSettings), "only a new decoder is built from them"),
         (
             values.get("model_type") != "gpt2",
-            ("activation_function", "position_init", "look_back_heads", "look_back_at"),
+            ("activation_function", "position_init"),
             "they are for model_type: gpt2. Other architectures take config_overrides",
         ),
-        (not values.get("look_back_heads"), ("look_back_at",), "there are no look_back_heads"),
-        (values.get("init") == "induction", ("position_init",), "init: induction sets the positions"),
         (not pretrained, ("model_revision", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
         (remote, loading, "the endpoint loads its own model"),
         (not (remote or values.get("proposer_endpoint")), _keys(EndpointSettings), "there is no endpoint"),

@@ -108,9 +108,6 @@ def check_run(values: Values) -> None:
     training, pretrained, stored = values["do_train"], values["model_name_or_path"], values["dataset_name"]
     synthetic, adapter = values["task_family"] == "synthetic", values["use_peft"]
     is_own_predictor = is_plugin_name(values["predictor"])
-    has_heads_on_inputs = (
-        values["model_type"] == "gpt2" and values["look_back_heads"] and values["look_back_at"] == "inputs"
-    )
     _refuse(
         (not (training or pretrained or is_own_predictor), "There is no model to evaluate. Set model_name_or_path."),
         (training and values["endpoint"], "An endpoint cannot be trained. Use `taskdesc eval`, or do_train: false."),
@@ -128,10 +125,6 @@ def check_run(values: Values) -> None:
         (
             not pretrained and values["n_embd"] % values["n_head"],
             f"n_embd = {values['n_embd']} must be a multiple of n_head = {values['n_head']}.",
-        ),
-        (
-            not pretrained and values["init"] == "induction" and not has_heads_on_inputs,
-            "init: induction is for model_type: gpt2, with look_back_heads and look_back_at: inputs.",
         ),
         (
             not stored and (values["dataset_config"] or values["dataset_revision"]),

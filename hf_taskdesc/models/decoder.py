@@ -12,8 +12,8 @@ from transformers.pytorch_utils import Conv1D
 
 from data_builders.errors import TaskDescError, first_line, suggestion
 from hf_taskdesc.config.settings import DecoderSettings
-from hf_taskdesc.models import induction, look_back
 from hf_taskdesc.prompts.base import Encoded
+from hf_taskdesc.prompts.wording import Role
 
 EMBEDDING_STD = 0.3
 # What architectures call the MLP's width.
@@ -66,8 +66,6 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
                 f"config_overrides: {type(stock).__name__} has no key '{key}'.{suggestion(key, stored_keys)}"
             )
         values[stock.attribute_map.get(key, key)] = value
-    if kind == "gpt2" and settings.look_back_heads:
-        values[look_back.CONFIG_KEY] = settings.look_back_heads
     with _explained(kind):
         return AutoConfig.for_model(kind, **{"tie_word_embeddings": settings.tie_word_embeddings, **values})
 
@@ -79,21 +77,15 @@ def count_weights(config: PreTrainedConfig) -> int:
 
 
 def build_decoder(settings: DecoderSettings, config: PreTrainedConfig, example: Encoded) -> PreTrainedModel:
-    """With random weights. `example` is a training sequence, whose layout the positions and the heads follow."""
+    """With random weights. `example` is a training sequence, whose layout the positions follow."""
     with _explained(config.model_type):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-    if settings.init != "gpt2":
+    if settings.init == "fan_in":
         _initialise_by_fan_in(model)
     if config.model_type != "gpt2":
         _check_causal(model, example.input_ids)
-        return model
-    layout = look_back.Layout.of(example)
-    if settings.position_init != "independent":
-        _initialise_positions(model.transformer.wpe.weight.data, settings.position_init, layout)
-    if settings.look_back_heads:
-        look_back.install(model, layout if settings.look_back_at == "inputs" else None)
-    if settings.init == "induction":
-        induction.install(model)
+    elif settings.position_init != "independent":
+        _initialise_positions(model.transformer.wpe.weight.data, settings.position_init, example)
     return model
 
 
@@ -113,9 +105,10 @@ def _initialise_by_fan_in(model: PreTrainedModel) -> None:
             torch.nn.init.normal_(weight, std=(3 * fan_in) ** -0.5)
 
 
-def _initialise_positions(weight: torch.Tensor, kind: str, layout: look_back.Layout) -> None:
+def _initialise_positions(weight: torch.Tensor, kind: str, example: Encoded) -> None:
     """In place. Shared vectors shorten the slow part of learning: tying an output to its input."""
-    positions, slots = weight[layout.start :], layout.inputs + layout.outputs
+    positions = weight[example.roles.count(Role.DESCRIPTION) :]
+    slots = example.roles.count(Role.QUERY) + example.roles.count(Role.ANSWER)
     examples, width = len(positions) // slots, weight.shape[1]
     positions = positions[: examples * slots].view(examples, slots, width)
     if kind == "factored":

@@ -14,7 +14,6 @@ from hf_taskdesc.config.built_ins import FAMILIES
 from hf_taskdesc.config.families import family_class
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.data.run_data import Data
-from hf_taskdesc.models import look_back
 from hf_taskdesc.prompts.base import MARK, Encoding
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.words import WordEncoding
@@ -45,10 +44,7 @@ def encoding_for(
         raise TaskDescError("This model reads token ids of its own, so it cannot be asked anything in words.")
     positions = getattr(config.get_text_config(), "max_position_embeddings", None)
     limits = [limit for limit in (settings.max_length, positions) if limit and limit > 0]
-    encoding = kind(tokenizer, settings, min(limits, default=sys.maxsize))
-    if data and look_back.heads_of(config):
-        look_back.check_layout(config, encoding, chain(data.training_sample, data.test_episodes()))
-    return encoding
+    return kind(tokenizer, settings, min(limits, default=sys.maxsize))
 
 
 def new_encoding(settings: PromptSettings, data: Data) -> Encoding:

@@ -29,7 +29,6 @@ from hf_taskdesc.prompts.base import Encoding
 from hf_taskdesc.training.arguments import ModelInit, adapted_init, as_rows, loaded_model, tokenizer_of
 from hf_taskdesc.training.collate import Batch, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
-from hf_taskdesc.training.freezing import FreezeLookBack
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.sums import RunningSums
 from hf_taskdesc.training.validation import IGNORE, holds_episodes, query_accuracy, token_accuracy
@@ -111,7 +110,6 @@ class TaskDescTrainer(Trainer):
         self._takes_positions = takes_logits_to_keep(self.model)
         self._sums = RunningSums(self.accelerator)
         self.add_callback(self._sums)
-        self.add_callback(FreezeLookBack())
         self._evaluated = torch.zeros(2, 2, dtype=torch.float64)  # [(sum, count of tokens), (answer, task label)]
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
