@@ -3,12 +3,13 @@
 OMP_NUM_THREADS=1 python benchmarks/time_to_learn.py [--commit COMMIT] [--seed N] [--rates RATE ...] [--jobs N]
 
 Each p11.yaml runs as the whole `taskdesc train`, on its own tree's code. The stock Trainer has GPT2Config's defaults,
-AdamW at a constant rate, and our shape and batches, skew included. It stops after `--cap` times our whole run.
-Looking at the accuracy takes no time off anyone's clock. `--jobs` runs that many at once, each on a core of its own.
+AdamW at a constant rate, and our shape and batches, skew included. It stops at 0.80, after `--cap` times our whole
+run, or at our last step. Looking at the accuracy takes no time off anyone's clock. `--jobs` runs that many at once.
 """
 
 import json
 import math
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -58,7 +59,7 @@ def measure(seed, rate, cap):
         with tempfile.TemporaryDirectory() as folder:
             run_train(RECIPE, seed=seed, output_dir=folder, disable_tqdm=True, callbacks=[watch := Stopwatch(ours)])
     whole = time.time() - psutil.Process().create_time() - watch.looking  # with the imports
-    return {"reached": watch.reached, "best": watch.best, "whole": whole}
+    return {"reached": watch.reached, "best": watch.best, "training": watch.training, "whole": None if rate else whole}
 
 
 def measure_in(tree, *options):
@@ -76,13 +77,17 @@ def compare(options):
         found = {"this tree": ours} | {name: job.result() for name, job in jobs.items()}
     print(hardware())
     for name, result in found.items():
-        reached, best, whole = result.values()
-        learning = f"{TARGET:.2f} after {reached:.0f} s of training" if reached else f"{best:.2f} at best"
-        print(f"{name}: {learning}. Its process ends after {whole:.0f} s, {whole / ours['whole']:.1f} times ours.")
+        reached, best, training, whole = result.values()
+        learning = f"{TARGET:.2f} after {reached:.0f} s" if reached else f"at best {best:.2f} in {training:.0f} s"
+        ending = f" The whole run takes {whole:.0f} s, {whole / ours['whole']:.1f} times ours." if whole else ""
+        print(f"{name}: {learning} of training.{ending}")
 
 
 if __name__ == "__main__":
-    options, _ = arguments(__doc__, commit="f9026b6", seed=0, rates=[1e-3, 3e-3], cap=2.0, jobs=1, measure=0, rate=0.0)
+    defaults = {"commit": "f9026b6", "seed": 0, "rates": [1e-3, 3e-3], "cap": 2.0, "jobs": 1}
+    options, unknown = arguments(__doc__, measure=0, rate=0.0, **defaults)
+    if unknown:
+        sys.exit(f"Each tree runs its own recipe as it is, so there is no --{next(iter(unknown))}.")
     if options.measure:
         print(json.dumps(measure(options.seed, options.rate, options.cap)))
     else:

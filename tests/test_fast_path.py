@@ -87,6 +87,17 @@ def test_the_shortcut_gives_gpt2s_own_logits_and_gradients(options):
     assert not has_shortcut(model)
 
 
+@pytest.mark.parametrize("length", [7, 32, 52])
+def test_the_keys_that_pad_a_row_in_bfloat16_get_no_attention(length):
+    torch.manual_seed(0)
+    options = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), 0.0) | {"initializer_range": 0.2}
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_layer=2, n_embd=16, n_head=2, **options))
+    input_ids, positions = torch.randint(9, (4, length)), torch.tensor([[0, 3, length - 1]] * 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = scored_logits(model, input_ids, positions)
+    torch.testing.assert_close(ours.float(), model(input_ids, logits_to_keep=positions).logits, atol=0.05, rtol=0)
+
+
 def test_the_shortcut_runs_in_bfloat16_too(tmp_path, monkeypatch):
     capabilities = {**torch.cpu.get_capabilities(), "avx512_bf16": True}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)

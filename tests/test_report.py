@@ -63,13 +63,27 @@ def test_sentences_follow_the_numbers(by_level, seeds, sentence, tmp_path):
         ),
         ((0.5, 0.7, 0.2), (0, 1, 2), "Over 3 seeds, a partial description helps, and an exact one hurts: "),
         ((0.5, 0.49, 0.5), (0, 1), "Over 2 seeds, a partial description makes no clear difference, and an exact one m"),
+        ((0.25, 0.24, 0.26), (0,), "In this one seed, no description takes accuracy on unseen tasks above chance"),
     ],
 )
 def test_the_page_opens_with_the_answer_and_the_curve(by_level, seeds, answer, tmp_path, capsys):
     opening = report(tmp_path, by_level, seeds, shots=(1, 7)).partition("</h1>")[2].partition("<h2>")[0]
     assert opening.strip().startswith(f'<p class="answer">{answer}') and answer in capsys.readouterr().out
     assert re.findall(r"figures/(\w+)", opening) == ["figure_1a"]
-    assert ("Only seed 0 is shown" in opening) == (len(seeds) == 1)
+    assert ("This rests on seed 0 alone" in opening) == (len(seeds) == 1)
+
+
+def test_the_answer_names_the_worst_level_and_rests_on_the_seeds_that_have_every_level(tmp_path):
+    report(tmp_path, (0.8, 0.6, 0.9), task_prediction=(False, True))
+    rows = runs.read_rows(tmp_path / "results.jsonl")
+    other = {"condition": "nats_0.575", "info_nats": 0.5754, "accuracy": 0.95, "run_id": "other"}
+    rows += [row | other for row in rows if row["run_id"] == "10False"]
+    rows = [row | {"accuracy": 0.3} if row["run_id"] == "01False" else row for row in rows]
+    runs.write_rows(tmp_path / "results.jsonl", rows)
+    opening = write_report(tmp_path).read_text().partition("<h2>")[0]
+    assert "In this one seed, the worst of 2 partial descriptions hurts" in opening
+    assert "0.80 with no information, 0.60 at 1.386 nats" in opening
+    assert "rests on seed 0 alone" in opening and "without task prediction" in opening
 
 
 def test_several_models_have_no_one_answer(tmp_path):

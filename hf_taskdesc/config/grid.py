@@ -225,7 +225,7 @@ def _field(key: str) -> Field[Any]:
     if key in _OWN_FIELDS:
         return _OWN_FIELDS[key]
     if key in RETIRED:
-        raise TaskDescError(f"'{key}' has been removed, since input_skew learns sooner. CHANGELOG.md has the steps.")
+        raise TaskDescError(f"'{key}' has been removed. Use input_skew, as recipes/synthetic/p11.yaml does.")
     if key not in known_fields():
         hint = suggestion(_RENAMED.get(key, str(key)), [*known_fields(), "grid", "seeds", "extends"])
         raise TaskDescError(f"Unknown key '{key}'.{hint}")

@@ -60,7 +60,7 @@ class DataSettings:
         "pair", "Synthetic task: hold out (a, b) pairs, or distinct functions."
     )
     train_share: float = setting(0.5, "Synthetic task: the share of them that is for training.", gt=0, lt=1)
-    distinct_inputs: bool = setting(True, "Synthetic task: no input occurs twice in an episode.")
+    distinct_inputs: bool = setting(True, "Synthetic task: no input occurs twice in an episode, unless skewed.")
     repeats_in_training: bool = setting(False, "Synthetic task: let inputs recur in training episodes all the same.")
     input_skew: float = setting(
         0.0, "Synthetic task: training starts with P(x) ∝ x^−input_skew, and likewise for y. 0 is uniform.", ge=0

@@ -49,22 +49,27 @@ class _Levels:
 
 
 def answer(rows: pd.DataFrame) -> str | None:
-    """In one sentence, for unseen tasks at the most examples. None without 0 nats and a partial level."""
+    """In one sentence, for unseen tasks at the most examples. None without 0 nats and a partial level.
+
+    Every level of `rows` must have the same seeds.
+    """
     levels = _Levels.of(at_most_shots(rows), "test")
     if not (worst := levels.worst_partial()):
         return None
-    name, partial = worst
-    verdict = f"a partial description {partial.verdict or _NO_VERDICT}"
-    scores = f"{partial.second:.2f} with no information, and {partial.first:.2f} at {name}"
+    seeds, (name, partial) = rows["seed"].nunique(), worst
+    scope = "In this one seed" if seeds == 1 else f"Over {seeds} seeds"
+    if not is_above_floor(rows[rows["split"] == "test"], "accuracy").any():
+        return f"{scope}, no description takes accuracy on unseen tasks above chance, so the question stays open."
+
+    several = levels.partial["condition"].nunique()
+    subject = f"the worst of {several} partial descriptions" if several > 1 else "a partial description"
+    verdict = f"{subject} {partial.verdict or _NO_VERDICT}"
+    scores = [f"{partial.second:.2f} with no information", f"{partial.first:.2f} at {name}"]
     if fullest := compare(levels.fullest, levels.none):
         verdict += f", and {levels.fullest_name} one {fullest.verdict or _NO_VERDICT}"
-        scores = (
-            f"{partial.second:.2f} with no information, {partial.first:.2f} at {name}, and {fullest.first:.2f} with "
-            f"{levels.fullest_name} description"
-        )
-    seeds = levels.none["seed"].nunique()
-    scope = "In this one seed" if seeds == 1 else f"Over {seeds} seeds"
-    return f"{scope}, {verdict}: on unseen tasks with {count(rows['shots'].max(), 'example')}, accuracy is {scores}."
+        scores.append(f"{fullest.first:.2f} with {levels.fullest_name} description")
+    examples, listed = count(rows["shots"].max(), "example"), f"{', '.join(scores[:-1])}, and {scores[-1]}"
+    return f"{scope}, {verdict}: on unseen tasks with {examples}, accuracy is {listed}."
 
 
 def sentences(rows: pd.DataFrame) -> list[str]:
@@ -102,12 +107,14 @@ def differences(rows: pd.DataFrame) -> list[Table]:
     pairs = [(part, levels.none) for part in (*partial, levels.fullest)] + [(levels.fullest, part) for part in partial]
     lines = []
     for first, second in pairs:
-        cells = {}
-        for shots, part in first.groupby("shots"):
-            if result := compare(part, second[second["shots"] == shots]):
-                cells[count(shots, "example")] = result.cell
-        if cells:
+        found = {
+            count(shots, "example"): compare(first[first["shots"] == shots], second[second["shots"] == shots])
+            for shots in sorted(set(rows["shots"]))
+        }
+        if any(found.values()):
             level, against = (level_name(side["condition"].iloc[0]) for side in (first, second))
-            lines.append({"Level": level, "Against": against} | cells)
+            lines.append(
+                {"Level": level, "Against": against} | {key: each and each.cell for key, each in found.items()}
+            )
     caption = "Differences in unseen accuracy, paired by seed. The 95% intervals are not corrected for their number"
     return [Table("differences", caption, filled_columns(lines))] if lines else []

@@ -26,8 +26,8 @@ def against_information(rows: pd.DataFrame) -> Chart | None:
         plots.references(axis, part[part["shots"] == shots[-1]], "info_nats")
     plots.legend(figure, _seeds_shown(numbers))
     caption = (
-        "Accuracy against the information in the description, where 0 nats says nothing. Unseen tasks are held out of "
-        f"any training. The thin reference lines have {count(shots[-1], 'example')}."
+        "Accuracy against the information in the description, where 0 nats says nothing. Seen tasks are those of the "
+        f"training split, and unseen ones the rest. The thin reference lines have {count(shots[-1], 'example')}."
     )
     return Chart("accuracy_by_information", caption, figure, numbers)
 

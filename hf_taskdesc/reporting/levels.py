@@ -20,12 +20,20 @@ from hf_taskdesc.reporting.sections import (
 def opening_section(rows: pd.DataFrame) -> Section | None:
     """The answer in a sentence, and the curve that it rests on. `rows` are as for `level_section`."""
     plain = without_task_prediction(rows)
-    answer, curve = dip.answer(plain), figures.against_information(plain)
-    if not (answer and curve):
+    # An unfinished sweep may lack some level of a seed, and one sentence cannot say which seeds each figure is from.
+    complete = plain[plain.groupby("seed")["condition"].transform("nunique") == plain["condition"].nunique()]
+    answer = None if complete.empty else dip.answer(complete)
+    if not (answer and (curve := figures.against_information(plain))):
         return None
-    seeds = plain["seed"].unique()
-    caveats = [f"Only seed {seeds[0]} is shown, and others can give another answer. Add some with --seeds 0 1 2 3 4."]
-    return Section("", caveats if len(seeds) == 1 else [], [curve], answer=answer)
+    caveats = []
+    if len(seeds := complete["seed"].unique()) == 1:
+        caveats.append(
+            f"This rests on seed {seeds[0]} alone, and other seeds can give another answer. To add some, run "
+            "taskdesc sweep with --seeds 0 1 2 3 4."
+        )
+    if len(plain) < len(rows):
+        caveats.append("These are the runs without task prediction.")
+    return Section("The answer", caveats, [curve], answer=answer)
 
 
 def level_section(title: str, rows: pd.DataFrame, with_curve: bool = True) -> Section:
