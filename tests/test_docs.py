@@ -17,7 +17,7 @@ import hf_taskdesc
 from hf_taskdesc.analysis import columns
 from hf_taskdesc.cli import main
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def run_page(name, skip=()):
@@ -62,6 +62,16 @@ def test_the_guide_to_the_python_api(elsewhere, capsys):
     printed = capsys.readouterr().out
     assert "step 2" in printed and "'accuracy': 1.0" in printed
     assert rows_of(elsewhere / "outputs/in_memory/results.jsonl")[0]["n"] == 2
+
+
+def test_the_readmes_episode_is_the_one_that_its_dataset_holds(elsewhere):
+    page, names = (ROOT / "README.md").read_text(), {}
+    assert main(shlex.split(re.search(r"^taskdesc (build .*)", page, re.M)[1])) == 0
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+    episode = names["episode"]
+    examples = "     ".join(f"{each['input']} → {each['output']}" for each in episode["examples"])
+    query = f"{episode['query']} → ?     (the answer is {episode['answers'][0]})"
+    assert f"Description   {episode['description']}\nExamples      {examples}\nQuery         {query}" in page
 
 
 def test_the_tickets_go_from_a_first_audit_to_a_failed_gate(elsewhere, capsys):

@@ -164,9 +164,12 @@ def test_every_table_of_the_page_is_a_file_of_each_kind(tmp_path):
 
 
 def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
-    write_report(shutil.copytree(ROOT / "docs/findings/paper_tokens", tmp_path / "copy"))
+    write_report(shutil.copytree(ROOT / "docs/findings/curve", tmp_path / "copy"))
     said = capsys.readouterr().out
-    assert "0.42 at 1.386 nats against 0.65 at 0 nats" in said and "the description gets 0.46 of the attention" in said
+    assert "0.72 with no information, 0.49 at 3.912 nats, and 0.67 with an exact" in said
+    assert "the description gets 0.46 of the attention" in said
+    table = pd.read_csv(tmp_path / "copy/tables/differences.csv", index_col=["Level", "Against"])
+    assert table.loc["3.912 nats", "0 nats"].filter(like="7 examples").tolist() == [-0.229, -0.323, -0.135]
 
 
 def text_report(folder, cells, n=50):
