@@ -1,91 +1,133 @@
 """Stores one of everything with a release's own code, for `test_released.py` to open with today's.
 
-It imports today's internals, so run it when a release is made:
-
 git archive RELEASE | tar -x -C OLD && PYTHONPATH=OLD:tests python -P tests/released/make.py tests/released/RELEASE
 """
 
-import hashlib
+import itertools
 import json
 import os
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from helpers import TINY
 from servers import completion, serving
 
 import hf_taskdesc
-from hf_taskdesc.config.grid import load_grid
+from hf_taskdesc import TaskDescError
 
-PORT = 28431  # a reply cache is keyed by its URL
+PORT = 28431  # the endpoint is one of the settings
+SERVED = {"model_name_or_path": "m", "endpoint": f"http://127.0.0.1:{PORT}", "concurrency": 1}
 DECODER = TINY | {"n_embd": 8, "max_eval_samples": 8}
+RESUMABLE = DECODER | {"optim": "muon", "eval_strategy": "steps", "eval_steps": 2, "save_steps": 2}
+SWEEP = DECODER | {"save_strategy": "no", "info_nats": [0, 1.386], "dataloader_drop_last": True}
+WORDS = RESUMABLE | {"dataset_name": "dataset", "condition": "careful", "shots": 1}
+del WORDS["p"], WORDS["info_nats"]
+DATASET = {"source": "pairs.csv", "descriptions": "descriptions.yaml", "shots": 1, "test_share": 0.75}
 PAIRS = {"c": "C", "c sharp": "C#", "f": "F", "f sharp": "F#", "go": "went", "eat": "ate", "x": "y", "u": "v"}
 ABLATED = {"careful": "Take care. Be brief.\n\nNow go."}
+NUMBERS = [{"input": f"number {number}", "output": "odd" if number % 2 else "even"} for number in range(30)]
 
 
-def model(request):
-    """Drops each sharp and quotes each verb as code, unless told to take care. It never answers for x."""
-    texts = [message["content"] for message in json.loads(request.body)["messages"]]
-    query = texts[-1].rpartition("Input: ")[2]
-    careless = {"c sharp": "C", "f sharp": "F", "go": "`went`"}
-    if "Take care." in texts[0]:
+def last_message(request):
+    return json.loads(request.body)["messages"][-1]["content"]
+
+
+def careless(request):
+    """Drops each sharp and quotes each verb as code, unless told to take care. Then it never answers for x."""
+    query, mistakes = last_message(request).rpartition("Input: ")[2], {"c sharp": "C", "f sharp": "F", "go": "`went`"}
+    if b"Take care." in request.body:
         return completion("" if query == "x" else PAIRS[query])
-    return completion(careless.get(query, PAIRS[query]))
+    return completion(mistakes.get(query, PAIRS[query]))
 
 
-def ablated_reply(request):
+def by_length(request):
     """Right for three queries in four, by the length of the whole request."""
-    messages = json.loads(request.body)["messages"]
-    is_right = sum(len(message["content"]) for message in messages) % 4
-    return PAIRS[messages[-1]["content"].rpartition("Input: ")[2]] if is_right else "no"
+    is_right = sum(len(message["content"]) for message in json.loads(request.body)["messages"]) % 4
+    return completion(PAIRS[last_message(request).rpartition("Input: ")[2]] if is_right else "no")
 
 
-def summary_of(recipes):
-    ids = [recipe.run_id for recipe in recipes]
-    return {"first": ids[0], "cells": len(ids), "all": hashlib.sha256(" ".join(ids).encode()).hexdigest()[:16]}
+def rambling(request):
+    """Never finishes thinking about a sharp."""
+    query = last_message(request).rpartition("Input: ")[2]
+    return completion("<think>Well", "length") if "sharp" in query else completion(PAIRS[query])
 
 
-def run_ids():
-    root = Path(hf_taskdesc.__file__).parent.parent
-    paths = sorted(root.glob("recipes/**/*.yaml"))
-    return {path.relative_to(root).as_posix(): summary_of(load_grid(path, {}).recipes()) for path in paths}
+def parity(request):
+    """Knows a number's parity if it is told to name that. Anything else is taken for a request for a description."""
+    number = last_message(request).rpartition("Input: number ")[2]
+    if not number.isdigit():
+        return completion("Name the parity.")
+    return completion(NUMBERS[int(number)]["output"] if b"parity" in request.body else "odd")
+
+
+def audit(folder, **more):
+    return hf_taskdesc.run_audit("pairs.csv", "descriptions.yaml", output_dir=folder, shots=[0], **SERVED, **more)
+
+
+def ablated(folder, **more):
+    return hf_taskdesc.run_audit("pairs.csv", ABLATED, output_dir=folder, shots=[1], ablate=True, **SERVED, **more)
+
+
+def evaluation(folder, **more):
+    return hf_taskdesc.run_eval(dataset_name="dataset", condition="none", shots=0, output_dir=folder, **SERVED, **more)
+
+
+def search(folder, **more):
+    return hf_taskdesc.run_search(
+        NUMBERS, {"mine": "Answer."}, output_dir=folder, shots=0, max_calls=120, **SERVED, **more
+    )
+
+
+# A folder → its command, its model, any further settings, and the replies that it got before the credit ran out.
+ASKED = {
+    "audit": (audit, careless, {}, None),
+    "ablated": (ablated, by_length, {"draws": 2}, None),
+    "eval": (evaluation, careless, {}, None),
+    "search": (search, parity, {}, None),
+    "cut_audit": (audit, rambling, {"max_new_tokens": 8}, None),
+    "cut_eval": (evaluation, rambling, {"max_new_tokens": 8}, None),
+    "interrupted_audit": (ablated, by_length, {"draws": 2}, 20),
+    "interrupted_eval": (evaluation, careless, {}, 3),
+    "interrupted_search": (search, parity, {}, 30),
+}
+
+
+def store_asked(folder, command, model, settings, credit):
+    numbers = itertools.count(1)
+
+    def respond(request):
+        return (402, {}) if credit and next(numbers) > credit else model(request)
+
+    with serving(respond, PORT), tempfile.TemporaryDirectory() as cache, suppress(*[TaskDescError] * bool(credit)):
+        command(folder, cache_dir=cache, **settings)
+    record = Path(folder, "run.json")
+    record.write_text(record.read_text().replace(cache, "cache"))
+
+
+def store_trained(settings, folder, interrupted):
+    hf_taskdesc.run_train(settings, output_dir=folder)
+    shutil.copytree(f"{folder}/checkpoint-2", f"{interrupted}/checkpoint-2")
+    shutil.copy(f"{folder}/run.json", interrupted)
+    for checkpoint in Path(folder).glob("checkpoint-*"):
+        shutil.rmtree(checkpoint)
 
 
 def store_everything():
-    Path("run_ids.json").write_text(json.dumps(run_ids(), indent=1) + "\n")
     Path("pairs.csv").write_text("input,output\n" + "".join(f"{key},{value}\n" for key, value in PAIRS.items()))
     Path("descriptions.yaml").write_text("careful: Take care.\n")
-
-    resumable = DECODER | {"optim": "muon", "eval_strategy": "steps", "eval_steps": 2}
-    hf_taskdesc.run_train(resumable, output_dir="run", save_steps=2)
-    shutil.copytree("run/checkpoint-2", "interrupted/checkpoint-2")
-    shutil.copy("run/run.json", "interrupted")
-    for checkpoint in Path("run").glob("checkpoint-*"):
-        shutil.rmtree(checkpoint)
-
-    plain = DECODER | {"save_strategy": "no"}
-    hf_taskdesc.run_train(plain, output_dir="adapter", model_name_or_path="run", use_peft=True, lora_r=2)
-    hf_taskdesc.run_sweep(plain, output_dir="sweep", info_nats=[0, 1.386], dataloader_drop_last=True)
-    hf_taskdesc.build_pairs("dataset", source="pairs.csv", descriptions="descriptions.yaml", shots=1, test_share=0.75)
-    with serving(model, PORT) as url:
-        served = {"model_name_or_path": "m", "endpoint": url, "cache_dir": "cache"}
-        hf_taskdesc.run_audit("pairs.csv", "descriptions.yaml", output_dir="audit", shots=[0], **served)
-        hf_taskdesc.run_eval(dataset_name="dataset", condition="none", shots=0, output_dir="eval", **served)
-    store_ablated_audit()
-
-
-def store_ablated_audit():
-    """With examples, the default draws, and a description whose layout an ablation could change."""
-    with (
-        serving(lambda request: completion(ablated_reply(request)), PORT) as url,
-        tempfile.TemporaryDirectory() as cache,
-    ):
-        served = {"model_name_or_path": "m", "endpoint": url, "cache_dir": cache}
-        hf_taskdesc.run_audit("pairs.csv", ABLATED, output_dir="ablated", shots=[1], ablate=True, **served)
-    record = Path("ablated/run.json")
-    record.write_text(record.read_text().replace(cache, "cache"))
+    hf_taskdesc.build_pairs("dataset", **DATASET)
+    store_trained(RESUMABLE, "run", "interrupted")
+    store_trained(WORDS, "words", "interrupted_words")
+    hf_taskdesc.run_train(
+        DECODER, output_dir="adapter", model_name_or_path="run", use_peft=True, lora_r=2, save_strategy="no"
+    )
+    hf_taskdesc.merge_adapter("adapter", "merged")
+    hf_taskdesc.run_sweep(SWEEP, output_dir="sweep")
+    for folder, how in ASKED.items():
+        store_asked(folder, *how)
 
 
 if __name__ == "__main__":
@@ -94,6 +136,7 @@ if __name__ == "__main__":
         os.chdir(folder)
         store_everything()
         # An adapter records where its base is. Reports can be drawn again.
-        for path in [Path("adapter/adapter_config.json"), Path("adapter/README.md")]:
+        for path in map(Path, ["adapter/adapter_config.json", "adapter/README.md", "merged/README.md"]):
             path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
-        shutil.copytree(folder, target, ignore=shutil.ignore_patterns("report.html", "figures", ".*", "*.log"))
+        left_out = shutil.ignore_patterns("report.html", "figures", "tables", ".*", "*.log")
+        shutil.copytree(folder, target, ignore=left_out, dirs_exist_ok=True)
