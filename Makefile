@@ -22,8 +22,13 @@ gpu-check: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
-test-slow: install
-	$(BIN)/pytest -m slow
+# DeepSpeed has a folder of its own, since accelerate imports it in every run that can find it.
+.venv/deepspeed: | install
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $@ \
+		'deepspeed==0.20.*' einops hjson msgpack ninja py-cpuinfo
+
+test-slow: install .venv/deepspeed
+	PYTHONPATH=$(CURDIR)/.venv/deepspeed PATH=$(CURDIR)/.venv/deepspeed/bin:$$PATH $(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

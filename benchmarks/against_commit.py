@@ -40,7 +40,7 @@ def decoder_scoring(size, folder):
 
 
 def audit(size, folder):
-    options = {"model_name_or_path": SMOL, "shots": [10], "draws": 2, "max_eval_samples": size}
+    options = {"model_name_or_path": SMOL, "shots": [10], "repeats": 2, "max_eval_samples": size}
     hf_taskdesc.run_audit("examples/past_tense.csv", "examples/past_tense.yaml", output_dir=folder, **options)
 
 

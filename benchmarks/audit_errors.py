@@ -15,14 +15,12 @@ from hf_taskdesc.analysis.audit.schedule import Schedule
 from hf_taskdesc.config.settings import AuditSettings
 
 DESIGNS = {
-    "`--draws 5`": {"draws": 5},
     "The default": {},
     "`--repeats 2`": {"repeats": 2},
     "1,000 queries, `--repeats 1`": {"queries": 1000, "repeats": 1},
     "30 queries": {"queries": 30},
     "No examples": {"draws": 1},
     "`--sequential`": {"sequential": True},
-    "`--sequential --draws 5`": {"sequential": True, "draws": 5},
     "`--sequential`, no examples": {"sequential": True, "draws": 1},
 }
 NO_EFFECT = {

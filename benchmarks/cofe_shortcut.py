@@ -16,6 +16,7 @@ import pandas as pd
 
 from data_builders.cofe import TARGETS, cofe_splits, description_of, read_cases
 from hf_taskdesc import run_eval, runs
+from hf_taskdesc.config.recipe import Recipe
 
 
 def case_of(episode, cases):
@@ -50,7 +51,7 @@ def seen_rows(splits, cases, slots, shots, level):
 
 
 def measure(folder, source, queries):
-    recipe = runs.training_recipe(folder)
+    recipe = Recipe.stored(runs.training_record(str(folder))["settings"])
     cases = {case.number: case for case in read_cases(recipe["cofe_variant"], source)}
     shots, level = recipe["shots"], recipe["condition"]
     splits = cofe_splits(list(cases.values()), shots, recipe.data_seed)

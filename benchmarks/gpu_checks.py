@@ -13,6 +13,8 @@ from random_llama import VICUNA_13B, llama_config, prompt_tokenizer, save_random
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 
+from data_builders.store.folder import RUN
+from data_builders.store.records import read_json, read_rows
 from hf_taskdesc import TaskDescError, run_eval, run_train, runs
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.config.settings import AdapterSettings
@@ -76,7 +78,7 @@ class Interrupt(TrainerCallback):
 
 
 def losses_in(folder):
-    return pd.Series([row["loss"] for row in runs.read_rows(folder / runs.CURVES) if row["split"] == "train"])
+    return pd.Series([row["loss"] for row in read_rows(folder / runs.CURVES) if row["split"] == "train"])
 
 
 def train(recipe, folder, settings):
@@ -87,7 +89,7 @@ def train(recipe, folder, settings):
     meter = Meter()
     run_train(recipe, output_dir=folder, callbacks=[meter], **settings)
     first, last = losses_in(folder).iloc[[0, -1]]
-    precision = runs.read_json(folder / runs.RUN)[runs.MIXED_PRECISION]
+    precision = read_json(folder / RUN)[runs.MIXED_PRECISION]
     fall = f"loss {first:.3f} to {last:.3f} in {'float32' if precision == 'no' else precision}"
     if not last < (1 - LEAST_FALL) * first:
         raise CheckFailed(f"It did not learn: {fall}.")
@@ -117,7 +119,7 @@ def resume(setup, name):
     with suppress(KeyboardInterrupt):
         run_train(PAPER, output_dir=stopped, callbacks=[Interrupt()], **settings)
     run_train(PAPER, output_dir=stopped, **settings)
-    if (step := runs.read_json(stopped / runs.RUN)["resumed_from_step"]) != settings["save_steps"]:
+    if (step := read_json(stopped / RUN)["resumed_from_step"]) != settings["save_steps"]:
         raise CheckFailed(f"The run went on from step {step}.")
     torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in (stopped, whole)), rtol=0, atol=0)
     return "", "equal weights, bit for bit"

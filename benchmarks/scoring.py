@@ -33,9 +33,9 @@ PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in (
 
 def audit_episodes(options):
     """One description and one draw of ten examples."""
-    settings = AuditSettings(shots=[10], draws=1, max_eval_samples=options.queries)
-    variants = variants_of(read_descriptions(DESCRIPTIONS), settings, keep_layout=True)
-    plan = Plan.of("past_tense", [options.model], read_pairs(PAIRS), variants, settings)
+    settings = AuditSettings(shots=[10], max_eval_samples=options.queries)
+    variants = variants_of(read_descriptions(DESCRIPTIONS), {}, controls=False)
+    plan = Plan.of("past_tense", [options.model], read_pairs(PAIRS), variants, settings, shared_draws=1)
     return plan.cell(plan.arms[1]).episodes
 
 
@@ -93,7 +93,7 @@ def peak_megabytes(options, queries):
         with Path(folder, "sums.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("input", "output"), *((f"{n} + 1", n + 1) for n in range(100, queries + 120))])
         Path(folder, "sums.yaml").write_text("add: Add the two numbers.")
-        settings = f"sums.csv --descriptions sums.yaml --shots 10 --draws 2 --max_eval_samples {queries}".split()
+        settings = f"sums.csv --descriptions sums.yaml --shots 10 --repeats 2 --max_eval_samples {queries}".split()
         command = ["audit", *settings, "--model_name_or_path", options.model, "--output_dir", "out"]
         process = subprocess.Popen(
             [sys.executable, "-m", "hf_taskdesc", *command], cwd=folder, stdout=subprocess.DEVNULL

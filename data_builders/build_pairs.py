@@ -13,7 +13,7 @@ from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import SCORINGS, SPELLINGS
 from data_builders.errors import TaskDescError, at_least, one_of
 from data_builders.files import Folder, packaged
-from data_builders.pair_tasks import Descriptions, OneTask, PairTasks, split_tasks
+from data_builders.pair_tasks import Descriptions, OneTask, PairTasks, grouped_as_shown, split_tasks
 from data_builders.pairs import Pair, sample_of
 from data_builders.plugins import is_plugin_name
 from data_builders.user_files import natural_instructions
@@ -88,7 +88,7 @@ def build_pairs(
     else:
         texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
         pairs = sample_of(read_pairs(source, texts.values(), **columns), max_task_size, np.random.default_rng(seed))
-        family = OneTask(name_of(source), pairs, texts, scoring, test_share, seed)
+        family = OneTask(name_of(source), grouped_as_shown(pairs, texts.values()), texts, scoring, test_share, seed)
 
     shots = family.shots_for(shots)
     splits = whole_splits(family, shots, seed)
@@ -136,6 +136,7 @@ def _many_tasks(
         found = read_tasks(source, task_column, descriptions_in(given), **columns)
         tasks = {name: sample_of(pairs, most, np.random.default_rng(seed)) for name, pairs in found.items()}
     levels |= for_tasks(given, tasks, "descriptions" if isinstance(descriptions, Mapping) else descriptions)
+    tasks = {name: grouped_as_shown(pairs, [at[name] for at in levels.values()]) for name, pairs in tasks.items()}
     return tasks, levels | {BASELINE: dict.fromkeys(tasks, "")}
 
 

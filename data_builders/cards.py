@@ -4,9 +4,15 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import yaml
+
+from data_builders.files import cannot_be_hub_id
+from data_builders.store.secrets import without_secrets
+from data_builders.terminal import printable
 
 PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
 FIELDS = {
@@ -68,7 +74,8 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
         ],
     }
     sizes = [[name, *(f"{rows:,}" for rows in config.rows.values())] for name, config in configs.items()]
-    options = [word for key, value in card.settings.items() for word in (f"--{key}", *_words(value))]
+    shown = {key: "OPTIONS" if key.endswith("_options") else value for key, value in for_a_card(card.settings).items()}
+    options = [word for key, value in shown.items() for word in (f"--{key}", *_words(value))]
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {escaped(card.title)}",
@@ -80,7 +87,7 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
         "## Fields",
         "\n".join(f"- {_code(key)}: {meanings.get(key, 'Metadata of the family.')}" for key in sample),
         "## A sample row",
-        fenced("json", _one_field_a_line(sample)),
+        fenced("json", _one_field_a_line({**sample, "scoring": without_folder(str(sample["scoring"]))})),
         "## How it was built",
         card.method,
         fenced("sh", shlex.join(["taskdesc", "build", card.builder, *options, "--output_dir", "DIR"])),
@@ -89,7 +96,25 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
         "## Licence and credit",
         card.credit,
     ]
-    return "\n\n".join(sections) + "\n"
+    return printable("\n\n".join(sections)) + "\n"
+
+
+def for_a_card(settings: Mapping[str, object]) -> dict[str, object]:
+    """A card is public, so it has the names of a user's options without their values, and no local path."""
+    shown = {}
+    for key, value in without_secrets(settings).items():
+        if key.endswith("_options") and value:
+            value = dict.fromkeys(value, "...")
+        shown[key] = without_folder(value) if isinstance(value, str) else value
+    return shown
+
+
+def without_folder(name: str) -> str:
+    """The last part of a local path, or of a plug-in's. A Hub id, or any other text, stays whole."""
+    with suppress(OSError, ValueError):  # it is no path at all
+        if cannot_be_hub_id(name) or ".py:" in name or Path(name).exists():
+            return Path(name).name or Path(name).resolve().name
+    return name
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -83,6 +83,11 @@ class Episode:
             )
         if isinstance(row["answers"], str):
             raise TaskDescError(f"`answers` is a list of texts, as in [{row['answers']!r}].")
+        if row["query"] is None or row["answers"] is None or not len(row["answers"]) or None in row["answers"]:
+            lacking = "query" if row["query"] is None else "answer"
+            raise TaskDescError(
+                f"The episode {row.get('id') or row['query']!r} has no {lacking}. Give one, or delete it."
+            )
         own = (*COLUMNS, *PROMPT_COLUMNS) if "description_role" in row else COLUMNS
         values = {key: row[key] for key in own if row.get(key) is not None}
         values["examples"] = [_pair(example) for example in values.get("examples", ())]

@@ -2,11 +2,9 @@
 
 import os
 import re
-import shutil
-import tempfile
 import unicodedata
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -49,24 +47,6 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-@contextmanager
-def staging(parent: Path, prefix: str) -> Iterator[Path]:
-    """A temporary folder in `parent`. Those that killed processes left there are removed."""
-    with FileLock(parent / f"{prefix}guard"):  # a folder must not be judged between its creation and its lock
-        for left in filter(Path.is_dir, parent.glob(f"{prefix}*")):
-            if not is_locked(left / ".lock"):
-                shutil.rmtree(left, ignore_errors=True)
-        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-        (lock := FileLock(folder / ".lock")).acquire()
-        (parent / f"{prefix}guard").unlink(missing_ok=True)
-    try:
-        (folder / "files").mkdir()
-        yield folder / "files"
-    finally:
-        lock.release()
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def is_locked(lock: Path) -> bool:
     """Whether some process holds this lock now."""
     try:
@@ -83,19 +63,6 @@ def checksum(path: Path) -> int:
         while block := file.read(1 << 24):
             crc = zlib.crc32(block, crc)
     return crc
-
-
-def contents(folder: Path, ignored: Collection[str] = ()) -> list[str]:
-    """The names in a folder, without hidden ones and those with an `ignored` suffix."""
-    return sorted(path.name for path in folder.glob("[!.]*") if path.suffix not in ignored)
-
-
-def check_empty(folder: Path, ignored: Collection[str] = ()) -> None:
-    """Refuse an output folder with anything in it that could be overwritten."""
-    if folder.exists() and not folder.is_dir():
-        raise TaskDescError(f"{folder} is a file. Choose a folder as output_dir.")
-    if others := ", ".join(contents(folder, ignored)[:3]):
-        raise TaskDescError(f"{folder} already holds something else ({others}). Choose another output_dir.")
 
 
 def cannot_be_hub_id(name: str) -> bool:

@@ -4,7 +4,6 @@ from data_builders.errors import TaskDescError
 
 LIMITS = {
     "shots": 10_000,
-    "draws": 1_000,
     "repeats": 1_000,
     "models in an audit": 20,
     "concurrency": 1_024,

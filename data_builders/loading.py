@@ -1,19 +1,18 @@
 """`load_dataset`, with messages that name the cause."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import datasets
-from huggingface_hub import hf_hub_download
+from huggingface_hub import DatasetCard, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 
 from data_builders.errors import TaskDescError, first_line, one_of
 from data_builders.files import cannot_be_hub_id
-from data_builders.publish import RECORD
+from data_builders.store.folder import BUILD, read_record
 from data_builders.user_files.typed import decoded
 
 _DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt", ".gz")
@@ -22,7 +21,13 @@ _DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt
 def config_names(name: str, revision: str | None) -> list[str]:
     """Those of a dataset's folder or Hub id."""
     with _errors(name):
-        return datasets.get_dataset_config_names(_located(name), revision=revision)
+        names = datasets.get_dataset_config_names(_located(name), revision=revision)
+        # Where the Hub cannot be reached, `datasets` says just that, though it has the card in its cache.
+        if names == ["default"] and not Path(_located(name)).is_dir():
+            card = try_to_load_from_cache(name, "README.md", repo_type="dataset", revision=revision)
+            if isinstance(card, str):
+                return [each["config_name"] for each in DatasetCard.load(card).data.get("configs") or ()] or names
+        return names
 
 
 def load_splits(
@@ -36,10 +41,12 @@ def load_splits(
 
 def build_record(name: str, revision: str | None) -> dict[str, Any]:
     """What `taskdesc build` noted of a dataset. Nothing, if it was made in another way."""
-    with _errors(name), suppress(FileNotFoundError, EntryNotFoundError):
-        if (folder := Path(_located(name))).is_dir():
-            return json.loads((folder / RECORD).read_bytes())
-        return json.loads(Path(hf_hub_download(name, RECORD, repo_type="dataset", revision=revision)).read_bytes())
+    with _errors(name), suppress(EntryNotFoundError, TaskDescError):
+        folder = Path(_located(name))
+        path = (
+            folder / BUILD if folder.is_dir() else hf_hub_download(name, BUILD, repo_type="dataset", revision=revision)
+        )
+        return read_record(Path(path))
     return {}
 
 

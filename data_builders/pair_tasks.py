@@ -1,18 +1,20 @@
 """A user's own pairs as a task family: one task, or many."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, one_of
 from data_builders.family import TaskFamily
 from data_builders.limits import check_limit
-from data_builders.pairs import Pair, Pool
-from data_builders.user_files.templates import Description, described
+from data_builders.pairs import Pair, Pool, bare
+from data_builders.user_files.templates import Description, WholePrompt, described
 
 MOST_SHOTS_BY_DEFAULT = 10
 
@@ -81,6 +83,17 @@ class OneTask(PairTasks):
         """Both splits draw from the stream that divided them, so each is built once, `train` first."""
         ((task, queries, pool),) = self.parts[split]
         return pool.episodes(queries, split, shots, self._rng, task, self.scoring)
+
+
+def grouped_as_shown(pairs: list[Pair], descriptions: Iterable[Description]) -> list[Pair]:
+    """Pairs that any one prompt shows alike are of one group, so that a split never parts them."""
+    prompts = [each for each in descriptions if isinstance(each, WholePrompt) and each.variables]
+    groups, first_to_show = DisjointSet(pair.group for pair in pairs), dict[tuple[int, str], str]()
+    for pair in pairs:
+        shown = [pair.input, *("\n".join(each.messages_for(pair)) for each in prompts if each.user)]
+        for way in enumerate(map(bare, shown)):
+            groups.merge(first_to_show.setdefault(way, pair.group), pair.group)
+    return [replace(pair, group=groups[pair.group]) for pair in pairs]
 
 
 def split_tasks(

@@ -27,6 +27,11 @@ class Pair:
         return cls(input, outputs, " ".join((group or input).casefold().split()))
 
 
+def bare(text: str) -> str:
+    """Without case, spacing and a closing mark, none of which makes it another question."""
+    return " ".join(text.casefold().split()).rstrip(" .?!。？！")
+
+
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:
     """One pair for each input. The outputs of its repeats become alternatives."""
     firsts: dict[str, Pair] = {}

@@ -3,8 +3,10 @@
 import argparse
 import io
 import os
+import re
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import Field, fields
 from functools import partial
@@ -52,6 +54,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(argv: list[str]) -> int:
+    _check_once(argv)
     parser = _parser()
     namespace, rest = parser.parse_known_args(argv or ["--help"])
     options = vars(namespace)
@@ -64,6 +67,16 @@ def _run(argv: list[str]) -> int:
         return _audit(options)
     getattr(hf_taskdesc, function)(**options)
     return 0
+
+
+def _check_once(argv: list[str]) -> None:
+    """The last value would win, and a comparison of two would look as if it had been made."""
+    flags = Counter(word[2:].partition("=")[0].replace("-", "_") for word in argv if re.match(r"--[\w-]+(=|$)", word))
+    for flag, times in flags.items():
+        if times > 1:
+            raise TaskDescError(
+                f"--{flag} is given twice. Where it takes several values, list them after one --{flag}."
+            )
 
 
 def _audit(options: dict[str, Any]) -> int:
@@ -175,7 +188,7 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     command.add_argument("--info_nats", type=float, nargs="+", metavar="NATS", help="the levels [up to ten]")
     command.add_argument("--size", type=int, metavar="N", help="rows in each config's train split [20000]")
     command.add_argument("--test_size", type=int, metavar="N", help="rows in its test and test_seen splits [2000]")
-    command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out [pair]")
+    command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out [function]")
     command.add_argument("--train_share", type=float, metavar="SHARE", help="how much of that is for training [0.5]")
     command.add_argument("--distinct_inputs", type=_boolean, metavar="BOOL", help="no input twice in a row [true]")
     command.add_argument(

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import yaml
+from servers import serving
 
 ROOT = Path(__file__).parent.parent
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -89,6 +91,15 @@ def python(*arguments, **options):
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def on_a_hub(hub, script, folder, **variables):
+    """Run a script in a process whose Hub is this stand-in, and return what it printed."""
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+    environment |= {"HF_HOME": str(folder / "home"), "HF_TOKEN": "hf_stand_in", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    environment |= {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1", **variables}
+    with serving(hub) as url:
+        return python("-c", script, cwd=folder, env=environment | {"HF_ENDPOINT": url})
 
 
 def on_two_ranks(*arguments):

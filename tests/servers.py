@@ -56,7 +56,7 @@ class Hub:
 
     def __init__(self):
         self.commits = {}  # repo → commit → path → content
-        self.private = {}
+        self.private, self.branches = {}, set()
 
     def __call__(self, request):
         if request.path == "/api/repos/create":
@@ -71,7 +71,10 @@ class Hub:
         repo, action, revision, path = route.groups() if route else [""] * 4
         if repo not in self.commits:
             return 401, {}, {"X-Error-Code": "GatedRepo" if "gated" in repo else "RepoNotFound"}
-        commit = self.latest(repo) if revision in ("", "main") else revision
+        if action == "branch":
+            self.branches.add(revision)
+            return 200, {}
+        commit = self.latest(repo) if revision in ("", "main", *self.branches) else revision
         if commit not in self.commits[repo]:
             return 404, {}, {"X-Error-Code": "RevisionNotFound"}
         files = self.commits[repo][commit]
@@ -80,9 +83,14 @@ class Hub:
             asked = json.loads(request.body)["files"]
             return 200, {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in asked]}
         if action == "commit":
-            added = [line["value"] for line in map(json.loads, request.body.splitlines()) if line["key"] == "file"]
-            commit = hashlib.sha1(request.body).hexdigest()
-            self.commits[repo][commit] = files | {file["path"]: base64.b64decode(file["content"]) for file in added}
+            changed = dict(files)
+            for line in map(json.loads, request.body.splitlines()):
+                if line["key"] == "file":
+                    changed[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                elif line["key"] == "deletedFile":
+                    del changed[line["value"]["path"]]
+            commit = hashlib.sha1(commit.encode() + request.body).hexdigest()
+            self.commits[repo][commit] = changed
             return 200, {"commitUrl": f"{request.url}/{repo}/commit/{commit}", "commitOid": commit}
         if action == "resolve" and path in files:
             return 200, files[path], {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[path]).hexdigest()}

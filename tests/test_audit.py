@@ -41,7 +41,7 @@ def audit(tmp_path):
         (tmp_path / "d.yaml").write_text(yaml.safe_dump(described, sort_keys=False))
         current[0] = model
         files = f"{tmp_path}/data.csv --descriptions {tmp_path}/d.yaml --output_dir {tmp_path}/out"
-        common = f"--cache_dir {tmp_path}/cache --model_name_or_path m --endpoint {url} --max_retries 0 --draws 2"
+        common = f"--cache_dir {tmp_path}/cache --model_name_or_path m --endpoint {url} --max_retries 0 --repeats 2"
         return main(f"audit {files} {common} --shots 0 {options}".split())
 
     current = [None]
@@ -123,7 +123,7 @@ def test_a_different_audit_never_overwrites_a_folder(audit, capsys):
 
 
 def test_an_interrupted_local_audit_keeps_its_replies(tiny_llama, tmp_path, monkeypatch):
-    options = {"model_name_or_path": tiny_llama, "shots": [1], "draws": 2, "max_eval_samples": 4, "max_new_tokens": 2}
+    options = {"model_name_or_path": tiny_llama, "shots": [1], "repeats": 2, "max_eval_samples": 4, "max_new_tokens": 2}
     predict, made = LocalPredictor.predict, []
 
     def interrupted_once(predictor, episodes, task_label):
@@ -147,7 +147,7 @@ def test_an_interrupted_local_audit_keeps_its_replies(tiny_llama, tmp_path, monk
 
 def test_a_real_model_is_audited_on_the_packaged_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = {"model_name_or_path": SMOL, "shots": 4, "draws": 2, "max_eval_samples": 8}
+    options = {"model_name_or_path": SMOL, "shots": 4, "repeats": 2, "max_eval_samples": 8}
     found = run_audit(EXAMPLE[0], {"precise": "Give the past tense."}, output_dir="out", **options)
     assert found["comparisons"][0]["accuracy"] > 0.3
     assert run_audit(*EXAMPLE, dry_run=True, **options)["calls"] == 3 * 2 * 8
@@ -155,7 +155,11 @@ def test_a_real_model_is_audited_on_the_packaged_example(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"shots": [80]}, "shots = 80 is too many"), ({"draws": 1}, "'draws' cannot be 1"), ({"shot": 1}, "mean 'shots'")],
+    [
+        ({"shots": [80]}, "shots = 80 is too many"),
+        ({"repeats": 0}, "'repeats' cannot be 0"),
+        ({"shot": 1}, "mean 'shots'"),
+    ],
 )
 def test_bad_options_name_their_cause(options, message):
     with pytest.raises(TaskDescError, match=message):

@@ -127,8 +127,7 @@ def test_the_default_design_shares_each_draw_among_many_queries(tmp_path):
     assert audit["comparisons"][0]["verdict"] == "helps" and not rows["repeated_query"].any()
 
 
-@pytest.mark.parametrize("draws", [None, 5])
-def test_a_sequential_audit_stops_each_comparison_when_it_can(draws, tmp_path):
+def test_a_sequential_audit_stops_each_comparison_when_it_can(tmp_path):
     asked = Counter()
 
     def counted(episode):
@@ -138,7 +137,7 @@ def test_a_sequential_audit_stops_each_comparison_when_it_can(draws, tmp_path):
         return by_chance(episode)
 
     described = {"large": "0.95", "same": "same", "unclear": "0.52"}
-    options = {"shots": [2], "sequential": True, "draws": draws}
+    options = {"shots": [2], "sequential": True}
     audit = run_audit(ROWS, described, predictor=counted, output_dir=tmp_path, **options)
     large, same, unclear = audit["comparisons"]
     assert [(row["verdict"], row["stopped"]) for row in (large, same, unclear)] == [
@@ -147,7 +146,7 @@ def test_a_sequential_audit_stops_each_comparison_when_it_can(draws, tmp_path):
         ("inconclusive", None),
     ]
     assert asked == {"": 1000, "0.52": 1000, "0.95": large["calls"], "same": same["calls"]}
-    assert large["calls"] <= (400 if draws else 200) and same["could_have_missed"] < 0.05
+    assert large["calls"] <= 200 and same["could_have_missed"] < 0.05
     assert audit["calls"] == asked.total() == audit["usage"]["calls"] and audit["planned_calls"] == 4000
     assert audit["recommendation"]["description"] == "large" and audit["recommendation"]["confirmed"]
 

@@ -1,7 +1,10 @@
 import os
+import tomllib
+from importlib import metadata
 
 import pytest
 from helpers import ROOT, python, rows_of
+from packaging.requirements import Requirement
 
 import hf_taskdesc
 from hf_taskdesc.cli import main
@@ -59,3 +62,32 @@ def test_an_installed_copy_trains_from_a_packaged_recipe(source, tmp_path):
     )
     python(site / "bin/taskdesc", "train", *options.split(), **outside)
     assert [row["n"] for row in rows_of(tmp_path / "out/results.jsonl")] == [8, 8]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "audit a.csv --descriptions d.yaml --endpoint http://127.0.0.1:1 --endpoint http://127.0.0.1:2",
+        "sweep --info_nats 0 --info-nats=1.386",
+        "build synthetic --p 5 --p 7 --output_dir unused",
+    ],
+)
+def test_a_flag_that_is_given_twice_is_refused(command, capsys):
+    assert main(command.split()) == 2 and "is given twice" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("key", ["dataset_name", "model_name_or_path"])
+def test_a_dry_run_fails_where_no_cell_loads(key, capsys):
+    assert main(f"sweep --{key} ./absent --max_steps 1 --seeds 0 1 --dry_run".split()) == 2
+    assert "None of the 2 cells can be loaded" in capsys.readouterr().err
+
+
+def test_no_floor_is_below_what_a_dependency_needs():
+    ours = {
+        each.name: each
+        for each in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    }
+    for needed in (Requirement(line) for name in ours for line in metadata.requires(name) or ()):
+        if needed.name in ours and not needed.marker:
+            floor = next(each.version for each in ours[needed.name].specifier if each.operator == ">=")
+            assert floor in needed.specifier, needed

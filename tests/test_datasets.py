@@ -1,12 +1,11 @@
 import json
-import os
 import re
 
 import pytest
 from datasets import load_dataset
-from helpers import TINY, python, recipe_file, rows_of
+from helpers import TINY, on_a_hub, recipe_file, rows_of
 from huggingface_hub import DatasetCard
-from servers import Hub, serving
+from servers import Hub
 
 from data_builders import publish
 from data_builders.episodes import SCHEMA
@@ -129,12 +128,12 @@ import sys, datasets, huggingface_hub
 from hf_taskdesc.cli import main
 
 datasets.config.USE_PARQUET_EXPORT = False  # that service is not behind HF_ENDPOINT
-build = "build synthetic --p 5 --size 64 --output_dir data --push_to_hub me/tasks --test_size".split()
+build = "build synthetic --p 5 --seed 100 --size 64 --output_dir data --push_to_hub me/tasks --test_size".split()
 assert main([*build, "10"]) == 0
 first = huggingface_hub.dataset_info("me/tasks").sha
 assert len(datasets.load_dataset("me/tasks", "nats_1.386", split="test")) == 10
 assert main([*build, "12"]) == 0
-assert main([*build, "14", "--private", "--push_to_hub", "me/secret"]) == 0
+assert main([word.replace("tasks", "secret") for word in [*build, "14", "--private"]]) == 0
 train = "train --config recipe.yaml --dataset_name me/tasks --output_dir".split()
 assert main([*train, "old", "--dataset_revision", first]) == 0
 assert main([*train, "new", "--push_to_hub", "--hub_model_id", "me/model", "--save_steps", "2"]) == 0
@@ -153,11 +152,7 @@ assert (main(again), main([*again, "--model_revision", earlier])) == (2, 0)
 def test_build_push_load_train_and_push_again(tmp_path):
     hub = Hub()
     recipe_file(tmp_path, TINY)
-    with serving(hub) as url:
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "hf_stand_in"}
-        environment |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        printed = python("-c", ROUND_TRIP, cwd=tmp_path, env=environment)
+    printed = on_a_hub(hub, ROUND_TRIP, tmp_path)
 
     sizes = [rows_of(tmp_path / run / "results.jsonl")[0]["n"] for run in ("old", "new", "model")]
     assert sizes == [10, 12, 24]

@@ -1,9 +1,12 @@
 import json
+import socket
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
+from email.utils import formatdate
 from urllib.request import urlopen
 
 import pandas as pd
@@ -12,6 +15,8 @@ from helpers import SMOL, free_port, predictor_of, sampler_of, text_episode
 from servers import completion, serving
 
 from hf_taskdesc import TaskDescError, run_eval
+from hf_taskdesc.config.settings import EndpointSettings
+from hf_taskdesc.predictors.client import Client, Failed
 from hf_taskdesc.prompts.wording import messages
 
 KEY = "sk-stand-in-0123456789"
@@ -94,12 +99,14 @@ def test_the_key_comes_from_the_environment_and_is_never_written(tmp_path, monke
         return completion(f"1 {sent}") if sent == f"Bearer {KEY}" else (401, {"error": {"message": f"Bad: {sent}"}})
 
     with serving(respond) as url:
-        monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong-0123456789")
-        with pytest.raises(TaskDescError, match=r"refused the key.*OPENAI_API_KEY") as error:
+        with pytest.raises(TaskDescError, match=r"refused the key.*None was sent.*--api_key_env"):
             evaluate(url, tmp_path)
+        monkeypatch.setenv("MY_KEY", "sk-wrong-0123456789")
+        with pytest.raises(TaskDescError, match=r"refused the key.*MY_KEY") as error:
+            evaluate(url, tmp_path, api_key_env="MY_KEY")
         assert "sk-wrong" not in str(error.value) and not (tmp_path / "run/results.jsonl").exists()
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        assert evaluate(url, tmp_path)["n"].tolist() == [12]
+        monkeypatch.setenv("MY_KEY", KEY)
+        assert evaluate(url, tmp_path, api_key_env="MY_KEY")["n"].tolist() == [12]
     assert set(pd.read_parquet(tmp_path / "run/predictions.parquet")["raw"]) == {"1 Bearer [key]"}
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert KEY not in "".join(capsys.readouterr())
@@ -129,6 +136,73 @@ def test_request_options_add_and_remove_fields(tmp_path):
     with serving(lambda request: bodies.append(json.loads(request.body)) or completion("a")) as url:
         predict(url, "a", tmp_path, request_options={"max_tokens": None, "max_completion_tokens": 9})
     assert bodies[0].keys() == {"model", "messages", "temperature", "max_completion_tokens"}
+
+
+def test_a_new_folder_gets_new_replies_unless_it_is_given_a_cache(tmp_path):
+    model = {}
+    with serving(lambda _: completion(model["says"])) as url:
+        for model["says"] in "12":
+            run_eval(model_name_or_path="m", endpoint=url, p=5, max_eval_samples=2, output_dir=tmp_path / model["says"])
+    assert set(pd.read_parquet(tmp_path / "2/predictions.parquet")["raw"]) == {"2"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "least", "most"),
+    [({}, 60, 120), ({"Retry-After": "30"}, 120, 120), ({"Retry-After": "in 100 s"}, 4 * 40, 4 * 100)],
+)
+def test_a_429_is_waited_out_for_as_long_as_the_server_asks_or_else_for_a_minute(headers, least, most, capsys):
+    class Clock(threading.Event):
+        waited = 0
+
+        def wait(self, seconds):
+            self.waited += seconds
+
+    headers = {
+        name: formatdate(time.time() + 100, usegmt=True) if "in" in said else said for name, said in headers.items()
+    }
+    with serving(lambda _: (429, {}, headers)) as url, pytest.raises(Failed):
+        Client(EndpointSettings(endpoint=url), lambda _: None).complete({"model": "m"}, clock := Clock())
+    assert least <= clock.waited <= most and "Waiting" in capsys.readouterr().err
+
+
+def test_a_wait_of_a_day_stops_the_run(tmp_path):
+    with (
+        serving(lambda _: (429, {}, {"Retry-After": "86400"})) as url,
+        pytest.raises(TaskDescError, match="1,440 minutes"),
+    ):
+        predict(url, "a", tmp_path)
+
+
+def test_a_server_that_drips_times_out(tmp_path):
+    def drip(listener):
+        with listener.accept()[0] as connection, suppress(OSError):
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n")
+            for _ in range(600):
+                connection.sendall(b" ")
+                time.sleep(0.05)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drip, args=[listener], daemon=True).start()
+        (found,) = predict(
+            f"http://127.0.0.1:{listener.getsockname()[1]}", "a", tmp_path, request_timeout=0.5, max_retries=0
+        )
+    assert found.status == "failed" and "request_timeout" in found.raw
+
+
+def test_a_refused_connection_is_no_call():
+    counted = []
+    client = Client(EndpointSettings(endpoint=f"http://127.0.0.1:{free_port()}"), counted.append)
+    with pytest.raises(TaskDescError, match="Cannot reach"):
+        client.complete({"model": "m"}, threading.Event())
+    assert counted == [1, -1]
+
+
+def test_azures_older_url_gets_a_hint_and_ollamas_own_template_is_refused(tmp_path):
+    with pytest.raises(TaskDescError, match="/openai/v1"):
+        evaluate("http://127.0.0.1:9/openai/deployments/m?api-version=1", tmp_path)
+    response = 200, {"system_fingerprint": "fp_ollama", "choices": [{"text": "a", "finish_reason": "stop"}]}
+    with serving(lambda _: response) as url, pytest.raises(TaskDescError, match="is Ollama, which wraps"):
+        predict(url, "a", tmp_path, prompt_format="plain")
 
 
 def test_a_real_server_answers_as_the_local_model_does(tmp_path):

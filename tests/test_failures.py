@@ -1,6 +1,7 @@
-"""A failed, filtered or cut-off request is never a score, a cached reply or a passing gate."""
+"""A failed request is never a score, a cached reply or a passing gate. A reply that cannot finish is wrong."""
 
 import json
+import shutil
 import signal
 import threading
 
@@ -46,8 +47,10 @@ class Audit:
 
     def command(self, *options):
         files = f"{self.folder}/data.csv --descriptions {self.folder}/d.yaml --output_dir {self.folder}/out"
-        model = f"--model_name_or_path m --endpoint {self.url} --cache_dir {self.folder}/cache --max_retries 0"
-        return [*f"audit {files} {model} --shots 0 --max_eval_samples 12 --fail_if_hurts".split(), *map(str, options)]
+        model = f"--model_name_or_path m --endpoint {self.url} --cache_dir {self.folder}/cache"
+        usual = {"--max_retries": 0, "--shots": 0, "--max_eval_samples": 12}
+        given = [*(word for flag in usual if flag not in options for word in (flag, usual[flag])), *options]
+        return [*f"audit {files} {model} --fail_if_hurts".split(), *map(str, given)]
 
     def __call__(self, model, *options):
         self.model, self.requests = model, []
@@ -80,12 +83,51 @@ def test_a_reply_that_our_limit_cuts_off_is_asked_for_again_with_more_room(audit
 
 
 @pytest.mark.parametrize("limit", [("--max_new_tokens", 20), ("--request_options", "{max_completion_tokens: 20}")])
-def test_a_reply_that_the_users_limit_cuts_off_is_left_out(limit, audit, capsys):
-    assert audit(explains_first, "--scoring", "contains", *limit) == 2
+def test_a_reply_that_the_users_limit_cuts_off_is_wrong_and_is_not_asked_for_again(limit, audit, capsys):
+    assert audit(explains_first, "--scoring", "contains", *limit) == 1
     (row,) = audit.result["comparisons"]
-    assert (row["verdict"], row["difference"], audit.result["recommendation"]) == ("inconclusive", None, None)
-    assert audit.result["n_cut_off"] == audit.cached == 12 and len(audit.requests) == 24
+    assert (row["verdict"], row["difference"], audit.result["n_cut_off"], len(audit.requests)) == ("hurts", -1, 12, 24)
     assert "12 of 24 replies were cut off" in capsys.readouterr().out
+    shutil.rmtree(audit.folder / "cache")
+    assert audit(explains_first, "--scoring", "contains", *limit) == 1 and not audit.requests
+
+
+@pytest.mark.parametrize(("context", "scoring"), [(300, "normalised"), (2000, "contains"), (10**6, "normalised")])
+def test_a_model_that_rambles_half_of_the_time_scores_a_half_whatever_the_servers_context(context, scoring, audit):
+    def respond(request):
+        limit, number = json.loads(request.body)["max_tokens"], int(query_of(request)[1:])
+        if 20 + limit > context:
+            said = (
+                f"maximum context length is {context} tokens. However, you requested {20 + limit} tokens ({limit} more)"
+            )
+            return 400, {"message": said, "code": 400}
+        if number % 2 or limit < 250:  # the others need most of the shortest context
+            return completion("<think>Well", "length", {"prompt_tokens": 20, "completion_tokens": limit})
+        return right(request)
+
+    audit(respond, "--scoring", scoring, "--max_eval_samples", 240)
+    assert [row["accuracy"] for row in audit.result["accuracies"]] == [0.5, 0.5] and not audit.result["n_failed"]
+    assert len(audit.requests) <= 4 * 480
+
+
+def test_a_reply_that_fails_only_when_it_is_given_more_room_is_wrong_and_not_left_out(audit):
+    def respond(request):
+        if int(query_of(request)[1:]) % 2 == 0:
+            return right(request)
+        return (504, {}) if json.loads(request.body)["max_tokens"] > 100 else completion("<think>Well", "length")
+
+    audit(respond)
+    assert set(audit.predictions["status"]) == {"ok", "cut_off"}
+
+
+def test_every_reply_that_ends_at_the_limit_is_counted_and_its_tokens_are_a_lower_bound(audit):
+    def respond(request):
+        return completion(
+            f"{WORDS[query_of(request)]}\nThat is", "length", {"prompt_tokens": 20, "completion_tokens": 9}
+        )
+
+    assert audit(respond) == 0 and audit.result["n_at_limit"] == 24
+    assert "at least 9.0" in (audit.folder / "out/report.html").read_text()
 
 
 def test_a_server_that_gives_no_finish_reason_is_judged_by_its_token_count(audit):
@@ -104,8 +146,8 @@ def test_reasoning_with_no_opening_mark_is_not_taken_for_the_answer(room, audit,
         return (400, {}) if room == "refused" else completion(f"Okay.</think>{WORDS[query_of(request)]}")
 
     assert audit(respond, *["--max_new_tokens", 20] * (room == "firm")) == (0 if room == "given" else 2)
-    assert set(audit.predictions["status"]) == {"failed" if room == "refused" else "ok"}
-    assert ("If this model reasons before it answers" in capsys.readouterr().out) == (room == "firm")
+    assert set(audit.predictions["status"]) == {"ok"}
+    assert ("If this model reasons before it answers" in capsys.readouterr().out) == (room != "given")
 
 
 def test_a_description_that_is_always_rejected_does_not_stop_the_audit(audit, capsys):
@@ -117,14 +159,14 @@ def test_a_description_that_is_always_rejected_does_not_stop_the_audit(audit, ca
         assert audit.result["n_failed"] == 40 and "in a row" not in capsys.readouterr().err
 
 
-def test_a_run_leaves_cut_replies_out_too(tmp_path):
+def test_a_run_counts_cut_replies_as_wrong_too(tmp_path):
     def respond(request):
         return completion("So far", "length") if query_of(request).startswith("1") else completion("3")
 
     options = {"p": 5, "shots": 1, "max_eval_samples": 20, "eval_splits": "test", "max_new_tokens": 2}
     with serving(respond) as url:
         (row,) = run_eval(model_name_or_path="m", endpoint=url, output_dir=tmp_path, **options).to_dict("records")
-    assert row["n_cut_off"] == 20 - row["n"] > 0 and "were cut off" in (tmp_path / "report.html").read_text()
+    assert row["n"] == 20 and row["n_cut_off"] and "were cut off" in (tmp_path / "report.html").read_text()
 
 
 def test_a_cut_that_cannot_change_the_score_costs_no_second_call(audit):
@@ -142,7 +184,6 @@ def test_a_cut_that_cannot_change_the_score_costs_no_second_call(audit):
         (completion(None, reasoning_content="Hmm."), "reasoned"),
         (completion("", usage={"completion_tokens_details": {"reasoning_tokens": 9}}), "reasoned"),
         (completion(None), "no content"),
-        (completion(None, "length"), "all of its tokens"),
     ],
 )
 def test_a_failure_inside_a_200_is_not_scored_or_cached_and_is_asked_again(response, reason, audit):
@@ -226,7 +267,7 @@ def test_a_server_that_drops_the_start_of_a_prompt_is_noticed(context, truncated
         sizes = [len(message["content"].split()) for message in json.loads(request.body)["messages"]]
         return completion(WORDS[query_of(request)], usage={"prompt_tokens": min(sum(sizes), context)})
 
-    assert audit(respond, "--shots", 3, "--draws", 2, "--max_eval_samples", 6) == 0
+    assert audit(respond, "--shots", 3, "--repeats", 2, "--max_eval_samples", 6) == 0
     assert audit.result["n_truncated"] == truncated
     assert ("truncated by the server" in capsys.readouterr().out) == bool(truncated)
 

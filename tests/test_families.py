@@ -213,9 +213,11 @@ def test_a_family_is_the_same_however_it_is_named(family, tmp_path, monkeypatch,
     run_train(SMALL, task_family="suffix.py:Suffix", condition="half", output_dir="out")
     assert "holds this run, finished" in caplog.text
 
+    results = run_eval(model_name_or_path="out", task_family="./suffix.py:Suffix", output_dir="again")
+    assert set(results["condition"]) == {"half"}
     family_file(tmp_path, '"ab" if', '"cd" if')
-    results = run_eval(model_name_or_path="out", task_family="./suffix.py:Suffix", output_dir="edited")
-    assert set(results["condition"]) == {"half"} and "test tasks may not be new" in caplog.text
+    with pytest.raises(TaskDescError, match="was trained on 2 of the 2 tasks"):
+        run_eval(model_name_or_path="out", task_family="./suffix.py:Suffix", output_dir="edited")
     with pytest.raises(TaskDescError, match="training tasks would be scored as unseen"):
         run_eval(model_name_or_path="out", task_family="suffix.py:Suffix", seed=7, output_dir="reseeded")
     with pytest.raises(TaskDescError, match="Give their files different names"):
@@ -240,12 +242,14 @@ def test_no_stored_setting_makes_a_folders_code_run(key, trained, tmp_path):
 @pytest.mark.parametrize("name", ["cofe", "spelling"])
 def test_zero_nats_means_nothing_to_a_family_that_has_none(name):
     assert (
-        load_recipe({"task_family": name, "info_nats": 0}, {}).run_id == load_recipe({"task_family": name}, {}).run_id
+        load_recipe({"task_family": name, "info_nats": 0}, {}).digest == load_recipe({"task_family": name}, {}).digest
     )
 
 
 def test_a_new_decoder_has_room_for_the_longest_training_row(tmp_path):
     rows = [{"query": "a " * (40 if number == 1 else 1), "answers": ["b"]} for number in range(130)]
     settings = SMALL | {"shots": 0, "max_steps": 1, "per_device_train_batch_size": 130}
-    results = run_train(settings, dataset={"train": rows, "test": rows[:1]}, output_dir=tmp_path)
+    results = run_train(
+        settings, dataset={"train": rows, "test": [{"query": "c", "answers": ["b"]}]}, output_dir=tmp_path
+    )
     assert results[["dataset", "condition", "n"]].values.tolist() == [["episodes in memory", "none", 1]]

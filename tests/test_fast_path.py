@@ -1,7 +1,6 @@
 """The fast path gives the public trainer's results, and an upgrade of transformers cannot silently bypass it."""
 
 import inspect
-import os
 import platform
 from collections import Counter
 
@@ -28,9 +27,10 @@ def methods_of(kind):
     return [name for name, value in vars(kind).items() if inspect.isfunction(value) and not name.startswith("__")]
 
 
-def test_the_public_trainer_overrides_no_private_method():
-    assert TaskDescTrainer.__bases__ == (Trainer,)
-    assert not [name for name in methods_of(TaskDescTrainer) if name.startswith("_") and hasattr(Trainer, name)]
+def test_the_public_trainer_overrides_no_private_method_but_the_upload_of_a_checkpoint():
+    own = TaskDescTrainer.__mro__[: TaskDescTrainer.__mro__.index(Trainer)]
+    private = [name for kind in own for name in methods_of(kind) if name.startswith("_") and hasattr(Trainer, name)]
+    assert private == ["_push_from_checkpoint"]
 
 
 def test_every_trick_is_still_called_and_spares_trainers_own_code(tmp_path, monkeypatch):
@@ -124,8 +124,7 @@ def test_the_compiled_shortcut_trains_the_same_model(tmp_path):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
-@pytest.mark.parametrize(("environment", "is_kept"), [({}, True), ({"MALLOC_MMAP_THRESHOLD_": "1048576"}, False)])
-def test_freed_memory_is_kept_unless_the_user_has_set_a_threshold(environment, is_kept):
+def test_freed_memory_is_kept():
     program = """if True:
         import psutil
         from hf_taskdesc.training.fast import keep_freed_memory
@@ -135,5 +134,13 @@ def test_freed_memory_is_kept_unless_the_user_has_set_a_threshold(environment, i
         del blocks
         print(before - psutil.Process().memory_info().rss)
     """
-    handed_back = int(python("-c", program, env=os.environ | environment))
-    assert (handed_back < 80_000_000) == is_kept
+    assert int(python("-c", program)) < 80_000_000
+
+
+def test_the_allocator_is_left_alone_for_a_larger_model(tiny_llama, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(fast, "keep_freed_memory", lambda: calls.append(True))
+    run_train(TINY, output_dir=tmp_path / "larger", model_name_or_path=tiny_llama, max_steps=1, max_eval_samples=1)
+    assert not calls
+    run_train(TINY, output_dir=tmp_path / "small", max_steps=1)
+    assert calls

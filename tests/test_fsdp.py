@@ -4,12 +4,14 @@ import shutil
 import pytest
 import torch
 from helpers import ROOT, TINY, free_port, python, recipe_file, rows_of, weights_of
-from transformers import LlamaConfig
+from transformers import AutoModelForCausalLM, LlamaConfig
 
 from hf_taskdesc import TaskDescError, run_eval, run_train
 from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.config.settings import AdapterSettings, ModelSettings
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_train
+from hf_taskdesc.models.pretrained import load_pretrained, locate
 
 SMALL = {
     **{"shots": 2, "max_steps": 4, "save_steps": 2, "max_train_samples": 32, "max_eval_samples": 8, "seed": 100},
@@ -29,7 +31,13 @@ def sharded(recipe, folder, state_dict):
     ("name", "file", "state_dict", "shards"),
     [
         ("lora_4_gpus", "adapter_model.safetensors", "FULL_STATE_DICT", "pytorch_model_fsdp.bin"),
-        ("full", "model.safetensors", "SHARDED_STATE_DICT", "pytorch_model_fsdp_0/__1_0.distcp"),
+        pytest.param(
+            "full",
+            "model.safetensors",
+            "SHARDED_STATE_DICT",
+            "pytorch_model_fsdp_0/__1_0.distcp",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_two_ranks_train_resume_save_and_score_as_one_does(name, file, state_dict, shards, tiny_llama, tmp_path):
@@ -69,3 +77,17 @@ def test_a_model_too_large_to_score_is_refused_before_sharded_training(
     monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
     with pytest.raises(TaskDescError, match=r"too large for memory.*each rank scores with all of it"):
         model_to_train(recipe, load_data(recipe), "cpu")
+
+
+def test_weights_go_straight_to_their_device_unless_sharded_and_then_the_host_must_hold_them(tiny_llama, monkeypatch):
+    maps, load = [], AutoModelForCausalLM.from_pretrained
+    monkeypatch.setattr(
+        AutoModelForCausalLM, "from_pretrained", lambda *a, **k: maps.append(k.get("device_map")) or load(*a, **k)
+    )
+    source, training = locate(ModelSettings(tiny_llama)), AdapterSettings()
+    load_pretrained(source, "cpu", training)
+    assert maps == [{"": torch.device("cpu")}]
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "10000000")
+    with pytest.raises(TaskDescError, match="ranks reads all weights first"):
+        load_pretrained(source, "cpu", training)

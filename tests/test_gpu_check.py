@@ -17,6 +17,7 @@ def gpu_check(folder, *arguments):
     return done.returncode, outcomes, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_every_check_passes_at_a_tiny_size_with_no_download_and_leaves_only_its_log(tmp_path):
     status, outcomes, printed = gpu_check(tmp_path, "--size", "tiny")
     names = ["float32", "fp16", "bf16", "fused_adam", "compile", "resume", "scoring", "lora", "qlora"]

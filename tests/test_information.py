@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from hf_taskdesc import runs, write_report
+from data_builders.store.records import write_rows
+from hf_taskdesc import write_report
 from hf_taskdesc.analysis.pairing import paired_difference
 
 NATS = {"wrong": -1.0, "none": 0.0, "partial": 1.0, "full": 3.0}
@@ -27,7 +28,7 @@ def rows_for(level, shots=(0, 1), variant="", is_tuned=False, nats=NATS):
 
 
 def page_of(folder, rows):
-    runs.write_rows(folder / "results.jsonl", rows)
+    write_rows(folder / "results.jsonl", rows)
     return write_report(folder).read_text().replace("&#39;", "'")
 
 

@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import TINY, python
 
-from data_builders.files import staging
-from hf_taskdesc import TaskDescError, build_synthetic, run_train
+from hf_taskdesc import TaskDescError, run_train
 from hf_taskdesc.cli import main
 
 SCRIPT = """
@@ -41,7 +40,7 @@ REFUSED = {
     "train --max_steps 1 --p 1000003": "p is at most 5000",
     "build synthetic --shots 1000000000 --distinct_inputs false": "too many for shots",
     "build synthetic --size 1000000000": "too many for rows in a dataset",
-    f"audit examples/past_tense.csv {AUDIT} --draws 1000000000": "too many for draws",
+    f"audit examples/past_tense.csv {AUDIT} --repeats 1000000000": "too many for repeats",
     f"audit examples/past_tense.csv {AUDIT} --concurrency 100000": "too many for concurrency",
     "audit examples/past_tense.csv --descriptions long.yaml --model_name_or_path m --ablate": "many for descriptions",
     f"audit rows.parquet {AUDIT}": "more than 100,000 rows",
@@ -94,11 +93,3 @@ def test_bad_yaml_names_its_line(value, tmp_path, capsys):
 def test_a_tracker_that_is_not_installed_is_named(tmp_path):
     with pytest.raises(TaskDescError, match="pip install clearml"):
         run_train(TINY, report_to="clearml", output_dir=tmp_path)
-
-
-def test_a_build_removes_what_a_killed_one_left_and_spares_a_live_one(tmp_path):
-    (tmp_path / ".building-killed/nats_0.000").mkdir(parents=True)
-    with staging(tmp_path, ".building-") as live:
-        build_synthetic(tmp_path / "data", p=3, size=2, test_size=2)
-        assert live.exists()
-    assert [path.name for path in tmp_path.iterdir()] == ["data"]

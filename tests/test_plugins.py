@@ -206,10 +206,10 @@ def test_a_loop_is_no_part_of_the_answer(tmp_path):
     assert run(tmp_path, predictor=lambda episode: " a\nOutput: a\nOutput: a", scoring=score) == [1]
 
 
-def test_replies_that_never_end_are_scored_and_not_left_out(tiny_gpt2, tmp_path):
+def test_replies_that_never_end_are_wrong_and_not_left_out(tiny_gpt2, tmp_path):
     settings = {"model_name_or_path": tiny_gpt2, "max_length": 90, "shots": 0, "scoring": lambda *_: 0.25}
     (row,) = run_eval(settings, dataset=EPISODES[:3], output_dir=tmp_path).to_dict("records")
-    assert (row["n"], row["n_cut_off"], row["n_at_limit"], row["accuracy"]) == (3, 0, 3, 0.25)
+    assert (row["n"], row["n_cut_off"], row["n_at_limit"], row["accuracy"]) == (3, 3, 3, 0)
 
 
 @pytest.mark.parametrize("right", [0, 1, 13, 30])

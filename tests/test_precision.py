@@ -5,6 +5,7 @@ Only the CPU's report of its instructions is replaced. Without them torch emulat
 
 import json
 import shutil
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -12,9 +13,13 @@ import torch
 from helpers import SMOL, TINY, tiny_copy, weights_of
 
 from hf_taskdesc import run_audit, run_eval, run_train
-from hf_taskdesc.reporting.records import stored_warnings
+from hf_taskdesc.config.grid import load_grid
+from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.models.precision import scoring_dtype
+from hf_taskdesc.studies.run.execution import execute
+from hf_taskdesc.studies.sweep.ledger import Ledger, agreed_precision
 
-BF16 = TINY | {"bf16": True, "save_steps": 2}
+BF16 = TINY | {"split_by": "pair", "task_loss_weight": 1, "bf16": True, "save_steps": 2}
 EXAMPLE = ("examples/past_tense.csv", "examples/past_tense.yaml")
 
 
@@ -31,7 +36,7 @@ def cpu_has(monkeypatch):
 @pytest.fixture(scope="module")
 def wide_decoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wide")
-    run_train(TINY, output_dir=folder, n_embd=512, n_inner=8, max_steps=1, max_eval_samples=2)
+    run_train(TINY, output_dir=folder, split_by="pair", n_embd=512, n_inner=8, max_steps=1, max_eval_samples=2)
     return folder
 
 
@@ -41,7 +46,8 @@ def record_of(folder):
 
 def without(keys, folder):
     """As an earlier release wrote it."""
-    (folder / "run.json").write_text(json.dumps({k: v for k, v in record_of(folder).items() if k not in keys}))
+    record = {key: value for key, value in record_of(folder).items() if key not in keys}
+    (folder / "run.json").write_text(json.dumps(record | {"format_version": 1}))
 
 
 def interrupted(finished, folder):
@@ -59,10 +65,7 @@ def test_training_keeps_the_precision_that_it_began_in(cpu_has, tmp_path, capsys
         assert ("no bfloat16 instructions" in capsys.readouterr().err) == (name == "no")
     assert 0 < (weights_of(tmp_path / "bf16") - weights_of(tmp_path / "no")).abs().mean() < 0.005
 
-    assert stored_warnings([tmp_path / "bf16"]) == []
-    assert "differ in mixed_precision (bf16 and no)" in stored_warnings([tmp_path / "bf16", tmp_path / "no"])[0]
-    without(["mixed_precision", "scoring_dtype"], shutil.copytree(tmp_path / "no", tmp_path / "earlier"))
-    assert "(bf16 and no)" in stored_warnings([tmp_path / "bf16", tmp_path / "earlier"])[0]
+    assert "trained in bf16, scored in float32" in (tmp_path / "bf16/report.html").read_text()
 
     for began, goes_on in (("bf16", "no"), ("no", "bf16")):
         cpu_has(*machines[goes_on])
@@ -75,9 +78,24 @@ def test_training_keeps_the_precision_that_it_began_in(cpu_has, tmp_path, capsys
     assert torch.equal(weights_of(tmp_path / "old"), weights_of(tmp_path / "no"))
 
 
+def test_a_sweeps_cells_all_take_the_precision_of_the_first(cpu_has, tmp_path):
+    recipes = load_grid(BF16, {"seeds": [100, 101], "n_embd": 512, "n_inner": 8, "max_steps": 1}).recipes()
+    with Ledger.joined(tmp_path, ["seed"], recipes) as ledger:
+        for recipe, instructions in zip(recipes, ([], ["avx512_bf16"]), strict=True):
+            cpu_has(*instructions)
+            values = ledger.values_of(recipe)
+            execute(Recipe(values), agree=partial(agreed_precision, values))
+    records = [cell.read() for cell in ledger.started()]
+    assert [(each["mixed_precision"], each["scoring_dtype"]) for each in records] == [("no", "float32")] * 2
+
+
+def test_a_mac_never_scores_in_float16():
+    assert scoring_dtype(torch.device("mps"), 64) == "float32" and scoring_dtype(torch.device("mps"), 4096) != "float16"
+
+
 def test_scoring_uses_bfloat16_for_a_wide_model_where_it_is_native(cpu_has, wide_decoder, trained, tmp_path):
     def scored(name, model=wide_decoder, **options):
-        data = {"p": 5, "shots": 3, "seed": 100, "max_eval_samples": 4}
+        data = {"split_by": "pair", "task_loss_weight": 1, "p": 5, "shots": 3, "seed": 100, "max_eval_samples": 4}
         run_eval(data, model_name_or_path=model, output_dir=tmp_path / name, **options)
         logprobs = pd.read_parquet(tmp_path / name / "predictions.parquet")["answer_logprob"].tolist()
         return record_of(tmp_path / name)["scoring_dtype"], logprobs
@@ -87,7 +105,7 @@ def test_scoring_uses_bfloat16_for_a_wide_model_where_it_is_native(cpu_has, wide
     assert (full[0], half[0]) == ("float32", "bfloat16") and full[1] != half[1]
     cpu_has("amx_bf16")
     assert scored("native") == half and scored("refused", dtype="float32") == full
-    assert scored("narrow", model=trained)[0] == "float32"
+    assert scored("narrow", model=trained, split_by="function")[0] == "float32"
 
     for keys in ([], ["scoring_dtype"]):
         without(keys, tmp_path / "plain")

@@ -17,7 +17,14 @@ from hf_taskdesc.models import memory
 from hf_taskdesc.models.pretrained import locate
 
 LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
-SHORT = {"shots": 2, "max_steps": 2, "max_eval_samples": 9, "logging_steps": 1, "warmup_steps": 0}
+SHORT = {
+    "max_train_samples": 32,
+    "shots": 2,
+    "max_steps": 2,
+    "max_eval_samples": 9,
+    "logging_steps": 1,
+    "warmup_steps": 0,
+}
 SHORT |= {"gradient_accumulation_steps": 1, "per_device_train_batch_size": 2, "learning_rate": 0.02}
 VICUNA = {"hidden_size": 5120, "intermediate_size": 13824, "num_attention_heads": 40, "vocab_size": 32000}
 VICUNA |= {"num_hidden_layers": 40, "max_position_embeddings": 4096}

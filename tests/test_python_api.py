@@ -67,7 +67,7 @@ def test_the_config_is_parsed_as_trls_are_and_callbacks_get_the_tokenizer(tiny_g
         def on_init_end(self, args, state, control, processing_class, **_):
             self.tokenizer = processing_class
 
-    words = ["--output_dir", str(tmp_path), "--task_prediction", "--model_init_kwargs", '{"torch_dtype": "bfloat16"}']
+    words = ["--output_dir", str(tmp_path), "--task_prediction", "--model_init_kwargs", '{"dtype": "bfloat16"}']
     (args,) = HfArgumentParser(TaskDescConfig).parse_args_into_dataclasses(words)
     trainer = TaskDescTrainer(tiny_gpt2, args, callbacks=[note := Note()])
     assert args.task_prediction and trainer.model.dtype == torch.bfloat16
@@ -79,7 +79,7 @@ def test_the_config_is_parsed_as_trls_are_and_callbacks_get_the_tokenizer(tiny_g
     [
         (Episode(query="a", answers="xyz"), "must be a list"),
         ({"query": "a", "answers": [1]}, "where text is expected"),
-        ({"query": "a", "answers": []}, "has no answers"),
+        ({"query": "a", "answers": []}, "has no answer"),
         ({"query": "a", "answers": ["b"], "examples": ["ab"]}, "not .input, output. pairs"),
     ],
 )
@@ -137,7 +137,7 @@ def test_only_its_own_folders_and_the_settings_know_the_synthetic_family():
     its_own = {"synthetic", "window", "op", "leaked", "memoriser", "true_info_nats", "widths", "split_by"}
     found = set()
     for path in [*ROOT.glob("hf_taskdesc/**/*.py"), *ROOT.glob("data_builders/**/*.py")]:
-        if path.parent.name in ("synthetic", "config") or path.name in ("cli.py", "__init__.py"):
+        if path.parent.name in ("synthetic", "config") or path.name in ("cli.py", "__init__.py", "migration.py"):
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             is_named = isinstance(node, ast.Constant) and node.value in its_own

@@ -40,7 +40,7 @@ def test_a_grid_crosses_its_axes_and_other_lists_are_plain_values():
 
 def test_a_run_is_identified_by_what_decides_its_outcome():
     def run_id(**overrides):
-        return load_recipe(TINY, overrides).run_id
+        return load_recipe(TINY, overrides).digest
 
     assert run_id() == run_id(info_nats=1.39, logging_steps=7, output_dir="elsewhere")
     assert run_id() != run_id(seed=101)

@@ -12,7 +12,6 @@ import pytest
 from helpers import ROOT, TINY, rows_of
 
 from hf_taskdesc import TaskDescError, run_attention, run_eval, run_sweep, run_train, write_report
-from hf_taskdesc.config.recipe import Recipe
 
 SETTINGS = TINY | {"max_eval_samples": 8, "n_inner": 8, "save_strategy": "no"}
 WITHOUT, WITH = "look_back/runs/look_back_heads=0-17c91f9f7a", "look_back/runs/look_back_heads=2-28d4603a5d"
@@ -28,8 +27,7 @@ def record_of(folder):
 
 
 @pytest.mark.parametrize("folder", ["induction", WITH])
-def test_a_run_keeps_its_id_and_is_reported_and_scored_as_it_was(folder):
-    assert Recipe.stored(record_of(folder)["settings"]).run_id == record_of(folder)["run_id"]
+def test_a_run_is_reported_and_scored_as_it_was(folder):
     assert write_report(folder).exists() and len(run_attention(folder))
     before, again = rows_of(Path(folder, "results.jsonl")), run_eval(model_name_or_path=folder, output_dir="again")
     for column in ("accuracy", "answer_logprob"):

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from helpers import ROOT, TINY
 
-from hf_taskdesc import runs, write_report
+from data_builders.store.records import read_rows, write_rows
+from hf_taskdesc import build_pairs, run_train, write_report
 from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.reporting.exports import write_csv, write_latex
@@ -31,8 +32,8 @@ def report(folder, by_level, seeds=(0, 1, 2), shots=(7,), task_prediction=(False
             | {"ci_low": accuracy - 0.03, "ci_high": accuracy + 0.03, "train_shots": 7, "chance": 0.25, "bayes": 1}
         )
         curves += [run | {"step": step, "accuracy": accuracy * step / 2} for step in (1, 2) if k == 7]
-    runs.write_rows(folder / "results.jsonl", rows)
-    runs.write_rows(folder / "curves.jsonl", curves)
+    write_rows(folder / "results.jsonl", rows)
+    write_rows(folder / "curves.jsonl", curves)
     return write_report(folder).read_text()
 
 
@@ -75,11 +76,11 @@ def test_the_page_opens_with_the_answer_and_the_curve(by_level, seeds, answer, t
 
 def test_the_answer_names_the_worst_level_and_rests_on_the_seeds_that_have_every_level(tmp_path):
     report(tmp_path, (0.8, 0.6, 0.9), task_prediction=(False, True))
-    rows = runs.read_rows(tmp_path / "results.jsonl")
+    rows = read_rows(tmp_path / "results.jsonl")
     other = {"condition": "nats_0.575", "info_nats": 0.5754, "accuracy": 0.95, "run_id": "other"}
     rows += [row | other for row in rows if row["run_id"] == "10False"]
     rows = [row | {"accuracy": 0.3} if row["run_id"] == "01False" else row for row in rows]
-    runs.write_rows(tmp_path / "results.jsonl", rows)
+    write_rows(tmp_path / "results.jsonl", rows)
     opening = write_report(tmp_path).read_text().partition("<h2>")[0]
     assert "In this one seed, the worst of 2 partial descriptions hurts" in opening
     assert "0.80 with no information, 0.60 at 1.386 nats" in opening
@@ -88,9 +89,9 @@ def test_the_answer_names_the_worst_level_and_rests_on_the_seeds_that_have_every
 
 def test_several_models_have_no_one_answer(tmp_path):
     report(tmp_path, (0.8, 0.4, 0.9))
-    rows = runs.read_rows(tmp_path / "results.jsonl")
+    rows = read_rows(tmp_path / "results.jsonl")
     others = [row | {"model": "other", "run_id": f"other{row['run_id']}"} for row in rows]
-    runs.write_rows(tmp_path / "results.jsonl", rows + others)
+    write_rows(tmp_path / "results.jsonl", rows + others)
     page = write_report(tmp_path).read_text()
     assert 'class="answer"' not in page and page.count("figures/figure_1a") == 2
 
@@ -98,11 +99,11 @@ def test_several_models_have_no_one_answer(tmp_path):
 def test_levels_are_compared_seed_by_seed_at_each_shot_count(tmp_path):
     report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7))
     shifts = {0: 0, 1: 0.05, 2: 0.1}  # of the partial level with one example
-    rows = runs.read_rows(tmp_path / "results.jsonl")
+    rows = read_rows(tmp_path / "results.jsonl")
     for row in rows:
         row["accuracy"] = (0.6, 0.3, 0.7)[LEVELS.index(row["info_nats"])] + 0.1 * row["seed"]
         row["accuracy"] += shifts[row["seed"]] * ((row["info_nats"], row["shots"]) == (LEVELS[1], 1))
-    runs.write_rows(tmp_path / "results.jsonl", rows)
+    write_rows(tmp_path / "results.jsonl", rows)
     write_report(tmp_path)
     table = pd.read_csv(tmp_path / "tables/differences.csv", index_col=["Level", "Against"])
     assert table["7 examples"].to_dict() == {
@@ -116,8 +117,8 @@ def test_levels_are_compared_seed_by_seed_at_each_shot_count(tmp_path):
 
 def test_the_page_says_where_some_levels_have_fewer_seeds(tmp_path):
     assert "means over 3 seeds" in report(tmp_path, (0.8, 0.4, 0.9))
-    rows = runs.read_rows(tmp_path / "results.jsonl")
-    runs.write_rows(tmp_path / "results.jsonl", [row for row in rows if (row["info_nats"], row["seed"]) != (0, 2)])
+    rows = read_rows(tmp_path / "results.jsonl")
+    write_rows(tmp_path / "results.jsonl", [row for row in rows if (row["info_nats"], row["seed"]) != (0, 2)])
     assert "means over 2 to 3 seeds" in write_report(tmp_path).read_text()
 
 
@@ -180,7 +181,7 @@ def text_report(folder, cells, n=50):
         | {"run_id": f"{condition}{seed}", "split": split, "condition": condition, "seed": seed, "accuracy": value}
         for (split, condition, seed), value in cells.items()
     ]
-    runs.write_rows(folder / "results.jsonl", rows)
+    write_rows(folder / "results.jsonl", rows)
     return write_report(folder).read_text()
 
 
@@ -202,10 +203,40 @@ def test_an_interval_stays_within_what_a_difference_can_be(tmp_path):
 def test_uneven_seeds_are_compared_on_those_that_both_have(tmp_path):
     cells = {("test", "full", 0): 1, ("test", "full", 1): 0, ("test", "full", 2): 0, ("test", "none", 0): 1}
     page = text_report(tmp_path, cells)
-    assert "1.00 against 1.00 with no description (difference +0.00, 95% interval -0.07 to +0.07" in page
+    assert "1.00 against 1.00 with no description (difference +0.00, 95% interval -0.07 to +0.07, uncorrected," in page
 
 
 def test_a_model_cards_title_shows_names_as_text(tmp_path):
     data = replace(load_data(load_recipe(TINY, {})), name="<img src=x> [a](b)\n# c")
-    write_model_card(tmp_path, load_recipe(TINY, {}), data, [{"model": "m", "accuracy": None}])
+    write_model_card(tmp_path, load_recipe(TINY, {}), data, [{"model": "m", "accuracy": None}], is_adapter=False)
     assert "# m, trained on \\<img src=x\\> \\[a\\](b) # c\n" in (tmp_path / "README.md").read_text()
+
+
+def test_a_csv_file_and_a_card_hold_no_escape_and_no_formula(tmp_path):
+    write_csv(tmp_path / "t.csv", pd.DataFrame({"a\x1b[2J": ["x;=1+1", "\x1b]0;title\x07"]}))
+    assert (tmp_path / "t.csv").read_text().splitlines() == ['"a\\x1b[2J"', '"x;=1+1"', '"\\x1b]0;title\\x07"']
+    pairs = [{"input": f"\x1b[31m\x9b{number}", "output": "a"} for number in range(4)]
+    card = build_pairs(tmp_path / "data", source=pairs, descriptions={"full": "\x1b[2J"}, shots=0) / "README.md"
+    assert not set("\x1b\x9b") & set(card.read_text())
+
+
+def test_each_interval_says_whether_it_is_corrected(tmp_path):
+    cells = {("test", name, 0): value for name, value in (("none", 0.5), ("a", 0.6), ("b", 0.7))}
+    assert text_report(tmp_path, cells).count(", corrected for 2 comparisons,") == 2
+
+
+def test_the_papers_split_is_reported_on_its_clean_tasks_too(tmp_path):
+    rows = read_rows(ROOT / "docs/findings/curve/results.jsonl")
+    write_rows(
+        tmp_path / "results.jsonl", [row for row in rows if row["shots"] == 7 and row["info_nats"] in (0, 3.912)]
+    )
+    assert (
+        "Clean tasks alone, 7 examples: there is a dip. Accuracy is 0.24 at 3.912 nats against 0.58"
+        in write_report(tmp_path).read_text()
+    )
+    assert pd.read_csv(tmp_path / "figures/clean_tasks.csv")["accuracy"].round(2).tolist() == [0.58, 0.24]
+
+
+def test_a_run_on_a_mix_is_not_named_after_its_test_level(tmp_path):
+    run_train(TINY, mix_info_nats=[0, 2.773], output_dir=tmp_path)
+    assert "never left chance (0.25): a mix of levels," in (tmp_path / "report.html").read_text()

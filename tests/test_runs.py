@@ -3,10 +3,11 @@ import shutil
 
 import pandas as pd
 import pytest
+from filelock import FileLock
 from helpers import TINY, rows_of, sampler_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_taskdesc import TaskDescError, run_eval, run_train, runs, write_report
+from hf_taskdesc import TaskDescError, run_eval, run_train, write_report
 
 
 def snapshot(folder):
@@ -15,7 +16,7 @@ def snapshot(folder):
 
 def test_a_run_holds_the_documented_files(trained):
     record = json.loads((trained / "run.json").read_text())
-    assert record["format_version"] == 1 and record["settings"]["p"] == 5
+    assert record["format_version"] == 2 and record["settings"]["p"] == 5
     assert record.keys() >= {"versions", "git_commit", "hardware", "data_fingerprint", "resumed_from_step"}
     for name in ("checkpoint-2", "checkpoint-4", "README.md", "report.html", "figures/figure_1b.pdf"):
         assert (trained / name).exists()
@@ -74,7 +75,7 @@ def test_a_finished_run_is_not_trained_again(trained, tmp_path):
 
 
 def test_a_folder_has_one_writer(tmp_path):
-    with runs.claimed(tmp_path), pytest.raises(TaskDescError, match="Another process"):
+    with FileLock(tmp_path / ".lock"), pytest.raises(TaskDescError, match="Another process"):
         run_train(TINY, output_dir=tmp_path)
 
 

@@ -276,6 +276,7 @@ def test_a_second_endpoint_never_gets_the_firsts_key(tmp_path, monkeypatch):
     monkeypatch.setenv("PROPOSER_API_KEY", "second-key")
     with serving(proposer := Server()) as url:
         options = {"proposer_endpoint": url, "proposer_request_options": {"api_key": "third-secret"}}
+        options["api_key_env"] = "OPENAI_API_KEY"
         search(model := Server(), tmp_path / "out", **options)
     assert {(name, key) for name, _, key in model.requests} == {("small", "Bearer first-key")}
     assert {(name, key) for name, _, key in proposer.requests} == {("large", "Bearer second-key")}
@@ -310,11 +311,11 @@ def test_a_search_that_cannot_work_is_refused_up_front(settings, message, tmp_pa
 def test_a_folder_holds_one_search(tmp_path):
     asking = {"predictor": lambda episode: "c1", "output_dir": tmp_path}
     run_search(ROWS, shots=0, max_calls=150, **asking)
-    with pytest.raises(TaskDescError, match="max_calls changed"):
+    with pytest.raises(TaskDescError, match="max_calls is 150 there and 140 here"):
         run_search(ROWS, shots=0, max_calls=140, **asking)
-    with pytest.raises(TaskDescError, match="the data changed"):
+    with pytest.raises(TaskDescError, match="the data has changed"):
         run_search(ROWS[1:], shots=0, max_calls=150, **asking)
-    with pytest.raises(TaskDescError, match="it is not an audit"):
+    with pytest.raises(TaskDescError, match="it is a search"):
         run_audit(ROWS, CURRENT, **asking)
     with pytest.raises(TaskDescError, match="it is a search"):
         run_eval(model_name_or_path=SMOL, output_dir=tmp_path)

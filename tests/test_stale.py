@@ -125,8 +125,8 @@ def test_a_dataset_with_a_column_named_window_is_not_synthetic(tmp_path):
 )
 def test_a_setting_that_does_nothing_is_named(overrides, sentence):
     plain, changed = load_recipe(TINY, {}), load_recipe(TINY, overrides)
-    assert not unused_settings(plain.identity, plain.values)
-    assert unused_settings(changed.identity, changed.values) == [sentence]
+    assert not unused_settings(plain.changed, plain.values)
+    assert unused_settings(changed.changed, changed.values) == [sentence]
 
 
 def test_one_process_uses_one_gpu_of_many(monkeypatch):

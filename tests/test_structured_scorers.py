@@ -3,9 +3,9 @@
 import pytest
 from helpers import text_episode
 
-from hf_taskdesc import TaskDescError, run_audit, run_eval
+from hf_taskdesc import Episode, TaskDescError, run_audit, run_eval
 from hf_taskdesc.scoring.replies import parse_reply
-from hf_taskdesc.scoring.scorers import CheckedScorer, score_of
+from hf_taskdesc.scoring.scorers import CheckedScorer, score_of, scorer_of
 
 TICKET = '{"team": "billing", "urgent": true, "order": {"items": [1, 2], "total": 2.5}}'
 
@@ -154,3 +154,14 @@ def test_patterns_as_examples_get_a_warning(tmp_path, capsys):
     rows = [{"input": f"q{number}", "output": r"3\.\d+"} for number in range(6)]
     run_audit(rows, {"a": "Do it."}, shots=[1], scoring="regex", predictor=nearly_three, dry_run=True)
     assert "would not be right as replies" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("scoring", ["normalised", "contains", "number"])
+def test_a_long_dash_that_opens_a_number_is_its_sign(scoring):
+    def score(reply, answer):
+        return scorer_of(episode := Episode(query="q", answers=[answer], scoring=scoring))(
+            reply, [answer], episode
+        ).value
+
+    assert (score("—3", "-3"), score("—3", "3")) == (1, 0)
+    assert scoring == "normalised" or score("It is odd—3", "3") == 1

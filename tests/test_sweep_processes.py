@@ -31,7 +31,7 @@ def test_a_sweep_that_has_not_stored_a_run_yet_keeps_a_different_one_out_while_i
     first, other = (load_grid(TINY, {"shots": shots}).recipes() for shots in (1, 2))
     with Ledger.joined(tmp_path, [], first), pytest.raises(TaskDescError, match="shots is 1 there and 2 here"):
         Ledger.open(tmp_path, [], other)
-    assert list(Ledger.open(tmp_path, [], other).cells) == [other[0].run_id]
+    assert list(Ledger.open(tmp_path, [], other).cells) == [other[0].digest]
 
 
 def test_ctrl_c_saves_the_running_cell_and_leaves_no_worker(tmp_path):

@@ -1,6 +1,5 @@
 """Chat templates with reasoning, and with dates. The templates are our own, in the styles of the named models."""
 
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +14,6 @@ from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.scoring.scorers import is_right
-from hf_taskdesc.studies.upgrade.doubts import training_faults
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' + m.content }}<|im_end|>{% endfor %}<|im_start|>assistant"
@@ -108,4 +106,3 @@ def test_a_thinking_model_learns_to_answer_and_its_curve_ends_at_its_result(tiny
     options |= {"eval_strategy": "steps", "eval_steps": 30, "save_strategy": "no", "output_dir": tmp_path / "run"}
     results = run_train(model_name_or_path=tmp_path / "base", dataset_name=data, **options)
     assert results["accuracy"].tolist() == [rows_of(tmp_path / "run/curves.jsonl")[-1]["accuracy"]] == [1]
-    assert "wrong place" in training_faults(json.loads((tmp_path / "run/run.json").read_text())["settings"])[0]

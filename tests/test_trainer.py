@@ -113,7 +113,9 @@ def test_one_update_is_the_same_however_the_batch_is_divided(tmp_path):
 def test_losses_are_logged_apart_and_curves_cover_both_splits(trained):
     curves, results = rows_of(trained / "curves.jsonl"), rows_of(trained / "results.jsonl")
     losses = [row for row in curves if row["split"] == "train"]
-    assert [row["loss"] for row in losses] == pytest.approx([row["answer_loss"] + row["task_loss"] for row in losses])
+    assert [row["loss"] for row in losses] == pytest.approx(
+        [row["answer_loss"] + 0.1 * row["task_loss"] for row in losses]
+    )
     assert [row["step"] for row in losses] == [1, 2, 3, 4]
     assert [row["step"] for row in curves if row["split"] == "test"] == [2, 4]
     assert [row["step"] for row in curves if row["split"] == "test_seen"] == [2, 4]

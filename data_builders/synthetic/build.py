@@ -41,7 +41,7 @@ def build_synthetic(
     test_size: int = 2_000,
     shots: int | None = None,
     seed: int = 0,
-    split_by: str = "pair",
+    split_by: str = "function",
     distinct_inputs: bool = True,
     train_share: float = 0.5,
     repeats_in_training: bool = False,

@@ -30,7 +30,7 @@ class ModularArithmetic(TaskFamily):
         self,
         seed: int = 0,
         p: int = 11,
-        split_by: str = "pair",
+        split_by: str = "function",
         distinct_inputs: bool = True,
         train_share: float = 0.5,
         repeats_in_training: bool = False,

@@ -39,7 +39,7 @@ class Sampler:
     level: WindowLevel
     shots: int
     seed: int
-    split_by: str = "pair"
+    split_by: str = "function"
     distinct_inputs: bool = True
     control: str | None = None  # wrong_description, uninformative_description or shuffled_labels
     train_share: float = 0.5

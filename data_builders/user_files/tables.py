@@ -22,6 +22,7 @@ from data_builders.user_files.descriptions import tell_of_placeholders
 from data_builders.user_files.templates import Description, variables_of
 
 _JSON, _BINARY = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm", ".xls", ".parquet")
+_ROW_NUMBER = re.compile(r"(.*[ _-])?(id|idx|index|uuid|guid|no\.?|nr|number)|row|line|#|unnamed: \d+", re.IGNORECASE)
 
 # A file, a dataset's Hub id or folder, a DataFrame, a `Dataset`, or a list of records.
 Source = Folder | Iterable[Any]
@@ -203,21 +204,33 @@ def _by_task(rows: list[Row], columns: Columns) -> dict[str, list[Row]]:
 
 
 def _check_context(by_task: Mapping[str, list[Row]]) -> None:
-    """A column such as `instruction` is not sent to the model, and must not turn two tasks' answers into one's."""
-    rows = [(task, row) for task, its_rows in by_task.items() for row in its_rows]
-    for column in dict.fromkeys(name for _, row in rows for name, cell in row.context.items() if cell):
-        # By task and input, and then by this column's cell.
-        outputs: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for task, row in rows:
-            outputs[task, row.input][str(row.context.get(column) or "")].update(row.output)
-        for (_, given), by_cell in outputs.items():
-            if len({frozenset(accepted) for accepted in by_cell.values()}) > 1:
+    """Only the input is sent to the model, so no other column may decide the output."""
+    rows, by_input = [row for rows in by_task.values() for row in rows], defaultdict(list)
+    for task, its_rows in by_task.items():
+        for row in its_rows:
+            by_input[task, row.input].append(row)
+    disputed = [repeats for repeats in by_input.values() if len({frozenset(row.output) for row in repeats}) > 1]
+    context = dict.fromkeys(name for row in rows for name, cell in row.context.items() if cell)
+    others = dict.fromkeys(name for repeats in disputed for row in repeats for name in row.cells)
+    for column in [name for name in context | others if not _numbers_the_rows(name, rows)]:
+        for repeats in disputed:
+            outputs = defaultdict(set)  # by this column's cell
+            for row in repeats:
+                cell = (row.cells | row.context).get(column)
+                outputs["" if cell is None else tidy(str(cell))].update(row.output)
+            if len({frozenset(accepted) for accepted in outputs.values()}) > 1:
                 raise TaskDescError(
-                    f"the output for {given[:60]!r} depends on '{column}', which the model would not see. Name it in "
-                    "a prompt's template, or keep the rows of one task. If it names each row's task, use `taskdesc "
-                    f"build pairs --task_column {column}`."
+                    f"the output for {repeats[0].input[:60]!r} depends on '{column}', which the model would not see. "
+                    "Name it in a prompt's template or, if any of those outputs is right, delete the column. If it "
+                    f"names each row's task, use `taskdesc build pairs --task_column {column}`."
                 )
+    for column in context:
         notice(f"'{column}' is not sent to the model. To send it, name it in a prompt's template.")
+
+
+def _numbers_the_rows(column: str, rows: list[Row]) -> bool:
+    """Such a column differs in every row, and says nothing of what is asked."""
+    return bool(_ROW_NUMBER.fullmatch(column)) and len({str(row.cells.get(column)) for row in rows}) == len(rows)
 
 
 def _text(cell: object, where: str) -> str:

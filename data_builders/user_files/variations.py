@@ -35,29 +35,24 @@ def sentences_in(text: str) -> list[slice]:
     return found
 
 
-def without_each_sentence(description: Description, keep_layout: bool = True) -> list[tuple[str, Description]]:
-    """Each sentence or line, with the description that remains without it. A template's tags always stay.
-
-    The first release closed the gap up to the next sentence, and its audits go on without `keep_layout`.
-    """
+def without_each_sentence(description: Description) -> list[tuple[str, Description]]:
+    """Each sentence or line, with the description that remains without it. A template's tags always stay."""
     if isinstance(description, str):
-        rests = [(sentence, rest.strip()) for sentence, rest in _without_each(description, keep_layout)]
+        rests = [(sentence, rest.strip()) for sentence, rest in _without_each(description)]
         return [(sentence, rest) for sentence, rest in rests if rest]
     found: list[tuple[str, Description]] = []
     for part in PARTS:
         template = getattr(description, part)
-        for sentence, rest in _without_each(template, keep_layout):
+        for sentence, rest in _without_each(template):
             ablated = replace(description, **{part: rest.strip()})
             if TAG.findall(rest) == TAG.findall(template) and str(ablated):
                 found.append((sentence, ablated))
     return found
 
 
-def _without_each(text: str, keep_layout: bool) -> list[tuple[str, str]]:
+def _without_each(text: str) -> list[tuple[str, str]]:
     places = sentences_in(text)
     check_limit("descriptions, with their ablations and controls", len(places))
-    if not keep_layout:
-        return [(text[place], text[: place.start] + text[place.stop :].lstrip()) for place in places]
     return [(text[place], _without(text, place)) for place in places if not _MERE_MARKUP.fullmatch(text[place])]
 
 

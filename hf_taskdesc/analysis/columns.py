@@ -9,7 +9,7 @@ PREDICTION = {  # a column → its field of `Prediction`
     "prediction": "answer",
     "predicted_task": "task",
     **{name: name for name in ("status", "raw", "answer_logprob", "dropped_examples", "cites_example")},
-    **{name: name for name in ("prompt_truncated", "ended_at_limit")},
+    **{name: name for name in ("prompt_truncated", "ended_at_limit", "stopped_early")},
     **{
         f"usage_{name}": name for name in ("calls", "prompt_tokens", "completion_tokens", "discarded_tokens", "seconds")
     },

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from data_builders.episodes import Episode
 from data_builders.files import replacing
+from data_builders.store.records import FORMAT_VERSION
 from hf_taskdesc.analysis import columns
-from hf_taskdesc.runs import FORMAT_VERSION
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.scorers import score_of
 

@@ -7,16 +7,15 @@ import pandas as pd
 # Each of `reply_counts`, with what a report says of it.
 PROBLEMS = {
     "n_failed": "requests failed, and are left out. Run the same command again to retry them",
-    "n_cut_off": "replies were cut off by the token limit, and are left out, which biases the rest. "
-    "Set a higher max_new_tokens, and another output_dir",
-    "n_at_limit": "replies reached the token limit, and were scored as they stood. If this model reasons before it "
-    "answers, raise or remove the limit",
+    "n_cut_off": "replies were cut off before they had an answer, and count as not right. To give them more room, set "
+    "a higher max_new_tokens or a longer context, and another output_dir",
+    "n_at_limit": "replies reached the token limit. If this model reasons before it answers, raise or remove the limit",
     "n_refused": "replies were refusals, and count as not right",
     "n_unparsed": "replies were empty or could not be parsed, and count as not right",
     "n_shortened": "prompts lost examples in order to fit",
     "n_truncated": "prompts seem to have been truncated by the server, going by its usage.prompt_tokens. The "
-    "description is the first part to go. Give the server a longer context (num_ctx in Ollama) and set another "
-    "cache_dir, or use fewer shots",
+    "description is the first part to go. Give the server a longer context (num_ctx in Ollama) or use fewer "
+    "shots, with another output_dir",
 }
 
 

@@ -19,8 +19,6 @@ FAMILY_KEYS = {
 }
 # The keys that decide, with the data seed, which of a family's tasks are for training.
 SPLIT_KEYS = {"synthetic": ("p", "split_by", "train_share"), "instructions": ("test_share", "test_tasks")}
-# The first release's results do not name their family. Those that have this column are of this one.
-FAMILY_BY_COLUMN = {"chance": "synthetic"}
 SCORERS = {
     **{name: f"hf_taskdesc.scoring.scorers:{name}" for name in ("exact", "normalised", "word_set", "contains")},
     "json": "hf_taskdesc.scoring.json_fields:score",
@@ -33,3 +31,5 @@ PREDICTORS = {
 }
 # The keys whose values may name a user's own code.
 PLUGIN_KEYS = {"task_family": FAMILIES, "scoring": SCORERS, "predictor": PREDICTORS}
+# A key of `tokenizer_config.json`, which is saved with models and adapters alike: the encoding that was trained on.
+MARK = "taskdesc_encoding"

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ from data_builders.files import SHIPPED, Folder, packaged
 from data_builders.levels import TOLERANCE_NATS
 from data_builders.limits import check_limit
 from data_builders.plugins import is_plugin_name, short_name
+from data_builders.store.folder import Kind
+from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice
 from data_builders.yaml_files import parse_yaml, read_yaml_text
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.families import OTHER_LEVEL, designs_for, own_level
-from hf_taskdesc.config.identity import RETIRED, TRAINING_DEFAULTS, without_secrets
+from hf_taskdesc.config.identity import stored_defaults, without_removed
 from hf_taskdesc.config.recipe import Recipe, defaults, known_fields, named_plugins
 from hf_taskdesc.config.settings import GROUPS
 from hf_taskdesc.config.validation import check_family_run, check_predictor, check_run, check_sizes, coerce, takes_lists
@@ -35,7 +37,7 @@ _RENAMED = {
 # Each of these says which description to use, so setting one replaces the others.
 DESCRIPTION_KEYS = ("info_nats", "widths", "condition", "dataset_config")
 _OWN_FIELDS = {each.name: each for group in GROUPS for each in fields(group)}
-_TRAINING_LISTS = ("optim_target_modules", "include_for_metrics", "label_names", "debug")
+_TRAINING_LISTS = ("optim_target_modules", "include_for_metrics", "label_names", "debug", "report_to")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Grid:
     base: dict[str, Any]
     axes: dict[str, Sequence[Any]]
     parts: list[dict[str, Sequence[Any]]] = field(default_factory=list)  # a list of grids, each crossed with `axes`
+    earlier_defaults: dict[str, Any] = field(default_factory=dict)  # those that the work in its folder began with
 
     @property
     def swept(self) -> list[str]:
@@ -69,16 +72,19 @@ class Grid:
     def recipes(self) -> list[Recipe]:
         """Combinations that are the same run count once."""
         families: dict[str, TaskFamily] = {}
-        recipes = [_resolve(self.base | cell, families) for cell in self.cells()]
+        recipes = [_resolve(self.base | cell, self.earlier_defaults, families) for cell in self.cells()]
         _check_plugins_differ(recipes)
-        return list({recipe.run_id: recipe for recipe in recipes}.values())
+        _check_secrets_agree(recipes)
+        return list({recipe.digest: recipe for recipe in recipes}.values())
 
 
-def load_grid(config: Config, overrides: Mapping[str, object]) -> Grid:
+def load_grid(config: Config, overrides: Mapping[str, object], kind: Kind = "sweep") -> Grid:
     """Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
-    grid = Grid({}, {})
-    for layer in [*_layers(config), dict(overrides)]:
-        _apply(grid, layer)
+    layers = [*_layers(config), dict(overrides)]
+    output_dir = next((layer["output_dir"] for layer in reversed(layers) if "output_dir" in layer), None)
+    grid = Grid({}, {}, earlier_defaults=stored_defaults(output_dir, kind))
+    for layer in layers:
+        _apply(grid, without_removed(layer, grid.earlier_defaults))
     # Limits come before TrainingArguments' keys, whose types take seconds and much memory to import.
     check_limit("cells in a grid", grid.size)
     _coerce(grid, own=True)
@@ -92,13 +98,13 @@ def load_grid(config: Config, overrides: Mapping[str, object]) -> Grid:
 
 def load_recipe(config: Config, overrides: Mapping[str, object]) -> Recipe:
     """A single run: where the recipe has a grid, its first cell."""
-    grid = load_grid(config, overrides)
+    grid = load_grid(config, overrides, "run")
     first, *others = grid.cells()
     swept = [key for key in first if any(cell.get(key) != first[key] for cell in others)]
     if swept:
         shown = ", ".join(f"{key} = {without_secrets(first)[key]}" for key in swept)
         notice(f"This recipe has a grid, which `taskdesc sweep` runs. Running only its first cell: {shown}.")
-    return _resolve(grid.base | first, {})
+    return _resolve(grid.base | first, grid.earlier_defaults, {})
 
 
 def _find_recipe(path: Folder) -> Path:
@@ -156,8 +162,6 @@ def _apply(grid: Grid, layer: dict[str, object]) -> None:
     _drop_replaced(grid, layer, axes)
     swept = grid.swept
     for key, value in layer.items():
-        if key in RETIRED and value == RETIRED[key]:  # as in the settings of any run that an earlier release stored
-            continue
         if isinstance(value, list | tuple) and not _takes_lists(key):
             axes |= _axes({key: value})
         elif key in swept:  # a single value pins an axis
@@ -197,7 +201,7 @@ def _drop_replaced(grid: Grid, layer: Mapping[str, object], axes: Mapping[str, o
 
 def _axes(given: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
     axes: dict[str, Sequence[Any]] = {}
-    for name, values in given.items():
+    for name, values in without_removed(given, {}).items():
         key = "seed" if name == "seeds" else name
         values = values if isinstance(values, list | tuple | range) else [values]
         if not values:
@@ -218,14 +222,12 @@ def _coerce(grid: Grid, own: bool) -> None:
 
 
 def _takes_lists(key: str) -> bool:
-    return key in _TRAINING_LISTS if key in TRAINING_DEFAULTS else takes_lists(_field(key))
+    return takes_lists(_OWN_FIELDS[key]) if key in _OWN_FIELDS else key in _TRAINING_LISTS
 
 
 def _field(key: str) -> Field[Any]:
     if key in _OWN_FIELDS:
         return _OWN_FIELDS[key]
-    if key in RETIRED:
-        raise TaskDescError(f"'{key}' has been removed. Use input_skew, as recipes/synthetic/p11.yaml does.")
     if key not in known_fields():
         hint = suggestion(_RENAMED.get(key, str(key)), [*known_fields(), "grid", "seeds", "extends"])
         raise TaskDescError(f"Unknown key '{key}'.{hint}")
@@ -240,13 +242,27 @@ def _check_plugins_differ(recipes: Sequence[Recipe]) -> None:
             raise TaskDescError(f"A sweep cannot tell {other} from {name}. Give their files different names.")
 
 
-def _resolve(given: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
+def _check_secrets_agree(recipes: Sequence[Recipe]) -> None:
+    """Nor does it hold what may be a secret, so such cells would be taken for one."""
+    known: dict[str, Recipe] = {}
+    for recipe in recipes:
+        other = known.setdefault(recipe.digest, recipe)
+        for key, value in recipe.values.items():
+            if isinstance(value, dict) and value != other[key]:
+                raise TaskDescError(
+                    f"Cells differ only where {key} seems to hold a key. Give that option another name."
+                )
+
+
+def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     """Fill in defaults, and make every check that needs neither a model nor a download.
 
     `families` keeps those that were constructed, for the other cells of a grid.
     """
     implied = {"do_train": False} if is_plugin_name(given.get("predictor")) else {}
-    recipe = Recipe(defaults() | implied | given, frozenset(given))
+    recipe = Recipe(
+        defaults() | earlier_defaults | implied | given, frozenset(given), earlier_defaults=earlier_defaults
+    )
     check_run(recipe.values)
     if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= recipe.data.shots:
         raise TaskDescError(
@@ -273,4 +289,4 @@ def _resolve(given: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     named: dict[str, Any] = {} if level.nats is None else {"info_nats": round(level.nats, 4)}
     if is_plugin_name(recipe["task_family"]) and level.name in family.levels:
         named["condition"] = level.name
-    return Recipe(recipe.values | named, recipe.given)
+    return replace(recipe, values=recipe.values | named)

@@ -1,14 +1,13 @@
-"""Which settings make a run the run that it is.
+"""Which settings make a run, an audit or a search the one that it is, and under which defaults a stored one goes on."""
 
-A run's id is a hash of the settings that differ from their defaults, so a new key leaves stored runs as they are.
-Nothing below may change once it is released, and neither may a default in `settings.py`.
-"""
-
-import re
-from collections.abc import Iterator
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
+from data_builders.errors import TaskDescError
 from data_builders.plugins import is_plugin_name, short_name
+from data_builders.store.folder import Kind, OutputFolder
+from data_builders.store.secrets import are_same, without_secrets
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
 from hf_taskdesc.config.settings import Values
 
@@ -30,95 +29,54 @@ INCIDENTAL = frozenset(
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }
 )
+_LOCATIONS = ("endpoint", "proposer_endpoint", "model_name_or_path", "proposer_model", "dataset_name", "deepspeed")
 
-# Our defaults for TrainingArguments' other keys. They hold whatever the installed transformers prefers.
-TRAINING_DEFAULTS: dict[str, Any] = {
-    "do_train": True,
-    "save_total_limit": 2,
-    "seed": 42,
-    "per_device_train_batch_size": 8,
-    "gradient_accumulation_steps": 1,
-    "num_train_epochs": 3.0,
-    "max_steps": -1,
-    "learning_rate": 5e-05,
-    "lr_scheduler_type": "linear",
-    "warmup_steps": 0,
-    "optim": "adamw_torch_fused",
-    "weight_decay": 0.0,
-    "adam_beta1": 0.9,
-    "adam_beta2": 0.999,
-    "adam_epsilon": 1e-08,
-    "max_grad_norm": 1.0,
-    "label_smoothing_factor": 0.0,
-    "include_num_input_tokens_seen": "no",
-    "eval_strategy": "no",
-    "eval_delay": 0,
-    "include_for_metrics": [],
-    "train_sampling_strategy": "random",
-    "length_column_name": "length",
-    "debug": "",
-    **dict.fromkeys(("average_tokens_across_devices", "eval_do_concat_batches", "remove_unused_columns"), True),
-    **dict.fromkeys(("skip_memory_metrics", "dataloader_in_order"), True),
-    **dict.fromkeys(("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "torch_compile", "use_liger_kernel"), False),
-    **dict.fromkeys(("use_cache", "auto_find_batch_size", "prediction_loss_only", "eval_on_start"), False),
-    **dict.fromkeys(("eval_use_gather_object", "batch_eval_metrics", "enable_jit_checkpoint"), False),
-    **dict.fromkeys(("load_best_model_at_end", "ignore_data_skip", "restore_callback_states_from_checkpoint"), False),
-    **dict.fromkeys(("full_determinism", "do_eval", "do_predict", "dataloader_drop_last"), False),
-    **dict.fromkeys(("lr_scheduler_kwargs", "optim_args", "optim_target_modules", "tf32", "data_seed"), None),
-    **dict.fromkeys(("activation_checkpointing", "activation_checkpointing_kwargs", "gradient_checkpointing"), None),
-    **dict.fromkeys(("gradient_checkpointing_kwargs", "torch_compile_backend", "torch_compile_mode"), None),
-    **dict.fromkeys(("liger_kernel_config", "neftune_noise_alpha", "torch_empty_cache_steps", "eval_steps"), None),
-    **dict.fromkeys(("eval_accumulation_steps", "metric_for_best_model", "greater_is_better", "label_names"), None),
-    **dict.fromkeys(("accelerator_config", "parallelism_config", "fsdp", "fsdp_config", "deepspeed"), None),
+# Keys that only a stored record has, with what to use in their place.
+_REMOVED = {
+    **dict.fromkeys(("look_back_heads", "look_back_at"), "Use input_skew, as recipes/synthetic/p11.yaml does."),
+    "draws": "Use repeats. A stored audit goes on with its own draws.",
 }
 
-# Keys that only stored runs can have set, with the values at which they did nothing. They still tell those runs apart.
-RETIRED: dict[str, Any] = {"look_back_heads": 0, "look_back_at": "previous"}
 
-HIDDEN = "[key]"
-MAY_HOLD_SECRETS = ("request_options", "predictor_options", "proposer_request_options")
-_SECRET_NAME = re.compile(
-    r"secret|passw(or)?d|credential|(key|token|auth|authori[sz]ation|cookie)$(?<!cache_key)(?<!stop_token)(?<!os_token)",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(r"(sk-|hf_|Bearer )\S{8,}|\w+://[^/\s]*:[^/\s]*@")
-
-
-def identity_of(values: Values, defaults: Values) -> dict[str, Any]:
-    """The settings that decide the outcome and differ from their defaults. A plug-in's file may lie anywhere."""
+def identity_of(values: Values) -> dict[str, Any]:
+    """The settings that decide the outcome. A plug-in's file may lie anywhere."""
     return {
         key: short_name(value) if key in PLUGIN_KEYS and is_plugin_name(value) else value
         for key, value in without_secrets(values).items()
-        if key in defaults and key not in INCIDENTAL and value != defaults[key]
+        if key not in INCIDENTAL
     }
 
 
-def without_secrets(values: Values) -> dict[str, Any]:
-    """Settings as they may be stored or shown. Some gateways want a key among the `request_options`."""
-    return {**values, **{key: _hidden("", values[key]) for key in MAY_HOLD_SECRETS if values.get(key)}}
+def changed_from(defaults: Values, values: Values) -> dict[str, Any]:
+    """The part of the identity that differs from these defaults."""
+    return {key: value for key, value in identity_of(values).items() if value != defaults.get(key, value)}
 
 
-def secrets_in(value: Any, name: str = "") -> Iterator[str]:
-    """The texts among some `request_options` that look like keys or passwords."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from secrets_in(item, _inner_name(name, key))
-    elif isinstance(value, list):
-        for item in value:
-            yield from secrets_in(item, name)
-    elif _hidden(name, value) != value:
-        yield value
+def differences(stored: Values, wanted: Values, free: Collection[str] = ()) -> list[str]:
+    """ "key is 1 there and 2 here", for each setting but the `free` ones that makes two pieces of work different."""
+    old, new = identity_of(stored), identity_of(wanted)
+    changed = [key for key in old if key not in free and not are_same(old[key], new.get(key))]
+    return [f"{key} is {old[key]!r} there and {new.get(key)!r} here" for key in changed]
 
 
-def _inner_name(outer: str, key: str) -> str:
-    """Whatever stands under a secret's name is secret too."""
-    return outer if _SECRET_NAME.search(outer) else key
+def stored_defaults(output_dir: object, kind: Kind) -> dict[str, Any]:
+    """The defaults that the work in this folder began with. It goes on under them, whatever today's are."""
+    if not output_dir:
+        return {}
+    record = OutputFolder(Path(str(output_dir)).expanduser(), kind).read()
+    return {key: value for key, value in record["defaults"].items() if record["kind"] == kind and _is_safe(key, value)}
 
 
-def _hidden(name: str, value: object) -> Any:
-    if isinstance(value, dict):
-        return {key: _hidden(_inner_name(name, key), item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(name, item) for item in value]
-    is_secret = isinstance(value, str) and (_SECRET_NAME.search(name) or _SECRET_VALUE.match(value))
-    return HIDDEN if is_secret else value
+def without_removed(given: Values, earlier: Values) -> dict[str, Any]:
+    """A removed key may only repeat the `earlier` defaults, as it does among a stored record's own settings."""
+    for key in _REMOVED.keys() & given.keys():
+        if key not in earlier or given[key] != earlier[key]:
+            raise TaskDescError(f"'{key}' has been removed. {_REMOVED[key]}")
+    return {key: value for key, value in given.items() if key not in _REMOVED}
+
+
+def _is_safe(key: str, value: object) -> bool:
+    """A folder's word alone never names code to run, a server to ask or files to load."""
+    if key in PLUGIN_KEYS:
+        return value in (None, *PLUGIN_KEYS[key])
+    return key not in INCIDENTAL and not (value and key in _LOCATIONS)

@@ -15,9 +15,11 @@ from data_builders.family import TaskFamily
 from data_builders.plugins import is_in_memory, is_plugin_name, short_name
 from hf_taskdesc.config.built_ins import FAMILY_KEYS, PLUGIN_KEYS
 from hf_taskdesc.config.families import make_family
-from hf_taskdesc.config.identity import RETIRED, TRAINING_DEFAULTS, identity_of
+from hf_taskdesc.config.identity import changed_from, identity_of
 from hf_taskdesc.config.settings import GROUPS, DataSettings, ModelSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import Group, group_of
+
+_OUR_TRAINING_DEFAULTS = {"do_train": True, "save_total_limit": 2}  # where they differ from TrainingArguments'
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,12 @@ class Recipe:
     values: dict[str, Any]
     given: frozenset[str] = frozenset()  # the keys that the user set, where that is known
     unconfirmed: frozenset[str] = frozenset()  # the keys whose code only a stored folder has named
+    earlier_defaults: Values | None = None  # those that its folder began with
 
     @classmethod
     def stored(cls, settings: Values, named: Collection[str] = ()) -> "Recipe":
-        """From `run.json`, which lacks the keys that later releases added.
-
-        Of the plug-ins that it names, only those that the user has `named` too may be imported.
-        """
-        values, unconfirmed = RETIRED | defaults() | dict(settings), set()
+        """From a record's settings. Of the plug-ins that it names, only those that the user has `named` too may run."""
+        values, unconfirmed = defaults() | dict(settings), set()
         for key in PLUGIN_KEYS:
             if not isinstance(values[key], str | None):  # a list would be taken for an axis, and imported
                 raise TaskDescError(f"The stored run is damaged: its {key} is {values[key]!r}, and no name.")
@@ -110,14 +110,20 @@ class Recipe:
         return bool(self["mix_info_nats"] or self["mix_conditions"])
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def defaults(self) -> dict[str, Any]:
+        """Those that the run goes on under."""
+        return defaults() | dict(self.earlier_defaults or {})
+
+    @property
+    def changed(self) -> dict[str, Any]:
         """The settings that decide the outcome and differ from their defaults."""
-        return identity_of(self.values, RETIRED | defaults())
+        return changed_from(self.defaults, self.values)
 
     @cached_property
-    def run_id(self) -> str:
-        """A hash of the identity."""
-        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:10]
+    def digest(self) -> str:
+        """Of all settings that decide the outcome. It is a new run's id."""
+        identity = json.loads(json.dumps(identity_of(self.values)), parse_int=float)  # so that 0 is 0.0
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def output_folder(values: Values) -> Path:
@@ -139,13 +145,6 @@ def confirmed_name(stored: str, named: Collection[str]) -> str | None:
     return next((name for name in named if short_name(name) == short_name(stored)), None)
 
 
-def differences(stored: Values, wanted: Values) -> dict[str, str]:
-    """Key → "key is 1 there and 2 here", for the settings that make two runs different."""
-    unchanged = RETIRED | defaults()
-    old, new = (unchanged | identity_of(values, unchanged) for values in (stored, wanted))
-    return {key: f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key]}
-
-
 @cache
 def defaults() -> dict[str, Any]:
     """Every recipe key's default."""
@@ -154,7 +153,7 @@ def defaults() -> dict[str, Any]:
         value = field.default if field.default_factory is MISSING else field.default_factory()
         return value.value if isinstance(value, Enum) else value
 
-    return {key: default(field) for key, field in known_fields().items()} | TRAINING_DEFAULTS
+    return {key: default(field) for key, field in known_fields().items()} | _OUR_TRAINING_DEFAULTS
 
 
 @cache

@@ -57,7 +57,7 @@ class DataSettings:
     info_nats: float = setting(0.0, "The level, by its information. Synthetic task: any from 0 to 2·ln(p−1).")
     widths: list[int] | None = setting(None, "Synthetic task: window widths [Ra, Rb], in place of `info_nats`.")
     split_by: Literal["pair", "function"] = setting(
-        "pair", "Synthetic task: hold out (a, b) pairs, or distinct functions."
+        "function", "Synthetic task: hold out distinct functions or, as the paper does, (a, b) pairs."
     )
     train_share: float = setting(0.5, "Synthetic task: the share of them that is for training.", gt=0, lt=1)
     distinct_inputs: bool = setting(True, "Synthetic task: no input occurs twice in an episode, unless skewed.")
@@ -144,12 +144,14 @@ class EndpointSettings:
     """Endpoint"""
 
     endpoint: str | None = setting(None, "An OpenAI-compatible URL, such as http://127.0.0.1:8000/v1.")
-    api_key_env: str = setting("OPENAI_API_KEY", "The environment variable that holds the key, if one is needed.")
+    api_key_env: str | None = setting(
+        None, "The environment variable that holds its key. By default only OpenAI gets one, from OPENAI_API_KEY."
+    )
     concurrency: int = setting(8, "Requests at once.", ge=1)
     max_retries: int = setting(4, "Retries after a time-out, a 429 or a server error.", ge=0)
-    request_timeout: float = setting(120.0, "Seconds.", gt=0)
+    request_timeout: float = setting(120.0, "The most seconds for one whole reply.", gt=0)
     request_options: dict[str, Any] | None = setting(None, "Fields to add to each request. null removes a field.")
-    cache_dir: str | None = setting(None, "Where replies are kept. By default in Hugging Face's assets cache.")
+    cache_dir: str | None = setting(None, "A folder in which to share replies among runs. By default there is none.")
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,7 @@ class ObjectiveSettings:
     """Loss and optimiser"""
 
     task_prediction: bool = setting(False, "Append the task label after the query's answer, and train on it too.")
-    task_loss_weight: float = setting(1.0, "loss = answer loss + this × task-label loss.", ge=0)
+    task_loss_weight: float = setting(0.1, "loss = answer loss + this × task-label loss.", ge=0)
     loss_on_all_tokens: bool = setting(False, "Let the answer loss cover the description and the inputs too.")
     muon_learning_rate: float = setting(0.005, "With `optim: muon`: the rate for the blocks' matrices.", ge=0)
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
@@ -237,9 +239,6 @@ class AuditSettings(_AskingSettings):
     shots: list[int] = setting((0, 2, 8), "The numbers of examples to compare at.")
     max_eval_samples: int = setting(200, "Queries, chosen at random.", ge=4)
     repeats: int = setting(5, "How often each query is asked, each time with other examples.", ge=1)
-    draws: int | None = setting(
-        None, "Ask every query with each of this many sets of examples. That has less power than repeats.", ge=2
-    )
     sequential: bool = setting(False, "Stop asking about a comparison once it is settled.")
     min_effect: float = setting(
         0.05, "With sequential: also stop once a difference is surely smaller than this.", ge=0, le=1

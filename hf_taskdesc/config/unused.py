@@ -7,8 +7,10 @@ from pathlib import Path
 
 from data_builders.plugins import is_plugin_name
 from hf_taskdesc.config.built_ins import SYNTHETIC_KEYS
-from hf_taskdesc.config.identity import TRAINING_DEFAULTS
 from hf_taskdesc.config.settings import (
+    AUDIT_GROUPS,
+    GROUPS,
+    SEARCH_GROUPS,
     AdapterSettings,
     DecoderSettings,
     EndpointSettings,
@@ -16,6 +18,8 @@ from hf_taskdesc.config.settings import (
     ObjectiveSettings,
     Values,
 )
+
+_OUR_KEYS = {field.name for group in (*GROUPS, *AUDIT_GROUPS, *SEARCH_GROUPS) for field in fields(group)}
 
 
 def unused_settings(changed: Collection[str], values: Values) -> list[str]:
@@ -33,7 +37,7 @@ def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
     loading = set(_keys(ModelSettings)) - {"model_name_or_path"}
     lora = set(_keys(AdapterSettings)) - {"use_peft"}
     for_training = {
-        *TRAINING_DEFAULTS,
+        *(set(changed) - _OUR_KEYS),  # those of TrainingArguments
         *_keys(AdapterSettings),
         *_keys(ObjectiveSettings),
         "description_dropout",
@@ -56,7 +60,7 @@ def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
         (not pretrained, ("model_revision", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
         (remote, loading, "the endpoint loads its own model"),
         (not (remote or values.get("proposer_endpoint")), _keys(EndpointSettings), "there is no endpoint"),
-        (training and not values.get("use_peft") and not _is_adapter(pretrained), lora, "use_peft is off"),
+        (training and not values.get("use_peft") and not _may_be_adapter(pretrained), lora, "use_peft is off"),
         (not training, for_training, "nothing is trained"),
         (values.get("eval_strategy") != "steps", ("eval_steps",), "eval_strategy is not steps"),
         (values.get("max_steps", 0) > 0, ("num_train_epochs",), "max_steps is set"),
@@ -66,7 +70,6 @@ def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
             "optim is not muon",
         ),
         (not values.get("sequential"), ("min_effect",), "sequential is off"),
-        (values.get("draws"), ("repeats",), "draws is set"),
         (not values.get("task_prediction"), ("task_loss_weight",), "task_prediction is off"),
         (not is_sampled, SYNTHETIC_KEYS, "the recipe does not sample the synthetic task"),
         (not values.get("input_skew"), ("input_skew_until",), "input_skew is 0"),
@@ -98,8 +101,10 @@ def unused_keys(changed: Collection[str], values: Values) -> dict[str, str]:
     return unused
 
 
-def _is_adapter(name: str | None) -> bool:
-    return Path(str(name), "adapter_config.json").expanduser().exists()
+def _may_be_adapter(name: str | None) -> bool:
+    """A Hub id may name one. Only loading it will tell."""
+    folder = Path(str(name)).expanduser()
+    return bool(name) and (not folder.is_dir() or (folder / "adapter_config.json").exists())
 
 
 def _keys(group: type) -> list[str]:

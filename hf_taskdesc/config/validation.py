@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import Field, fields
 from enum import Enum
 from functools import cache
@@ -16,9 +16,10 @@ from data_builders.errors import TaskDescError, suggestion
 from data_builders.family import TaskFamily
 from data_builders.limits import check_limit
 from data_builders.plugins import is_plugin_name, name_of, resolve
+from data_builders.store.secrets import secrets_in
 from data_builders.synthetic.tasks import check_prime
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
-from hf_taskdesc.config.identity import MAY_HOLD_SECRETS
+from hf_taskdesc.config.identity import without_removed
 from hf_taskdesc.config.settings import LIMITS_OF, Values
 
 Group = TypeVar("Group")
@@ -61,17 +62,20 @@ def coerce(field: Field[Any], value: object) -> Any:
             return _checked_choice(field, adapter.dump_python(adapter.validate_python(form), mode="json"))
         except pydantic.ValidationError as error:
             problem = problem or " or ".join(item["msg"].removeprefix("Input should be ") for item in error.errors())
-    if field.name in MAY_HOLD_SECRETS:  # so the value is not quoted
+    if field.name.endswith("_options"):  # it may hold a key, so the value is not quoted
         raise TaskDescError(f"'{field.name}' maps fields to values, as in '{{temperature: null}}'.")
     raise TaskDescError(f"'{field.name}' cannot be {value!r}: it should be {problem}.")
 
 
-def values_for(groups: Iterable[Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def values_for(groups: Iterable[Any], given: Values, earlier_defaults: Values | None = None) -> dict[str, Any]:
     """Every key of these settings classes, defaults included."""
+    earlier = dict(earlier_defaults or {})
+    given = without_removed(given, earlier)
     known = {field.name: field for group in groups for field in fields(group)}
     if unknown := [key for key in given if key not in known]:
         raise TaskDescError(f"Unknown option '{unknown[0]}'.{suggestion(unknown[0], known)}")
-    return {key: coerce(field, given.get(key, field.default)) for key, field in known.items()}
+    chosen = earlier | given
+    return earlier | {key: coerce(field, chosen.get(key, field.default)) for key, field in known.items()}
 
 
 def group_of(group: type[Group], values: Values) -> Group:
@@ -185,6 +189,9 @@ def check_predictor(values: Values) -> None:
             "predictor_options are for your own predictor.",
         ),
     )
+    for key in ("api_key_env", "proposer_api_key_env"):
+        if (name := values.get(key)) and name not in os.environ and (secrets_in(name) or not name.isidentifier()):
+            raise TaskDescError(f"{key} is the name of a variable, and not the key itself.")
     check_limit("concurrency", values["concurrency"])
     if not values["endpoint"]:
         return
@@ -197,9 +204,9 @@ def check_predictor(values: Values) -> None:
         (not valid, "endpoint must be a URL, such as http://127.0.0.1:8000/v1."),
         (
             "@" in url.netloc or url.query or url.fragment,
-            "endpoint is stored with the results, so it may hold no key and no query string.",
+            "endpoint is stored with the results, so it may hold no key and no query string. For Azure, give the URL "
+            "that ends in /openai/v1, which needs none.",
         ),
-        (not values["api_key_env"].isidentifier(), "api_key_env is the name of a variable, and not the key itself."),
         (values["eval_method"] == "rank", "An endpoint can only generate. Ranking needs a local model."),
         (values["drop_examples"] or values["max_length"], "drop_examples and max_length need a local model."),
         (values["encoding"] not in ("auto", "text"), "An endpoint reads text, and not token ids."),

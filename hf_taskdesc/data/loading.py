@@ -12,6 +12,7 @@ from data_builders.errors import TaskDescError, one_of
 from data_builders.family import TaskFamily, has_own_sampler
 from data_builders.levels import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level
 from data_builders.plugins import is_plugin_name, short_name
+from data_builders.store.secrets import has_hidden, without_secrets
 from data_builders.terminal import notice, status
 from data_builders.variation import Varied, donors_among
 from hf_taskdesc.config.built_ins import FAMILIES
@@ -62,7 +63,16 @@ def _from_sampler(recipe: Recipe) -> Data:
                 yield from sampler.batch(split, _VOCABULARY_SAMPLE)
 
     tests = tests_of(designs.test)
-    data = Data(short_name(settings.task_family), family, settings.task_family, None, tests, all_episodes, True)
+    data = Data(
+        short_name(settings.task_family),
+        family,
+        settings.task_family,
+        None,
+        tests,
+        all_episodes,
+        is_sampled=True,
+        may_repeat=True,
+    )
     data.probes.extend(_probes(designs, tests_of))
     if "train" not in family.splits:
         return data
@@ -122,9 +132,9 @@ def _from_dataset(recipe: Recipe) -> Data:
             for rows in dataset.splits(config).values():
                 yield from Rows(rows)
 
-    return _finite(
-        recipe, Data(dataset.title, family, family_name, None, {}, all_episodes), designs, [*splits], split_at
-    )
+    is_drawn = family.endless or "size" in (dataset.family_settings() or ())
+    data = Data(dataset.title, family, family_name, None, {}, all_episodes, may_repeat=is_drawn)
+    return _finite(recipe, data, designs, [*splits], split_at)
 
 
 def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str | None, TaskFamily]:
@@ -144,9 +154,12 @@ def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
     if built is None:
         notice(f"{dataset.name} does not say how it was built, so the family gets this run's task_options and seed.")
         return recipe.family
-    options = built.get("task_options", {})
-    if recipe["task_options"] and recipe["task_options"] != options:
-        raise TaskDescError(f"{dataset.name} was built with task_options {options}, so leave yours out.")
+    stored = built.get("task_options", {})
+    options = recipe["task_options"] or stored
+    if has_hidden(options):
+        raise TaskDescError(f"{dataset.name} was built with task_options {stored}. Pass those, with the key.")
+    if without_secrets({"task_options": options}) != {"task_options": stored}:
+        raise TaskDescError(f"{dataset.name} was built with task_options {stored}, so leave yours out.")
     return make_family(recipe.plugin("task_family"), options, built["seed"])
 
 

@@ -37,6 +37,7 @@ class Data:
     # Every split at every level, or a sample where they are endless. A new tokenizer must cover these.
     all_episodes: Callable[[], Iterable[Episode]]
     is_sampled: bool = False  # the seed alone decides the episodes, and each seed gets new ones
+    may_repeat: bool = False  # the episodes were drawn at random, so two splits may share some
     probes: list[Probe] = field(default_factory=list)
 
     @property

@@ -156,6 +156,9 @@ def store(dataset: InMemory) -> Path:
     `dataset` maps splits to tables of episodes. A table alone is the split `test`.
     """
     splits = dataset if isinstance(dataset, Mapping) else {"test": dataset}
+    if "test" in splits and splits["test"] is splits.get("train") and "test_seen" not in splits:
+        # One table for both asks for the accuracy on the training rows, which must not be called held out.
+        splits = {"train": splits["train"], "test_seen": splits["test"]}
     read, files = {split: episodes_in(table) for split, table in splits.items()}, {}
     has_whole_prompts = any(episode.is_whole_prompt for episodes in read.values() for episode in episodes)
     for split in splits:

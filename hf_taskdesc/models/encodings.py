@@ -2,19 +2,21 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedTokenizerBase
 
+from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.family import TaskFamily
 from data_builders.plugins import resolve
-from hf_taskdesc.config.built_ins import FAMILIES
+from hf_taskdesc.config.built_ins import FAMILIES, MARK
 from hf_taskdesc.config.families import family_class
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.data.run_data import Data
-from hf_taskdesc.prompts.base import MARK, Encoding
+from hf_taskdesc.prompts.base import Encoding, listed_ends
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.words import WordEncoding
 
@@ -22,7 +24,11 @@ _TEXT_MARKS = (None, "plain", "chat", "vicuna")
 
 
 def encoding_for(
-    tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, settings: PromptSettings, data: Data | None = None
+    tokenizer: PreTrainedTokenizerBase,
+    config: PreTrainedConfig,
+    settings: PromptSettings,
+    data: Data | None = None,
+    task_label: bool = True,
 ) -> Encoding:
     """Unless the encoding is text, a tokenizer made for `data` takes the place of a pretrained one."""
     mark, wanted = tokenizer.init_kwargs.get(MARK), settings.encoding
@@ -34,7 +40,7 @@ def encoding_for(
     elif wanted not in ("auto", "text"):
         if data is None:
             raise TaskDescError(f"encoding: {wanted} makes its tokens from a run's data. Use encoding: text.")
-        new = new_encoding(settings, data)
+        new = new_encoding(settings, data, task_label)
         kind, tokenizer = type(new), new.tokenizer
         if len(tokenizer) > config.get_text_config().vocab_size:
             raise TaskDescError(
@@ -47,10 +53,22 @@ def encoding_for(
     return kind(tokenizer, settings, min(limits, default=sys.maxsize))
 
 
-def new_encoding(settings: PromptSettings, data: Data) -> Encoding:
+def new_encoding(settings: PromptSettings, data: Data, task_label: bool = True) -> Encoding:
     """With a tokenizer that is made for the data, and no limit on length yet."""
-    kind, episodes = new_kind(settings, data), chain(data.test_episodes(), data.all_episodes())
+    kind, episodes = new_kind(settings, data), as_written(chain(data.test_episodes(), data.all_episodes()), task_label)
     return kind(kind.new_tokenizer(episodes, data.family.vocabulary), settings, sys.maxsize)
+
+
+def as_written(episodes: Iterable[Episode], task_label: bool) -> Iterable[Episode]:
+    """Without task prediction no label is ever written, and so none needs tokens. An answer stands in for it."""
+    return episodes if task_label else (replace(episode, task=episode.answers[0]) for episode in episodes)
+
+
+def add_turn_end(generation_config: GenerationConfig, encoding: Encoding) -> None:
+    """Have `generate` stop where the model is taught to."""
+    ends = listed_ends(generation_config)
+    if encoding.turn_end is not None and encoding.turn_end not in ends:
+        generation_config.eos_token_id = [*ends, encoding.turn_end]
 
 
 def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:

@@ -1,11 +1,12 @@
 """A model, together with the encoding that it reads."""
 
+import json
 from collections.abc import Sequence
-from contextlib import nullcontext
 from itertools import chain
+from pathlib import Path
 
 import torch
-from transformers import PreTrainedModel
+from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
@@ -13,7 +14,7 @@ from hf_taskdesc.config.recipe import Recipe, output_folder
 from hf_taskdesc.config.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import decoder, memory
-from hf_taskdesc.models.encodings import encoding_for, new_encoding
+from hf_taskdesc.models.encodings import as_written, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import Device, Source, load_pretrained, locate, with_random_weights
 from hf_taskdesc.prompts.base import Encoding
 
@@ -28,23 +29,49 @@ _ADAPTER_KEYS = {
 
 
 def model_to_train(
-    recipe: Recipe, data: Data, device: Device, random_weights: bool = False
+    recipe: Recipe, data: Data, device: Device, random_weights: bool = False, checkpoint: Path | None = None
 ) -> tuple[PreTrainedModel, Encoding]:
     """The recipe's pretrained model, with any adapter, or else a new decoder. Random weights need no download."""
     if not recipe.model.model_name_or_path:
-        return _new_decoder(recipe, data, torch.device(device))
+        return _new_decoder(recipe, data, torch.device(device), checkpoint)
     source = locate(recipe.model)
     _check_adapter(recipe, source)
-    encoding = encoding_for(source.tokenizer(), source.config, recipe.prompt, data)
-    load = with_random_weights if random_weights else load_pretrained
-    return load(source, device, training=recipe.group(AdapterSettings)), encoding
+    tokenizer, adapter = _tokenizer_in(checkpoint, recipe) or source.tokenizer(), recipe.group(AdapterSettings)
+    encoding = encoding_for(tokenizer, source.config, recipe.prompt, data, recipe["task_prediction"])
+    if random_weights:
+        return with_random_weights(source, device, adapter), encoding
+    return load_pretrained(source, device, adapter, encoding.turn_end if _may_add_row(checkpoint) else None), encoding
 
 
-def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreTrainedModel, Encoding]:
-    settings, encoding = recipe.group(DecoderSettings), new_encoding(recipe.prompt, data)
-    fixed_training = data.train if isinstance(data.train, Sequence) else ()
-    n_positions = encoding.positions_for(chain(data.test_episodes(), data.training_sample), fixed_training)
-    config = decoder.decoder_config(settings, encoding.tokenizer, n_positions)
+def _may_add_row(checkpoint: Path | None) -> bool:
+    """An adapter that began without a row of its own for the end of a turn goes on without one."""
+    if not (checkpoint and (path := checkpoint / "adapter_config.json").exists()):
+        return True
+    return bool(json.loads(path.read_bytes()).get("trainable_token_indices"))
+
+
+def _tokenizer_in(checkpoint: Path | None, recipe: Recipe) -> PreTrainedTokenizerBase | None:
+    """A run that made tokens for its data goes on with those."""
+    makes_tokens = not recipe.model.model_name_or_path or recipe.prompt.encoding not in ("auto", "text")
+    is_saved = checkpoint and (checkpoint / "tokenizer_config.json").exists()
+    return AutoTokenizer.from_pretrained(checkpoint) if makes_tokens and is_saved else None
+
+
+def _new_decoder(
+    recipe: Recipe, data: Data, device: torch.device, checkpoint: Path | None
+) -> tuple[PreTrainedModel, Encoding]:
+    settings = recipe.group(DecoderSettings)
+    if checkpoint and (tokenizer := _tokenizer_in(checkpoint, recipe)):
+        config = AutoConfig.from_pretrained(checkpoint)
+        encoding = encoding_for(tokenizer, config, recipe.prompt, data)
+    else:
+        encoding = new_encoding(recipe.prompt, data, recipe["task_prediction"])
+        episodes = (
+            chain(data.test_episodes(), data.training_sample),
+            data.train if isinstance(data.train, Sequence) else (),
+        )
+        n_positions = encoding.positions_for(*(as_written(each, recipe["task_prediction"]) for each in episodes))
+        config = decoder.decoder_config(settings, encoding.tokenizer, n_positions)
     # Other architectures may have many more weights than their shape suggests, as a mixture of experts has.
     is_plain = settings.model_type == "gpt2" and not settings.config_overrides
     weights = settings.block_weights if is_plain else decoder.count_weights(config)
@@ -64,6 +91,13 @@ def _new_decoder(recipe: Recipe, data: Data, device: torch.device) -> tuple[PreT
 def _check_adapter(recipe: Recipe, source: Source) -> None:
     """An adapter that is trained further keeps its own shape."""
     if not source.adapter:
+        # Until it is loaded, a Hub model may be an adapter.
+        if (
+            not recipe["use_peft"]
+            and not Path(source.name).is_dir()
+            and (unused := [*recipe.changed.keys() & _ADAPTER_KEYS])
+        ):
+            notice(f"Ignoring {', '.join(sorted(unused))}: use_peft is off.")
         return
     is_resuming = any(output_folder(recipe.values).glob("checkpoint-*"))
     for key, name in _ADAPTER_KEYS.items():
@@ -73,7 +107,7 @@ def _check_adapter(recipe: Recipe, source: Source) -> None:
             agrees = wanted == ["all-linear"] or _last_names(wanted) == _last_names(actual)
         else:
             agrees = wanted in (None, actual)
-        if not agrees and not is_resuming and (key in recipe.given or key in recipe.identity):
+        if not agrees and not is_resuming and (key in recipe.given or key in recipe.changed):
             raise TaskDescError(
                 f"{source.name} is an adapter with {key} = {actual}, so it cannot be trained with {wanted}. Leave "
                 f"{key} out, or start a new adapter on the model that `taskdesc merge` makes of this one."
@@ -92,5 +126,5 @@ def model_to_score(
     """A whole model on one device, even in a sharded launch."""
     source = locate(settings)
     encoding = encoding_for(source.tokenizer(), source.config, prompt, data)
-    with memory.unsharded() if memory.is_sharded() else nullcontext():
+    with memory.unsharded():
         return load_pretrained(source, device).eval(), encoding

@@ -9,7 +9,7 @@ import psutil
 import torch
 from accelerate.utils import patch_environment
 from transformers import PreTrainedModel
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+from transformers.integrations import deepspeed
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.config.settings import ModelSettings
@@ -51,9 +51,22 @@ def is_sharded() -> bool:
 @contextmanager
 def unsharded() -> Iterator[None]:
     """In a sharded launch, transformers would load a part of the weights on each rank, or none at all."""
-    unset_hf_deepspeed_config()
-    with patch_environment(accelerate_use_fsdp="false", accelerate_use_deepspeed="false"):
-        yield
+    # transformers has no public way to read this, and training needs it back.
+    config, deepspeed._hf_deepspeed_config_weak_ref = deepspeed._hf_deepspeed_config_weak_ref, None
+    try:
+        with patch_environment(accelerate_use_fsdp="false", accelerate_use_deepspeed="false"):
+            yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = config
+
+
+def check_host(name: str, needed: float) -> None:
+    """Before weights are sharded, each of a machine's ranks reads all of them into its memory."""
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    remedy = (
+        f"Each of its {ranks} ranks reads all weights first. Use fewer ranks a machine, or accelerate_configs/ddp.yaml."
+    )
+    check(name, ranks * needed, torch.device("cpu"), remedy)
 
 
 def check(name: str, needed: float, device: torch.device, remedy: str = _REMEDY) -> None:

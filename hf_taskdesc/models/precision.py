@@ -2,19 +2,21 @@
 
 import torch
 
-_MIN_WIDTH_FOR_BF16 = 512  # on a CPU. A narrower model is scored in seconds anyway.
+_MIN_WIDTH_FOR_BF16 = 512  # on a CPU or a Mac. A narrower model is scored in seconds anyway.
 
 
 def has_native_bf16(device: torch.device) -> bool:
     """A T4 only emulates it, and so does a CPU without these instructions. That is slower than float32."""
     if device.type == "cpu":
         return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+    if device.type == "mps":
+        return torch.backends.mps.is_available() and torch.backends.mps.is_macos_or_newer(14, 0)
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def scoring_dtype(device: torch.device, width: int) -> str:
     """What `dtype: auto` means for a model of this width that is not being trained."""
-    if device.type == "cpu":
+    if device.type in ("cpu", "mps"):
         return "bfloat16" if width >= _MIN_WIDTH_FOR_BF16 and has_native_bf16(device) else "float32"
     return "bfloat16" if has_native_bf16(device) else "float16"
 

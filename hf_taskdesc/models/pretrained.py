@@ -29,6 +29,7 @@ from data_builders.files import cannot_be_hub_id
 from data_builders.terminal import status
 from hf_taskdesc.config.settings import AdapterSettings, ModelSettings
 from hf_taskdesc.models import memory, precision
+from hf_taskdesc.models.adapters import add_lora, load_adapter, without_adapter
 
 Device = str | torch.device
 
@@ -74,7 +75,7 @@ class Source:
 
     def skeleton(self, adapter: AdapterSettings | None = None) -> PreTrainedModel:
         """The model on the meta device: every shape, and no memory."""
-        with _explained(self.base), torch.device("meta"):
+        with _explained(self.base), memory.unsharded(), torch.device("meta"):
             model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=self.settings.trust_remote_code)
             return add_lora(model, adapter) if adapter and (adapter.use_peft or self.is_adapter) else model
 
@@ -93,15 +94,23 @@ def locate(settings: ModelSettings) -> Source:
     return Source(settings, name, base, revision, config, adapter)
 
 
-def load_pretrained(source: Source, device: Device, training: AdapterSettings | None = None) -> PreTrainedModel:
-    """The weights, once they are known to fit. With `training`, any adapter is trainable, and a new one is added."""
+def load_pretrained(
+    source: Source, device: Device, training: AdapterSettings | None = None, turn_end: int | None = None
+) -> PreTrainedModel:
+    """The weights, once they are known to fit.
+
+    With `training`, any adapter is trainable, or a new one is added that can learn the token `turn_end`.
+    """
     settings, device = source.settings, torch.device(device)
     dtype = weights_dtype(source, device, training)
-    if training and memory.is_sharded():
+    is_sharded = training is not None and memory.is_sharded()
+    if is_sharded:
         if settings.load_in_4bit or settings.load_in_8bit:
             raise TaskDescError("Quantised weights cannot be sharded. Use accelerate_configs/ddp.yaml for QLoRA.")
-        to_score = memory.estimate(source.skeleton(training), settings, weights_dtype(source, device, None), False)
+        skeleton = source.skeleton(training)
+        to_score = memory.estimate(skeleton, settings, weights_dtype(source, device, None), False)
         memory.check(source.base, to_score, device, memory.SCORED_WHOLE)
+        memory.check_host(source.base, memory.estimate(skeleton, settings, dtype, False))
     else:
         needed = memory.estimate(source.skeleton(training), settings, dtype, training is not None)
         memory.check(source.base, needed, device)
@@ -111,11 +120,11 @@ def load_pretrained(source: Source, device: Device, training: AdapterSettings | 
     options: dict[str, object] = {"dtype": dtype, "attn_implementation": settings.attn_implementation}
     if quantisation:
         options["quantization_config"] = quantisation
-    if quantisation or training is None:  # otherwise Trainer places the model
+    if not is_sharded:  # straight to the device, and not through the host's memory
         options["device_map"] = {"": device}
     model = load_weights(source, options, is_trainable=training is not None)
     if training and training.use_peft and not source.is_adapter:
-        return add_lora(model, training, source.base_revision)
+        return add_lora(model, training, source.base_revision, turn_end)
     return model
 
 
@@ -141,40 +150,8 @@ def load_weights(source: Source, options: Mapping[str, object], is_trainable: bo
     _make_saveable(model)
     if not source.is_adapter:
         return model
-    from peft import PeftModel
-
     with _explained(source.name):
-        revision = source.settings.model_revision
-        return PeftModel.from_pretrained(model, source.name, revision=revision, is_trainable=is_trainable)
-
-
-def add_lora(model: PreTrainedModel, settings: AdapterSettings, revision: str | None = None) -> PreTrainedModel:
-    """The model with a new adapter. `revision` is the base's, for the adapter to record."""
-    from peft import LoraConfig, get_peft_model
-    from transformers.pytorch_utils import Conv1D
-
-    targets = settings.lora_target_modules
-    config = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=settings.lora_r,
-        lora_alpha=settings.lora_alpha,
-        lora_dropout=settings.lora_dropout,
-        target_modules="all-linear" if targets in (None, ["all-linear"]) else targets,
-        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
-        revision=revision,
-    )
-    layers = {
-        name.rpartition(".")[2] for name, part in model.named_modules() if isinstance(part, Conv1D | torch.nn.Linear)
-    }
-    try:
-        return get_peft_model(model, config)
-    except ValueError as error:
-        raise TaskDescError(f"lora_target_modules: {first_line(error)} The model has {sorted(layers)}.") from error
-
-
-def without_adapter(model: PreTrainedModel) -> PreTrainedModel:
-    """The transformers model inside any peft wrapper."""
-    return model.get_base_model() if hasattr(model, "get_base_model") else model
+        return load_adapter(model, source.name, source.settings.model_revision, is_trainable)
 
 
 def weights_dtype(source: Source, device: torch.device, training: AdapterSettings | None) -> torch.dtype:

@@ -1,31 +1,30 @@
-"""Predictions from an OpenAI-compatible endpoint: concurrent, given room to finish, and cached on disk."""
+"""Predictions from an OpenAI-compatible endpoint: concurrent, and given room to finish."""
 
 import hashlib
 import json
+import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cached_property
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from huggingface_hub import cached_assets_path
-
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
-from hf_taskdesc import runs
+from data_builders.store.records import read_json, write_json
 from hf_taskdesc.config.settings import EndpointSettings, PromptSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.predictors.base import Predictor
-from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected
+from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, Withheld
 from hf_taskdesc.prompts import wording
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import parse_reply
-from hf_taskdesc.scoring.room import MORE_ROOM, may_be_incomplete, needs_more_room, reply_length
-from hf_taskdesc.scoring.scorers import is_right
+from hf_taskdesc.scoring.room import MORE_ROOM, needs_more_room, reply_length
+
+_CONTEXT = re.compile(r"(?:context|maximum|at most|<=)\D{0,40}(\d{2,7})")  # its length, in a server's refusal
 
 
 def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: EndpointSettings) -> dict[str, Any]:
@@ -54,13 +53,12 @@ class EndpointPredictor(Predictor):
     """The model that `endpoint` serves as `model_name_or_path`."""
 
     def __init__(
-        self, model_name_or_path: str, settings: Values, before_request: Callable[[], None] | None = None
+        self, model_name_or_path: str, settings: Values, count_calls: Callable[[int], None] = lambda _: None
     ) -> None:
         self.model = model_name_or_path
         self.prompt, self.settings = group_of(PromptSettings, settings), group_of(EndpointSettings, settings)
-        self._client = Client(self.settings, before_request)
-        self._has_told_of_cache = False
-        self._reasons_first = False  # then the first, low limit would only waste a call
+        self._client = Client(self.settings, count_calls)
+        self._least_room = 0  # for a model that reasons first, the low limit would only waste a call
         self._undescribed_tokens: dict[int, int] = {}  # by the hash of a prompt's examples and query
 
     def predict(self, episodes: Sequence[Episode]) -> Iterator[tuple[int, Prediction]]:
@@ -103,10 +101,6 @@ class EndpointPredictor(Predictor):
             f"[{said['role']}]\n{said['content']}" for said in request["messages"]
         )
 
-    @cached_property
-    def _cache(self) -> Path:
-        return Path(self.settings.cache_dir or cached_assets_path("hf-taskdesc", "replies")).expanduser()
-
     def _prediction(self, episode: Episode, outcome: _Answered | Exception) -> Prediction:
         if isinstance(outcome, Failed):
             return Prediction(None, "failed", str(outcome), was_rejected=isinstance(outcome, Rejected), calls=0)
@@ -125,12 +119,8 @@ class EndpointPredictor(Predictor):
         if outcome.refused:
             return Prediction(None, "refused", outcome.reply)
         prediction = parse_reply(episode, outcome.reply, outcome.was_cut)
-        at_limit = outcome.was_cut and prediction.status != "cut_off" and self._needs_more_room(outcome, [episode])
-        return replace(
-            prediction,
-            prompt_truncated=self._was_truncated(episode, outcome.prompt_tokens),
-            ended_at_limit=at_limit and not is_right(episode, prediction),
-        )
+        was_truncated = self._was_truncated(episode, outcome.prompt_tokens)
+        return replace(prediction, prompt_truncated=was_truncated, ended_at_limit=outcome.was_cut)
 
     def _was_truncated(self, episode: Episode, tokens: int | None) -> bool:
         """Whether the server counted fewer tokens than the prompt has words, or none for its description."""
@@ -148,28 +138,15 @@ class EndpointPredictor(Predictor):
     def _reply(self, request: str, episodes: list[Episode], stop: threading.Event) -> _Answered:
         """A reply is cached under the first request for it, however much room it then took."""
         digest = hashlib.sha256(f"{self._client.url}\n{request}".encode()).hexdigest()
-        path = self._cache / digest[:2] / f"{digest}.json"
-        if cached := self._cached(path, episodes):
-            if not self._has_told_of_cache:
-                self._has_told_of_cache = True
-                notice(f"Using cached replies from {self._cache}. If the model has changed, set another cache_dir.")
-            return _Answered(cached)
+        path = Path(self.settings.cache_dir or "", digest[:2], f"{digest}.json").expanduser()
+        if self.settings.cache_dir:
+            with suppress(TaskDescError, TypeError):  # it is missing, or damaged
+                entry = read_json(path)
+                return _Answered(Completion(**{key: entry[key] for key in entry if key != "format_version"}))
         *discarded, completion = self._ask(json.loads(request), episodes, stop)
-        if not self._is_cut_off(completion, episodes):
-            runs.write_json(path, asdict(completion))
+        if self.settings.cache_dir:
+            write_json(path, asdict(completion))
         return _Answered(completion, 1 + len(discarded), sum(each.completion_tokens or 0 for each in discarded))
-
-    def _cached(self, path: Path, episodes: list[Episode]) -> Completion | None:
-        try:
-            entry = runs.read_json(path)
-            completion = Completion(**{key: value for key, value in entry.items() if key != "format_version"})
-        except (TaskDescError, TypeError):
-            return None
-        if "was_cut" in entry:
-            return None if self._is_cut_off(completion, episodes) else completion
-        # The first release cached failures and cut replies as if they were whole.
-        is_doubtful = any(may_be_incomplete(episode, completion.reply, self.prompt, True) for episode in episodes)
-        return None if is_doubtful else completion
 
     def _ask(self, body: dict[str, Any], episodes: list[Episode], stop: threading.Event) -> list[Completion]:
         """Each had more room than the one before."""
@@ -177,30 +154,44 @@ class EndpointPredictor(Predictor):
         if self.prompt.max_new_tokens or "max_tokens" in options or options.get("max_completion_tokens"):
             return [self._client.complete(body, stop)]  # the user's own limit
 
-        limits = [body["max_tokens"], *(room for room in MORE_ROOM if room > body["max_tokens"])]
-        if self._reasons_first and len(limits) > 1:
-            del limits[0]
-        completions = [self._client.complete(body | {"max_tokens": limits[0]}, stop)]
-        for limit in limits[1:]:
+        room = max(body["max_tokens"], self._least_room)
+        try:
+            completions = [self._client.complete(body | {"max_tokens": room}, stop)]
+        except Rejected:
+            if room == body["max_tokens"]:
+                raise
+            room, completions = body["max_tokens"], [self._client.complete(body, stop)]
+        for wanted in [each for each in MORE_ROOM if each > room]:
             if not self._needs_more_room(completions[-1], episodes):
                 break
-            self._reasons_first = self._reasons_first or not completions[-1].reply.strip()
-            try:
-                completions.append(self._client.complete(body | {"max_tokens": limit}, stop))
-            except Rejected as rejection:
-                raise Rejected(f"The reply was cut off, and the server refused it more room. {rejection}") from None
-        if completions[-1].was_cut and not completions[-1].reply.strip():
-            raise Failed("The model used all of its tokens before it replied. Set a high max_new_tokens.")
+            if not completions[-1].reply.strip():
+                self._least_room = MORE_ROOM[0]
+            longer, granted = self._with_more_room(body, room, wanted, completions[-1].prompt_tokens or 0, stop)
+            completions += longer
+            if (room := granted) < wanted:
+                break
         return completions
+
+    def _with_more_room(
+        self, body: dict[str, Any], had: int, wanted: int, prompt_tokens: int, stop: threading.Event
+    ) -> tuple[list[Completion], int]:
+        """The reply with the room that is wanted, or with what a refusal says will fit, and that room.
+
+        Where the server gives none, the reply stays cut off. As a failure it would be left out, and flatter the model.
+        """
+        while wanted > had:
+            try:
+                return [self._client.complete(body | {"max_tokens": wanted}, stop)], wanted
+            except Withheld:
+                raise
+            except Failed as failure:
+                context = _CONTEXT.search(str(failure))
+                fits = int(context[1]) - prompt_tokens if context else 0
+                wanted = fits if fits < wanted else 0
+        return [], had
 
     def _needs_more_room(self, completion: Completion, episodes: list[Episode]) -> bool:
         if not completion.was_cut or completion.refused:
             return False
         is_chat = self.prompt.prompt_format in ("auto", "chat")  # the server's template may have opened reasoning
         return any(needs_more_room(episode, completion.reply, is_chat) for episode in episodes)
-
-    def _is_cut_off(self, completion: Completion, episodes: list[Episode]) -> bool:
-        if not completion.was_cut:
-            return False
-        read = (parse_reply(episode, completion.reply, was_cut=True) for episode in episodes)
-        return any(prediction.status == "cut_off" for prediction in read)

@@ -4,7 +4,8 @@ import math
 
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
-from hf_taskdesc.models.pretrained import LOGIT_SETTINGS, without_adapter
+from hf_taskdesc.models.adapters import without_adapter
+from hf_taskdesc.models.pretrained import LOGIT_SETTINGS
 
 # Their caches hold keys and values alone, and they follow `attention_mask` and `position_ids`.
 # `tests/test_architectures.py` checks each one.

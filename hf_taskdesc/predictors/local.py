@@ -20,7 +20,7 @@ from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import answer_text, parse_reply
 from hf_taskdesc.scoring.room import MORE_ROOM, needs_more_room
-from hf_taskdesc.scoring.scorers import score_of, scorer_of
+from hf_taskdesc.scoring.scorers import score_of
 
 Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
 
@@ -45,8 +45,12 @@ class LocalPredictor:
             for row, prediction in self._predict(episodes[start : start + _CHUNK], rank, task_label):
                 yield start + row, prediction
 
+    def check(self, episodes: Sequence[Episode]) -> None:
+        """Refuse episodes that could not be asked, without asking any."""
+        self.encoding.prompts(episodes, self._ranks(episodes))
+
     def scores(self, episodes: Sequence[Episode]) -> list[float]:
-        """For a quick measure that is not stored: the scores of the predictions that are not left out."""
+        """For a quick measure that is not stored: each prediction's score."""
         predictions = replace(self, with_logprobs=False).predict(episodes)
         return [score.value for row, each in predictions if (score := score_of(episodes[row], each))]
 
@@ -115,19 +119,10 @@ class LocalPredictor:
                 if room:
                     waiting[row] = replace(prompt, reply_length=room, answer=[])
                 else:
-                    prediction = self._read(episodes[row], raw, was_cut)
+                    at_limit = was_cut and len(tokens) >= prompt.reply_length
+                    prediction = parse_reply(episodes[row], raw, was_cut)
+                    prediction = replace(prediction, ended_at_limit=at_limit, stopped_early=was_cut and not at_limit)
                     yield row, replace(prediction, answer_logprob=logprob, completion_tokens=len(tokens))
-
-    def _read(self, episode: Episode, raw: str, was_cut: bool) -> Prediction:
-        """Only under a matching rule can the start of a reply settle its score.
-
-        Under any other scorer, leaving out all replies that never end would flatter the model.
-        """
-        prediction = parse_reply(episode, raw, was_cut)
-        has_used_all_room = prediction.status == "cut_off" and not self.encoding.settings.max_new_tokens
-        if has_used_all_room and reasoning.final_part(raw) is not None and not scorer_of(episode).is_matcher:
-            return replace(parse_reply(episode, raw), ended_at_limit=True)
-        return prediction
 
     def _drafts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """The right answers, to be read in the same pass as their prompts. Empty where that would not be exact."""

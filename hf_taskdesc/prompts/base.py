@@ -14,9 +14,6 @@ from data_builders.errors import TaskDescError
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.prompts.wording import Role
 
-# A key of `tokenizer_config.json`, which is saved with models and adapters alike: the encoding that was trained on.
-MARK = "taskdesc_encoding"
-
 
 @dataclass(frozen=True)
 class Encoded:
@@ -50,6 +47,12 @@ class Prompt:
 
 
 Built = TypeVar("Built", Encoded, Prompt)
+
+
+def listed_ends(generation_config: GenerationConfig | None) -> list[int]:
+    """The tokens at which a model's own `generate` stops."""
+    listed = getattr(generation_config, "eos_token_id", None)
+    return [token for token in (listed if isinstance(listed, list) else [listed]) if token is not None]
 
 
 class Encoding(ABC):
@@ -87,7 +90,10 @@ class Encoding(ABC):
 
     def encode(self, episode: Episode, task_label: bool = False) -> Encoded:
         """The training sequence: description, examples, query, answer and, if asked for, the task label."""
-        return self._fitted(episode, lambda shortened: self.sequence(shortened, task_label))
+        encoded = self._fitted(episode, lambda shortened: self.sequence(shortened, task_label))
+        if Role.ANSWER not in encoded.roles[1:] or encoded.roles[0] == Role.ANSWER:
+            raise TaskDescError(f"Episode {episode.id} has an empty prompt or an empty answer, once it is in tokens.")
+        return encoded
 
     def prompt(self, episode: Episode, candidates: bool = False) -> Prompt:
         """What the model sees before it answers."""
@@ -104,6 +110,10 @@ class Encoding(ABC):
     def end_tokens(self, generation_config: GenerationConfig) -> set[int]:
         """The tokens that end a reply. With none, a reply has a fixed length."""
         return set()
+
+    def stop_token(self, generation_config: GenerationConfig) -> int | None:
+        """A token to teach after each answer, where `generate` would not stop at the answer's own end."""
+        return None
 
     def collate(self, episodes: Sequence[Episode | Row], task_label: bool = False) -> dict[str, torch.Tensor]:
         """Padded on the right, where a causal model needs no attention mask."""

@@ -10,9 +10,10 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from hf_taskdesc.config.built_ins import MARK
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.prompts import wording
-from hf_taskdesc.prompts.base import MARK, Encoded, Encoding, Prompt
+from hf_taskdesc.prompts.base import Encoded, Encoding, Prompt, listed_ends
 from hf_taskdesc.prompts.chat import chat_layout
 from hf_taskdesc.prompts.wording import Piece, Role
 from hf_taskdesc.scoring import reasoning
@@ -43,8 +44,13 @@ class TextEncoding(Encoding):
         self.may_think = form == "chat" and reasoning.occurs_in(tokenizer.get_chat_template())
 
     def end_tokens(self, generation_config: GenerationConfig) -> set[int]:
-        listed = getattr(generation_config, "eos_token_id", None)
-        return {self.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
+        return {self.tokenizer.eos_token_id, *listed_ends(generation_config)} - {None}
+
+    def stop_token(self, generation_config: GenerationConfig) -> int | None:
+        ends = listed_ends(generation_config) or [self.tokenizer.eos_token_id]
+        if self.turn_end in ends:
+            return None
+        return self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in ends else ends[0]
 
     def decode(self, token_ids: Sequence[int]) -> str:
         kept = [id for id in token_ids if id not in self._special or reasoning.is_mark(self._special[id])]

@@ -10,7 +10,8 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTo
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.prompts.base import MARK, Encoded, Encoding, Prompt
+from hf_taskdesc.config.built_ins import MARK
+from hf_taskdesc.prompts.base import Encoded, Encoding, Prompt
 from hf_taskdesc.prompts.wording import Role
 
 MAX_VOCABULARY = 200_000

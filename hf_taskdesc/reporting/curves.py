@@ -4,7 +4,7 @@ import pandas as pd
 
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.level_axis import in_order, level_label
-from hf_taskdesc.reporting.rows import without_task_prediction
+from hf_taskdesc.reporting.rows import MIX, is_of_mix, without_task_prediction
 from hf_taskdesc.reporting.sections import Chart, count
 
 _STEPS = "Training step"
@@ -37,7 +37,8 @@ def _losses(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
         for level, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
             for has_label, curve in table[table["condition"] == level].groupby("task_prediction"):
                 is_dashed = is_swept and has_label
-                label = f"{level_label(level)}, task prediction" if is_dashed else level_label(level)
+                name = MIX if is_of_mix(rows).all() else level_label(level)
+                label = f"{name}, task prediction" if is_dashed else name
                 plots.line(axis, curve, "step", "loss", color=colour, label=label, linestyle="--" if is_dashed else "-")
         numbers.append(table.assign(of=key))
     plots.legend(figure, "Description")
@@ -48,7 +49,7 @@ def _accuracies(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
     curves = curves[curves["split"] != "train"].reindex(
         columns=["run_id", "split", "step", "accuracy", "token_accuracy"]
     )
-    # The first release, and sharded training, have token accuracy alone. One figure shows one measure.
+    # Sharded training has token accuracy alone. One figure shows one measure.
     measure = "Query"
     if curves[["accuracy", "token_accuracy"]].isna().any(axis=None):
         curves, measure = curves.assign(accuracy=curves["token_accuracy"].fillna(curves["accuracy"])), "Token"

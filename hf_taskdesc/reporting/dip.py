@@ -63,41 +63,43 @@ def answer(rows: pd.DataFrame) -> str | None:
 
     several = levels.partial["condition"].nunique()
     subject = f"the worst of {several} partial descriptions" if several > 1 else "a partial description"
-    verdict = f"{subject} {partial.verdict or _NO_VERDICT}"
+    said = f"{subject} {partial.verdict or _NO_VERDICT}"
     scores = [f"{partial.second:.2f} with no information", f"{partial.first:.2f} at {name}"]
     if fullest := compare(levels.fullest, levels.none):
-        verdict += f", and {levels.fullest_name} one {fullest.verdict or _NO_VERDICT}"
+        said += f", and {levels.fullest_name} one {fullest.verdict or _NO_VERDICT}"
         scores.append(f"{fullest.first:.2f} with {levels.fullest_name} description")
     examples, listed = count(rows["shots"].max(), "example"), f"{', '.join(scores[:-1])}, and {scores[-1]}"
-    return f"{scope}, {verdict}: on unseen tasks with {examples}, accuracy is {listed}."
+    return f"{scope}, {said}: on unseen tasks with {examples}, accuracy is {listed}."
 
 
 def sentences(rows: pd.DataFrame) -> list[str]:
     """One for each split, at the most examples, with the intervals."""
     rows = at_most_shots(rows)
-    verdicts = {split: _verdict(_Levels.of(rows, split)) for split in reversed(SPLITS)}
+    verdicts = {split: verdict(rows, split) for split in reversed(SPLITS)}
     examples = count(rows["shots"].max(), "example")
-    found = [f"{SPLITS[split]}, {examples}: {verdict}" for split, verdict in verdicts.items() if verdict]
+    found = [f"{SPLITS[split]}, {examples}: {said}" for split, said in verdicts.items() if said]
     return found or ["A dip cannot be judged here: that takes results at 0 nats and at a partial level."]
 
 
-def _verdict(levels: _Levels) -> str | None:
+def verdict(rows: pd.DataFrame, split: str) -> str | None:
+    """For one split, at the most examples. None without 0 nats and a partial level."""
+    levels = _Levels.of(at_most_shots(rows), split)
     if not (worst := levels.worst_partial()):
         return None
     name, lowest = worst
     numbers = f"{lowest.first:.2f} at {name} against {lowest.second:.2f} at 0 nats"
     if lowest.verdict == "hurts":
-        verdict = f"there is a dip. Accuracy is {numbers} ({lowest})."
+        said = f"there is a dip. Accuracy is {numbers} ({lowest})."
     elif lowest.difference.value > -0.005:
-        verdict = f"there is no dip. The worst partial description scores {numbers}."
+        said = f"there is no dip. The worst partial description scores {numbers}."
     else:
-        verdict = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
+        said = f"there is no dip beyond the noise. Accuracy is {numbers} ({lowest})."
     if not is_above_floor(levels.none, "accuracy").any():
-        verdict += " Accuracy at 0 nats is at chance, so there was no room for one."
+        said += " Accuracy at 0 nats is at chance, so there was no room for one."
     if recovery := compare(levels.fullest, levels.none):
         ending = ", so it does not recover" if recovery.verdict == "hurts" else ""
-        verdict += f" {levels.fullest_name.capitalize()} description scores {recovery.first:.2f}{ending} ({recovery})."
-    return verdict
+        said += f" {levels.fullest_name.capitalize()} description scores {recovery.first:.2f}{ending} ({recovery})."
+    return said
 
 
 def differences(rows: pd.DataFrame) -> list[Table]:

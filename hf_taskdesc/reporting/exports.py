@@ -1,5 +1,6 @@
 """A table as CSV and as LaTeX. Its text stays text in both."""
 
+import csv
 import re
 from pathlib import Path
 
@@ -40,7 +41,10 @@ _WIDE = 40  # characters. A column with a longer cell wraps.
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    write_text(path, table.map(_inert).rename(columns=_inert).to_csv(index=False))
+    cells = table.map(_inert).rename(columns=_inert)
+    text = cells.to_csv(index=False)
+    # Some spreadsheets also split at a semicolon or a tab, and what follows that may be a formula.
+    write_text(path, cells.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC) if re.search("[;\t]", text) else text)
 
 
 def one_number_a_cell(table: pd.DataFrame) -> pd.DataFrame:
@@ -84,6 +88,7 @@ def _escaped(text: object) -> str:
 
 
 def _inert(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return cell if _NUMBER.fullmatch(cell) else f"'{cell}"
-    return cell
+    if not isinstance(cell, str):
+        return cell
+    text = "\t".join(map(printable, cell.split("\t")))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text

@@ -9,6 +9,7 @@ from hf_taskdesc.analysis import statistics
 from hf_taskdesc.analysis.pairing import paired_difference, paired_values
 from hf_taskdesc.analysis.statistics import ALPHA, Estimate
 from hf_taskdesc.reporting.level_axis import level_name
+from hf_taskdesc.reporting.rows import MIX, is_of_mix
 from hf_taskdesc.reporting.sections import count
 
 
@@ -20,6 +21,7 @@ class Comparison:
     second: float
     difference: Estimate
     basis: str  # what the interval covers
+    comparisons: int  # that it is corrected for
 
     @property
     def verdict(self) -> str | None:
@@ -35,7 +37,7 @@ class Comparison:
         return f"{value:+z.3f} [{low:+z.3f}, {high:+z.3f}]"
 
     def __str__(self) -> str:
-        return describe(self.difference, self.basis)
+        return describe(self.difference, self.basis, self.comparisons)
 
 
 def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> Comparison | None:
@@ -60,7 +62,7 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     if len(seeds) > 1:
         over_seeds = statistics.mean_of(by_seed[0] - by_seed[1], alpha)
         low, high, basis = min(low, over_seeds.low), max(high, over_seeds.high), f"over {len(seeds)} seeds"
-    return Comparison(means[0], means[1], Estimate(means[0] - means[1], low, high), basis)
+    return Comparison(means[0], means[1], Estimate(means[0] - means[1], low, high), basis, comparisons)
 
 
 def _over_queries(rows: pd.DataFrame, mean: float, alpha: float) -> Estimate:
@@ -72,9 +74,11 @@ def _over_queries(rows: pd.DataFrame, mean: float, alpha: float) -> Estimate:
     return statistics.mean_score(mean, spread, n, alpha)
 
 
-def describe(estimate: Estimate, basis: str) -> str:
+def describe(estimate: Estimate, basis: str, comparisons: int = 1) -> str:
     """A difference and its interval, in words."""
-    return f"difference {estimate.value:+z.2f}, 95% interval {estimate.low:+z.2f} to {estimate.high:+z.2f} {basis}"
+    kind = f"corrected for {comparisons} comparisons" if comparisons > 1 else "uncorrected"
+    value, low, high = estimate
+    return f"difference {value:+z.2f}, 95% interval {low:+z.2f} to {high:+z.2f}, {kind}, {basis}"
 
 
 def chance(rows: pd.DataFrame) -> list[str]:
@@ -83,9 +87,9 @@ def chance(rows: pd.DataFrame) -> list[str]:
     if stuck.empty:
         return []
     names = [
-        f"{level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}"
+        f"{MIX if is_mix else level_name(row.condition)}, {count(row.shots, 'example')}, seed {row.seed}"
         + (", task prediction" if row.task_prediction and rows["task_prediction"].nunique() > 1 else "")
-        for row in stuck.itertuples()
+        for row, is_mix in zip(stuck.itertuples(), is_of_mix(stuck), strict=True)
     ]
     listed = "; ".join([*names[:6], f"and {len(names) - 6} more"] if len(names) > 6 else names)
     total, floors = count(rows["run_id"].nunique(), "run"), _floor(stuck)
@@ -152,7 +156,7 @@ def method(rows: pd.DataFrame) -> list[str]:
     sentence = (
         f"Lines are means over {counted} seeds, with bands of ± one standard deviation."
         if most > 1
-        else "There is one seed, so bands are 95% intervals over episodes and say nothing of other seeds."
+        else "There is one seed, so bands are uncorrected 95% intervals over episodes and say nothing of other seeds."
     )
     if _is_graded(rows):
         sentence = f"Scores are graded, so accuracy is their mean. {sentence}"

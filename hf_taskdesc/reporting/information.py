@@ -38,7 +38,9 @@ def information_of(rows: pd.DataFrame, untuned: pd.DataFrame) -> Section:
     amounts = ", ".join(f"'{level}' {_with_interval(estimate)}" for level, estimate in nats.items())
     sentence = f"With no examples, the nats that a description adds to the right answer, for {judge}: {amounts}."
     lines = [{"Description": level, "Nats added": _with_interval(estimate)} for level, estimate in nats.items()]
-    table = Table("information", f"Information for {judge}, with 95% intervals over queries", filled_columns(lines))
+    table = Table(
+        "information", f"Information for {judge}, with uncorrected 95% intervals over queries", filled_columns(lines)
+    )
     places = {BASELINE: 0.0} | {level: estimate.value for level, estimate in nats.items()}
     return Section("", [sentence], [_against_information(rows, places, judge)], [table])
 

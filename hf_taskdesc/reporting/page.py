@@ -4,19 +4,29 @@ import base64
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 
 import jinja2
 
 from data_builders.files import replacing, write_text
+from data_builders.store.folder import OutputFolder
+from data_builders.store.records import REPORT_FILES
 from data_builders.terminal import progress_bar
 from hf_taskdesc.reporting.exports import one_number_a_cell, write_csv, write_latex
 from hf_taskdesc.reporting.sections import Chart, Section, Table
 
-# The first release gave these names of the paper's to the figures of any data.
-_RENAMED = re.compile(r"figure_(3a|5b)(_\d+)?")
+PAGE = "report.html"
+
+
+@contextmanager
+def new_report(path: Path) -> Iterator[Path]:
+    """A place to write a report's files, which then replace the folder's earlier report."""
+    folder = OutputFolder.at(path)
+    with folder.claimed(wait=True), folder.writing(replaces=REPORT_FILES) as staged:
+        yield staged
 
 
 def write_page(
@@ -27,8 +37,8 @@ def write_page(
     footer: str,
     template: str = "report.html",
     parts: Mapping[str, object] | None = None,
-) -> Path:
-    """Write `report.html`, `figures/` and `tables/`, and return the page's path. `parts` are for another template."""
+) -> None:
+    """Write `report.html`, `figures/` and `tables/`. `parts` are for another template."""
     charts = [chart for section in sections for chart in section.charts]
     tables = [table for section in sections for table in section.tables]
     files, images = _file_names(charts) | _file_names(tables), {}
@@ -38,9 +48,6 @@ def write_page(
             bar.update(1)
     for table in tables:
         write_table(folder, files[id(table)], table)
-    for path in folder.glob("figures/figure_*"):
-        if _RENAMED.fullmatch(path.stem) and path.stem not in files.values():
-            path.unlink()
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     script = (resources.files(__package__) / "templates/filter.js").read_text(encoding="utf-8")
@@ -55,8 +62,7 @@ def write_page(
         file=lambda part: files[id(part)],
         image=lambda chart: images[id(chart)],
     )
-    write_text(folder / "report.html", page)
-    return folder / "report.html"
+    write_text(folder / PAGE, page)
 
 
 def write_table(folder: Path, name: str, table: Table) -> None:

@@ -10,6 +10,8 @@ import pandas as pd
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.plugins import is_plugin_name
+from data_builders.store.folder import OutputFolder
+from data_builders.store.records import Record, read_rows
 from data_builders.terminal import say, status
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.problems import PROBLEMS, count_warnings
@@ -19,7 +21,7 @@ from hf_taskdesc.reporting.audit.report import write_audit_report
 from hf_taskdesc.reporting.curves import training_charts
 from hf_taskdesc.reporting.level_axis import has_nats
 from hf_taskdesc.reporting.levels import level_section, opening_section
-from hf_taskdesc.reporting.page import write_page
+from hf_taskdesc.reporting.page import PAGE, new_report, write_page
 from hf_taskdesc.reporting.probes import probe_charts
 from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
@@ -43,7 +45,7 @@ def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
         return write_search_report(folder)
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
-    cells = list(runs.read_json(folder / runs.SWEEP)["cells"].values()) if (folder / runs.SWEEP).exists() else []
+    cells = list(OutputFolder.at(folder).read().get("cells", {}).values())
     folders = [folder, *(folder / cell["folder"] for cell in cells)]
     results = read_results(folder / runs.RESULTS, named)
     curves, attention = _rows_in(folder / runs.CURVES), _rows_in(folder / runs.ATTENTION)
@@ -58,25 +60,26 @@ def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
             listed = pd.DataFrame(unfinished, dtype=object).fillna("").rename(columns=str.capitalize)
             table = Table("cells_without_results", "Run the sweep again to retry", listed)
             sections.append(Section("Cells without results", tables=[table]))
-        path = write_page(folder, "Does a task description help or hurt?", warnings, sections, provenance(folders))
+        with new_report(folder) as staged:
+            write_page(staged, "Does a task description help or hurt?", warnings, sections, provenance(folders))
 
     for section in sorted(sections, key=lambda section: bool(section.answer)):  # a terminal is read from its end
         if section.answer or section.sentences:
             say("\n".join([f"\n{section.answer or section.title}", *(f"- {each}" for each in section.sentences)]))
-    say("\n".join(["", *warnings, f"Report: {path}"]))
-    return path
+    say("\n".join(["", *warnings, f"Report: {folder / PAGE}"]))
+    return folder / PAGE
 
 
 def _rows_in(path: Path) -> pd.DataFrame:
-    return pd.DataFrame(runs.read_rows(path) if path.exists() else [])
+    return pd.DataFrame(read_rows(path) if path.exists() else [])
 
 
-def _warnings(cells: list[runs.Record], results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
+def _warnings(cells: list[Record], results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
     for state, verb in (("failed", "failed"), ("pending", "did not finish")):
         if number := sum(cell["status"] == state for cell in cells):
             yield f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them."
     counts = results[list(PROBLEMS)].sum().drop("n_unparsed")  # each section speaks of those
-    yield from count_warnings(counts.to_dict(), int(results[["n", "n_failed", "n_cut_off"]].sum().sum()))
+    yield from count_warnings(counts.to_dict(), int(results[["n", "n_failed"]].sum().sum()))
     by_task = results[results["task"].notna() & results["chance"].isna()]
     if by_task["task"].nunique() > 1 and (size := by_task["n"].median()) < _FEW_QUERIES:
         yield f"Tasks have about {size:.0f} queries each, so their commonest answers score more than guessing would."

@@ -10,21 +10,23 @@ import pandas as pd
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.plugins import is_plugin_name
-from hf_taskdesc import runs
+from data_builders.store.migration import migrated_result
+from data_builders.store.records import read_rows
 from hf_taskdesc.analysis import columns, statistics
-from hf_taskdesc.config.built_ins import FAMILIES, FAMILY_BY_COLUMN
+from hf_taskdesc.config.built_ins import FAMILIES
 from hf_taskdesc.config.families import OTHER_LEVEL, family_class
 from hf_taskdesc.config.recipe import confirmed_name
 from hf_taskdesc.reporting.plots import reference_names
 
 # Within a group of rows, these tell one measurement from another.
 _MEASUREMENT = ["split", "condition", "task", "shots", "train_shots", "seed", "task_prediction"]
+MIX = "a mix of levels"  # what names a run that was trained on one, whichever level it is tested at
 _GROUP = ["model", "dataset", "variant"]
 
 
 def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
-    """With every declared column, whichever release wrote the file. `references` becomes text: "bayes, chance"."""
-    results = pd.DataFrame(runs.read_rows(path) or {key: [] for key in columns.REQUIRED})
+    """With every declared column. `references` becomes text: "bayes, chance"."""
+    results = pd.DataFrame(list(map(migrated_result, read_rows(path))) or {key: [] for key in columns.REQUIRED})
     if missing := [key for key in columns.REQUIRED if key not in results]:
         raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
     results = results.reindex(columns=list(dict.fromkeys([*results.columns, *columns.RESULTS, "variant"])))
@@ -33,14 +35,8 @@ def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
     results = results.assign(
         variant=results["variant"].fillna(""),
         data_seed=results["data_seed"].fillna(results["seed"]),
-        # The first release's scores were all 0 or 1.
-        score_sd=results["score_sd"].fillna(np.sqrt(results["accuracy"] * (1 - results["accuracy"]))),
+        family=results["family"].fillna(""),
     )
-    for column, name in FAMILY_BY_COLUMN.items():
-        if column in results:
-            is_unnamed = results["family"].isna() & results["references"].isna()
-            results.loc[is_unnamed & results[column].notna(), "family"] = name
-    results["family"] = results["family"].fillna(results["dataset"].where(results["dataset"].isin(FAMILIES))).fillna("")
     if results.empty:
         return results.assign(chance=np.nan)
     parts = [family_of(name, named).complete_results(part) for name, part in results.groupby("family")]
@@ -59,6 +55,11 @@ def over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
     keys = ["run_id", "seed", *(key for key in columns.CELL if key != "task")]
     pooled = [_pooled(part) for _, part in by_task.groupby(keys, sort=False, dropna=False)]
     return pd.concat([rows[rows["task"].isna()], *pooled], ignore_index=True)
+
+
+def is_of_mix(rows: pd.DataFrame) -> pd.Series:
+    """For each row, whether its model was trained, but at no one level of these results."""
+    return rows["train_shots"].notna() & rows["train_condition"].isna() & rows["train_info_nats"].isna()
 
 
 def own_levels(rows: pd.DataFrame) -> pd.DataFrame:

@@ -9,13 +9,14 @@ from typing import cast
 import matplotlib
 import pandas as pd
 
+from data_builders.store.records import read_json
 from data_builders.terminal import say
 from data_builders.user_files.templates import PARTS
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.search.types import Search, Text, Tried
 from hf_taskdesc.reporting import plots
 from hf_taskdesc.reporting.audit.phrases import called
-from hf_taskdesc.reporting.page import write_page
+from hf_taskdesc.reporting.page import PAGE, new_report, write_page
 from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.sections import Chart, Section, Table, count, cut_short
 
@@ -24,7 +25,7 @@ _MOST_CHANGES = 200  # on the page
 
 def write_search_report(folder: Path) -> Path:
     """Print the verdict and the description, and return the path of the page."""
-    search = cast(Search, runs.read_json(folder / runs.SEARCH))
+    search = cast(Search, read_json(folder / runs.SEARCH))
     answer, test, label, shown = _answer(search), _test(search), _label(search), _shown(search["challenger"])
     warnings = [*search["selection_warnings"], *search["warnings"], *stored_warnings([folder])]
     with matplotlib.rc_context(plots.STYLE):
@@ -35,11 +36,12 @@ def write_search_report(folder: Path) -> Path:
         parts = {"answer": answer, "search": search, "called": called, "edits": list(_edits(search))}
         parts |= {"label": label, "shown": shown}
         title = f"Search with {search['model']} on {search['dataset']}"
-        path = write_page(folder, title, warnings, sections, provenance([folder]), "search.html", parts)
+        with new_report(folder) as staged:
+            write_page(staged, title, warnings, sections, provenance([folder]), "search.html", parts)
 
     lines = [answer, "", f"{label}: {shown}", "", test, _calls(search)]
-    say("\n".join([*lines, *warnings, f"Report: {path}"]))
-    return path
+    say("\n".join([*lines, *warnings, f"Report: {folder / PAGE}"]))
+    return folder / PAGE
 
 
 def _shown(text: Text) -> str:

@@ -70,7 +70,7 @@ def mean_and_spread(values: pd.Series) -> str:
 
 
 def logprob_cell(values: pd.Series) -> str:
-    """The first release stored none, and a mean over the newer seeds alone would not go with the accuracy beside it."""
+    """A mean over only those seeds that have one would not go with the accuracy beside it."""
     return mean_and_spread(values) if values.notna().all() else "–"
 
 

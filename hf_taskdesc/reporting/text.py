@@ -106,5 +106,5 @@ def _by_description(rows: pd.DataFrame) -> Table:
         if len(cell) == 1:
             line["95% interval"] = f"{cell['ci_low'].item():.3f} to {cell['ci_high'].item():.3f}"
         lines.append(line | {"Log-probability": logprob_cell(cell["answer_logprob"])})
-    caption = f"Accuracy over all tasks{spread_note(rows)}"
+    caption = f"Accuracy over all tasks{spread_note(rows)}. No interval is corrected for their number"
     return Table("overall", caption, filled_columns(lines))

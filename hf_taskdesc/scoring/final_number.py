@@ -28,6 +28,8 @@ _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})")
 _SECOND_THOUGHTS = re.compile(r"\d or -?\d|\b(?:wait|actually|correction)\b", re.IGNORECASE)
 _ROUNDING = Fraction(1, 10**6)
 _CLAUSE_END = re.compile(r"\n|[.!?;,](?:\s|$)|\b(?:because|since|as|when|if)\b|\s\(")
+# A long dash is a sign only where it opens a number and follows no word, as in "—3".
+_DASH = re.compile(r"[−–‐‑‒－]|(?<![^\s=:({*$])—(?=\.?\d)")
 _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 
 
@@ -71,7 +73,7 @@ class FinalNumber:
 
 def final_number(text: str) -> Fraction | None:
     """The one after the last `####`, `\\boxed` or "answer is" if it is left to stand, and otherwise the last of all."""
-    text = _LATEX_THOUSANDS.sub(",", re.sub("[−–]", "-", text).replace("\\$", "$"))
+    text = _LATEX_THOUSANDS.sub(",", _DASH.sub("-", text).replace("\\$", "$"))
     text = _FRACTION.sub(r"\1/\2", text)
     for marker in reversed(list(_MARKER.finditer(text))):
         rest = text[marker.end() :].lstrip(": *\n")

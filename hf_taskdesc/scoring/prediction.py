@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["ok", "unparsed", "refused", "cut_off", "failed"]
-LEFT_OUT = ("cut_off", "failed")  # they get no score
-# Raise this when a stored reply would be read or scored differently. `studies/upgrade/` then rescores old results.
+# Raise this when a stored reply would be read or scored differently. `studies/rescore.py` then rescores old results.
 SCORING_VERSION = 2
 
 
@@ -15,7 +14,7 @@ class Prediction:
 
     Attributes:
         answer: The answer, or None where there is none, which scores 0.
-        status: `failed` and `cut_off` get no score, and are asked for again when the command is rerun.
+        status: `failed` gets no score, and is asked for again when the command is rerun. `cut_off` scores 0.
         raw: The reply as it came, or why there is none.
         task: The predicted task label.
         answer_logprob: The log-probability, in nats, of the episode's first accepted answer.
@@ -34,12 +33,13 @@ class Prediction:
     dropped_examples: int = 0
     cites_example: bool | None = None  # for an explanation
     prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt
-    ended_at_limit: bool = False  # it was scored as it stood, though it may have been unmarked reasoning
+    ended_at_limit: bool = False  # the token limit ended the reply, and not the model
     was_rejected: bool = False  # it failed because the server turned it down, and so the server is up
 
     # What it took, which does not make it another prediction.
     prompt_tokens: int | None = field(default=None, compare=False)
     completion_tokens: int | None = field(default=None, compare=False)
+    stopped_early: bool = field(default=False, compare=False)  # we ended it, once the rest could not matter
     seconds: float | None = field(default=None, compare=False)
     calls: int = field(default=1, compare=False)  # 0 if it was paid for before, and more if it needed more room
     discarded_tokens: int = field(default=0, compare=False)  # of the replies before it, which had too little room

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from data_builders.episodes import Episode
 from hf_taskdesc.scoring import reasoning
@@ -38,6 +39,14 @@ def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction
     return Prediction(
         answer, "unparsed" if answer is None else "ok", raw, working.task, cites_example=working.cites_example
     )
+
+
+def read_again(episode: Episode, stored: Prediction) -> Prediction:
+    """A prediction that another scorer has made, as today's would have."""
+    if stored.raw is None or stored.status not in ("ok", "unparsed"):
+        return stored
+    found = parse_reply(episode, stored.raw)
+    return replace(stored, answer=found.answer, status=found.status, task=found.task or stored.task)
 
 
 def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:

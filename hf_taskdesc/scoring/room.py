@@ -35,12 +35,3 @@ def needs_more_room(episode: Episode, raw: str, may_think: bool) -> bool:
         _, has_ended = answer_text(episode, raw)
         return not has_ended
     return may_think and reasoning.final_part(raw) == raw
-
-
-def may_be_incomplete(episode: Episode, raw: str, settings: PromptSettings, is_remote: bool) -> bool:
-    """For a reply that was stored with no record of why it ended: whether it may count as wrong for that reason."""
-    if is_remote and not raw.strip():
-        return True
-    if len(raw.encode()) < reply_length(episode, settings) or is_right(episode, parse_reply(episode, raw)):
-        return False
-    return needs_more_room(episode, raw, may_think=False)

@@ -13,7 +13,7 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, one_of
 from data_builders.marking import Score
 from hf_taskdesc.config.built_ins import SCORERS
-from hf_taskdesc.scoring.prediction import LEFT_OUT, Prediction
+from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy import matching
 
 READS = ("line", "answer", "reply")
@@ -114,10 +114,10 @@ def scorer_of(episode: Episode) -> CheckedScorer:
 
 
 def score_of(episode: Episode, prediction: Prediction) -> Score | None:
-    """None for a prediction that is left out. One with no answer scores 0."""
-    if prediction.status in LEFT_OUT:
+    """None for a request that failed. A reply that was cut off scores 0: leaving it out would flatter the model."""
+    if prediction.status == "failed":
         return None
-    if prediction.answer is None:
+    if prediction.answer is None or prediction.status == "cut_off":
         return Score(0.0)
     return scorer_of(episode)(prediction.answer, list(episode.answers), episode)
 

@@ -16,6 +16,8 @@ from data_builders.family import TaskFamily
 from data_builders.files import Folder
 from data_builders.marking import Scorer
 from data_builders.plugins import is_plugin_name
+from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.records import read_rows, write_rows
 from data_builders.terminal import progress_bar
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.attention import attention_shares
@@ -30,9 +32,10 @@ from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.reporting.report import draw_report
 from hf_taskdesc.studies import inputs, precision
+from hf_taskdesc.studies.rescore import bring_up_to_date
+from hf_taskdesc.studies.run.held_out import without_rows
 from hf_taskdesc.studies.run.scoring import trained_predictor
 from hf_taskdesc.studies.sweep.ledger import Ledger
-from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
 
 
 def run_attention(
@@ -53,24 +56,25 @@ def run_attention(
     folder, named = Path(run_dir).expanduser(), plugin_names(task_family=task_family, scoring=scoring)
     if (folder / runs.AUDIT).exists():
         raise TaskDescError(f"{folder} is an audit. Use `taskdesc build pairs` and `taskdesc eval`, and give that run.")
-    folders = Ledger.stored(folder).started() if (folder / runs.SWEEP).exists() else [folder]
-    finished = [run for run in folders if runs.is_finished(run) and (run / runs.RUN).exists()]
+    whole = OutputFolder.at(folder)
+    cells = Ledger.stored(folder).started() if whole.kind == "sweep" else [whole]
+    finished = [cell.path for cell in cells if cell.kind == "run" and runs.is_finished(cell.path)]
     if not finished:
         raise TaskDescError(
             f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`."
         )
-    bring_up_to_date(folder)  # first, since rescoring sets earlier measurements aside
+    bring_up_to_date(folder, named)  # first, since rescoring sets earlier measurements aside
     rows = []
     logging.disable_progress_bar()
     with progress_bar("Attention", len(finished)) as bar, memory.explained():
         for run in finished:
-            kept = runs.read_rows(run / runs.ATTENTION) if (run / runs.ATTENTION).exists() else []
+            kept = read_rows(run / runs.ATTENTION) if (run / runs.ATTENTION).exists() else []
             if not kept or kept[0]["max_eval_samples"] != max_eval_samples:
                 measured = _measure(run, max_eval_samples, named, trust_remote_code, bar.update)
-                runs.write_rows(run / runs.ATTENTION, list(measured))
-            rows += runs.read_rows(run / runs.ATTENTION)
+                write_rows(run / runs.ATTENTION, list(measured))
+            rows += read_rows(run / runs.ATTENTION)
             bar.update(len({row["run_id"] for row in rows}) - bar.n)
-    runs.write_rows(folder / runs.ATTENTION, rows)
+    write_rows(folder / runs.ATTENTION, rows)
     draw_report(folder, named)
     return pd.DataFrame(rows)
 
@@ -79,7 +83,7 @@ def _measure(
     run: Path, size: int, named: Collection[str], trust_remote_code: bool, advance: Callable[[float], object]
 ) -> Iterator[dict[str, object]]:
     """The shares are for the first split, which is the unseen tasks unless the recipe leaves them out."""
-    record = runs.read_json(run / runs.RUN)
+    record = OutputFolder(run, "run").read()
     no_probes = dict.fromkeys(("eval_conditions", "eval_info_nats", "eval_controls"))
     recipe = Recipe.stored(record["settings"] | no_probes | {"trust_remote_code": trust_remote_code}, named)
     if recipe["endpoint"] or is_plugin_name(recipe["predictor"]):
@@ -88,8 +92,9 @@ def _measure(
     data, device = load_data(recipe), torch.device("cpu") if recipe["use_cpu"] else None
     dtype = precision.of_scoring(recipe.values, record, device)
     named_model = CheckedPredictor.of(precision.pinned(recipe.values, dtype), device, data)
-    if changed := inputs.changes(record, inputs.fingerprints(recipe, data, named_model)):
+    if changed := changed_inputs(record, inputs.fingerprints(recipe, data, named_model)):
         raise TaskDescError(f"{run} cannot be measured: {' and '.join(changed)} since it ran.")
+    data, _ = without_rows(data, record["left_out"])
     model = (trained_predictor(recipe, run, device, data, dtype) if recipe["do_train"] else named_model).instance
     assert isinstance(model, LocalModel)
     predictor = model.loaded
@@ -144,4 +149,4 @@ def _from_last_token(model: PreTrainedModel, attentions: Sequence[torch.Tensor |
             "This model does not return attention weights for every layer. In a hybrid or state-space model, the "
             "description reaches the answer by other ways too, so shares and a knockout would mislead."
         )
-    return torch.stack([layer[:, :, -1].double().mean(dim=1) for layer in layers], dim=1).cpu()
+    return torch.stack([layer[:, :, -1].cpu().double().mean(dim=1) for layer in layers], dim=1)

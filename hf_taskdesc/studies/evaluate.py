@@ -11,15 +11,13 @@ import pandas as pd
 from tqdm import tqdm
 
 from data_builders.episodes import Episode
-from data_builders.terminal import notice, progress_bar, status
+from data_builders.terminal import progress_bar, status
 from hf_taskdesc.analysis.predictions import prediction_table
 from hf_taskdesc.predictors.failures import FAILURES_IN_A_ROW, FailureWatch
 from hf_taskdesc.scoring.prediction import Prediction
+from hf_taskdesc.scoring.replies import read_again
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.studies import journal
-
-# An earlier release's prediction → today's, or None if it has to be asked for again.
-Revive = Callable[[Episode, Prediction], Prediction | None]
 
 
 class Answerer(Protocol):
@@ -84,7 +82,6 @@ class Evaluation:
     watch: FailureWatch
     report: Callable[[float], object]
     ranks: Ranks
-    revive: Revive
     has_asked: bool = False  # whether any prediction was not in the journal
     _position: int = 0  # among this rank's prompts
     _done: int = 0
@@ -92,7 +89,7 @@ class Evaluation:
     def ask(self, predictor: Answerer, cell: Cell) -> pd.DataFrame:
         """The cell's scored predictions."""
         keys = {row: _key(cell, row) for row in self.ranks.share(len(cell.episodes))}
-        found = dict(_stored(self.kept, cell, keys, self.revive))
+        found = dict(_stored(self.kept, cell, keys))
         todo = [row for row in keys if row not in found]
         self._done += len(found) * self.ranks.count
         self.has_asked = self.has_asked or bool(todo)
@@ -123,7 +120,6 @@ def evaluating(
     folder: Path,
     progress: Progress,
     ranks: Ranks = ALONE,
-    revive: Revive = lambda *_: None,
     patience: int = FAILURES_IN_A_ROW,
 ) -> Iterator[Evaluation]:
     """The caller holds the folder's lock, and has checked that the episodes and the predictor are the journal's."""
@@ -132,7 +128,7 @@ def evaluating(
         if not ranks.index:
             _tell_of(kept, folder, progress.total // ranks.count)
         watch = FailureWatch(bool(kept.known or kept.outdated), patience)
-        yield Evaluation(kept, bar, watch, progress.report, ranks, revive)
+        yield Evaluation(kept, bar, watch, progress.report, ranks)
 
 
 def _key(cell: Cell, row: int) -> str:
@@ -141,19 +137,14 @@ def _key(cell: Cell, row: int) -> str:
     return json.dumps([*cell.keys[row], *([] if scorer.is_built_in else [scorer.reads])])
 
 
-def _stored(
-    kept: journal.Journal, cell: Cell, keys: Mapping[int, str], revive: Revive
-) -> Iterator[tuple[int, Prediction]]:
+def _stored(kept: journal.Journal, cell: Cell, keys: Mapping[int, str]) -> Iterator[tuple[int, Prediction]]:
     for row, key in keys.items():
         if key in kept.known:
             yield row, kept.known[key]
-        elif key in kept.outdated and (prediction := revive(cell.episodes[row], kept.outdated[key])):
-            kept.add(key, prediction)
-            yield row, prediction
+        elif key in kept.outdated:
+            yield row, read_again(cell.episodes[row], kept.outdated[key])
 
 
 def _tell_of(kept: journal.Journal, folder: Path, total: int) -> None:
     if stored := len(kept.known) + len(kept.outdated):
         status(f"{min(stored, total):,} of {total:,} replies are in {folder} already.")
-    if kept.outdated:
-        notice("An earlier release stored some. They are rescored, or asked for again if they may be incomplete.")

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.plugins import is_plugin_name, source_fingerprint
-from hf_taskdesc import runs
+from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.secrets import has_hidden
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
@@ -19,15 +19,7 @@ if TYPE_CHECKING:
 Fingerprints = dict[str, str | None]  # keys of `run.json`. What cannot be known is None.
 
 SCORER, PROPOSER = "scorer_fingerprint", "proposer_fingerprint"
-_MEANINGS = {
-    "family_fingerprint": "the task family's code has changed",
-    "predictor_fingerprint": "the predictor's code has changed",
-    SCORER: "the scorer's code has changed",
-    "data_fingerprint": "the data has changed",
-    "training_fingerprint": "the data has changed",
-    "model_fingerprint": "the model's files have changed",
-    PROPOSER: "the proposer's files have changed",
-}
+_PLUGIN_OPTIONS = ("task_options", "scoring_options", "predictor_options")
 
 
 def fingerprints(recipe: Recipe, data: "Data | None", predictor: CheckedPredictor) -> Fingerprints:
@@ -57,42 +49,31 @@ def of_scorer(scorer: CheckedScorer) -> Fingerprints:
     return {} if scorer.is_built_in else {SCORER: scorer.fingerprint}
 
 
-def changed_keys(was: runs.Record, now: runs.Record) -> list[str]:
-    """How an audit's or a search's identity differs from the stored one."""
-    changed = [f"{key} changed" for key in now | was if was.get(key) != now.get(key)]
-    return sorted(changed, key=lambda reason: reason == "the data changed")  # a setting may be the cause of that
-
-
-def changes(record: runs.Record, current: Fingerprints) -> list[str]:
-    """How today's inputs differ from those of a stored run."""
-    changed = [key for key in _MEANINGS if current.get(key) and record.get(key) and current[key] != record[key]]
-    return list(dict.fromkeys(_MEANINGS[key] for key in changed))
-
-
-def check_cells(sweep: Path, folders: Iterable[Path], source: str | None, named: Collection[str]) -> None:
+def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str | None, named: Collection[str]) -> None:
     """Refuse a sweep whose earlier cells saw other data, weights or code. They would be averaged with the new ones.
 
     `named` are the plug-ins of today's command. A cell with any other cannot be checked, and is a variant of its own.
+    Nor can one whose plug-in needs a key, which is not stored.
     """
     from hf_taskdesc.data.loading import load_data
 
     known: dict[str, Fingerprints] = {}
-    for folder in folders:
-        record = runs.read_json(folder / runs.RUN)
+    for cell in cells:
+        record = cell.read()
         recipe = Recipe.stored(record["settings"] | {"source": source}, named)
-        if recipe.unconfirmed:
+        if recipe.unconfirmed or any(has_hidden(recipe[key]) for key in _PLUGIN_OPTIONS):
             continue
         # A user's predictor is given the seed, the settings and the data, and may depend on any of them.
-        data_settings = [recipe.run_id] if is_plugin_name(recipe["predictor"]) else _changeable_data(recipe)
+        data_settings = [recipe.digest] if is_plugin_name(recipe["predictor"]) else _changeable_data(recipe)
         key = repr([data_settings, recipe.model, recipe["endpoint"]])
         if key not in known:
             try:
                 data = load_data(recipe) if data_settings else None
             except TaskDescError as error:
-                raise TaskDescError(f"The data of {folder} may have changed. {error}") from error
+                raise TaskDescError(f"The data of {cell.path} may have changed. {error}") from error
             known[key] = fingerprints(recipe, data, CheckedPredictor.of(recipe.values, run_data=data))
-        if changed := changes(record, known[key]):
-            raise runs.different("sweep", sweep, [f"{reason} since {folder.name} ran" for reason in changed])
+        if changed := changed_inputs(record, known[key]):
+            raise sweep.different(f"{reason} since {cell.path.name} ran" for reason in changed)
 
 
 def _of_scorers(episodes: Iterable[Episode]) -> str | None:
@@ -104,7 +85,7 @@ def _of_scorers(episodes: Iterable[Episode]) -> str | None:
 def _changeable_data(recipe: Recipe) -> list[object]:
     """The settings that select the recipe's data, if it or its scorer can change while they stay the same."""
     # Of CoFE's variants, only the first has a checksum.
-    has_unknown_files = recipe["dataset_name"] or "cofe_variant" in recipe.identity
+    has_unknown_files = recipe["dataset_name"] or "cofe_variant" in recipe.changed
     if not (has_unknown_files or is_plugin_name(recipe["task_family"]) or is_plugin_name(recipe["scoring"])):
         return []
     varied = [recipe[key] for key in ("control", "description_dropout", "mix_conditions", "mix_info_nats")]

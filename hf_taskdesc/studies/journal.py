@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from hf_taskdesc.runs import FORMAT_VERSION
-from hf_taskdesc.scoring.prediction import LEFT_OUT, SCORING_VERSION, Prediction
+from data_builders.store.records import FORMAT_VERSION
+from hf_taskdesc.scoring.prediction import SCORING_VERSION, Prediction
 
 JOURNAL = "journal.jsonl"
 _VERSIONS = {"scoring_version": SCORING_VERSION, "format_version": FORMAT_VERSION}
@@ -21,11 +21,11 @@ class Journal:
 
     file: TextIO
     known: dict[str, Prediction]
-    outdated: dict[str, Prediction]  # as an earlier release read them
+    outdated: dict[str, Prediction]  # as another scorer read them
 
     def add(self, key: str, prediction: Prediction) -> None:
         """Write a prediction down, unless it is one that the next run should ask for again."""
-        if prediction.status not in LEFT_OUT:
+        if prediction.status != "failed":
             self.write(key, prediction)
 
     def write(self, key: str, prediction: Prediction) -> None:

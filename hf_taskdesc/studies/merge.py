@@ -5,11 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, staging
+from data_builders.files import Folder
+from data_builders.store.folder import TRAINED_ON, OutputFolder
+from data_builders.store.records import MODEL_FILES
 from data_builders.terminal import say
 from hf_taskdesc import runs
-from hf_taskdesc.config.settings import ModelSettings
+from hf_taskdesc.config.built_ins import MARK
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings
+from hf_taskdesc.models.adapters import merged
+from hf_taskdesc.models.encodings import add_turn_end
 from hf_taskdesc.models.pretrained import load_pretrained, locate
+from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.reporting.model_card import write_merged_card
 
 
@@ -20,23 +26,33 @@ def merge_adapter(
 
     The base is never quantised here, even after QLoRA: merging into 4 bits would round the adapter away.
     """
-    folder = Path(output_dir).expanduser()
-    runs.check_unused(folder)
+    folder = OutputFolder(Path(output_dir).expanduser(), "merge")
+    _check_free(folder)
     source = locate(ModelSettings(model_name_or_path=str(run_dir), trust_remote_code=trust_remote_code))
     if not source.is_adapter:
         raise TaskDescError(f"{run_dir} holds a whole model and no adapter, so there is nothing to merge.")
     wanted = dtype or str(source.config.dtype or "float32").removeprefix("torch.")
     source = replace(source, settings=replace(source.settings, dtype=wanted))  # type: ignore[arg-type]
-    model = load_pretrained(source, "cpu").merge_and_unload(safe_merge=True)
+    # `taskdesc eval` reads what the model was trained on.
+    training = runs.training_record(source.name) or {}
+    inherited = {key: value for key, value in training.items() if not key.startswith(("kind", "files"))}
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with staging(folder, ".merging-") as staged:
-        model.save_pretrained(staged)
-        source.tokenizer().save_pretrained(staged)
-        write_merged_card(staged, source.base)
-        if record := runs.record_of_model(Path(source.name)):  # `taskdesc eval` reads what it was trained on
-            runs.write_json(staged / runs.RUN, record)
-        for path in sorted(staged.iterdir(), key=lambda path: path.name == "config.json"):
-            shutil.move(path, folder)
-    say(f"Merged {run_dir} into {source.base}: {folder}")
-    return folder
+    with folder.claimed():
+        _check_free(folder)
+        model, tokenizer = merged(load_pretrained(source, "cpu")), source.tokenizer()
+        if tokenizer.init_kwargs.get(MARK) == "chat":
+            add_turn_end(model.generation_config, TextEncoding(tokenizer, PromptSettings(), 0))
+        with folder.writing(MODEL_FILES, whole=True, **inherited) as staged:
+            model.save_pretrained(staged)
+            tokenizer.save_pretrained(staged)
+            write_merged_card(staged, source.base)
+            if trained_on := training and runs.file_of_run(source.name, None, TRAINED_ON):
+                shutil.copyfile(trained_on, staged / TRAINED_ON)
+    say(f"Merged {run_dir} into {source.base}: {folder.path}")
+    return folder.path
+
+
+def _check_free(folder: OutputFolder) -> None:
+    """`config.json` comes last, so a merge without it was interrupted."""
+    if folder.stored() and (folder.path / "config.json").exists():
+        raise TaskDescError(f"{folder.path} already holds a merged model. Choose another output_dir.")

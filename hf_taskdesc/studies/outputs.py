@@ -8,6 +8,8 @@ import pandas as pd
 
 from data_builders.errors import TaskDescError
 from data_builders.plugins import is_plugin_name, short_name
+from data_builders.store.folder import OutputFolder
+from data_builders.store.records import write_json, write_rows
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit.arms import Replies, by_arm
 from hf_taskdesc.analysis.audit.breakdown import breakdown
@@ -48,16 +50,19 @@ def scoring_warnings_of(data: "Data") -> list[str]:
     return warnings_by_task(episode for episodes in data.tests.values() for episode in episodes)
 
 
-def write_run(folder: Path, recipe: Recipe, data: "Data", predictions: pd.DataFrame, run: Mapping[str, object]) -> None:
+def write_run(
+    folder: OutputFolder, recipe: Recipe, data: "Data", predictions: pd.DataFrame, run: Mapping[str, object]
+) -> None:
     """Write a run's predictions, results and any model card. `run` has the values of `columns.RUN`."""
     from hf_taskdesc.reporting.model_card import write_model_card
 
-    write_predictions(folder / runs.PREDICTIONS, predictions)
+    write_predictions(folder.path / runs.PREDICTIONS, predictions)
     references = list(reference_scores(data.family, [data.example], None))
     rows = [{**run, **row, "resampled": data.is_sampled} for row in summarise(predictions, data.family, references)]
     if recipe["do_train"]:
-        write_model_card(folder, recipe, data, rows)
-    runs.write_rows(folder / runs.RESULTS, rows)
+        with folder.writing() as staged:
+            write_model_card(staged, recipe, data, rows, is_adapter=(folder.path / "adapter_config.json").exists())
+    write_rows(folder.path / runs.RESULTS, rows)
 
 
 def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, run_id: str) -> None:
@@ -71,8 +76,8 @@ def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, ru
     ]
     content = {**design, "calls": len(predictions), **reply_counts(predictions), **verdicts, "accuracies": accuracies}
     content |= {"usage": usage_of(arms, design["prices"]), **breakdown(predictions, design)}
-    runs.write_json(folder / runs.AUDIT, content)
+    write_json(folder / runs.AUDIT, content)
 
     run = {"dataset": design["dataset"], "task": design["task"], "seed": design["seed"]}
     run |= {"run_id": run_id, "split": "test", "task_prediction": False}
-    runs.write_rows(folder / runs.RESULTS, [{**run, "condition": row["description"], **row} for row in accuracies])
+    write_rows(folder / runs.RESULTS, [{**run, "condition": row["description"], **row} for row in accuracies])

@@ -2,22 +2,28 @@
 
 from typing import TYPE_CHECKING
 
+from data_builders.store.records import Record
 from hf_taskdesc.config.settings import ModelSettings, Values
 from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.models.fingerprint import has_local_model
-from hf_taskdesc.runs import EARLIER_CPU_PRECISION, MIXED_PRECISION, SCORING_DTYPE, Record
+from hf_taskdesc.runs import MIXED_PRECISION, SCORING_DTYPE
 
 if TYPE_CHECKING:
     import torch
 
 
-def of_training(stored: Record | None) -> str | None:
-    """`bf16`, `fp16`, `no`, or `unknown` for an earlier release's run. None if the run is new."""
-    return (stored.get(MIXED_PRECISION) or "unknown") if stored else None
+def of_new_run(values: Values) -> Record:
+    """The parts of a run's record that say what this machine would choose."""
+    import torch
+
+    from hf_taskdesc.training.config import mixed_precision_here
+
+    device = torch.device("cpu") if values["use_cpu"] else None
+    return {MIXED_PRECISION: mixed_precision_here(values), SCORING_DTYPE: of_scoring(values, None, device)}
 
 
 def of_scoring(values: Values, stored: Record | None, device: "torch.device | None" = None) -> str | None:
-    """The type of the weights that answer. None where they are not ours to load, or where it is not known."""
+    """The type of the weights that answer. None where they are not ours to load."""
     if not (has_local_model(values) or values.get("do_train")):
         return None
     if values["dtype"] != "auto":
@@ -29,11 +35,8 @@ def of_scoring(values: Values, stored: Record | None, device: "torch.device | No
     from hf_taskdesc.models.precision import default_device, scoring_dtype
     from hf_taskdesc.models.pretrained import locate
 
-    device = device or default_device()
-    if stored:
-        return EARLIER_CPU_PRECISION[SCORING_DTYPE] if device.type == "cpu" else None
     width = locate(group_of(ModelSettings, values)).width if has_local_model(values) else values["n_embd"]
-    return scoring_dtype(device, width)
+    return scoring_dtype(device or default_device(), width)
 
 
 def pinned(values: Values, dtype: str | None) -> Values:

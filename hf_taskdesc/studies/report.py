@@ -6,7 +6,7 @@ from data_builders.family import TaskFamily
 from data_builders.files import Folder
 from hf_taskdesc.config.validation import plugin_names
 from hf_taskdesc.reporting.report import draw_report
-from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
+from hf_taskdesc.studies.rescore import bring_up_to_date
 
 
 def write_report(folder: Folder, *, task_family: str | type[TaskFamily] | None = None) -> Path:
@@ -14,6 +14,6 @@ def write_report(folder: Folder, *, task_family: str | type[TaskFamily] | None =
 
     If the results are of your own family, name it as `task_family` to get its own sections too.
     """
-    folder = Path(folder).expanduser()
-    bring_up_to_date(folder)
-    return draw_report(folder, plugin_names(task_family=task_family))
+    folder, named = Path(folder).expanduser(), plugin_names(task_family=task_family)
+    bring_up_to_date(folder, named)
+    return draw_report(folder, named)

@@ -1,12 +1,16 @@
 """The synthetic family's own sections of a report: kinds of task, and the paper's theory."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from data_builders.synthetic.tasks import OPERATOR_NAMES
-from hf_taskdesc.reporting import plots
+from hf_taskdesc.analysis import statistics
+from hf_taskdesc.reporting import dip, plots
 from hf_taskdesc.reporting.level_axis import level_name
+from hf_taskdesc.reporting.level_figures import against_information
 from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
 from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
 from hf_taskdesc.synthetic import theory_figures
@@ -18,7 +22,9 @@ def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iter
     if not rows.empty:
         # To a model that was never trained here, no task is leaked.
         trained = without_task_prediction(rows).dropna(subset="train_shots")
-        yield Section(f"Unseen tasks in detail: {title}", _leakage(trained), _by_kind(trained), [_table(rows)])
+        clean = _clean_rows(without_task_prediction(results[results["split"] == "test"]))
+        sentences, charts = [*_leakage(trained), *_clean_verdict(clean)], [*_clean_curve(clean), *_by_kind(trained)]
+        yield Section(f"Unseen tasks in detail: {title}", sentences, charts, [_table(rows)])
     if attention.empty:
         return
     p, shots = int(results["p"].iloc[0]), int(attention["shots"].max())
@@ -38,6 +44,28 @@ def _leakage(rows: pd.DataFrame) -> list[str]:
         f"and {mean['accuracy_clean']:.2f} on the clean ones. A pure memoriser of the training tasks scores "
         f"{mean['memoriser_leaked']:.2f} and {mean['memoriser_clean']:.2f}."
     ]
+
+
+def _clean_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """A trained model's rows as they would be with no leaked task. None, if none is leaked."""
+    rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] > 0)]
+    rows = rows.assign(**{key: rows[f"{key}_clean"] for key in ("n", "accuracy", "bayes", "memoriser")})
+    rows = rows.assign(score_sd=np.sqrt(rows["accuracy"] * (1 - rows["accuracy"])))
+    bounds = [statistics.mean_score(row.accuracy, row.score_sd, int(row.n)) for row in rows.itertuples()]
+    return rows.assign(ci_low=[each.low for each in bounds], ci_high=[each.high for each in bounds])
+
+
+def _clean_verdict(clean: pd.DataFrame) -> list[str]:
+    verdict = None if clean.empty else dip.verdict(clean, "test")
+    return [f"Clean tasks alone, {count(clean['shots'].max(), 'example')}: {verdict}"] if verdict else []
+
+
+def _clean_curve(clean: pd.DataFrame) -> list[Chart]:
+    if not (chart := against_information(clean)):
+        return []
+    chart.figure.axes[0].set_title("Clean unseen tasks")
+    caption = "Accuracy against information, on those unseen tasks whose function no training task computes."
+    return [replace(chart, name="clean_tasks", caption=caption)]
 
 
 def _table(rows: pd.DataFrame) -> Table:

@@ -37,12 +37,10 @@ def summarise(cell: pd.DataFrame) -> dict[str, float | None]:
 
 
 def complete(results: pd.DataFrame) -> pd.DataFrame:
-    """With all of COLUMNS, and `is_exact`. The first release stored neither p nor the references' names."""
+    """With all of COLUMNS, and `is_exact`."""
     results = results.assign(**results.reindex(columns=COLUMNS).astype(float))
-    p = results["p"].fillna((1 / results["chance"]).round() + 1)
     return results.assign(
-        p=p,
         references=[list(_REFERENCES)] * len(results),
         resampled=results["dataset"] == "synthetic",
-        is_exact=(results["info_nats"] - 2 * np.log(p - 1)).abs() < 1e-3,
+        is_exact=(results["info_nats"] - 2 * np.log(results["p"] - 1)).abs() < 1e-3,
     )

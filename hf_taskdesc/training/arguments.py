@@ -9,38 +9,56 @@ import pandas as pd
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
 
 from data_builders.errors import TaskDescError
-from hf_taskdesc.config.settings import ModelSettings
+from data_builders.store.secrets import secrets_in
+from hf_taskdesc.config.settings import ModelSettings, PromptSettings
 from hf_taskdesc.data.stored import episodes_in
-from hf_taskdesc.models.pretrained import Source, load_weights, locate, without_adapter
+from hf_taskdesc.models.adapters import with_adapter, without_adapter
+from hf_taskdesc.models.encodings import encoding_for
+from hf_taskdesc.models.pretrained import Source, load_weights, locate
+from hf_taskdesc.prompts.base import Encoding
 from hf_taskdesc.training.config import TaskDescConfig
 
 if TYPE_CHECKING:
     from peft import PeftConfig
 
 ModelInit = Callable[..., PreTrainedModel]
+Adapt = Callable[[PreTrainedModel], PreTrainedModel]
 
 
-def loaded_model(
-    model: str | PreTrainedModel, args: TaskDescConfig, peft_config: "PeftConfig | None"
-) -> PreTrainedModel:
+def loaded_model(model: str | PreTrainedModel, args: TaskDescConfig, adapt: Adapt | None) -> PreTrainedModel:
     """A name is loaded with `model_init_kwargs`, in float32 unless they say otherwise."""
     if isinstance(model, str):
-        options = _options(args)
-        options.setdefault("dtype", options.pop("torch_dtype", "float32"))  # its older name
-        model = load_weights(_source(model, args), options, is_trainable=True)
+        if "torch_dtype" in _options(args):
+            raise TaskDescError("model_init_kwargs: torch_dtype is now called dtype.")
+        model = load_weights(_source(model, args), {"dtype": "float32", **_options(args)}, is_trainable=True)
     elif args.model_init_kwargs:
         raise TaskDescError("model_init_kwargs are for a model that is given by its name, and this one is loaded.")
-    if peft_config is not None:
-        set_seed(args.seed)  # Trainer does so only after the adapter has its random weights
-    return _with_adapter(model, peft_config)
+    if adapt is None:
+        return model
+    set_seed(args.seed)  # Trainer does so only after the adapter has its random weights
+    return adapt(model)
 
 
-def adapted_init(model_init: ModelInit, peft_config: "PeftConfig | None") -> ModelInit:
-    """A `model_init` whose every model gets a new adapter, if there is a config for one."""
-    if peft_config is None:
+def adapted_init(model_init: ModelInit, adapt: Adapt | None) -> ModelInit:
+    """A `model_init` whose every model gets a new adapter, if there is to be one."""
+    if adapt is None:
         return model_init
     takes_trial = bool(inspect.signature(model_init).parameters)
-    return lambda trial: _with_adapter(model_init(trial) if takes_trial else model_init(), peft_config)
+    return lambda trial: adapt(model_init(trial) if takes_trial else model_init())
+
+
+def adapted(
+    model: PreTrainedModel,
+    config: "PeftConfig",
+    args: TaskDescConfig,
+    tokenizer: PreTrainedTokenizerBase | None,
+    encoding: Encoding | None,
+) -> PreTrainedModel:
+    """The model with a new adapter."""
+    if without_adapter(model) is not model:
+        raise TaskDescError("The model has an adapter already. Leave out peft_config to train that one, or merge it.")
+    encoding = encoding or encoding_for(tokenizer or tokenizer_of(model, args), model.config, PromptSettings())
+    return with_adapter(model, config, encoding.turn_end)
 
 
 def tokenizer_of(model: str | PreTrainedModel, args: TaskDescConfig) -> PreTrainedTokenizerBase:
@@ -62,19 +80,12 @@ def as_rows(dataset: object) -> Any:
 
 def _options(args: TaskDescConfig) -> dict[str, Any]:
     given = args.model_init_kwargs or {}
-    return json.loads(given) if isinstance(given, str) else dict(given)
+    options = json.loads(given) if isinstance(given, str) else dict(given)
+    if secrets_in({key: value for key, value in options.items() if key != "revision"}):
+        raise TaskDescError("Trainer stores model_init_kwargs beside the model, so they may hold no key. Set HF_TOKEN.")
+    return options
 
 
 def _source(name: str, args: TaskDescConfig) -> Source:
     options = _options(args)
     return locate(ModelSettings(name, options.get("revision"), options.get("trust_remote_code", False)))
-
-
-def _with_adapter(model: PreTrainedModel, peft_config: "PeftConfig | None") -> PreTrainedModel:
-    if peft_config is None:
-        return model
-    from peft import get_peft_model
-
-    if without_adapter(model) is not model:
-        raise TaskDescError("The model has an adapter already. Leave out peft_config to train that one, or merge it.")
-    return get_peft_model(model, peft_config)

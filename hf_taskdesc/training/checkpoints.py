@@ -8,8 +8,8 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from data_builders.errors import TaskDescError
 from data_builders.files import checksum
+from data_builders.store.records import read_json, write_json
 from data_builders.terminal import notice
-from hf_taskdesc.runs import read_json, write_json
 
 MANIFEST = "manifest.json"
 

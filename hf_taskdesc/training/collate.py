@@ -13,24 +13,52 @@ from hf_taskdesc.prompts.wording import Role
 Batch = dict[str, torch.Tensor]
 
 
-def collate(episodes: Sequence[Episode | Row], encoding: Encoding, task_label: bool, all_tokens: bool) -> Batch:
+def collate(
+    episodes: Sequence[Episode | Row],
+    encoding: Encoding,
+    task_label: bool,
+    all_tokens: bool,
+    stop_token: int | None = None,
+) -> Batch:
     """Finds the scored positions here, on the CPU, so that a step's shapes never depend on a GPU's values."""
     batch = encoding.collate(episodes, task_label)
-    input_ids, roles = batch["input_ids"].numpy(), batch["roles"].numpy()[:, 1:]
-    scored = roles != Role.PAD if all_tokens else (roles == Role.EXAMPLE_ANSWER) | (roles >= Role.ANSWER)
+    input_ids, roles = batch["input_ids"].numpy(), batch["roles"].numpy()
+    if stop_token is None:
+        input_ids, targets, roles = input_ids[:, :-1], input_ids[:, 1:], roles[:, 1:]
+    else:
+        targets, roles = _with_stops(input_ids, roles, stop_token)
+    scored = roles != Role.PAD if all_tokens else _is_written(roles)
     # Each row's scored positions first. Rows that have fewer than the most are filled up with unscored ones.
     positions = np.argsort(~scored, axis=1, kind="stable")[:, : scored.sum(axis=1).max()]
     rows = np.arange(len(roles))[:, None]
     kinds = np.where(scored, roles, Role.PAD)[rows, positions]
     arrays = {
-        "input_ids": input_ids[:, :-1],
+        "input_ids": input_ids,
         "positions": positions,
-        "targets": input_ids[rows, positions + 1],
+        "targets": targets[rows, positions],
         "is_query": kinds == Role.ANSWER,
         "in_loss": np.stack([(kinds != Role.PAD) & (kinds != Role.LABEL), kinds == Role.LABEL], axis=2),
     }
     extra = {key: batch[key] for key in batch.keys() - {"input_ids", "roles"}}
     return {key: torch.from_numpy(np.ascontiguousarray(array)) for key, array in arrays.items()} | extra
+
+
+def _is_written(roles: np.ndarray) -> np.ndarray:
+    """Whether these are the model's to write."""
+    return (roles == Role.EXAMPLE_ANSWER) | (roles >= Role.ANSWER)
+
+
+def _with_stops(input_ids: np.ndarray, roles: np.ndarray, stop_token: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each position's target and its role. After an answer that is the stop token, which no prompt ever holds."""
+    targets, next_roles = (np.pad(array[:, 1:], ((0, 0), (0, 1))) for array in (input_ids, roles))
+    ends = _is_written(roles) & (next_roles != roles)
+    return np.where(ends, stop_token, targets), np.where(ends, roles, next_roles)
+
+
+def read_tokens(batch: Batch) -> torch.Tensor:
+    """An attention mask: 1 up to each row's last scored position, and 0 at the padding after it."""
+    last = (batch["positions"] * batch["in_loss"].any(dim=-1)).amax(dim=1, keepdim=True)
+    return (torch.arange(batch["input_ids"].shape[1], device=last.device) <= last).long()
 
 
 def summed_losses(logits: torch.Tensor, batch: Batch) -> torch.Tensor:

@@ -49,15 +49,19 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         if muon:
             self.optim = "muon"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Trainer pickles these arguments beside the model, which may be published."""
+        return vars(self) | {"hub_token": None}
+
 
 def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
     """The recipe's training arguments, as far as this machine can follow them.
 
-    `began_in` is the mixed precision of a run that is to be continued, as `studies.precision.of_training` gives it.
+    `began_in` is the mixed precision of a run that is to be continued, or of the sweep that it joins.
     """
     values = {each.name: recipe[each.name] for each in fields(TaskDescConfig) if each.name in recipe.values}
     values["push_to_hub"] = values["push_to_hub"] and values["do_train"]
-    on_cpu = values["use_cpu"] or not torch.accelerator.is_available()
+    on_cpu = is_on_cpu(values)
     values |= _kept_precision(values, on_cpu, began_in)
     if on_cpu:
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
@@ -77,6 +81,20 @@ def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
     return config
 
 
+def is_on_cpu(values: Values) -> bool:
+    """Whether a run with these settings would use no accelerator here."""
+    return values["use_cpu"] or not torch.accelerator.is_available()
+
+
+def mixed_precision_here(values: Values) -> str | None:
+    """What a new run with these settings would train in on this machine. None if it does not train."""
+    if not values["do_train"]:
+        return None
+    if is_on_cpu(values):
+        return "bf16" if values["bf16"] and has_native_bf16(torch.device("cpu")) else "no"
+    return "bf16" if values["bf16"] else "fp16" if values["fp16"] else "no"
+
+
 def _kept_precision(values: Values, on_cpu: bool, began_in: str | None) -> dict[str, object]:
     """Turns mixed precision off where the run began without it, or where a new run's CPU would only emulate it."""
     is_emulated = on_cpu and not has_native_bf16(torch.device("cpu"))
@@ -84,15 +102,14 @@ def _kept_precision(values: Values, on_cpu: bool, began_in: str | None) -> dict[
         return {}
     if began_in == "bf16":
         if is_emulated:
-            notice("This run began in bf16, which this CPU only emulates. Any training that is left will be slow.")
+            notice("This run, or its sweep, began in bf16, which this CPU only emulates. Training will be slow.")
         return {}
-    # Earlier releases never used mixed precision on a CPU.
-    if began_in == "no" or (began_in == "unknown" and on_cpu):
-        notice("This run began in float32, and stays in it.")
-        return {"bf16": False, "fp16": False}
-    if values["bf16"] and is_emulated:
-        notice("This CPU has no bfloat16 instructions, so training is in float32.")
-        return {"bf16": False}
+    if began_in == "no" or (values["bf16"] and is_emulated):
+        if values["bf16"] and is_emulated:
+            notice("This CPU has no bfloat16 instructions, so training is in float32.")
+        elif values["bf16"] or not on_cpu:
+            notice("This run, or its sweep, began in float32, and stays in it.")
+        return {"bf16": False, **({} if on_cpu else {"fp16": False})}
     return {}
 
 

@@ -1,10 +1,9 @@
 """The trainer that recipes use: `TaskDescTrainer`'s updates, sooner. It matters for small decoders on a CPU.
 
-Only this file overrides private methods of `Trainer`. `tests/test_fast_path.py` fails if one is no longer called.
+It overrides private methods of `Trainer`. `tests/test_fast_path.py` fails if one is no longer called.
 """
 
 import ctypes
-import os
 import platform
 from collections.abc import Callable
 from functools import cached_property
@@ -22,15 +21,16 @@ from hf_taskdesc.training.trainer import TaskDescTrainer
 
 _PLAIN_OPTIMISERS = ("muon", "adamw_torch", "adamw_torch_fused")
 _NEED_FORWARD = ("activation_checkpointing", "neftune_noise_alpha", "fp16")
+_SMALL_MODEL = 2_000_000  # weights
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
 
 def keep_freed_memory() -> None:
     """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step.
 
-    Keeping them can double a run's peak memory, so a threshold that the user has set stands.
+    Keeping them can double a run's peak memory, so it is for small models alone.
     """
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+    if platform.libc_ver()[0] == "glibc":
         for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
             ctypes.CDLL(None).mallopt(option, size)
 
@@ -85,7 +85,7 @@ class FastTrainer(TaskDescTrainer, _LeanSteps):
     _has_shortcut = False
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        if self.args.device.type == "cpu":
+        if self.args.device.type == "cpu" and self.model.num_parameters() <= _SMALL_MODEL:
             keep_freed_memory()
         self._has_shortcut = has_shortcut(self.model) and not any(getattr(self.args, key) for key in _NEED_FORWARD)
         self.model.eval()  # the first step is then Trainer's own, which puts every module into training mode

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,15 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
+from data_builders.store.folder import RUN, STAGING, TRAINED_ON, OutputFolder
+from data_builders.store.migration import migrated_log
+from data_builders.store.records import MODEL_FILES, write_rows
 from hf_taskdesc import runs
 from hf_taskdesc.config.recipe import Recipe, defaults
 from hf_taskdesc.data.run_data import Data, EpisodeStream
 from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.memory import is_sharded
+from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.fast import FastTrainer
@@ -45,16 +48,18 @@ def trainer_for(
     data: Data,
     callbacks: Sequence[TrainerCallback] = (),
     random_weights: bool = False,
+    checkpoint: Path | None = None,
 ) -> FastTrainer:
     """With the recipe's model, and its episodes as datasets."""
     set_seed(args.seed)
-    model, encoding = model_to_train(recipe, data, args.device, random_weights)
+    model, encoding = model_to_train(recipe, data, args.device, random_weights, checkpoint)
     # A prompt that does not fit should stop the run now, and not once it has been trained.
-    for episode in itertools.chain(data.training_sample, *data.tests.values()):
+    for episode in itertools.chain(data.training_sample, data.test_episodes()):
         encoding.encode(episode, args.task_prediction)
-
+    for episodes in data.tests.values():
+        LocalPredictor(model, encoding, args.per_device_eval_batch_size).check(episodes)
     if args.task_prediction and not any(episode.task for episode in data.training_sample):
-        notice("The episodes have no `task`, so task_prediction has no label to teach.")
+        raise TaskDescError("The episodes have no `task`, so task_prediction has no label to teach.")
 
     assert data.train is not None, "A recipe that trains has a training split."
     per_step, steps = args.train_batch_size * args.gradient_accumulation_steps * args.world_size, args.max_steps
@@ -82,6 +87,7 @@ def fit(
     recipe: Recipe,
     args: TaskDescConfig,
     data: Data,
+    run_id: str,
     checkpoint: Path | None,
     report: Callable[[float], object],
     callbacks: Sequence[TrainerCallback] = (),
@@ -89,8 +95,8 @@ def fit(
     """Train from the start or from a checkpoint, and save the model and `curves.jsonl`."""
     if args.torch_compile:
         torch.compiler.reset()  # after eight models in one process, it would stop compiling
-    trainer = trainer_for(recipe, args, data, callbacks)
-    model = trainer.model
+    trainer = trainer_for(recipe, args, data, callbacks, checkpoint=checkpoint)
+    model, trainer.record_files = trainer.model, (RUN, TRAINED_ON)
     trainer.add_callback(_Progress(report))
     # SealCheckpoints takes over the removal of old checkpoints.
     trainer.add_callback(SealCheckpoints(trainer.accelerator, recipe["save_total_limit"]))
@@ -104,12 +110,23 @@ def fit(
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
         if trainer.is_fsdp_enabled:  # checkpoints may be sharded, but Trainer would then save no model at all
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-        trainer.save_model(_internal_call=True)
+        _save(trainer)
     if args.should_save:
         rows = _curves(trainer.state.log_history, data)
-        runs.write_rows(Path(args.output_dir, runs.CURVES), ({"run_id": recipe.run_id, **row} for row in rows))
+        write_rows(Path(args.output_dir, runs.CURVES), ({"run_id": run_id, **row} for row in rows))
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()
+
+
+def _save(trainer: FastTrainer) -> None:
+    """Through a staging folder, so that the record lists just the files that are ours."""
+    folder = OutputFolder(Path(trainer.args.output_dir), "run")
+    with folder.writing(MODEL_FILES, whole=True) if trainer.args.should_save else nullcontext():
+        trainer.accelerator.wait_for_everyone()
+        trainer.save_model(str(folder.path / STAGING), _internal_call=True)
+        trainer.accelerator.wait_for_everyone()
+        if trainer.args.should_save:
+            (folder.path / STAGING / "README.md").unlink(missing_ok=True)  # peft's. Ours comes with the results.
 
 
 @contextmanager
@@ -131,9 +148,8 @@ def _curves(history: list[dict[str, float]], data: Data) -> list[dict[str, Any]]
         if logged := {key: entry[key] for key in _LOGGED if key in entry}:
             rows.append({"step": entry["step"], "split": "train", **logged})
         for split in data.tests:
-            measured = {key: entry[f"eval_{split}_{key}"] for key in _MEASURED if f"eval_{split}_{key}" in entry}
-            if "accuracy" in measured and "token_accuracy" not in measured:  # from the first release's checkpoint
-                measured["token_accuracy"] = measured.pop("accuracy")
+            logs = migrated_log(entry, prefix := f"eval_{split}_")
+            measured = {key: logs[prefix + key] for key in _MEASURED if prefix + key in logs}
             measured = {key: value for key, value in measured.items() if not math.isnan(value)}
             if measured.keys() > {"loss"}:
                 rows.append({"step": entry["step"], "split": split, **measured})

@@ -1,6 +1,6 @@
 """A Trainer for episodes: the answer loss, the task-prediction loss, and query accuracy while training.
 
-It overrides only public methods of `Trainer`. The speed tricks are in `fast.py`.
+This file overrides only public methods of `Trainer`. The speed tricks are in `fast.py`.
 """
 
 import math
@@ -14,7 +14,7 @@ import torch
 from accelerate.utils import send_to_device
 from datasets import DatasetDict
 from torch.utils.data import DataLoader
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainerCallback
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 from transformers.utils import ModelOutput
 
@@ -23,15 +23,17 @@ from data_builders.marking import Scorer
 from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.config.validation import plugin_names
 from hf_taskdesc.data.stored import InMemory, Table
-from hf_taskdesc.models.encodings import encoding_for
+from hf_taskdesc.models.adapters import without_adapter
+from hf_taskdesc.models.encodings import add_turn_end, encoding_for
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.prompts.base import Encoding
-from hf_taskdesc.training.arguments import ModelInit, adapted_init, as_rows, loaded_model, tokenizer_of
-from hf_taskdesc.training.collate import Batch, collate, summed_losses
+from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
+from hf_taskdesc.training.collate import Batch, collate, read_tokens, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
+from hf_taskdesc.training.hub import ListedPushes
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.sums import RunningSums
-from hf_taskdesc.training.validation import IGNORE, holds_episodes, query_accuracy, token_accuracy
+from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
 
 if TYPE_CHECKING:
     from peft import PeftConfig
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
 _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
-class TaskDescTrainer(Trainer):
+class TaskDescTrainer(ListedPushes):
     """Trains a causal language model on episodes.
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
@@ -86,13 +88,16 @@ class TaskDescTrainer(Trainer):
         if isinstance(model, str | os.PathLike):
             model = os.fspath(model)
             processing_class = processing_class or tokenizer_of(model, args)
+        adapt = peft_config and partial(
+            adapted, config=peft_config, args=args, tokenizer=processing_class, encoding=encoding
+        )
         super().__init__(
-            None if model is None else loaded_model(model, args, peft_config),
+            None if model is None else loaded_model(model, args, adapt),
             args,
             train_dataset=as_rows(train_dataset),
             eval_dataset=as_rows(eval_dataset),
             processing_class=processing_class,
-            model_init=model_init and adapted_init(model_init, peft_config),
+            model_init=model_init and adapted_init(model_init, adapt),
             callbacks=list(callbacks or ()),
             **{"compute_metrics": token_accuracy, **kwargs},
         )
@@ -102,19 +107,37 @@ class TaskDescTrainer(Trainer):
         self.encoding = encoding or encoding_for(tokenizer, self.model.config, PromptSettings())
         self.encoding.is_trained_on = True
         self._uses_our_collator = kwargs.get("data_collator") is None
+        # An adapter is saved without a generation config, so it has to learn to stop at one of its base's end tokens.
+        base = without_adapter(self.model)
+        if base is self.model:
+            add_turn_end(base.generation_config, self.encoding)
         if self._uses_our_collator:
-            self.data_collator = partial(
-                collate, encoding=self.encoding, task_label=args.task_prediction, all_tokens=args.loss_on_all_tokens
-            )
+            stop_token = self.encoding.stop_token(base.generation_config)
+            options: dict[str, Any] = {"task_label": args.task_prediction, "all_tokens": args.loss_on_all_tokens}
+            self.data_collator = partial(collate, encoding=self.encoding, stop_token=stop_token, **options)
+        self._has_checked_rows = False
         self._scoring = next(iter(plugin_names(scoring=scoring)), None)
-        self._takes_positions = takes_logits_to_keep(self.model)
+        self._has_virtual_tokens = base is not self.model and self.model.active_peft_config.is_prompt_learning
+        self._takes_positions = takes_logits_to_keep(self.model) and not self._has_virtual_tokens
+        self._balancing_weight = _balancing_weight(base)
         self._sums = RunningSums(self.accelerator)
         self.add_callback(self._sums)
         self._evaluated = torch.zeros(2, 2, dtype=torch.float64)  # [(sum, count of tokens), (answer, task label)]
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        self.check_rows()
         self._sums.restore(resume_from_checkpoint, self.args.output_dir)
         return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def check_rows(self) -> None:
+        """Refuse a training row that is damaged or too long before step 1, and not when its batch comes up."""
+        if self._uses_our_collator and not self._has_checked_rows:
+            check_rows(self.train_dataset, self.encoding, self.args)
+        self._has_checked_rows = True
+
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        add_turn_end(without_adapter(self.model).generation_config, self.encoding)  # `model_init` makes new models
+        super().save_model(*args, **kwargs)
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
@@ -157,6 +180,13 @@ class TaskDescTrainer(Trainer):
             answer, task = sums / num_items_in_batch.clamp(min=1) * self.accelerator.num_processes
             self._sums.add(answer_loss=answer, task_loss=task)
         loss = answer + self.args.task_loss_weight * task
+        if self._balancing_weight:  # it is a mean over this micro-batch, which has its share of the step
+            share = (
+                1
+                if num_items_in_batch is None
+                else inputs["in_loss"][..., 0].sum() / num_items_in_batch[0] * self.accelerator.num_processes
+            )
+            loss = loss + self._balancing_weight * share * outputs.aux_loss.to(loss.device)
         if loss.is_cpu or self.state.global_step % _GPU_CHECK_STEPS == 0:
             _check_finite(loss.item(), self.state.global_step + 1)
         return (loss, outputs) if return_outputs else loss
@@ -164,10 +194,14 @@ class TaskDescTrainer(Trainer):
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
         """The model's outputs, with logits at the scored positions only."""
         input_ids, positions = inputs["input_ids"], inputs["positions"]
+        options: dict[str, Any] = {"use_cache": False}
+        if self._has_virtual_tokens or self._balancing_weight:  # padding must not count in the experts' load
+            options["attention_mask"] = read_tokens(inputs)
         if self._takes_positions:
-            return model(input_ids=input_ids, logits_to_keep=positions, use_cache=False)
-        outputs = model(input_ids=input_ids, use_cache=False)
-        outputs["logits"] = outputs.logits.take_along_dim(positions[..., None], dim=1)
+            return model(input_ids=input_ids, logits_to_keep=positions, **options)
+        outputs = model(input_ids=input_ids, **options)
+        own = outputs.logits[:, -input_ids.shape[1] :]  # after any virtual tokens
+        outputs["logits"] = own.take_along_dim(positions[..., None], dim=1)
         return outputs
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -242,6 +276,14 @@ class TaskDescTrainer(Trainer):
 
     def _uncompiled(self) -> AbstractContextManager[object]:
         return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()
+
+
+def _balancing_weight(model: PreTrainedModel) -> float:
+    """Of the loss that spreads tokens over experts, where the model's config asks for that loss."""
+    config = model.config.get_text_config()
+    names = ("router_aux_loss_coef", "aux_loss_coef")
+    weights = [getattr(holder, name) for holder in (model, config) for name in names if hasattr(holder, name)]
+    return weights[0] if weights and getattr(config, "output_router_logits", False) else 0.0
 
 
 def _check_finite(loss: float, step: int) -> None:

@@ -7,6 +7,7 @@ do_train: false
 reply: task_and_answer
 max_new_tokens: 1024
 p: 11
+split_by: pair
 distinct_inputs: false
 shots: 15
 eval_shots: [1, 3, 7, 15]

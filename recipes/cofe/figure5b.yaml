@@ -2,6 +2,7 @@
 #   taskdesc sweep --config recipes/cofe/figure5b.yaml --output_dir outputs/figure5b
 extends: gpt2_large.yaml
 save_strategy: "no"  # a checkpoint takes 9 GB
+task_loss_weight: 1
 grid:
   encoding: [paper, text]
   condition: [none, partial, full]

@@ -8,6 +8,7 @@ max_steps: 600
 lr_scheduler_type: warmup_stable_decay  # so that the result does not hang on the last few batches of four
 lr_scheduler_kwargs: {num_decay_steps: 150}
 save_strategy: "no"
+task_loss_weight: 1
 grid:
   condition: [none, partial, full]
   task_prediction: [false, true]

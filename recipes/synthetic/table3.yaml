@@ -4,6 +4,7 @@ model_name_or_path: openai-community/gpt2-large
 do_train: false
 eval_method: generate
 p: 11
+split_by: pair
 distinct_inputs: false
 shots: 23
 eval_shots: [0, 1, 3, 7, 15, 23]

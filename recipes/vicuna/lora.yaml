@@ -4,6 +4,7 @@
 model_name_or_path: lmsys/vicuna-13b-v1.5
 prompt_format: vicuna
 p: 11
+split_by: pair
 info_nats: 0
 distinct_inputs: false
 shots: 15

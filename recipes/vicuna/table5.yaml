@@ -5,6 +5,7 @@ prompt_format: vicuna
 do_train: false
 reply: explanation
 p: 11
+split_by: pair
 distinct_inputs: false
 shots: 15
 eval_splits: [test]

@@ -139,6 +139,7 @@ class PromptUsage(Place):
 
     prompt_tokens: float | None
     completion_tokens: float | None
+    is_lower_bound: bool  # we ended some replies, which the model would have gone on with
     seconds: float | None
     cost_per_1000: float | None
 

@@ -42,6 +42,7 @@ def _of_prompt(arm: Arm, rows: pd.DataFrame, price: Price | None) -> PromptUsage
         **arm.place(),
         "prompt_tokens": prompt,
         "completion_tokens": completion,
+        "is_lower_bound": bool((rows["ended_at_limit"] | rows["stopped_early"]).any()),
         "seconds": float(timed.median()) if len(timed) else None,
         "cost_per_1000": None if cost is None else 1000 * cost,
     }

@@ -29,8 +29,9 @@ def method(audit: Audit) -> Iterator[str]:
         asked += f", each with {audit['repeats']} of {count(audit['draws'], 'draw')} of examples"
         reasons = "other queries and other examples"
     yield (
-        f"Every description was given the same {asked}, with {audit['scoring']} scoring. The 95% intervals allow for "
-        f"{reasons}, and they and the p-values are corrected for {count(audit['family_size'], 'comparison')}."
+        f"Every description was given the same {asked}, with {audit['scoring']} scoring. The differences' 95% "
+        f"intervals allow for {reasons}, and they and the p-values are corrected for "
+        f"{count(audit['family_size'], 'comparison')}."
     )
     if audit["sequential"]:
         yield (

@@ -7,6 +7,7 @@ import matplotlib
 import pandas as pd
 
 from data_builders.files import write_text
+from data_builders.store.records import read_json
 from data_builders.terminal import say, say_table
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit.types import Audit
@@ -17,24 +18,24 @@ from hf_taskdesc.reporting.audit.phrases import called
 from hf_taskdesc.reporting.audit.shading import shaded_descriptions
 from hf_taskdesc.reporting.audit.summary import summary
 from hf_taskdesc.reporting.exports import write_csv
-from hf_taskdesc.reporting.page import write_page, write_table
+from hf_taskdesc.reporting.page import PAGE, new_report, write_page, write_table
 from hf_taskdesc.reporting.records import provenance, stored_warnings
 from hf_taskdesc.reporting.sections import Chart, Section, Table, cut_short
 
 
 def write_audit_report(folder: Path) -> Path:
     """Print the verdicts, and return the path of the page."""
-    audit = cast(Audit, runs.read_json(folder / runs.AUDIT))
+    audit = cast(Audit, read_json(folder / runs.AUDIT))
     title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
     warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))
     verdicts = tables.verdict_tables(audit)
     changed = changes.changes_in(audit, pd.read_parquet(folder / runs.PREDICTIONS))
-    write_csv(folder / "changed_queries.csv", changes.as_one_table(audit, changed))
-    write_text(folder / "summary.md", summary(f"Audit of {title}", opening, warnings, verdicts, [*found, *method]))
     texts = pd.DataFrame(audit["descriptions"][1:])[["name", "text"]].rename(columns=str.capitalize)
-    write_table(folder, "descriptions", Table("descriptions", "The descriptions", texts))
 
-    with matplotlib.rc_context(plots.STYLE):
+    with matplotlib.rc_context(plots.STYLE), new_report(folder) as staged:
+        write_csv(staged / "changed_queries.csv", changes.as_one_table(audit, changed))
+        write_text(staged / "summary.md", summary(f"Audit of {title}", opening, warnings, verdicts, [*found, *method]))
+        write_table(staged, "descriptions", Table("descriptions", "The descriptions", texts))
         sections = [
             Section("Findings", found, tables=verdicts),
             Section("Where the errors are", tables=list(tables.breakdowns(audit))),
@@ -52,14 +53,14 @@ def write_audit_report(folder: Path) -> Path:
             "cut_short": cut_short,
         }
         sections = [section for section in sections if section.sentences or section.tables]
-        path = write_page(folder, title, warnings, sections, provenance([folder]), "audit.html", parts)
+        write_page(staged, title, warnings, sections, provenance([folder]), "audit.html", parts)
 
     for table in verdicts:
         if table.name != "ablations_and_controls":  # the findings say what is clear of those
             say_table(list(table.cells.columns), table.cells.values)
             say("")
-    say("\n".join([" ".join(opening), "", *found, *warnings, f"Report: {path}"]))
-    return path
+    say("\n".join([" ".join(opening), "", *found, *warnings, f"Report: {folder / PAGE}"]))
+    return folder / PAGE
 
 
 def _against_shots(audit: Audit) -> Chart:
@@ -77,5 +78,5 @@ def _against_shots(audit: Audit) -> Chart:
             dashes = ":" if each["kind"] == "control" else "-"
             plots.line(axis, points, "shots", label=f" {label}", color=colour, linestyle=dashes)
     plots.legend(figure, "Description")
-    caption = "Accuracy against examples, with 95% intervals. Bands may overlap where a paired difference is clear."
+    caption = "Accuracy against examples. The uncorrected 95% bands may overlap where a paired difference is clear."
     return Chart("audit", caption, figure, numbers)

@@ -55,7 +55,7 @@ def accuracies(audit: Audit) -> Table:
         if row["accuracy"] is not None:
             line["95% interval"] = f"{row['ci_low']:.2f} to {row['ci_high']:.2f}"
         lines.append(line | {"Log-probability": number(row.get("answer_logprob"))})
-    caption = "The mean score, and the right answers' mean log-probability"
+    caption = "The mean score with its uncorrected interval, and the right answers' mean log-probability"
     return Table("accuracies", caption, filled_columns(lines), folded=True)
 
 
@@ -66,15 +66,19 @@ def usage(audit: Audit) -> Iterator[Table]:
         _place(audit, row)
         | {
             "Prompt tokens": number(row["prompt_tokens"], ".1f"),
-            "Reply tokens": number(row["completion_tokens"], ".1f"),
+            "Reply tokens": _at_least(row, number(row["completion_tokens"], ".1f")),
             "Seconds": number(row["seconds"]),
-            "Cost of 1,000": number(row["cost_per_1000"], ".4f"),
+            "Cost of 1,000": _at_least(row, number(row["cost_per_1000"], ".4f")),
         }
         for row in audit["usage"]["by_prompt"]
         if row["description"] in candidates
     ]
     if (cells := filled_columns(lines)).columns[-1] != "Shots":
         yield Table("usage", "What one query takes: mean tokens, and the median latency", cells)
+
+
+def _at_least(row: Mapping[str, object], amount: str) -> str:
+    return f"at least {amount}" if row.get("is_lower_bound") and amount[0].isdigit() else amount
 
 
 def breakdowns(audit: Audit) -> Iterator[Table]:

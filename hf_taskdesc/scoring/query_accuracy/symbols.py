@@ -52,6 +52,7 @@ _RESPELLINGS = [
         r"\\[dt]?frac\{(\w+)\}\{(\w+)\}": r"\1/\2",
         r"\\sqrt\{(\w+)\}": r"√\1",
         r"([_^])\{(\w+)\}": r"\1\2",
+        r"(?<![^\s=:(*$`\"'])—(?=\.?\d)": "-",  # a long dash that opens a number is its sign
         r"-(\p{Sc})(?=\.?\d)": r"\1-",  # the sign of -$5 is the number's
     }.items()
 ]

@@ -1,35 +1,38 @@
 """Does a user's own description help or hurt?"""
 
-from functools import partial
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, cast, overload
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder
+from data_builders.store.folder import OutputFolder
+from data_builders.store.records import Record, read_json
 from data_builders.terminal import notice
 from data_builders.user_files.tables import Source
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.audit.types import Audit, AuditCost, AuditDesign
 from hf_taskdesc.analysis.audit.verdicts import Judge
-from hf_taskdesc.config.identity import without_secrets
+from hf_taskdesc.config.identity import changed_from, stored_defaults
 from hf_taskdesc.config.recipe import named_plugins
-from hf_taskdesc.config.settings import AuditSettings, PromptSettings, VerdictSettings
+from hf_taskdesc.config.settings import AUDIT_GROUPS, AuditSettings, PromptSettings, VerdictSettings
 from hf_taskdesc.config.unused import unused_settings
-from hf_taskdesc.config.validation import group_of
+from hf_taskdesc.config.validation import group_of, values_for
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.studies import inputs, outputs, user_data
-from hf_taskdesc.studies.audit import folder as audit_folder
 from hf_taskdesc.studies.audit.asking import ask
 from hf_taskdesc.studies.audit.design import design_of
 from hf_taskdesc.studies.audit.models import joint_values, predictors_for, values_by_model
 from hf_taskdesc.studies.audit.plan import Plan
 from hf_taskdesc.studies.audit.preview import preview
-from hf_taskdesc.studies.audit.variants import variants_of
+from hf_taskdesc.studies.audit.variants import ablations_of, variants_of
 from hf_taskdesc.studies.evaluate import Progress, evaluating
-from hf_taskdesc.studies.upgrade import rescore
+from hf_taskdesc.studies.rescore import rescore
 from hf_taskdesc.studies.user_data import Descriptions
+
+# These change no reply, and an audit's replies are scored and judged anew each time.
+_FOR_VERDICTS = {"min_effect", "scoring_options", inputs.SCORER, *(field.name for field in fields(VerdictSettings))}
 
 
 @overload
@@ -59,23 +62,22 @@ def run_audit(
         **settings: The command's other options, such as `shots` and `baseline`. `model_name_or_path` may be a list.
             `scoring` and `predictor` also take the function or the class itself.
     """
-    by_model = values_by_model(settings)
-    values = joint_values(by_model)
+    earlier_defaults = stored_defaults(output_dir, "audit")
+    by_model = values_by_model(settings, earlier_defaults)
+    values, defaults = joint_values(by_model), values_for(AUDIT_GROUPS, {}, earlier_defaults)
     user_data.check_request("audit", values, output_dir, dry_run)
     described = user_data.read_descriptions(descriptions, values)
-    table = user_data.Table.read(data, described, values)
+    folder = OutputFolder(Path(output_dir or "").expanduser(), "audit")
+    stored = None if dry_run else folder.stored()
+    table = user_data.Table.read(data, described, values).without_trained(by_model.values(), stored)
 
-    folder = Path(output_dir or "").expanduser()
-    stored = None if dry_run else audit_folder.stored_record(folder)
-    version = audit_folder.design_version(stored)
-    if version == 1:
-        values["draws"] = values["draws"] or audit_folder.FIRST_DRAWS
     wanted = group_of(AuditSettings, values)
-    variants = variants_of(described, wanted, keep_layout=version > 1)
-    plan = Plan.of(table.task, list(by_model), table.pairs, variants, wanted, values["eval_method"] == "rank")
+    ablations = ablations_of(described, (stored or {}).get("ablations", {})) if wanted.ablate else {}
+    variants, rank = variants_of(described, ablations, wanted.controls), values["eval_method"] == "rank"
+    plan = Plan.of(table.task, list(by_model), table.pairs, variants, wanted, rank, values.get("draws"))
     design = design_of(plan, table.dataset, group_of(VerdictSettings, values))
     warnings = table.warnings(plan.scorer, has_examples=max(wanted.shots) > 0)
-    for sentence in [*unused_settings(audit_folder.changed_settings(values), values), *warnings]:
+    for sentence in [*unused_settings(changed_from(defaults, values), values), *warnings]:
         notice(sentence)
     if dry_run:
         predictors = {model: CheckedPredictor.of(own) for model, own in by_model.items()}
@@ -83,40 +85,37 @@ def run_audit(
 
     predictors, of_models = predictors_for(by_model, stored)
     record = {
-        "kind": "audit",
-        audit_folder.DESIGN_VERSION: version,
-        "settings": without_secrets(values),
-        "identity": audit_folder.identity(values, described, plan.fingerprint, version),
+        **user_data.new_record(values, defaults, table, warnings),
+        "descriptions": {name: user_data.as_stored(each) for name, each in described.items()},
+        "ablations": ablations,
         "data_fingerprint": plan.fingerprint,
         **of_models,
-        **inputs.of_scorer(plan.scorer),  # it may change, since an audit's replies are scored anew each time
-        "scoring_version": SCORING_VERSION,
-        "warnings": warnings,
+        **inputs.of_scorer(plan.scorer),
     }
     with plugins.in_use(named_plugins(values)):
         return _audit(folder, plan, predictors, record, design)
 
 
 def _audit(
-    folder: Path, plan: Plan, predictors: dict[str, CheckedPredictor], record: runs.Record, design: AuditDesign
+    folder: OutputFolder, plan: Plan, predictors: dict[str, CheckedPredictor], record: Record, design: AuditDesign
 ) -> Audit:
-    """`record` is what `run.json` is to hold, and `design` the start of `audit.json`."""
-    audit_folder.check_same_audit(folder, record)
-    with runs.claimed(folder):
-        earlier = audit_folder.begin(folder, record)
-        if audit_folder.is_model_missing(record):
-            del record["model_fingerprint"]  # what is known of it stays as it is
-        progress = Progress("Auditing", plan.calls)
-        with evaluating(folder, progress, revive=partial(rescore.revived, values=record["settings"])) as evaluation:
+    """`design` is the start of `audit.json`."""
+    with folder.claimed():
+        if stored := folder.stored():
+            user_data.check_same(folder, stored, record, _FOR_VERDICTS)
+            rescore(folder)
+            # The weights may be missing, as when a finished audit is read on another machine.
+            record["model_fingerprint"] = record["model_fingerprint"] or stored.get("model_fingerprint")
+        else:
+            folder.update(**record, **runs.provenance())
+        with evaluating(folder.path, Progress("Auditing", plan.calls)) as evaluation:
             predictions = ask(plan, predictors, Judge(design), evaluation)
-        outputs.write_audit(folder, design, predictions, record["data_fingerprint"])
-        if evaluation.has_asked:  # by now, the hardware in use is known
-            record |= runs.provenance()
-        runs.write_json(folder / runs.RUN, earlier | record | {"n_doubtful": 0})
-        audit = cast(Audit, runs.read_json(folder / runs.AUDIT))
-        from hf_taskdesc.reporting.audit.report import write_audit_report
+        outputs.write_audit(folder.path, design, predictions, record["data_fingerprint"])
+        folder.update(**record, **(runs.provenance() if evaluation.has_asked else {}))  # by now, the hardware is known
+        audit = cast(Audit, read_json(folder.path / runs.AUDIT))
+    from hf_taskdesc.reporting.audit.report import write_audit_report
 
-        write_audit_report(folder)
+    write_audit_report(folder.path)
     if audit["n_failed"] and all(row["difference"] is None for row in audit["comparisons"]):
         reason = predictions["raw"][predictions["status"] == "failed"].iloc[0]
         raise TaskDescError(f"So many requests failed that nothing can be compared. The first: {reason}")

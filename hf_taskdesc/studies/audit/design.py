@@ -32,7 +32,7 @@ def design_of(plan: Plan, dataset: str, wanted: VerdictSettings) -> AuditDesign:
         scoring=settings.scoring,
         queries=len(plan.queries),
         draws=len(plan.draws),
-        repeats=settings.draws or settings.repeats,
+        repeats=plan.repeats,
         planned_calls=plan.calls,
         descriptions=[variant.as_text() for variant in plan.variants.values()],
         shown_columns=list(variables_of(variant.description for variant in plan.variants.values())),

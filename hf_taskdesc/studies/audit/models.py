@@ -5,6 +5,7 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.limits import check_limit
+from data_builders.store.records import Record
 from hf_taskdesc import runs
 from hf_taskdesc.config.settings import AUDIT_GROUPS, Values
 from hf_taskdesc.config.validation import check_predictor, values_for
@@ -14,14 +15,14 @@ from hf_taskdesc.studies import inputs, outputs, precision
 _DTYPES = "scoring_dtypes"  # a key of `run.json`, where there are several models
 
 
-def values_by_model(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def values_by_model(settings: Mapping[str, Any], earlier_defaults: Values) -> dict[str, dict[str, Any]]:
     """Every key's value, under each model's name in the results."""
     given = settings.get("model_name_or_path")
     names = given if isinstance(given, list | tuple) else [given]
     check_limit("models in an audit", len(names))
     found: dict[str, dict[str, Any]] = {}
     for name in names or [None]:
-        values = values_for(AUDIT_GROUPS, {**settings, "model_name_or_path": name})
+        values = values_for(AUDIT_GROUPS, {**settings, "model_name_or_path": name}, earlier_defaults)
         check_predictor(values)
         model = outputs.required_model_name(values)
         if model in found:
@@ -38,9 +39,7 @@ def joint_values(by_model: Mapping[str, Values]) -> dict[str, Any]:
     return {**first, "model_name_or_path": [values["model_name_or_path"] for values in by_model.values()]}
 
 
-def predictors_for(
-    by_model: Mapping[str, Values], stored: runs.Record | None
-) -> tuple[dict[str, CheckedPredictor], runs.Record]:
+def predictors_for(by_model: Mapping[str, Values], stored: Record | None) -> tuple[dict[str, CheckedPredictor], Record]:
     """Each in the precision that the folder's audit began in, and their part of `run.json`."""
     predictors, dtypes = {}, {}
     for model, values in by_model.items():

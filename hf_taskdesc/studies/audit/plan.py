@@ -33,6 +33,7 @@ class Plan:
     draws: list[Draw]
     questions: Mapping[int, Questions]  # by shot count, in rising order
     scorer: CheckedScorer
+    repeats: int
 
     @classmethod
     def of(
@@ -43,8 +44,12 @@ class Plan:
         variants: Mapping[str, Variant],
         settings: AuditSettings,
         rank: bool = False,
+        shared_draws: int | None = None,
     ) -> "Plan":
-        """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices."""
+        """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices.
+
+        With `shared_draws`, which only a stored record can ask for, every query is asked with each of them.
+        """
         if len(pairs) < MIN_QUERIES:
             raise TaskDescError(f"An audit needs at least {MIN_QUERIES} different inputs, and there are {len(pairs)}.")
         rng, shots = np.random.default_rng(settings.seed), sorted(set(settings.shots))
@@ -52,16 +57,19 @@ class Plan:
             raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
         shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
         queries = shuffled[: settings.max_eval_samples]
-        _check_size(settings, len(queries), shots, len(models) * len(variants))
+        _check_size(shared_draws or settings.repeats, len(queries), shots, len(models) * len(variants))
 
-        if settings.draws:
-            with_examples = Schedule.shared(len(queries), settings.draws, settings.sequential)
+        if shared_draws:
+            with_examples = Schedule.shared(len(queries), shared_draws, settings.sequential)
         else:
             with_examples = Schedule.spread(len(queries), settings.repeats, rng, settings.sequential)
         without_examples = Schedule.shared(len(queries), 1, settings.sequential)
         schedules = {k: with_examples if k else without_examples for k in shots}
         n_draws = int(with_examples.draws.max()) + 1
-        pool = _pool(shuffled, settings, n_draws, shots[-1])
+        enough = n_draws * shots[-1]
+        if not shared_draws:
+            enough = min(enough, max(settings.max_eval_samples, 5 * shots[-1]))
+        pool = _pool(shuffled, settings.max_eval_samples, enough)
         draws = [pool.draw(shots[-1], rng) for _ in range(n_draws)]
 
         scorer = CheckedScorer.named(settings.scoring, settings.scoring_options)
@@ -70,7 +78,9 @@ class Plan:
             for k, schedule in schedules.items()
         }
         questions[shots[-1]].check(variant.description for variant in variants.values())
-        return cls(task, models, variants, settings, queries, draws, questions, scorer)
+        return cls(
+            task, models, variants, settings, queries, draws, questions, scorer, shared_draws or settings.repeats
+        )
 
     @cached_property
     def schedules(self) -> dict[int, Schedule]:
@@ -110,16 +120,13 @@ class Plan:
         return Cell(episodes, keys, {"model": arm.model, "split": "test", "shots": arm.shots, "draw": draws})
 
 
-def _check_size(settings: AuditSettings, queries: int, shots: list[int], prompts: int) -> None:
-    key, times = ("draws", settings.draws) if settings.draws else ("repeats", settings.repeats)
-    check_limit(key, times)
-    check_limit("examples to score", times * queries * shots[-1], f"{key} × queries × shots")
-    check_limit("calls in an audit", prompts * queries * sum(times if k else 1 for k in shots))
+def _check_size(repeats: int, queries: int, shots: list[int], prompts: int) -> None:
+    check_limit("repeats", repeats)
+    check_limit("examples to score", repeats * queries * shots[-1], "repeats × queries × shots")
+    check_limit("calls in an audit", prompts * queries * sum(repeats if k else 1 for k in shots))
 
 
-def _pool(shuffled: list[Pair], settings: AuditSettings, draws: int, shots: int) -> Pool:
+def _pool(shuffled: list[Pair], queries: int, enough: int) -> Pool:
     """Where enough rows are left over, examples come from those. All queries of a draw then share one prefix."""
-    spare, enough = Pool(shuffled[settings.max_eval_samples :]), draws * shots
-    if not settings.draws:
-        enough = min(enough, max(settings.max_eval_samples, 5 * shots))
+    spare = Pool(shuffled[queries:])
     return spare if len(spare.groups) >= max(enough, 1) else Pool(shuffled)

@@ -1,7 +1,7 @@
 """The texts that an audit tries: none, the user's own, and their ablations and controls."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from data_builders.errors import TaskDescError
@@ -10,7 +10,10 @@ from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import TAG, Description, WholePrompt
 from data_builders.user_files.variations import irrelevant, without_each_sentence
 from hf_taskdesc.analysis.audit.types import Kind, Text
-from hf_taskdesc.config.settings import AuditSettings
+from hf_taskdesc.studies.user_data import as_stored, from_stored
+
+# By description: each sentence, and what remains without it, as a record holds that.
+Ablations = Mapping[str, Sequence[tuple[str, str | dict[str, str]]]]
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,24 @@ class Variant:
         return text
 
 
-def variants_of(described: Mapping[str, Description], settings: AuditSettings, keep_layout: bool) -> dict[str, Variant]:
+def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Ablations:
+    """A stored audit goes on with its own, however sentences are told apart by then."""
+    return {
+        name: stored[name]
+        if name in stored
+        else [(sentence, as_stored(rest)) for sentence, rest in without_each_sentence(description)]
+        for name, description in described.items()
+    }
+
+
+def variants_of(described: Mapping[str, Description], ablations: Ablations, controls: bool) -> dict[str, Variant]:
     """By their names."""
     variants = [Variant(BASELINE, "", "baseline")]
     for name, description in described.items():
         variants.append(Variant(name, description, "description"))
-        ablations = without_each_sentence(description, keep_layout) if settings.ablate else []
-        for number, (sentence, rest) in enumerate(ablations, 1):
-            variants.append(Variant(f"{name} without sentence {number}", rest, "ablation", name, sentence))
-        if settings.controls and (control := _control(description)):
+        for number, (sentence, rest) in enumerate(ablations.get(name, ()), 1):
+            variants.append(Variant(f"{name} without sentence {number}", from_stored(rest), "ablation", name, sentence))
+        if controls and (control := _control(description)):
             variants.append(Variant(f"{name} control", control, "control", name))
         check_limit("descriptions, with their ablations and controls", len(variants) - 1)
     ((commonest, times),) = Counter(variant.name for variant in variants).most_common(1)

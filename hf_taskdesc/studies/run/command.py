@@ -9,14 +9,17 @@ import pandas as pd
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
+from data_builders.store.records import read_rows
+from data_builders.store.secrets import has_hidden
 from data_builders.terminal import notice
 from hf_taskdesc import runs
 from hf_taskdesc.config.built_ins import PLUGIN_KEYS
-from hf_taskdesc.config.grid import Config, load_recipe
+from hf_taskdesc.config.grid import DESCRIPTION_KEYS, Config, load_recipe
 from hf_taskdesc.config.recipe import Recipe, confirmed_name, named_plugins, output_folder
 from hf_taskdesc.config.settings import DataSettings
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.config.validation import plugin_names
+from hf_taskdesc.studies.trained_on import own_model
 
 if TYPE_CHECKING:
     from transformers import TrainerCallback
@@ -54,8 +57,11 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
     data that it was trained for.
     """
     overrides = with_dataset(overrides, dataset)
-    if config is None and (training := runs.training_recipe(overrides.get("model_name_or_path"))):
-        config = _data_settings_of(training, overrides)
+    name = overrides.get("model_name_or_path")
+    model = own_model(overrides) if config is None and isinstance(name, str | os.PathLike) else None
+    if model and (record := runs.training_record(*model)):
+        is_adapter = bool(runs.file_of_model(*model, "adapter_config.json"))
+        config = _data_settings_of(Recipe.stored(record["settings"]), overrides, is_adapter)
     return _run_and_report(load_recipe(config, overrides | {"do_train": False}))
 
 
@@ -70,15 +76,19 @@ def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> di
     return overrides | {"dataset_name": str(store(dataset)), "dataset_config": "default", "dataset_revision": None}
 
 
-def _data_settings_of(training: Recipe, overrides: Mapping[str, object]) -> dict[str, Any]:
-    kept = {"seed", "data_seed", "task_prediction", "load_in_4bit", "load_in_8bit", "drop_examples"}
-    kept |= {field.name for field in fields(DataSettings)}
+def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adapter: bool) -> dict[str, Any]:
+    kept = {"seed", "data_seed", "task_prediction", "drop_examples", *(field.name for field in fields(DataSettings))}
+    if is_adapter:  # it has learnt to make up for the rounding. Merged weights have not been rounded.
+        kept |= {"load_in_4bit", "load_in_8bit"}
+    kept -= {key for key in DESCRIPTION_KEYS if key not in training.changed}
     if training.names_its_level:
-        kept.remove("info_nats")  # it follows from the name
+        kept.discard("info_nats")  # it follows from the name
     family = plugin_names(task_family=overrides.get("task_family"))
     if family and not confirmed_name(training["task_family"], family):
         kept -= {"task_options", "condition"}  # they are another family's
-    settings = {key: training[key] for key in kept - overrides.keys() if key in training.identity or key == "source"}
+    settings = {key: training[key] for key in kept - overrides.keys()}
+    for key in filter(lambda key: has_hidden(settings[key]), settings):
+        raise TaskDescError(f"The run's {key} held a key, which was not stored. Pass --{key} again.")
     for key in kept.intersection(PLUGIN_KEYS) - overrides.keys():
         training.plugin(key)  # refuses code that only the stored run names
     return settings
@@ -88,7 +98,7 @@ def _run_and_report(recipe: Recipe, callbacks: "Sequence[TrainerCallback]" = ())
     from hf_taskdesc.studies.run.execution import execute
 
     folder = output_folder(recipe.values)
-    for sentence in unused_settings(recipe.identity, recipe.values):
+    for sentence in unused_settings(recipe.changed, recipe.values):
         notice(sentence)
     with plugins.in_use(named_plugins(recipe.values)):
         if not execute(recipe, callbacks=callbacks):
@@ -96,4 +106,4 @@ def _run_and_report(recipe: Recipe, callbacks: "Sequence[TrainerCallback]" = ())
     from hf_taskdesc.reporting.report import draw_report
 
     draw_report(folder, named_plugins(recipe.values))
-    return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
+    return pd.DataFrame(read_rows(folder / runs.RESULTS))

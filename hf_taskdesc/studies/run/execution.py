@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,155 +12,210 @@ from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
 from data_builders.errors import TaskDescError
+from data_builders.levels import Level
+from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.records import Record
 from data_builders.terminal import status
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.baselines import reference_scores
-from hf_taskdesc.config.identity import without_secrets
-from hf_taskdesc.config.recipe import Recipe, output_folder
+from hf_taskdesc.config.families import own_level
+from hf_taskdesc.config.identity import differences, identity_of
+from hf_taskdesc.config.recipe import Recipe, named_plugins, output_folder
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.data.stored import StoredDataset
 from hf_taskdesc.models import memory
-from hf_taskdesc.models.fingerprint import hub_commit
+from hf_taskdesc.models.fingerprint import has_local_model, hub_commit
 from hf_taskdesc.predictors.choose import CheckedPredictor
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.studies import inputs, journal, outputs, precision
-from hf_taskdesc.studies.run import origin
+from hf_taskdesc.studies.rescore import rescore
+from hf_taskdesc.studies.run import held_out
 from hf_taskdesc.studies.run.scoring import score, trained_predictor
-from hf_taskdesc.studies.upgrade import doubts
-from hf_taskdesc.studies.upgrade.rescore import rescore
+from hf_taskdesc.studies.trained_on import TrainedOn, own_model
 from hf_taskdesc.training import checkpoints, hub
 from hf_taskdesc.training.config import TaskDescConfig, config_from
 from hf_taskdesc.training.fit import fit
 
-Left = Literal["everything", "scoring", "nothing"]
+_TRAINED = "is_trained"  # a key of the record, which is true from when the model is saved until the results are
 
-_TRAINED = "is_trained"  # a key of `run.json`, from when the model is saved until the results are
+
+@dataclass(frozen=True)
+class _Work:
+    """What is left to do."""
+
+    left: Literal["everything", "scoring", "nothing"]
+    run_id: str
+    left_out: list[str]
+    checkpoint: Path | None = None
 
 
 def execute(
-    recipe: Recipe, report: Callable[[float], object] = lambda _: None, callbacks: Sequence[TrainerCallback] = ()
+    recipe: Recipe,
+    report: Callable[[float], object] = lambda _: None,
+    callbacks: Sequence[TrainerCallback] = (),
+    agree: Callable[[Record], Record] | None = None,
 ) -> bool:
-    """Bring the recipe's folder to a finished run. Returns whether this is the process that writes its files."""
-    folder = output_folder(recipe.values)
-    stored = runs.check_same_run(folder, recipe)
-    args = config_from(recipe, precision.of_training(stored))
+    """Bring the recipe's folder to a finished run. Returns whether this is the process that writes its files.
+
+    In a sweep, `agree` is given the precision that this machine would choose, and returns the one to use.
+    """
+    folder = OutputFolder(output_folder(recipe.values), "run")
+    stored = _stored_run(folder, recipe)
+    began_in = stored or (agree(precision.of_new_run(recipe.values)) if agree else {})
+    args = config_from(recipe, began_in.get(runs.MIXED_PRECISION))
     is_main = args.process_index == 0
     with ExitStack() as stack:
         data = load_data(recipe)
         reference_scores(data.family, [data.example], None)  # a fault in them shows now, and not after training
-        run_columns = _run_columns(recipe, data)
-        repo = hub.create_repo(args) if is_main and args.do_train and args.push_to_hub else None
+        earlier = _earlier_training(recipe)
+        repo = hub.create_repo(recipe, args) if is_main and args.push_to_hub else None
         if is_main:
-            stack.enter_context(runs.claimed(folder))
+            stack.enter_context(folder.claimed())
         stack.enter_context(memory.explained())
-        dtype = precision.of_scoring(recipe.values, stored, args.device)
+        dtype = precision.of_scoring(recipe.values, began_in, args.device)
         predictor = CheckedPredictor.of(precision.pinned(recipe.values, dtype), args.device, data)
         fingerprints = inputs.fingerprints(recipe, data, predictor) if is_main else {}
         # One rank reads the folder, so that all agree on what is left to do.
-        begun = _begin(folder, recipe, args, fingerprints, dtype) if is_main else None
-        left, checkpoint = broadcast_object_list([begun])[0]
-        trains = left == "everything" and args.do_train
+        begun = _begin(folder, recipe, args, data, {**fingerprints, runs.SCORING_DTYPE: dtype}) if is_main else None
+        work: _Work = broadcast_object_list([begun])[0]
+        data, warnings = held_out.without_rows(data, work.left_out)
+        trains = work.left == "everything" and args.do_train
         if trains:
-            journal.discard(folder)
-            fit(recipe, args, data, checkpoint, report, callbacks)
+            journal.discard(folder.path)
+            fit(recipe, args, data, work.run_id, work.checkpoint, report, callbacks)
             if is_main:
-                runs.write_json(folder / runs.RUN, runs.read_json(folder / runs.RUN) | {_TRAINED: True})
+                folder.update(**{_TRAINED: True})
             gc.collect()
-        if left != "nothing":
+        if work.left != "nothing":
             if args.do_train:
-                predictor = trained_predictor(recipe, folder, args.device, data, dtype)
+                predictor = trained_predictor(recipe, folder.path, args.device, data, dtype)
             predictions = score(predictor, recipe, args, data, (lambda _: None) if trains else report)
             if is_main:
-                _finish(folder, recipe, data, predictions, run_columns, fingerprints)
+                _check_answered(predictions)
+                folder.update(
+                    **fingerprints, warnings=[*warnings, *held_out.misnamed(data), *outputs.scoring_warnings_of(data)]
+                )
+                run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
+                outputs.write_run(folder, recipe, data, predictions, run)
+                folder.update(**{_TRAINED: False})
+                if not runs.has_replies_to_retry(folder.path):
+                    journal.discard(folder.path)
         if repo:
             hub.upload_run(folder, repo, args)
     return is_main
 
 
-def _begin(
-    folder: Path, recipe: Recipe, args: TaskDescConfig, fingerprints: inputs.Fingerprints, scoring_dtype: str | None
-) -> tuple[Left, Path | None]:
-    """Write `run.json`. Returns what is left to do, and the checkpoint to go on from."""
-    stored = runs.check_same_run(folder, recipe)
-    if stored and (changed := inputs.changes(stored, fingerprints)):
+def _stored_run(folder: OutputFolder, recipe: Recipe) -> Record | None:
+    """The folder's record if it holds this run, None if it is free, and otherwise an error."""
+    if not (stored := folder.stored()):
+        return None
+    # That revision names the very weights that the run began with.
+    is_pinned = stored.get("model_commit") and recipe["model_revision"] == stored["model_commit"]
+    if changed := differences(stored["settings"], recipe.values, ["model_revision"] if is_pinned else []):
+        raise folder.different(changed)
+    return stored
+
+
+def _begin(folder: OutputFolder, recipe: Recipe, args: TaskDescConfig, data: Data, rests_on: Record) -> _Work:
+    """Write the record, and say what is left to do. `rests_on` has the fingerprints and the precision of scoring."""
+    stored = _stored_run(folder, recipe)
+    if not stored:
+        stored = _start_record(folder, recipe, data)
+    elif changed := changed_inputs(stored, rests_on):
         if (commit := stored.get("model_commit")) and commit != hub_commit(recipe.values):
             changed.append(f"to go on with the earlier one, pass --model_revision {commit}")
-        raise runs.different("run", folder, changed)
-    if stored and runs.is_finished(folder):
-        rescore(folder)
-        if runs.has_replies_to_retry(folder):
-            return "scoring", None
-        status(f"{folder} holds this run, finished.")
-        return "nothing", None
-    if stored and stored.get(_TRAINED) and str(recipe["resume_from_checkpoint"]).lower() in ("none", "true"):
-        status(f"{folder} holds this run's trained model. Scoring it.")
-        return "scoring", None
+        raise folder.different(changed)
+    run_id, left_out = stored["run_id"], stored["left_out"]
+    if runs.is_finished(folder.path):
+        rescore(folder, named_plugins(recipe.values))
+        if runs.has_replies_to_retry(folder.path):
+            return _Work("scoring", run_id, left_out)
+        status(f"{folder.path} holds this run, finished.")
+        return _Work("nothing", run_id, left_out)
+    if stored.get(_TRAINED) and str(recipe["resume_from_checkpoint"]).lower() in ("none", "true"):
+        status(f"{folder.path} holds this run's trained model. Scoring it.")
+        return _Work("scoring", run_id, left_out)
 
-    checkpoint = checkpoints.choose_checkpoint(folder, recipe["resume_from_checkpoint"])
-    if stored and checkpoint:
+    if checkpoint := checkpoints.choose_checkpoint(folder.path, recipe["resume_from_checkpoint"]):
         if stored["world_size"] != args.world_size:
-            raise runs.different("run", folder, [f"it began on {stored['world_size']} ranks, not {args.world_size}"])
-        # The first release let one process spread a larger batch over every GPU. Such a run ends as it began.
-        began_on = stored.get("n_gpu", len(stored["hardware"]["gpus"]))
-        if args.world_size == 1 and args.n_gpu == 1 < began_on:
-            args._n_gpu = began_on
-    if checkpoint:
+            raise folder.different([f"it began on {stored['world_size']} ranks, not {args.world_size}"])
         status(f"Resuming from {checkpoint}.")
-    record = {
-        "run_id": recipe.run_id,
-        "settings": without_secrets(recipe.values),
+    attempt = {
+        "settings": recipe.values,
         **runs.provenance(),
         "world_size": args.world_size,
-        "n_gpu": args.n_gpu,
         runs.MIXED_PRECISION: args.mixed_precision if args.do_train else None,
-        runs.SCORING_DTYPE: scoring_dtype,
         # Predictions do not depend on the scorer, so one that fails may be mended until the run has finished.
-        **fingerprints | {inputs.SCORER: None},
+        **rests_on | {inputs.SCORER: None},
         "scoring_version": SCORING_VERSION,
         "model_commit": hub_commit(recipe.values),
         "resumed_from_step": checkpoint and checkpoints.step_of(checkpoint),
     }
-    if stored and checkpoint:
-        began_earlier = "scoring_version" not in stored
-        faults = doubts.training_faults(recipe.values) if began_earlier else stored.get("training_warnings", [])
-        record["training_warnings"] = faults
-    runs.write_json(folder / runs.RUN, record)
-    return "everything", checkpoint
+    folder.update(**stored | attempt)
+    return _Work("everything", run_id, left_out, checkpoint)
 
 
-def _run_columns(recipe: Recipe, data: Data) -> dict[str, object]:
-    """The values of `columns.RUN`."""
+def _start_record(folder: OutputFolder, recipe: Recipe, data: Data) -> Record:
+    """Make sure that the test episodes are held out, and write down the parts of the record that never change."""
+    trained = TrainedOn.of_model(recipe.values)
+    held_out.check_unseen_tasks(data, trained, str(recipe.model.model_name_or_path))
+    if recipe["do_train"]:
+        held_out.check_own_split(data)
+        trained |= TrainedOn.of_data(data)
+    left_out = held_out.rows_to_leave_out(data, trained)
+    folder.update(
+        run_id=recipe.digest, settings=recipe.values, defaults=identity_of(recipe.defaults), left_out=left_out
+    )
+    if recipe["do_train"]:
+        trained.write(folder.path)
+    return folder.read()
+
+
+def _earlier_training(recipe: Recipe) -> Recipe | None:
+    """How the model was trained, if we trained it. Refuses a split under which its training tasks would be unseen."""
+    model = own_model(recipe.values) if has_local_model(recipe.values) else None
+    if not (record := model and runs.training_record(*model)):
+        return None
+    earlier = Recipe.stored(record["settings"])
+    held_out.check_same_split(earlier, recipe)
+    return earlier
+
+
+def _check_answered(predictions: pd.DataFrame) -> None:
+    if (predictions["status"] == "failed").all():
+        raise TaskDescError(f"Every request failed, so there is nothing to score. The first: {predictions['raw'][0]}")
+
+
+def _run_columns(recipe: Recipe, data: Data, earlier: Recipe | None) -> dict[str, object]:
+    """The values of `columns.RUN`, but for the id."""
     kind = "decoder" if recipe["model_type"] == "gpt2" else f"{recipe['model_type']} decoder"
+    training = recipe if recipe["do_train"] else earlier
+    level = _trained_level(training, recipe, data) if training and not training.mixes_levels else None
     return {
-        "run_id": recipe.run_id,
         "model": outputs.model_name(recipe.values) or f"{kind} {recipe['n_layer']}×{recipe['n_embd']}",
         "dataset": data.name,
         "family": data.family_name,
         "seed": recipe["seed"],
         "data_seed": recipe.data_seed,
         "task_prediction": recipe["task_prediction"],
-        **origin.training_columns(recipe, data),
+        "train_shots": training and training.data.shots,
+        "train_condition": level and level.name,
+        "train_info_nats": level and level.nats and round(level.nats, 4),
     }
 
 
-def _finish(
-    folder: Path,
-    recipe: Recipe,
-    data: Data,
-    predictions: pd.DataFrame,
-    run_columns: dict[str, object],
-    fingerprints: inputs.Fingerprints,
-) -> None:
-    """Write the results, and complete the record. An earlier release's lacks the fingerprints, and may hold a key."""
-    has_failed = predictions["status"] == "failed"
-    if has_failed.all():
-        raise TaskDescError(f"Every request failed, so there is nothing to score. The first: {predictions['raw'][0]}")
-    record: runs.Record = runs.read_json(folder / runs.RUN) | fingerprints
-    record |= {"settings": without_secrets(record["settings"])}
-    record["warnings"] = outputs.scoring_warnings_of(data) + origin.overlap_warnings(data)
-    runs.write_json(folder / runs.RUN, record)
-    outputs.write_run(folder, recipe, data, predictions, run_columns)
-    # Only now are the results that these two speak of in place.
-    runs.write_json(folder / runs.RUN, {key: record[key] for key in record if key not in ("n_doubtful", _TRAINED)})
-    if not has_failed.any():
-        journal.discard(folder)
+def _trained_level(training: Recipe, recipe: Recipe, data: Data) -> Level | None:
+    """The level that the model was trained at, if it is one of this data's."""
+    if training is recipe:
+        return Level(data.example.condition, data.info_nats)
+    if held_out.source_of(training) != held_out.source_of(recipe):
+        return None
+    try:
+        if training.data.dataset_name:
+            dataset = StoredDataset(training.data)
+            name = dataset.own_level().name
+            return Level(name, dataset.nats_in(name))
+        return own_level(training.values, data.family)
+    except TaskDescError:  # the levels may have changed since
+        return None

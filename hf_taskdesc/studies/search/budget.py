@@ -12,9 +12,9 @@ from typing import Literal
 import pandas as pd
 
 from data_builders.episodes import Episode
+from data_builders.store.records import FORMAT_VERSION
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.predictors.client import Rejected
-from hf_taskdesc.runs import FORMAT_VERSION
+from hf_taskdesc.predictors.client import Withheld
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.studies.evaluate import Answerer
 
@@ -32,41 +32,29 @@ class Budget:
     def __init__(self, folder: Path, limit: int) -> None:
         self.limit, self._path, self._lock = limit, folder / CALLS, threading.Lock()
         lines = self._path.read_text().splitlines() if self._path.exists() else []
-        self.made = Counter[Role]("proposer" if "proposer" in line else "model" for line in lines)
+        self.made = Counter[Role]()
+        for line in lines:
+            self.made["proposer" if "proposer" in line else "model"] += -1 if '"calls": -1' in line else 1
 
     @property
     def left(self) -> int:
         """Under the present limit."""
         return max(0, self.limit - self.made.total())
 
-    def spend(self, role: Role) -> None:
-        """Count a call, or refuse it as a server would."""
+    def spend(self, role: Role, calls: int = 1) -> None:
+        """Count a call, or refuse it as a server would. With -1, take back one that never reached a server."""
         with self._lock:
-            if not self.left:
-                raise Rejected(NO_CALLS_LEFT)
+            if calls > self.left:
+                raise Withheld(NO_CALLS_LEFT)
             with self._path.open("a") as file:
-                file.write(json.dumps({"to": role, "format_version": FORMAT_VERSION}) + "\n")
-            self.made[role] += 1
+                file.write(json.dumps({"to": role, "calls": calls, "format_version": FORMAT_VERSION}) + "\n")
+            self.made[role] += calls
 
     def metered(self, predictor: Answerer, role: Role) -> Answerer:
         """For an endpoint, every request counts, with retries and replies that are asked for again."""
         if isinstance(predictor, CheckedPredictor) and predictor.name == "endpoint":
-            offered = {**predictor.offered, "before_request": partial(self.spend, role)}
-            return _AsItStands(replace(predictor, offered=offered))
-        return _AsItStands(_ACallAPrompt(predictor, self, role))
-
-
-@dataclass(frozen=True)
-class _AsItStands:
-    """A reply that was cut off is kept, and scores 0. Leaving it out would flatter a description that runs on."""
-
-    predictor: Answerer
-
-    def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
-        for row, prediction in self.predictor.predict(episodes, task_label):
-            if prediction.status == "cut_off":
-                prediction = replace(prediction, answer=None, status="ok", ended_at_limit=True)
-            yield row, prediction
+            return replace(predictor, offered={**predictor.offered, "count_calls": partial(self.spend, role)})
+        return _ACallAPrompt(predictor, self, role)
 
 
 @dataclass(frozen=True)

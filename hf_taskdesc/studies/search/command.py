@@ -7,24 +7,26 @@ from typing import Any, Literal, cast, overload
 from data_builders import plugins
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder
+from data_builders.store.folder import RUN, OutputFolder
+from data_builders.store.records import Record, read_json, write_json
 from data_builders.terminal import notice, status
 from data_builders.user_files.tables import Source
 from data_builders.user_files.templates import Description
 from hf_taskdesc import runs
 from hf_taskdesc.analysis.predictions import write_predictions
 from hf_taskdesc.analysis.search.types import Search, SearchCost, Selection
-from hf_taskdesc.config.identity import identity_of, without_secrets
+from hf_taskdesc.config.identity import changed_from, stored_defaults
 from hf_taskdesc.config.recipe import named_plugins
 from hf_taskdesc.config.settings import SEARCH_GROUPS, SearchSettings
 from hf_taskdesc.config.unused import unused_settings
 from hf_taskdesc.config.validation import check_predictor, group_of, values_for
 from hf_taskdesc.predictors.choose import CheckedPredictor
-from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.studies import inputs, user_data
 from hf_taskdesc.studies.evaluate import Progress, evaluating
-from hf_taskdesc.studies.search import folder as search_folder
-from hf_taskdesc.studies.search.budget import MORE_CALLS, Budget
+from hf_taskdesc.studies.journal import JOURNAL
+from hf_taskdesc.studies.search.budget import CALLS, MORE_CALLS, Budget
 from hf_taskdesc.studies.search.candidates import baseline_of, check_distinct
+from hf_taskdesc.studies.search.export import DESCRIPTIONS, write_descriptions
 from hf_taskdesc.studies.search.generations import check_room
 from hf_taskdesc.studies.search.models import Models, names_of
 from hf_taskdesc.studies.search.plan import Plan
@@ -33,6 +35,7 @@ from hf_taskdesc.studies.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.studies.search.selection import Selector
 from hf_taskdesc.studies.user_data import Descriptions
 
+_SELECTION = "selection.json"  # once it exists the challenger is fixed, and so the sealed queries test no other
 _PATIENCE = 8  # failed prompts in a row. Each has spent several calls on retries.
 
 
@@ -66,23 +69,23 @@ def run_search(
         **settings: The command's other options. `shots` and `max_calls` are needed. `scoring` and `predictor` also
             take the function or the class itself.
     """
-    values = values_for(SEARCH_GROUPS, settings)
+    earlier_defaults = stored_defaults(output_dir, "search")
+    values, defaults = (values_for(SEARCH_GROUPS, given, earlier_defaults) for given in (settings, {}))
     check_predictor(values)
     user_data.check_request("search", values, output_dir, dry_run)
     described = user_data.read_descriptions(descriptions, values) if descriptions else {}
     check_distinct(described)
     model, proposer = names_of(values)
-    folder = Path(output_dir or "").expanduser()
-    stored = None if dry_run else search_folder.stored_record(folder)
-    max_calls, values["max_calls"] = values["max_calls"], search_folder.planned_calls(stored, values["max_calls"])
-    table = user_data.Table.read(data, described, values)
+    folder = OutputFolder(Path(output_dir or "").expanduser(), "search")
+    stored = None if dry_run else _stored_search(folder)
+    max_calls, values["max_calls"] = values["max_calls"], _planned_calls(stored, values["max_calls"])
+    table = user_data.Table.read(data, described, values).without_trained([values], stored)
     plan = Plan.of(table.task, table.pairs, group_of(SearchSettings, values), values["eval_method"] == "rank")
     plan.check(described)
     check_room(len(described), plan.selection_calls)
 
-    changed = identity_of(values, values_for(SEARCH_GROUPS, {}))
     warnings = table.warnings(plan.open.scorer, has_examples=plan.shots > 0)
-    for sentence in [*unused_settings(changed, values), *warnings]:
+    for sentence in [*unused_settings(changed_from(defaults, values), values), *warnings]:
         notice(sentence)
     if not proposer:
         notice("Your own predictor is not asked for proposals, so only edits are tried. Name a proposer_model.")
@@ -90,43 +93,67 @@ def run_search(
         return preview(plan, described, CheckedPredictor.of(values), proposer)
 
     models = Models.of(values, described, stored)
-    texts = [[name, text] for name, text in user_data.as_stored(described).items()]  # their order matters
     record = {
-        "kind": "search",
-        "settings": without_secrets(values),
-        "identity": changed | {"descriptions": texts, "the data": plan.fingerprint},
+        **user_data.new_record(values, defaults, table, warnings),
+        "descriptions": [[name, user_data.as_stored(each)] for name, each in described.items()],  # their order matters
+        "data_fingerprint": plan.fingerprint,
         **models.record,
         **inputs.of_scorer(plan.open.scorer),
-        "scoring_version": SCORING_VERSION,
-        "warnings": warnings,
     }
     about = {"model": model, "proposer": proposer, "dataset": table.dataset}
-    with plugins.in_use(named_plugins(values)), runs.claimed(folder):
-        search_folder.begin(folder, record)
-        return _search(folder, plan, described, models, max_calls, about)
+    with plugins.in_use(named_plugins(values)), folder.claimed():
+        if stored := _stored_search(folder):
+            user_data.check_same(folder, stored, record)
+        else:
+            for name in (CALLS, RUN):
+                (folder.path / name).unlink(missing_ok=True)
+            folder.update(**record, **runs.provenance())
+        search = _search(folder, plan, described, models, max_calls, about)
+    from hf_taskdesc.reporting.search import write_search_report
+
+    write_search_report(folder.path)
+    if search["difference"] is None:
+        raise TaskDescError(
+            f"Too few of the sealed queries got replies to compare anything. {' '.join(search['warnings'])}"
+        )
+    return search
+
+
+def _stored_search(folder: OutputFolder) -> Record | None:
+    """Its record. None if the folder is free, or its search never got a reply."""
+    if (folder.path / DESCRIPTIONS).exists() and not (folder.path / _SELECTION).exists():
+        raise TaskDescError(f"A search would overwrite {folder.path / DESCRIPTIONS}. Choose another output_dir.")
+    stored = folder.stored()
+    return stored if any((folder.path / name).exists() for name in (JOURNAL, _SELECTION)) else None
+
+
+def _planned_calls(stored: Record | None, max_calls: int | None) -> int | None:
+    """A search keeps the plan that it began with. A higher limit makes up for calls that were lost."""
+    if not (stored and max_calls and max_calls > (planned := stored["settings"]["max_calls"])):
+        return max_calls
+    notice(f"This search goes on with its plan for {planned:,} calls. For a larger one, choose another output_dir.")
+    return planned
 
 
 def _search(
-    folder: Path,
+    folder: OutputFolder,
     plan: Plan,
     described: Mapping[str, Description],
     models: Models,
     max_calls: int,
     about: Mapping[str, object],
 ) -> Search:
-    from hf_taskdesc.reporting.search import write_search_report
-
-    budget = Budget(folder, max_calls - plan.test_calls)
+    budget = Budget(folder.path, max_calls - plan.test_calls)
     if budget.made.total() > max_calls:
         raise TaskDescError(f"This search has made {budget.made.total():,} calls already. {MORE_CALLS}")
     model = budget.metered(models.answering, "model")
     progress = Progress("Searching", plan.selection_calls + plan.test_calls)
-    with evaluating(folder, progress, patience=_PATIENCE) as evaluation:
-        if not (folder / search_folder.SELECTION).exists():
+    with evaluating(folder.path, progress, patience=_PATIENCE) as evaluation:
+        if not (folder.path / _SELECTION).exists():
             proposer = models.proposing and budget.metered(models.proposing, "proposer")
             selector = Selector(plan, described, model, proposer, evaluation)
-            runs.write_json(folder / search_folder.SELECTION, selector.select())
-        selection = cast(Selection, runs.read_json(folder / search_folder.SELECTION))
+            write_json(folder.path / _SELECTION, selector.select())
+        selection = cast(Selection, read_json(folder.path / _SELECTION))
         challenger, baseline = selection["challenger"], baseline_of(described).as_text()
 
         status(
@@ -136,19 +163,14 @@ def _search(
         evaluation.expect(plan.test_calls)
         predictions = ask_sealed(plan.sealed, challenger, baseline, model, evaluation)
 
-    write_predictions(folder / runs.PREDICTIONS, predictions)
+    write_predictions(folder.path / runs.PREDICTIONS, predictions)
     outcome = outcome_of(predictions, challenger, baseline, plan.test_calls)
     calls = {"calls": budget.made.total(), "proposer_calls": budget.made["proposer"], "max_calls": max_calls}
     design = {"shots": plan.shots, "seed": plan.settings.seed, "scoring": plan.settings.scoring}
     design |= {"open_queries": len(plan.open_rows), "sealed_queries": len(plan.sealed_rows)}
-    runs.write_json(folder / runs.SEARCH, {**outcome, **calls, **about, **design, "baseline": baseline, **selection})
+    write_json(folder.path / runs.SEARCH, {**outcome, **calls, **about, **design, "baseline": baseline, **selection})
     if evaluation.has_asked:  # by now, the hardware in use is known
-        runs.write_json(folder / runs.RUN, runs.read_json(folder / runs.RUN) | runs.provenance())
-    search = cast(Search, runs.read_json(folder / runs.SEARCH))
-    search_folder.write_descriptions(folder, search)
-    write_search_report(folder)
-    if search["difference"] is None:
-        raise TaskDescError(
-            f"Too few of the sealed queries got replies to compare anything. {' '.join(search['warnings'])}"
-        )
+        folder.update(**runs.provenance())
+    search = cast(Search, read_json(folder.path / runs.SEARCH))
+    write_descriptions(folder, search)
     return search

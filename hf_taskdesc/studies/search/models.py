@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from data_builders.store.records import Record
 from data_builders.user_files.templates import Description
 from hf_taskdesc import runs
 from hf_taskdesc.config.settings import Values
@@ -26,14 +27,14 @@ class Models:
 
     answering: CheckedPredictor
     proposing: Answerer | None
-    record: runs.Record
+    record: Record
 
     @classmethod
-    def of(cls, values: Values, described: Mapping[str, Description], stored: runs.Record | None) -> "Models":
+    def of(cls, values: Values, described: Mapping[str, Description], stored: Record | None) -> "Models":
         """Each in the precision that the folder's search began in."""
         dtype = precision.of_scoring(values, stored)
         answering = CheckedPredictor.of(precision.pinned(values, dtype))
-        record: runs.Record = {**inputs.of_predictor(answering), runs.SCORING_DTYPE: dtype}
+        record: Record = {**inputs.of_predictor(answering), runs.SCORING_DTYPE: dtype}
         own = proposer_values(values, max((len(str(each)) for each in described.values()), default=0))
         if own is None:
             return cls(answering, None, record)

@@ -10,10 +10,12 @@ import pandas as pd
 
 from data_builders.errors import TaskDescError, at_least
 from data_builders.plugins import is_in_memory
+from data_builders.store.folder import SWEEP
+from data_builders.store.records import read_rows
+from data_builders.store.secrets import secrets_in
 from data_builders.terminal import notice, progress_bar, status
 from hf_taskdesc import runs
 from hf_taskdesc.config.grid import Config, load_grid
-from hf_taskdesc.config.identity import MAY_HOLD_SECRETS, secrets_in
 from hf_taskdesc.config.recipe import Recipe, named_plugins, output_folder
 from hf_taskdesc.config.unused import unused_keys, unused_settings
 from hf_taskdesc.studies import inputs
@@ -69,17 +71,18 @@ def run_sweep(
         return preview(recipes, axes, ledger, workers)
 
     folder = output_folder(grid.base)
-    for key in MAY_HOLD_SECRETS if slurm is not None else ():
-        if any(list(secrets_in(recipe.values.get(key))) for recipe in recipes):
-            raise TaskDescError(f"Slurm jobs are stored on disk, so {key} may hold no key. Put it in the environment.")
+    if slurm is not None:
+        for values in [{"slurm": slurm}, *(recipe.values for recipe in recipes)]:
+            _check_no_secret(values)
     executor = None if slurm is None else job_array.executor_for(folder, slurm, workers)
-    if (folder / runs.SWEEP).exists():
-        from hf_taskdesc.studies.upgrade.rescore import bring_up_to_date
+    if (folder / SWEEP).exists():
+        from hf_taskdesc.studies.rescore import bring_up_to_date
 
-        inputs.check_cells(folder, Ledger.open(folder, axes, recipes).started(), recipes[0]["source"], named)
-        bring_up_to_date(folder)
+        ledger = Ledger.open(folder, axes, recipes)
+        inputs.check_cells(ledger.folder, ledger.started(), recipes[0]["source"], named)
+        bring_up_to_date(folder, named)
     with Ledger.joined(folder, axes, recipes) as ledger:
-        todo = [recipe for recipe in recipes if ledger.has_work(recipe.run_id)]
+        todo = [recipe for recipe in recipes if ledger.has_work(ledger.id_of(recipe))]
         status(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")
         try:
             if todo and executor:
@@ -92,30 +95,35 @@ def run_sweep(
                 ledger.gather()
         from hf_taskdesc.reporting.report import draw_report  # the first cells need not wait for this import
 
-        with ledger.locked():
-            report = draw_report(folder, named)
+        report = draw_report(folder, named)
 
-    if failed := [recipe.run_id for recipe in todo if ledger.cells[recipe.run_id]["status"] == "failed"]:
+    if failed := [run_id for run_id in map(ledger.id_of, todo) if ledger.cells[run_id]["status"] == "failed"]:
         raise TaskDescError(
             f"{len(failed)} of {len(recipes)} cells failed, and {report} lists them apart. "
             f"The first, logged in {ledger.log_of(failed[0])}: {ledger.cells[failed[0]]['error']}"
         )
-    return pd.DataFrame(runs.read_rows(folder / runs.RESULTS))
+    return pd.DataFrame(read_rows(folder / runs.RESULTS))
+
+
+def _check_no_secret(values: Mapping[str, object]) -> None:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and secrets_in(value):
+            raise TaskDescError(f"Slurm jobs are stored on disk, so {key} may hold no key. Put it in the environment.")
 
 
 def _unused_in_every_cell(recipes: list[Recipe]) -> list[str]:
     """A setting that serves only some cells, as beside an untuned model, is no mistake."""
     used, sentences = set[str](), []
     for recipe in recipes:
-        used |= recipe.identity.keys() - unused_keys(recipe.identity, recipe.values).keys()
+        used |= recipe.changed.keys() - unused_keys(recipe.changed, recipe.values).keys()
     for recipe in recipes:
-        sentences += unused_settings([key for key in recipe.identity if key not in used], recipe.values)
+        sentences += unused_settings([key for key in recipe.changed if key not in used], recipe.values)
     return list(dict.fromkeys(sentences))
 
 
 def _follow(recipes: list[Recipe], ledger: Ledger, where: str, run: Callable[..., Outcomes]) -> None:
     # Longer prompts and more steps take longer, which the estimate of the time left should know.
-    weights = {recipe.run_id: max(recipe["max_steps"], 1) * (recipe.data.shots + 3) for recipe in recipes}
+    weights = {ledger.id_of(recipe): max(recipe["max_steps"], 1) * (recipe.data.shots + 3) for recipe in recipes}
     done, lock = dict.fromkeys(weights, 0.0), threading.Lock()
     bar = progress_bar(f"{len(recipes)} cells, {where}", sum(weights.values()))
 

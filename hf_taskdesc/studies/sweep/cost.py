@@ -43,6 +43,8 @@ class Estimator:
         self._encodings: dict[tuple[int, str], Encoding] = {}
         self._shapes: dict[ModelSettings, tuple[float, int]] = {}
         self._timings: dict[str, Timing | None] = {}
+        self._failure: TaskDescError | None = None
+        self._has_loaded = False
 
     def cost(self, recipe: Recipe) -> dict[str, float]:
         """`flops` are six per weight and token in training (four for an adapter), and two in scoring.
@@ -66,6 +68,7 @@ class Estimator:
         trained = steps * per_step * length(settings.shots)
         scored = queries * (sum(map(length, recipe.eval_shots)) + len(data.probes) * length(settings.shots))
         weights, width = self._shape(recipe)
+        self._has_loaded = self._has_loaded or not (math.isnan(weights) and has_local_model(recipe.values))
         training_flops, scoring_flops = weights * (4 if recipe["use_peft"] else 6) * trained, weights * 2 * scored
         device = "cpu" if recipe["use_cpu"] or not torch.cuda.is_available() else "cuda"
         in_bf16 = (recipe["bf16"] or not steps) and has_native_bf16(torch.device(device))
@@ -85,6 +88,11 @@ class Estimator:
             "seconds": seconds,
             "timed": timing is not None,
         }
+
+    def check_any_loads(self, cells: int) -> None:
+        """A sweep of which no cell could run has not passed its dry run."""
+        if self._failure and not self._has_loaded:
+            raise TaskDescError(f"None of the {cells} cells can be loaded. {self._failure}")
 
     def _timing(self, recipe: Recipe, data: Data, episodes: int, validates: bool) -> Timing | None:
         key = repr([validates, {key: value for key, value in recipe.values.items() if key not in _SAME_SPEED}])
@@ -106,7 +114,7 @@ class Estimator:
             except TaskDescError as error:
                 if not any(data is None for data in self._data.values()):
                     notice(f"The cost is unknown. {error}")
-                self._data[key] = None
+                self._data[key], self._failure = None, error
         return self._data[key]
 
     def _new_encoding(self, recipe: Recipe, data: Data) -> Encoding:
@@ -130,7 +138,7 @@ class Estimator:
                 self._shapes[recipe.model] = model.num_parameters(exclude_embeddings=True), model.config.hidden_size
             except TaskDescError as error:
                 notice(f"The time is unknown. {error}")
-                self._shapes[recipe.model] = math.nan, 1
+                self._shapes[recipe.model], self._failure = (math.nan, 1), error
         return self._shapes[recipe.model]
 
 

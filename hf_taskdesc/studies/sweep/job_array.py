@@ -92,7 +92,7 @@ def run_cells(
     jobs: dict[str, Any] = {}
     try:
         for start in range(0, len(recipes), _ARRAY_SIZE):
-            cells = {recipe.run_id: ledger.values_of(recipe) for recipe in recipes[start : start + _ARRAY_SIZE]}
+            cells = {ledger.id_of(recipe): ledger.values_of(recipe) for recipe in recipes[start : start + _ARRAY_SIZE]}
             for run_id in cells:
                 ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
             try:

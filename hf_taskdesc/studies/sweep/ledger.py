@@ -1,4 +1,4 @@
-"""`sweep.json`: which cells a sweep's folder holds, and how each has fared. Several sweeps may share one."""
+"""A sweep's record: which cells its folder holds, and how each has fared. Several sweeps may share one."""
 
 import re
 import uuid
@@ -11,17 +11,23 @@ from typing import Any, Literal, NotRequired, TypedDict
 from filelock import FileLock
 
 from data_builders.files import is_locked
+from data_builders.store.folder import OutputFolder
+from data_builders.store.records import Record, read_rows, write_rows
+from data_builders.store.secrets import without_secrets
 from hf_taskdesc import runs
 from hf_taskdesc.config.grid import DESCRIPTION_KEYS
-from hf_taskdesc.config.identity import without_secrets
-from hf_taskdesc.config.recipe import Recipe, differences
+from hf_taskdesc.config.identity import differences, identity_of
+from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.config.settings import Values
 
 # The report draws these along its axes. Each combination of the other swept keys is a variant, reported apart.
 _PLOTTED = ("seed", *DESCRIPTION_KEYS, "shots", "task_prediction")
+# Cells that agree in these have the same precision.
+_PRECISION_KEYS = ("do_train", "bf16", "fp16", "dtype", "model_name_or_path", "n_embd")
 
 
 class Entry(TypedDict):
-    """A cell, as `sweep.json` lists it."""
+    """A cell, as the record lists it."""
 
     folder: str
     status: NotRequired[Literal["finished", "failed", "pending"]]
@@ -32,64 +38,69 @@ class Entry(TypedDict):
 class Ledger:
     """A sweep's folder, as this process last read it."""
 
-    folder: Path
+    folder: OutputFolder
     axes: list[str]
     cells: dict[str, Entry]  # by run id
-    settings: dict[str, Any]  # of one cell, for other sweeps to compare theirs with
+    ids: dict[str, str]  # the run id of each recipe's digest. A cell keeps the id that it began with.
+    precisions: dict[str, Record]
 
     @classmethod
-    def stored(cls, folder: Path) -> "Ledger":
-        """As `sweep.json` has it."""
-        stored = runs.read_json(folder / runs.SWEEP)
-        return cls(folder, stored["axes"], stored["cells"], stored.get("settings", {}))
+    def stored(cls, path: Path) -> "Ledger":
+        """As its record has it."""
+        folder = OutputFolder(path, "sweep")
+        record = folder.read()
+        return cls(folder, record["axes"], record["cells"], {}, {})
 
     @classmethod
-    def open(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> "Ledger":
+    def open(cls, path: Path, axes: list[str], recipes: list[Recipe]) -> "Ledger":
         """Add these cells to those already there. A grid may grow, but whatever is not swept must stay the same."""
-        ledger = cls(folder, axes, {}, recipes[0].identity)
-        if runs.has_record(folder, runs.SWEEP):
-            ledger._adopt(runs.read_json(folder / runs.SWEEP))
+        ledger = cls(OutputFolder(path, "sweep"), axes, {}, {}, {})
+        if stored := ledger.folder.stored():
+            ledger._adopt(stored, recipes[0])
         for recipe in recipes:
-            ledger.cells.setdefault(recipe.run_id, {"folder": f"runs/{_cell_name(recipe, axes)}"})
-            ledger.record(recipe.run_id)
+            run_id = ledger.ids.setdefault(recipe.digest, recipe.digest)
+            ledger.cells.setdefault(run_id, {"folder": f"runs/{_cell_name(recipe, axes)}"})
+            ledger.record(run_id)
         return ledger
 
     @classmethod
     @contextmanager
-    def joined(cls, folder: Path, axes: list[str], recipes: list[Recipe]) -> Iterator["Ledger"]:
+    def joined(cls, path: Path, axes: list[str], recipes: list[Recipe]) -> Iterator["Ledger"]:
         """`open` and save, and show other sweeps that this one is alive."""
-        runs.has_record(folder, runs.SWEEP)  # refuses a foreign folder before a lock is put into it
-        alive = FileLock(folder / f".sweep-{uuid.uuid4().hex}.lock")
+        folder, alive = OutputFolder(path, "sweep"), FileLock(path / f".sweep-{uuid.uuid4().hex}.lock")
+        folder.stored()  # refuses a foreign folder before a lock is put into it
         try:
-            with FileLock(folder / runs.LOCK):
-                ledger = cls.open(folder, axes, recipes)
-                ledger._save()
+            with folder.claimed(wait=True):
+                ledger, first = cls.open(path, axes, recipes), recipes[0]
+                shared = {"settings": first.values, "defaults": identity_of(first.defaults)}
+                folder.update(**shared, axes=ledger.axes, cells=ledger.cells, precisions=ledger.precisions)
                 alive.acquire()
             yield ledger
         finally:
             alive.release()
             Path(alive.lock_file).unlink(missing_ok=True)
 
-    def locked(self) -> FileLock:
-        """A context in which no other sweep writes to the folder."""
-        return FileLock(self.folder / runs.LOCK)
-
     @contextmanager
     def editing(self) -> Iterator[None]:
         """One sweep at a time, on what the others have written meanwhile."""
-        with self.locked():
-            stored = runs.read_json(self.folder / runs.SWEEP)
+        with self.folder.claimed(wait=True):
+            stored = self.folder.read()
             self.axes, self.cells = stored["axes"], self.cells | stored["cells"]
             yield
-            self._save()
+            self.folder.update(cells=self.cells)
+
+    def id_of(self, recipe: Recipe) -> str:
+        """The run id of one of the recipes that the ledger was opened with."""
+        return self.ids[recipe.digest]
 
     def folder_of(self, run_id: str) -> Path:
         """A cell's own folder."""
-        return self.folder / self.cells[run_id]["folder"]
+        return self.folder.path / self.cells[run_id]["folder"]
 
-    def started(self) -> list[Path]:
+    def started(self) -> list[OutputFolder]:
         """The folders of the cells that have begun, in this sweep or an earlier one."""
-        return [folder for folder in map(self.folder_of, self.cells) if (folder / runs.RUN).exists()]
+        folders = (OutputFolder(self.folder_of(run_id), "run") for run_id in self.cells)
+        return [folder for folder in folders if folder.record_path.exists()]
 
     def log_of(self, run_id: str) -> Path:
         """Where a cell's output goes."""
@@ -97,9 +108,10 @@ class Ledger:
 
     def values_of(self, recipe: Recipe) -> dict[str, Any]:
         """What a worker needs in order to run this cell."""
-        values = recipe.values | {"output_dir": str(self.folder_of(recipe.run_id)), "disable_tqdm": True}
+        run_id = self.id_of(recipe)
+        values = recipe.values | {"output_dir": str(self.folder_of(run_id)), "disable_tqdm": True}
         if recipe["push_to_hub"]:
-            values["hub_model_id"] = f"{recipe['hub_model_id'] or self.folder.resolve().name}-{recipe.run_id}"
+            values["hub_model_id"] = f"{recipe['hub_model_id'] or self.folder.path.resolve().name}-{run_id}"
         return values
 
     def has_work(self, run_id: str) -> bool:
@@ -112,49 +124,59 @@ class Ledger:
         cell["status"] = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"
         cell["error"] = error
 
-    def _save(self) -> None:
-        runs.write_json(self.folder / runs.SWEEP, {"axes": self.axes, "settings": self.settings, "cells": self.cells})
-
     def gather(self) -> None:
         """The finished cells' results, curves and attention, in one file each."""
         results, curves, attention = [], [], []
         for run_id in self.cells:
-            if runs.is_finished(folder := self.folder_of(run_id)):
+            if runs.is_finished(cell := self.folder_of(run_id)):
                 self.record(run_id)  # its sweep may have been stopped before it could
-                settings = Recipe.stored(without_secrets(runs.read_json(folder / runs.RUN)["settings"]))
-                swept = {key: settings[key] for key in self.axes}
+                settings = Recipe.stored(OutputFolder(cell, "run").read()["settings"]).values
+                swept = {key: settings.get(key) for key in self.axes}
                 variant = ", ".join(f"{key} = {value}" for key, value in swept.items() if key not in _PLOTTED)
-                extra = {"variant": variant}
-                results += [swept | row | extra for row in runs.read_rows(folder / runs.RESULTS)]
-                if (folder / runs.CURVES).exists():
-                    curves += runs.read_rows(folder / runs.CURVES)
-                if (folder / runs.ATTENTION).exists():
-                    attention += runs.read_rows(folder / runs.ATTENTION)
-        if (self.folder / runs.ATTENTION).exists():
-            runs.write_rows(self.folder / runs.ATTENTION, attention)
-        runs.write_rows(self.folder / runs.CURVES, curves)
-        runs.write_rows(self.folder / runs.RESULTS, results)
+                results += [swept | row | {"variant": variant} for row in read_rows(cell / runs.RESULTS)]
+                if (cell / runs.CURVES).exists():
+                    curves += read_rows(cell / runs.CURVES)
+                if (cell / runs.ATTENTION).exists():
+                    attention += read_rows(cell / runs.ATTENTION)
+        if (self.folder.path / runs.ATTENTION).exists():
+            write_rows(self.folder.path / runs.ATTENTION, attention)
+        write_rows(self.folder.path / runs.CURVES, curves)
+        write_rows(self.folder.path / runs.RESULTS, results)
 
-    def _adopt(self, stored: runs.Record) -> None:
-        cells, started = {}, {}
-        for run_id, cell in stored["cells"].items():
-            if (self.folder / cell["folder"] / runs.RUN).exists():
-                # An earlier release may have left a key out of the id, and the cell must not run a second time.
-                run_id = Recipe.stored(runs.read_json(self.folder / cell["folder"] / runs.RUN)["settings"]).run_id
-                started[run_id] = cell
-            cells[run_id] = cell
+    def _adopt(self, stored: Record, wanted: Recipe) -> None:
         # A cell that stored nothing, perhaps over a mistake that is now corrected, has no say once its sweep is over.
-        running = any(map(is_locked, self.folder.glob(".sweep-*.lock")))
-        self.cells = cells if running else started
+        if any(map(is_locked, self.folder.path.glob(".sweep-*.lock"))):
+            self.cells, self.precisions = stored["cells"], stored.get("precisions", {})
+        settings = stored["settings"]
+        for run_id, cell in stored["cells"].items():
+            if (folder := OutputFolder(self.folder.path / cell["folder"], "run")).record_path.exists():
+                record = folder.read()
+                settings, self.cells[run_id] = record["settings"], cell
+                self.ids[Recipe.stored(settings).digest] = run_id
+                precision = {key: record.get(key) for key in (runs.MIXED_PRECISION, runs.SCORING_DTYPE)}
+                if any(precision.values()):
+                    self.precisions.setdefault(_precision_key(settings), precision)
         if not self.cells:
             return
         self.axes = list(dict.fromkeys([*stored["axes"], *self.axes]))
         free = {"seed", *self.axes}
         if free & set(DESCRIPTION_KEYS):  # one of these may follow from another
             free |= set(DESCRIPTION_KEYS)
-        record = runs.read_json(self.folder_of(next(iter(started))) / runs.RUN) if started else stored
-        if changed := [why for key, why in differences(record["settings"], self.settings).items() if key not in free]:
-            raise runs.different("sweep", self.folder, changed)
+        if changed := differences(settings, wanted.values, free):
+            raise self.folder.different(changed)
+
+
+def agreed_precision(values: Values, proposed: Record) -> Record:
+    """The first cell to begin decides for all like it, so that no comparison mixes two machines' precisions."""
+    folder, key = OutputFolder(Path(values["output_dir"]).parent.parent, "sweep"), _precision_key(values)
+    with folder.claimed(wait=True):
+        if key not in (agreed := folder.read().get("precisions", {})):
+            folder.update(precisions=agreed | {key: proposed})
+    return agreed.get(key, proposed)
+
+
+def _precision_key(values: Values) -> str:
+    return ", ".join(f"{key} = {values[key]}" for key in _PRECISION_KEYS)
 
 
 def _cell_name(recipe: Recipe, axes: list[str]) -> str:
@@ -162,4 +184,4 @@ def _cell_name(recipe: Recipe, axes: list[str]) -> str:
     shown = without_secrets(recipe.values)
     values = ",".join(f"{key}={shown[key]}" for key in axes if key in recipe.given)
     name = re.sub(r"[^\w.=,-]+", "_", values)[:100]
-    return f"{name}-{recipe.run_id}" if name else recipe.run_id
+    return f"{name}-{recipe.digest}" if name else recipe.digest

@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from data_builders.files import is_locked
-from hf_taskdesc import runs
+from data_builders.store.folder import LOCK
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.studies.sweep import worker
 from hf_taskdesc.studies.sweep.ledger import Ledger
@@ -84,10 +84,10 @@ def run_cells(
                 recipe = waiting.popleft()
             except IndexError:
                 return
-            run_id, error = recipe.run_id, None
+            run_id, error = ledger.id_of(recipe), None
             try:
                 ledger.folder_of(run_id).mkdir(parents=True, exist_ok=True)
-                if is_locked(ledger.folder_of(run_id) / runs.LOCK):
+                if is_locked(ledger.folder_of(run_id) / LOCK):
                     error = worker.IN_USE
                 elif ledger.has_work(run_id):
                     error = each.run(ledger.values_of(recipe), ledger.log_of(run_id), partial(advance, run_id))

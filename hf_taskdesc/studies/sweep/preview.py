@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import pandas as pd
 import torch
 
+from data_builders.store.secrets import without_secrets
 from data_builders.terminal import progress_bar, say, say_table
-from hf_taskdesc.config.identity import without_secrets
 from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.studies.sweep.cost import Estimator
 from hf_taskdesc.studies.sweep.ledger import Ledger
@@ -17,7 +17,7 @@ from hf_taskdesc.studies.sweep.pool import workers_for
 
 def preview(recipes: list[Recipe], axes: list[str], ledger: Ledger | None, workers: int | None) -> pd.DataFrame:
     """Print a row for each cell, and the totals of those that are left. Returns the rows."""
-    states = [ledger.cells[recipe.run_id]["status"] if ledger else "pending" for recipe in recipes]
+    states = [ledger.cells[ledger.id_of(recipe)]["status"] if ledger else "pending" for recipe in recipes]
     todo = [recipe for recipe, state in zip(recipes, states, strict=True) if state != "finished"]
     team = workers_for(todo, workers)
     rows = []
@@ -60,6 +60,7 @@ def _costs(recipes: list[Recipe], threads: int) -> list[dict[str, float]]:
                 bar.update()
     finally:
         torch.set_num_threads(own_threads)
+    estimator.check_any_loads(len(recipes))
     return costs
 
 

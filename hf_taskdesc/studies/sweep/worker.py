@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -22,16 +22,17 @@ GRACE_SECONDS = 60  # for a checkpoint, once a worker is told to stop
 def run_cell(values: dict[str, object], log: str, report: Callable[[float], object] = lambda _: None) -> str | None:
     """Returns why the cell failed, if it did. From here on, this process's output goes to `log`."""
     from data_builders.errors import TaskDescError
+    from data_builders.store.folder import FolderInUse
     from hf_taskdesc.config.recipe import Recipe
-    from hf_taskdesc.runs import FolderInUse
     from hf_taskdesc.studies.run.execution import execute
+    from hf_taskdesc.studies.sweep.ledger import agreed_precision
 
     try:
         with Path(log).open("a") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
         with kept_environment():
-            execute(Recipe(values), report)
+            execute(Recipe(values), report, agree=partial(agreed_precision, values))
     except FolderInUse:
         return IN_USE
     except Exception as failure:

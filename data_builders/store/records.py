@@ -1,0 +1,78 @@
+"""Reading and writing the JSON files of an output folder. Each object carries the format's version."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from data_builders.errors import TaskDescError
+from data_builders.files import write_text
+
+FORMAT_VERSION = 2
+
+Record = dict[str, Any]  # a stored JSON object
+
+# The names under which transformers and peft save a model and its tokenizer.
+MODEL_FILES = (
+    *("config.json", "generation_config.json", "adapter_config.json", "training_args.bin"),
+    *("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"),
+    *("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json", "adapter_model.bin"),
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "merges.txt", "chat_template.jinja", "additional_chat_templates/*.jinja"),
+    *("modeling_*.py", "configuration_*.py", "tokenization_*.py"),
+)
+REPORT_FILES = (
+    *("report.html", "summary.md", "changed_queries.csv"),
+    *("figures/*.png", "figures/*.pdf", "figures/*.csv", "tables/*.csv", "tables/*.tex"),
+)
+
+
+def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
+    """Their names, relative to the folder."""
+    found = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    return sorted(path.relative_to(folder).as_posix() for path in found)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Whole or not at all."""
+    write_text(path, json.dumps({**content, "format_version": FORMAT_VERSION}, indent=2) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """As JSON Lines. A row that is copied from another file keeps its version."""
+    versioned = ({**row, "format_version": row.get("format_version", FORMAT_VERSION)} for row in rows)
+    write_text(path, "".join(json.dumps(row, allow_nan=False) + "\n" for row in versioned))
+
+
+def read_json(path: Path) -> Record:
+    """What `write_json` wrote. A damaged file, or a later release's, is an error."""
+    return _parse(_stored_text(path), path)
+
+
+def read_rows(path: Path) -> list[Record]:
+    """What `write_rows` wrote."""
+    lines = enumerate(_stored_text(path).split("\n"), 1)
+    return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
+
+
+def not_ours(source: object) -> TaskDescError:
+    """The error for a file that does not hold what its name promises."""
+    return TaskDescError(f"{source} is damaged, or was not written by hf-taskdesc.")
+
+
+def _stored_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise TaskDescError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _parse(text: str, source: object) -> Record:
+    try:
+        content = json.loads(text)
+        version = int(content["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise not_ours(source) from error
+    if version > FORMAT_VERSION:
+        raise TaskDescError(f"{source} has format_version {version}. Upgrade hf-taskdesc to read it.")
+    return content

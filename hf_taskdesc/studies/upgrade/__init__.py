@@ -1,1 +1,0 @@
-"""Bringing the folders of an earlier release up to date."""
