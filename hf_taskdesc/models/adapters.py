@@ -115,9 +115,9 @@ def _is_tied(model: PreTrainedModel) -> bool:
 def _has_twin(head: torch.Tensor, token: int) -> bool:
     gathered = nullcontext()
     if hasattr(head, "ds_id"):  # ZeRO-3 has shared it out
-        from deepspeed.zero import GatheredParameters
+        from deepspeed import zero
 
-        gathered = GatheredParameters(head)
+        gathered = zero.GatheredParameters(head)
     with gathered:
         row = head[token].float()
         distances = torch.cat([(part.float() - row).norm(dim=1) for part in head.split(_ROWS_AT_ONCE)])

@@ -116,6 +116,8 @@ def fit(
         write_rows(Path(args.output_dir, runs.CURVES), ({"run_id": run_id, **row} for row in rows))
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()
+    if trainer.is_deepspeed_enabled:
+        _free_shards(trainer)
 
 
 def _save(trainer: FastTrainer) -> None:
@@ -127,6 +129,13 @@ def _save(trainer: FastTrainer) -> None:
         trainer.accelerator.wait_for_everyone()
         if trainer.args.should_save:
             (folder.path / STAGING / "README.md").unlink(missing_ok=True)  # peft's. Ours comes with the results.
+
+
+def _free_shards(trainer: FastTrainer) -> None:
+    """DeepSpeed's hooks keep the model and its optimiser alive, and scoring needs their room."""
+    for weight in trainer.model.parameters():
+        weight.data, weight.ds_tensor = weight.data.new_empty(0), None
+    vars(trainer.deepspeed.optimizer).clear()
 
 
 @contextmanager
