@@ -187,9 +187,10 @@ class OutputFolder:
                         f"{problem}, and would be overwritten. Move it away, or choose another output_dir."
                     )
                 notice(f"{problem}, so it is kept. To get a new one, move it away and run the command again.")
-        for name, state in states.items():
-            if state == "unknown" and (whole or name in new):
-                os.renames(self.path / name, self.path / _EARLIER / name)
+        if unknown := [name for name, state in states.items() if state == "unknown" and (whole or name in new)]:
+            status(f"Moving {len(unknown)} earlier files to {self.path / _EARLIER}, since you may have edited them.")
+        for name in unknown:
+            os.renames(self.path / name, self.path / _EARLIER / name)
 
         # The record comes first and knows both versions, so that the moves may stop at any point.
         taken = {name: found for name, found in new.items() if states.get(name) != "edited"}

@@ -9,7 +9,8 @@ PROBLEMS = {
     "n_failed": "requests failed, and are left out. Run the same command again to retry them",
     "n_cut_off": "replies were cut off before they had an answer, and count as not right. To give them more room, set "
     "a higher max_new_tokens or a longer context, and another output_dir",
-    "n_at_limit": "replies reached the token limit. If this model reasons before it answers, raise or remove the limit",
+    "n_at_limit": "replies, right or wrong, reached the token limit. If this model reasons before it answers, set a "
+    "higher max_new_tokens",
     "n_refused": "replies were refusals, and count as not right",
     "n_unparsed": "replies were empty or could not be parsed, and count as not right",
     "n_shortened": "prompts lost examples in order to fit",

@@ -231,7 +231,7 @@ def _cause(error: BaseException) -> str:
     if any(isinstance(link, GatedRepoError) for link in chain):
         return f"it is gated. Accept its terms on its Hub page, and run `hf auth login`. {_SMALL}"
     if 403 in statuses:
-        return f"the Hub refused it (403), so it is missing, gated or blocked here. Try `hf auth login`. {_SMALL}"
+        return f"it is no folder here, and the Hub refused it (403): it is missing, gated or blocked. {_SMALL}"
     if statuses & {401, 404}:
         return "it is missing. It is no folder here, and the Hub has no such model. If it is private, `hf auth login`."
     if "trust_remote_code" in str(error):

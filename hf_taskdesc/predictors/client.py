@@ -193,7 +193,7 @@ class Client:
         if code == 401 or (code == 403 and not self._has_answered and not is_flagged):
             advice = f"{'Check the key in' if self._key else 'Put a key in'} {self._key_env}."
             if not self._key_env:
-                advice = "None was sent. Name the variable that holds it, as in --api_key_env MY_KEY."
+                advice = "None was sent, since only OpenAI gets OPENAI_API_KEY unasked. Pass --api_key_env MY_KEY."
             raise TaskDescError(f"{self.url} refused the key ({said}). {advice}") from None
         if code == 404 and not self._has_answered:
             hint = " Azure's ends in /openai/v1." if ".azure." in self.url else ""

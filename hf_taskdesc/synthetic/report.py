@@ -15,6 +15,8 @@ from hf_taskdesc.reporting.rows import at_most_shots, without_task_prediction
 from hf_taskdesc.reporting.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
 from hf_taskdesc.synthetic import theory_figures
 
+_FEWEST_CLEAN = 30  # episodes, below which a verdict on them would only mislead
+
 
 def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iterator[Section]:
     """For one model's rows of results and of attention."""
@@ -48,7 +50,7 @@ def _leakage(rows: pd.DataFrame) -> list[str]:
 
 def _clean_rows(rows: pd.DataFrame) -> pd.DataFrame:
     """A trained model's rows as they would be with no leaked task. None, if none is leaked."""
-    rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] > 0)]
+    rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] >= _FEWEST_CLEAN)]
     rows = rows.assign(**{key: rows[f"{key}_clean"] for key in ("n", "accuracy", "bayes", "memoriser")})
     rows = rows.assign(score_sd=np.sqrt(rows["accuracy"] * (1 - rows["accuracy"])))
     bounds = [statistics.mean_score(row.accuracy, row.score_sd, int(row.n)) for row in rows.itertuples()]
