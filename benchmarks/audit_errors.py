@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_taskdesc.analysis.audit.arms import Replies
-from hf_taskdesc.analysis.audit.paired import Paired
-from hf_taskdesc.analysis.audit.schedule import Schedule
-from hf_taskdesc.config.settings import AuditSettings
+from hf_taskdesc.settings.parts import AuditSettings
+from hf_taskdesc.statistics.paired import Paired, Replies
+from hf_taskdesc.statistics.schedule import Schedule
 
 DESIGNS = {
     "The default": {},

@@ -15,8 +15,9 @@ from pathlib import Path
 import pandas as pd
 
 from data_builders.cofe import TARGETS, cofe_splits, description_of, read_cases
-from hf_taskdesc import run_eval, runs
-from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc import run_eval
+from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.store import runs
 
 
 def case_of(episode, cases):
@@ -52,8 +53,8 @@ def seen_rows(splits, cases, slots, shots, level):
 
 def measure(folder, source, queries):
     recipe = Recipe.stored(runs.training_record(str(folder))["settings"])
-    cases = {case.number: case for case in read_cases(recipe["cofe_variant"], source)}
-    shots, level = recipe["shots"], recipe["condition"]
+    cases = {case.number: case for case in read_cases(recipe.data.cofe_variant, source)}
+    shots, level = recipe.data.shots, recipe.data.condition
     splits = cofe_splits(list(cases.values()), shots, recipe.data_seed)
     slots, replies = trained_slots(splits, cases), pd.read_parquet(folder / runs.PREDICTIONS)
     is_trained_slot = [not row.correct and row.prediction in slots[row.id].values() for row in replies.itertuples()]
@@ -65,7 +66,7 @@ def measure(folder, source, queries):
             output_dir=scratch,
         )
     return {
-        **{key: recipe[key] for key in ("seed", "task_prediction", "condition")},
+        **{key: recipe.flat[key] for key in ("seed", "task_prediction", "condition")},
         "seen": (seen["accuracy"] * seen["n"]).sum() / seen["n"].sum(),
         "unseen": replies["score"].mean(),
         "trained_slot": sum(is_trained_slot) / len(replies),

@@ -12,10 +12,10 @@ from accelerate.state import AcceleratorState
 from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments, set_seed
 
 from hf_taskdesc.cli import parse_overrides
-from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.prompts.wording import Role
-from hf_taskdesc.runs import provenance
+from hf_taskdesc.settings.grid import load_recipe
+from hf_taskdesc.store.runs import provenance
 from hf_taskdesc.training.config import config_from
 from hf_taskdesc.training.fit import trainer_for
 

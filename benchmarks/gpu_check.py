@@ -20,7 +20,7 @@ from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup, Skipped
 
 from data_builders.errors import TaskDescError, first_line, one_of
 from data_builders.terminal import say, say_table, status
-from hf_taskdesc.config.grid import load_recipe
+from hf_taskdesc.settings.grid import load_recipe
 
 SECONDS_ALLOWED = 600  # so that a check that hangs does not hold up the rest
 TINY_DECODER = {"n_layer": 1, "n_embd": 32, "n_head": 2, "per_device_train_batch_size": 8, "learning_rate": 0.01}

@@ -15,12 +15,12 @@ from transformers import TrainerCallback
 
 from data_builders.store.folder import RUN
 from data_builders.store.records import read_json, read_rows
-from hf_taskdesc import TaskDescError, run_eval, run_train, runs
-from hf_taskdesc.config.grid import load_recipe
-from hf_taskdesc.config.settings import AdapterSettings
+from hf_taskdesc import TaskDescError, run_eval, run_train
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.precision import default_device, has_native_bf16
 from hf_taskdesc.models.pretrained import locate, weights_dtype
+from hf_taskdesc.settings.grid import load_recipe
+from hf_taskdesc.store import runs
 
 PAPER, PAPER_FAST = "recipes/synthetic/paper.yaml", "recipes/synthetic/paper_fast.yaml"
 LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
@@ -84,7 +84,7 @@ def losses_in(folder):
 def train(recipe, folder, settings):
     """Its speed, and how its loss fell."""
     is_emulated = torch.cuda.is_available() and not has_native_bf16(default_device())
-    if is_emulated and load_recipe(recipe, settings)["bf16"]:
+    if is_emulated and load_recipe(recipe, settings).training.bf16:
         raise Skipped("This GPU has no bfloat16.")
     meter = Meter()
     run_train(recipe, output_dir=folder, callbacks=[meter], **settings)
@@ -164,7 +164,7 @@ def vicuna(recipe, setup, name):
 
 def estimate(recipe):
     """The bytes by which a run is judged to fit."""
-    source, adapter = locate(recipe.model), recipe.group(AdapterSettings)
+    source, adapter = locate(recipe.model), recipe.adapter
     dtype = weights_dtype(source, default_device(), adapter)
     return memory.estimate(source.skeleton(adapter), recipe.model, dtype, training=True)
 

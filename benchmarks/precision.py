@@ -9,11 +9,11 @@ import torch
 from common import arguments, hardware
 from scoring import audit_episodes, cofe_episodes, timed
 
-from hf_taskdesc.config.settings import AuditSettings, ModelSettings, PromptSettings
 from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.models.precision import has_native_bf16
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.scoring.scorers import score_of
+from hf_taskdesc.settings.parts import AuditSettings, ModelSettings, PromptSettings
 
 
 def predictions_in(dtype, name, episodes):

@@ -8,10 +8,10 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
-from hf_taskdesc.config.grid import load_recipe
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.precision import default_device
 from hf_taskdesc.prompts import wording
+from hf_taskdesc.settings.grid import load_recipe
 
 VICUNA_13B = {
     "vocab_size": 32000,

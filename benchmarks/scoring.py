@@ -19,14 +19,13 @@ from common import arguments, hardware
 from data_builders.files import packaged
 from data_builders.user_files.descriptions import read_descriptions
 from data_builders.user_files.tables import read_pairs
-from hf_taskdesc.config.grid import load_recipe
-from hf_taskdesc.config.settings import AuditSettings, ModelSettings, PromptSettings
+from hf_taskdesc.audit.plan import Plan, texts_to_test
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.scoring.replies import parse_reply
-from hf_taskdesc.studies.audit.plan import Plan
-from hf_taskdesc.studies.audit.variants import variants_of
+from hf_taskdesc.settings.grid import load_recipe
+from hf_taskdesc.settings.parts import AuditSettings, ModelSettings, PromptSettings
 
 PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in ("csv", "yaml"))
 
@@ -34,9 +33,9 @@ PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in (
 def audit_episodes(options):
     """One description and one draw of ten examples."""
     settings = AuditSettings(shots=[10], max_eval_samples=options.queries)
-    variants = variants_of(read_descriptions(DESCRIPTIONS), {}, controls=False)
+    variants = texts_to_test(read_descriptions(DESCRIPTIONS), {}, controls=False)
     plan = Plan.of("past_tense", [options.model], read_pairs(PAIRS), variants, settings, shared_draws=1)
-    return plan.cell(plan.arms[1]).episodes
+    return plan.episode_set(plan.arms[1]).episodes
 
 
 def cofe_episodes(options):

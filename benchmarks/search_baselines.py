@@ -23,20 +23,18 @@ from common import hardware
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 
 from data_builders.files import write_text
-from data_builders.instructions.family import Instructions
+from data_builders.instructions.family import Instructions, read_pairs
 from data_builders.instructions.tasks import TASKS
-from data_builders.instructions.upstream import read_pairs
 from data_builders.pairs import sample_of
 from hf_taskdesc import Episode, run_search
-from hf_taskdesc.analysis.statistics import ALPHA, mean_of
-from hf_taskdesc.config.settings import SEARCH_GROUPS
-from hf_taskdesc.config.validation import values_for
-from hf_taskdesc.predictors.choose import CheckedPredictor
+from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.scoring.labels import label_set
 from hf_taskdesc.scoring.scorers import score_of
-from hf_taskdesc.studies.search import proposals
-from hf_taskdesc.studies.search.candidates import ON_FORM, Candidate, with_form
-from hf_taskdesc.studies.search.proposer import cell_of
+from hf_taskdesc.search import proposals
+from hf_taskdesc.search.candidates import ON_FORM, Candidate, with_form
+from hf_taskdesc.search.options import SearchOptions
+from hf_taskdesc.search.proposer import as_episode_set
+from hf_taskdesc.statistics.intervals import ALPHA, mean_of
 
 REPORTED = ["antonyms", "first_word_letter", "larger_animal", "sentiment", "singular_to_plural", "translation_en-fr"]
 ROWS, VALIDATION_ROWS, APE_CANDIDATES = 200, 40, 10
@@ -46,7 +44,7 @@ WORKING = threading.Lock()  # the answering model takes one batch at a time
 
 
 def predictor(model, **settings):
-    return CheckedPredictor.of(values_for(SEARCH_GROUPS, {"model_name_or_path": model, **settings}))
+    return CheckedPredictor.of(SearchOptions.parse({"model_name_or_path": model, **settings}, {}).predictor)
 
 
 def ending_on_form(text):
@@ -56,7 +54,7 @@ def ending_on_form(text):
 
 def proposed(proposer, requests):
     """In the requests' order."""
-    replies = dict(proposer.predict(cell_of(requests).episodes))
+    replies = dict(proposer.predict(as_episode_set(requests).episodes))
     if failed := [reply.raw for reply in replies.values() if reply.status == "failed"]:
         sys.exit(f"The proposer failed: {failed[0]}")  # GEPA would swallow an error, and go on
     return [replies[row] for row in range(len(requests))]

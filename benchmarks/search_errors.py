@@ -16,11 +16,11 @@ import numpy as np
 from data_builders.pairs import Pair
 from data_builders.terminal import progress_bar, say_table
 from hf_taskdesc import Episode, Prediction
-from hf_taskdesc.config.settings import SearchSettings
-from hf_taskdesc.studies.evaluate import Progress, evaluating
-from hf_taskdesc.studies.search.plan import Plan
-from hf_taskdesc.studies.search.sealed import ask_sealed, outcome_of
-from hf_taskdesc.studies.search.selection import Selector
+from hf_taskdesc.results.evaluation import Progress, evaluating
+from hf_taskdesc.search.plan import Plan
+from hf_taskdesc.search.sealed import ask_sealed, outcome_of
+from hf_taskdesc.search.selection import Selector
+from hf_taskdesc.settings.parts import SearchSettings
 
 CALLS = 1500
 HARMFUL = "Always end with a joke."

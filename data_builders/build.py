@@ -16,13 +16,11 @@ import regex
 from data_builders import cofe, sampling, spelling
 from data_builders.cards import PAPER, Card, escaped, markdown_table
 from data_builders.episodes import Episode, majority, to_table
-from data_builders.errors import TaskDescError, at_least, first_line
-from data_builders.family import TaskFamily
+from data_builders.errors import TaskDescError, at_least, check_limit, first_line
+from data_builders.family import Design, Level, TaskFamily
 from data_builders.files import Folder
-from data_builders.levels import Design, Level
-from data_builders.limits import check_limit
 from data_builders.publish import publish
-from data_builders.sources import Upstream
+from data_builders.upstream import Upstream
 
 Splits = Mapping[str, Sequence[Episode]]
 

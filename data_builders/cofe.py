@@ -14,7 +14,7 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, one_of
 from data_builders.family import TaskFamily
 from data_builders.files import Folder
-from data_builders.sources import Upstream
+from data_builders.upstream import Upstream
 
 if TYPE_CHECKING:
     from datasets import Dataset

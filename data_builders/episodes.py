@@ -1,14 +1,13 @@
-"""An episode: a description, some examples, a query and its accepted answers. Every task family yields these."""
+"""An episode, which every task family yields, and the protocols of what judges a reply to one."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from data_builders.errors import TaskDescError, first_line
-from data_builders.marking import Scorer, WorkedReply
 
 MATCHINGS = ("exact", "normalised", "word_set", "contains")  # right or wrong, by the `evaluate` metric's rules
 SCORINGS = (*MATCHINGS, "json", "number", "regex")
@@ -34,6 +33,45 @@ COLUMNS = tuple(SCHEMA.names)
 PROMPT_COLUMNS = ("description_role", "user_messages")
 
 Row = Mapping[str, Any]  # an episode as a dataset holds it
+
+
+@dataclass(frozen=True)
+class Score:
+    """A value from 0 to 1. Its reason is stored beside the prediction."""
+
+    value: float
+    reason: str | None = None
+
+
+class Scorer(Protocol):
+    """A function that says how right a prediction is.
+
+    If it also has a parameter named `episode`, it is given the whole `Episode`. An attribute `reads` says how much
+    of a reply the prediction is: its answer's first `"line"`, its whole `"answer"` (the default), which has no
+    heading or code fence, or the `"reply"` with those.
+    """
+
+    def __call__(self, prediction: str, answers: list[str], /) -> float | Score:
+        """`answers` are the accepted ones, as alternatives."""
+
+
+class Working(NamedTuple):
+    """What a worked reply states."""
+
+    answer: str | None
+    task: str  # the task's label, or "" where the reply names none
+    cites_example: bool | None = None
+
+
+class WorkedReply(Protocol):
+    """A way to ask for more than the answer."""
+
+    @property
+    def request(self) -> str:
+        """The sentences that follow the query."""
+
+    def read(self, episode: "Episode", conclusion: str, raw: str) -> Working:
+        """`raw` is the whole reply, and `conclusion` what follows any marked reasoning."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +127,9 @@ class Episode:
                 f"The episode {row.get('id') or row['query']!r} has no {lacking}. Give one, or delete it."
             )
         own = (*COLUMNS, *PROMPT_COLUMNS) if "description_role" in row else COLUMNS
-        values = {key: row[key] for key in own if row.get(key) is not None}
-        values["examples"] = [_pair(example) for example in values.get("examples", ())]
-        return cls(**values, metadata={key: value for key, value in row.items() if key not in own})
+        filled = {key: row[key] for key in own if row.get(key) is not None}
+        filled["examples"] = [_pair(example) for example in filled.get("examples", ())]
+        return cls(**filled, metadata={key: value for key, value in row.items() if key not in own})
 
     def to_row(self) -> dict[str, Any]:
         """As a dataset's row."""

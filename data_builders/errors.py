@@ -1,7 +1,27 @@
-"""The one exception that means "the input is at fault, and the message says how"."""
+"""Refuse bad input: the one exception for it, the common checks, and the limits on how much may be asked for."""
 
 import difflib
 from collections.abc import Collection, Iterable
+
+# Each is checked before the work or the memory that it guards is spent.
+LIMITS = {
+    "shots": 10_000,
+    "repeats": 1_000,
+    "models in an audit": 20,
+    "concurrency": 1_024,
+    "n_layer": 1_000,
+    "n_embd": 65_536,
+    "n_inner": 262_144,
+    "cells in a grid": 20_000,
+    "examples to score": 5_000_000,
+    "examples to train on at once": 50_000_000,
+    "calls in an audit": 5_000_000,
+    "calls in a search": 1_000_000,
+    "descriptions, with their ablations and controls": 1_000,
+    "episodes in a family's split": 1_000_000,
+    "levels in a dataset": 1_000,
+    "rows in a dataset": 500_000_000,
+}
 
 
 class TaskDescError(ValueError):
@@ -31,3 +51,10 @@ def at_least(lowest: int, **values: int) -> None:
 def first_line(error: BaseException) -> str:
     """A library's message, as one sentence to quote."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(". ") + "."
+
+
+def check_limit(name: str, amount: int, made_of: str = "") -> None:
+    """`made_of` names the settings that the amount is computed from."""
+    if amount > LIMITS[name]:
+        source = f" ({made_of})" if made_of else ""
+        raise TaskDescError(f"{amount:,}{source} is too many for {name}. The limit is {LIMITS[name]:,}.")

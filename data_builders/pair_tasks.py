@@ -10,9 +10,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from data_builders.episodes import SPLITS, Episode
-from data_builders.errors import TaskDescError, one_of
+from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.family import TaskFamily
-from data_builders.limits import check_limit
 from data_builders.pairs import Pair, Pool, bare
 from data_builders.user_files.templates import Description, WholePrompt, described
 

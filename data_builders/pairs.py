@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from data_builders.episodes import Episode
-from data_builders.errors import TaskDescError
-from data_builders.limits import check_limit
+from data_builders.errors import TaskDescError, check_limit
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,13 @@ from itertools import islice
 
 import numpy as np
 
+from data_builders.capabilities import EpisodeSampler, HasSampler
+from data_builders.controls import ByLevel, Varied
 from data_builders.episodes import COLUMNS, SPLITS, Episode
-from data_builders.errors import TaskDescError
-from data_builders.family import EpisodeSampler, TaskFamily
-from data_builders.levels import DESCRIPTION_CONTROLS, Design, Level
-from data_builders.limits import LIMITS
+from data_builders.errors import LIMITS, TaskDescError
+from data_builders.family import DESCRIPTION_CONTROLS, Design, Level, TaskFamily
 from data_builders.plugins import explained
 from data_builders.terminal import notice
-from data_builders.variation import ByLevel, Varied
 
 _DONORS = 1024
 _SUSPICIOUSLY_MANY = 20_000  # episodes from a generator that is said to end
@@ -33,7 +32,9 @@ def check_family(family: TaskFamily) -> None:
     if isinstance(family.splits, str) or "test" not in family.splits or set(family.splits) - set(SPLITS):
         raise TaskDescError(f"{name}.splits must list 'test', and may list 'train' and 'test_seen'.")
     for method in ("for_dataset", "complete_results", "report_sections"):
-        if not isinstance(inspect.getattr_static(family, method), classmethod | staticmethod):
+        if hasattr(family, method) and not isinstance(
+            inspect.getattr_static(family, method), classmethod | staticmethod
+        ):
             raise TaskDescError(f"{name}.{method} is called on the class, so make it a @classmethod.")
 
 
@@ -59,7 +60,8 @@ def described(family: TaskFamily, episodes: Sequence[Episode], levels: Iterable[
 
 def sampler_for(family: TaskFamily, design: Design, seed: int) -> EpisodeSampler:
     """An endless family's own sampler, or one that is made of its `episodes` and `describe`."""
-    return family.sampler(design) or _Sampler(family, design, seed)
+    own = family.sampler(design) if isinstance(family, HasSampler) else None
+    return own or _Sampler(family, design, seed)
 
 
 def check_sampler(sampler: EpisodeSampler, split: str, name: str) -> None:

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from data_builders.episodes import Episode
-from data_builders.family import TaskFamily
+from data_builders.family import USUAL_LEVELS, TaskFamily
 from data_builders.files import Folder
-from data_builders.instructions.upstream import UPSTREAM
-from data_builders.levels import USUAL_LEVELS
+from data_builders.instructions.family import UPSTREAM
 from data_builders.pairs import Pair, Pool, distinct
 
 

@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import Field, fields
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
-from hf_taskdesc.analysis.audit.types import Audit
-from hf_taskdesc.config.settings import AUDIT_GROUPS, GROUPS, SEARCH_GROUPS, TableSettings
+from hf_taskdesc.settings.parts import AUDIT_GROUPS, GROUPS, SEARCH_GROUPS, TableSettings
+
+if TYPE_CHECKING:
+    from hf_taskdesc.audit.types import Audit
 
 _RECIPE_COMMANDS = {
     "sweep": "Run a recipe's grid, then write its report.",
@@ -91,7 +93,7 @@ def _audit(options: dict[str, Any]) -> int:
     return _gate(audit, fail_if_hurts) if is_gated and not options.get("dry_run") else 0
 
 
-def _gate(audit: Audit, fail_if_hurts: bool) -> int:
+def _gate(audit: "Audit", fail_if_hurts: bool) -> int:
     """Ablations and controls are not the user's descriptions, so they cannot fail it."""
     hurts = any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"])
     if (fail_if_hurts and hurts) or audit["below_min_accuracy"]:
@@ -115,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--config", metavar="RECIPE", help="a YAML file, or a packaged recipes/… path")
         command.add_argument("--output_dir", metavar="DIR", help="where the files go")
         if name == "sweep":
-            command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their cost")
+            command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their tokens")
             command.add_argument("--workers", type=int, metavar="N", help="cells at once (default: GPUs, or cores)")
             slurm_help = "run as a job array, as in '{partition: gpu, gpus_per_node: 1, timeout_min: 240}'"
             command.add_argument(

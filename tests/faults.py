@@ -13,12 +13,12 @@ from helpers import free_port
 
 # The server imports the libraries once. Every process is a fresh copy of it.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["hf_taskdesc.studies.run.execution", "peft", "transformers.models.gpt2.modeling_gpt2"])
+CONTEXT.set_forkserver_preload(["hf_taskdesc.run.execution", "peft", "transformers.models.gpt2.modeling_gpt2"])
 
 
 def train(recipe, ranks, fault=None, moment="compute_loss", step=0):
     """Each rank's exit code, and the first one's messages. The fault comes as a trainer method is called at a step."""
-    log = Path(recipe["output_dir"]).with_suffix(".log")
+    log = Path(recipe.training.output_dir).with_suffix(".log")
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
     processes = []
     for rank in range(ranks):
@@ -53,8 +53,8 @@ def _rank(recipe, environment, log, fault, moment, step):
         os.dup2(os.open(log if descriptor == 2 else os.devnull, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
 
     from hf_taskdesc import TaskDescError
-    from hf_taskdesc.config.grid import load_recipe
-    from hf_taskdesc.studies.run.execution import execute
+    from hf_taskdesc.run.execution import execute
+    from hf_taskdesc.settings.grid import load_recipe
     from hf_taskdesc.training.fast import FastTrainer
 
     method = getattr(FastTrainer, moment)

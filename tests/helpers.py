@@ -60,19 +60,18 @@ def text_episode(query="cat", answer="a", examples=(("dog", "o"), ("bird", "i"))
 
 def sampler_of(config, overrides=None, training=False):
     """The synthetic sampler of a recipe's test episodes, or of its training ones."""
-    from hf_taskdesc.config.families import designs_for, own_level
-    from hf_taskdesc.config.grid import load_recipe
+    from hf_taskdesc.settings.grid import load_recipe
 
     recipe = load_recipe(config, overrides or {})
-    designs = designs_for(recipe.values, own_level(recipe.values, recipe.family), recipe.family.level)
+    designs = recipe.designs(recipe.family)
     return recipe.family.sampler(designs.train if training else designs.test)
 
 
 def predictor_of(**settings):
-    from hf_taskdesc.config.recipe import defaults
-    from hf_taskdesc.predictors.choose import CheckedPredictor
+    from hf_taskdesc.predictors.predictor import CheckedPredictor
+    from hf_taskdesc.settings.recipe import Recipe
 
-    return CheckedPredictor.of(defaults() | {"per_device_eval_batch_size": 4} | settings)
+    return CheckedPredictor.of(Recipe.parse({"per_device_eval_batch_size": 4} | settings).predictor)
 
 
 def recipe_file(folder, values):

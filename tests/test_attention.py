@@ -7,13 +7,12 @@ from helpers import TINY, rows_of, sampler_of, text_episode
 from transformers import AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_eval
-from hf_taskdesc.analysis.attention import attention_shares
+from hf_taskdesc.attention import _weights, attention_shares
 from hf_taskdesc.cli import main
-from hf_taskdesc.config.settings import ModelSettings, PromptSettings
 from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.wording import Role
-from hf_taskdesc.studies.attention import _weights
+from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
 
 
 def test_uniform_attention_gives_15_examples_45_of_52_tokens():

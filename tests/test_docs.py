@@ -14,8 +14,8 @@ from servers import serving
 from tickets import route
 
 import hf_taskdesc
-from hf_taskdesc.analysis import columns
 from hf_taskdesc.cli import main
+from hf_taskdesc.results import columns
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 

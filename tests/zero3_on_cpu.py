@@ -9,7 +9,7 @@ import transformers.training_args
 from accelerate.state import PartialState
 from accelerate.utils import DistributedType
 
-from hf_taskdesc.studies.run import execution
+from hf_taskdesc.run import execution
 from hf_taskdesc.training import config
 
 deepspeed.comm.torch.build_shm_op = lambda: None

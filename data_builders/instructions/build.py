@@ -5,11 +5,9 @@ from pathlib import Path
 
 from data_builders.build import credit, majority_baselines, publish_splits, whole_splits
 from data_builders.cards import Card, escaped, markdown_table
-from data_builders.errors import at_least
+from data_builders.errors import at_least, check_limit
 from data_builders.files import Folder
-from data_builders.instructions.family import TEST_SHARE, TRAINING_QUERIES, Instructions
-from data_builders.instructions.upstream import UPSTREAM
-from data_builders.limits import check_limit
+from data_builders.instructions.family import TEST_SHARE, TRAINING_QUERIES, UPSTREAM, Instructions
 
 _DESCRIBED = ("full", "partial", "vague", "wrong")
 _AUTHORS = (

@@ -1,21 +1,68 @@
-"""The tasks as a family, some of them held out."""
+"""Read upstream's instruction tasks, and offer them as a family in which some are held out."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from importlib.resources import files
+from typing import Any, Literal
 
 import numpy as np
 
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, one_of
-from data_builders.family import TaskFamily
+from data_builders.family import USUAL_LEVELS, WRONG, TaskFamily
 from data_builders.files import Folder
-from data_builders.instructions import upstream
 from data_builders.instructions.tasks import TASKS
-from data_builders.levels import USUAL_LEVELS, WRONG
-from data_builders.pairs import Pair, Pool, sample_of
+from data_builders.pairs import Pair, Pool, distinct, sample_of
+from data_builders.upstream import Upstream
+
+_LISTED = (line.split() for line in files(__package__).joinpath("SHA256SUMS").read_text().splitlines())
+UPSTREAM = Upstream(
+    "instruction-induction",
+    "orhonovich/instruction-induction",
+    "f7304ae0a35239c9819a08f93fd58426f6b4e4c1",
+    {path: checksum for checksum, path in _LISTED},
+)
+_FURTHER_ANSWERS = ("possible_translations", "other_rhymes", "possible_outputs")
 
 TEST_SHARE = 0.3
 TRAINING_QUERIES = 1000  # of each task at most, so that the large tasks do not swamp the others
+
+
+def read_instructions(task: str, source: Folder | None) -> list[str]:
+    """Those that upstream's annotators wrote for a task."""
+    return UPSTREAM.read(f"data/annotations/{task}.json", source, lambda text: json.loads(text)["annotations"])
+
+
+def read_pairs(part: Literal["induce", "execute"], task: str, source: Folder | None) -> list[Pair]:
+    """One for each input. An input that is its own right answer, as a French `place` is, is left out."""
+    rows = UPSTREAM.read(f"data/raw/{part}/{task}.json", source, lambda text: json.loads(text)["examples"].values())
+    pairs = distinct(_pair(task, row, number) for number, row in enumerate(rows))
+    return [pair for pair in pairs if pair.input.casefold() not in map(str.casefold, pair.outputs)]
+
+
+def _pair(task: str, row: Mapping[str, Any], number: int) -> Pair:
+    if task == "cause_and_effect":
+        # The cause comes first in every other row, so that its place gives nothing away.
+        first, second = (row["effect"], row["cause"]) if number % 2 else (row["cause"], row["effect"])
+        return Pair.of(f"Sentence 1: {first} Sentence 2: {second}", [row["cause"]])
+
+    given, output = row["input"].strip(), row["output"].strip()
+    further = [answer for key in _FURTHER_ANSWERS for answer in row.get(key, ())]
+    if task == "rhymes":
+        further = [word for word in further if word != given]  # upstream lets a word rhyme with itself
+    if task == "sentence_similarity":
+        further = [output.partition(" ")[0]]  # "3" for "3 - probably"
+    return Pair.of(given, [output, *further], _group(task, given, output, row))
+
+
+def _group(task: str, given: str, output: str, row: Mapping[str, Any]) -> str:
+    """Rows that would give each other's answers away are of one group."""
+    if task in ("antonyms", "synonyms"):
+        return ", ".join(sorted([given, output]))
+    if task == "larger_animal":
+        return ", ".join(sorted(given.split(", ")))
+    return row.get("sentence", given)  # the same sentence may be asked about with another letter
 
 
 class Instructions(TaskFamily):
@@ -55,14 +102,14 @@ class Instructions(TaskFamily):
         """By task, and then by level."""
         found = {}
         for name, task in TASKS.items():
-            full = upstream.read_instructions(name, self.source)[task.annotation]
+            full = read_instructions(name, self.source)[task.annotation]
             found[name] = {"none": "", "vague": task.vague, "partial": task.partial, "full": full, WRONG: task.wrong}
         return found
 
     @cached_property
     def _queries(self) -> dict[str, list[Pair]]:
         """Each task's test queries."""
-        return {task: upstream.read_pairs("execute", task, self.source) for task in TASKS}
+        return {task: read_pairs("execute", task, self.source) for task in TASKS}
 
     @cached_property
     def known(self) -> dict[str, list[Pair]]:
@@ -72,7 +119,7 @@ class Instructions(TaskFamily):
         return {
             task: [
                 pair
-                for pair in upstream.read_pairs("induce", task, self.source)
+                for pair in read_pairs("induce", task, self.source)
                 if pair.group not in held_out and pair.input not in held_out
             ]
             for task in TASKS

@@ -8,10 +8,9 @@ import pyarrow as pa
 
 from data_builders.cards import PAPER, Card, markdown_table
 from data_builders.episodes import SPLITS
-from data_builders.errors import at_least
+from data_builders.errors import at_least, check_limit
+from data_builders.family import Design
 from data_builders.files import Folder
-from data_builders.levels import Design
-from data_builders.limits import check_limit
 from data_builders.publish import publish
 from data_builders.synthetic import references
 from data_builders.synthetic.family import ModularArithmetic

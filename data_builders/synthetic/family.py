@@ -1,6 +1,6 @@
 """The synthetic task as a task family."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -9,20 +9,24 @@ import numpy as np
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.family import TaskFamily
-from data_builders.levels import Design, Level, nats_of
+from data_builders.family import Design, Level, TaskFamily, nats_of
 from data_builders.synthetic import references
 from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
-from data_builders.synthetic.levels import WindowLevel, blend, choose_level, square_levels
+from data_builders.synthetic.levels import WindowLevel, blend, choose_level, draw_windows, square_levels
 from data_builders.synthetic.sampler import InputSkew, Sampler
 from data_builders.synthetic.tasks import OPERATORS, check_prime, split_tasks
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
+_DRAWN_AT_ONCE = 64  # episodes
+
 
 class ModularArithmetic(TaskFamily):
-    """The paper's synthetic task: r = (a·x ∘ b·y) mod p, with a description that bounds a and b."""
+    """The paper's synthetic task: r = (a·x ∘ b·y) mod p, with a description that bounds a and b.
+
+    Runs and builds use its `sampler`, which draws from the same distribution as `episodes` and `describe`, faster.
+    """
 
     endless = True
 
@@ -44,6 +48,20 @@ class ModularArithmetic(TaskFamily):
         self.skew = InputSkew(input_skew, input_skew_until * max_steps)
         self.levels = [level.name for level in square_levels(p)]
         self._dataset: Mapping[str, Dataset] | None = None
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterator[Episode]:
+        sampler = replace(self.sampler(Design(choose_level(self.p), shots)), skew=None)  # the skew needs the step
+        while True:
+            for episode in sampler.batch(split, _DRAWN_AT_ONCE, int(rng.integers(2**32))):
+                yield replace(episode, description="", condition="", id="")
+
+    def describe(self, episode: Episode, level: str) -> Episode:
+        """Place the level's windows around a and b. The episode decides where, so it always gets the same ones."""
+        batch = SyntheticBatch.from_episodes([episode])
+        rng = np.random.default_rng([self.seed, *batch.task.ravel(), *batch.equations.ravel()])
+        window = draw_windows(self.p, self.level(level), rng, batch.task[:, :2])
+        row = replace(batch, window=window).to_table([episode.id], level, 0.0, np.zeros(1, bool)).to_pylist()[0]
+        return replace(episode, description=row["description"], metadata={**episode.metadata, "window": row["window"]})
 
     def information(self, level: str) -> float:
         return self.level(level).nats

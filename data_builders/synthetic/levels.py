@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_builders.errors import TaskDescError
-from data_builders.levels import TOLERANCE_NATS, Level, name_for
+from data_builders.family import TOLERANCE_NATS, Level, name_for
 
 
 @dataclass(frozen=True)
@@ -85,3 +85,10 @@ def _exact_level(n: int, product: int) -> WindowLevel:
 def _squarest(product: int) -> tuple[int, int]:
     ra = max(divisor for divisor in range(1, math.isqrt(product) + 1) if product % divisor == 0)
     return ra, product // ra
+
+
+def draw_windows(p: int, level: WindowLevel, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
+    """Draw a window around each a and b: [episode, (a, b)] → [episode, (a_low, a_high, b_low, b_high)]."""
+    widths = rng.choice(level.widths, len(values), p=level.shares)
+    low = rng.integers(*window_starts(p, values, widths), endpoint=True)
+    return np.stack([low, low + widths - 1], axis=2).reshape(-1, 4)

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from data_builders.episodes import SPLITS, Episode, as_episodes
 from data_builders.errors import TaskDescError
-from data_builders.levels import DESCRIPTION_CONTROLS, ImpossibleControl
+from data_builders.family import DESCRIPTION_CONTROLS, ImpossibleControl
 from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.levels import WindowLevel, can_be_wrong, window_starts
+from data_builders.synthetic.levels import WindowLevel, can_be_wrong, draw_windows
 from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
 
 
@@ -117,17 +117,12 @@ class Sampler:
 
     def _describe(self, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
         if self.control not in DESCRIPTION_CONTROLS:
-            return self._windows(rng, values)
-        windows = self._windows(rng, rng.integers(1, self.p, values.shape))  # of a task drawn afresh
+            return draw_windows(self.p, self.level, rng, values)
+        windows = draw_windows(self.p, self.level, rng, rng.integers(1, self.p, values.shape))  # of a task drawn afresh
         is_true = ((windows[:, ::2] <= values) & (values <= windows[:, 1::2])).all(axis=1)
         if self.control == "wrong_description" and is_true.any():
             windows[is_true] = self._describe(rng, values[is_true])
         return windows
-
-    def _windows(self, rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
-        widths = rng.choice(self.level.widths, len(values), p=self.level.shares)
-        low = rng.integers(*window_starts(self.p, values, widths), endpoint=True)
-        return np.stack([low, low + widths - 1], axis=2).reshape(-1, 4)
 
 
 @dataclass(frozen=True)

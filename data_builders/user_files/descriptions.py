@@ -9,9 +9,8 @@ from typing import Any
 import jinja2
 import yaml
 
-from data_builders.errors import TaskDescError, suggestion
+from data_builders.errors import TaskDescError, check_limit, suggestion
 from data_builders.files import Folder, tidy
-from data_builders.limits import check_limit
 from data_builders.terminal import notice
 from data_builders.user_files.templates import PARTS, TAG, Description, WholePrompt, seeming_column
 from data_builders.yaml_files import TextLoader, parse_yaml, read_yaml_text

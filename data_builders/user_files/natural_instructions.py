@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.errors import TaskDescError
+from data_builders.errors import TaskDescError, check_limit
 from data_builders.files import read_text, tidy
-from data_builders.limits import check_limit
 from data_builders.pairs import Pair, distinct, sample_of
 from data_builders.terminal import notice, progress_bar
 from data_builders.user_files import records

@@ -7,21 +7,21 @@ from functools import cache, partial
 import pandas as pd
 
 from data_builders import sampling
+from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of
+from data_builders.controls import Varied, donors_among
 from data_builders.episodes import Episode, metadata_columns
 from data_builders.errors import TaskDescError, one_of
-from data_builders.family import TaskFamily, has_own_sampler
-from data_builders.levels import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level
+from data_builders.family import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level, TaskFamily
 from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.secrets import has_hidden, without_secrets
 from data_builders.terminal import notice, status
-from data_builders.variation import Varied, donors_among
-from hf_taskdesc.config.built_ins import FAMILIES
-from hf_taskdesc.config.families import OTHER_LEVEL, Designs, designs_for, family_class, make_family, own_level
-from hf_taskdesc.config.recipe import Recipe
+from hf_taskdesc.data.dataset import Rows, StoredDataset
 from hf_taskdesc.data.run_data import Data, Probe, Tests
-from hf_taskdesc.data.stored import Rows, StoredDataset
 from hf_taskdesc.scoring.labels import with_label_sets
 from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
+from hf_taskdesc.settings.built_ins import FAMILIES
+from hf_taskdesc.settings.families import OTHER_LEVEL, Designs, designs_for, family_class, make_family
+from hf_taskdesc.settings.recipe import Recipe
 
 _TEST_SPLITS = ("test", "test_seen")
 _VOCABULARY_SAMPLE = 2000  # episodes of each endless split and level
@@ -49,7 +49,7 @@ def load_data(recipe: Recipe) -> Data:
 
 def _from_sampler(recipe: Recipe) -> Data:
     family, settings, seed = recipe.family, recipe.data, recipe.data_seed
-    designs = designs_for(recipe.values, own_level(recipe.values, family), family.level)
+    designs = recipe.designs(family)
     splits = _test_splits(recipe, family.splits)
 
     def tests_of(design: Design) -> Tests:
@@ -95,12 +95,12 @@ def _from_whole_splits(recipe: Recipe) -> Data:
         return sampling.described(family, undescribed(split, recipe.data.shots), [level])[level.name]
 
     def all_episodes() -> Iterator[Episode]:
-        shots = max(recipe.data.shots, family.most_shots or 0)
+        shots = max(recipe.data.shots, most_shots_of(family))
         for split in family.splits:
             for level in map(family.level, family.levels):
                 yield from sampling.described(family, undescribed(split, shots), [level])[level.name]
 
-    designs = designs_for(recipe.values, own_level(recipe.values, family), family.level)
+    designs = recipe.designs(family)
     return _finite(
         recipe, Data(short_name(name), family, name, None, {}, all_episodes), designs, family.splits, split_at
     )
@@ -109,10 +109,11 @@ def _from_whole_splits(recipe: Recipe) -> Data:
 def _from_dataset(recipe: Recipe) -> Data:
     dataset = StoredDataset(recipe.data)
     own = dataset.own_level()
-    designs, splits = designs_for(recipe.values, own, dataset.level), dataset.splits(own.name)
+    designs, splits = designs_for(recipe.data, recipe.probes, own, dataset.level), dataset.splits(own.name)
     family_name, family = _origin(recipe, dataset, own)
     controls = [designs.test.control, *(design.control for _, design in designs.probes)]
-    if has_own_sampler(family) and (designs.train.dropout or set(controls) & set(DESCRIPTION_CONTROLS)):
+    # A family with its own sampler may keep its descriptions in the metadata too, so nothing else may alter them.
+    if isinstance(family, HasSampler) and (designs.train.dropout or set(controls) & set(DESCRIPTION_CONTROLS)):
         raise TaskDescError(
             f"Only the family that built {dataset.name} can alter its descriptions, so description_dropout and those "
             f"controls need task_family: {family_name} in place of dataset_name."
@@ -139,11 +140,15 @@ def _from_dataset(recipe: Recipe) -> Data:
 
 def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str | None, TaskFamily]:
     """The family that built a dataset: the one that the user names, or a built-in one that knows its own rows."""
-    splits = dataset.splits(level.name)
-    if is_plugin_name(name := recipe.plugin("task_family")):
-        return name, family_class(name).for_dataset(splits) or _as_built(recipe, dataset)
+
+    def recognising(name: str) -> TaskFamily | None:
+        kind = family_class(name)
+        return kind.for_dataset(dataset.splits(level.name)) if isinstance(kind, KnowsItsDatasets) else None
+
+    if is_plugin_name(name := recipe.trusted_family):
+        return name, recognising(name) or _as_built(recipe, dataset)
     for name in FAMILIES:
-        if family := family_class(name).for_dataset(splits):
+        if family := recognising(name):
             return name, family
     return None, _UnknownFamily()
 
@@ -155,12 +160,12 @@ def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
         notice(f"{dataset.name} does not say how it was built, so the family gets this run's task_options and seed.")
         return recipe.family
     stored = built.get("task_options", {})
-    options = recipe["task_options"] or stored
+    options = recipe.data.task_options or stored
     if has_hidden(options):
         raise TaskDescError(f"{dataset.name} was built with task_options {stored}. Pass those, with the key.")
     if without_secrets({"task_options": options}) != {"task_options": stored}:
         raise TaskDescError(f"{dataset.name} was built with task_options {stored}, so leave yours out.")
-    return make_family(recipe.plugin("task_family"), options, built["seed"])
+    return make_family(recipe.trusted_family, options, built["seed"])
 
 
 def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str], split_at: SplitAt) -> Data:
@@ -196,7 +201,7 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
     tests = tests_of(designs.test)
     if not tests:
         raise TaskDescError(f"None of the tasks {settings.tasks} is in the splits that are scored.")
-    train = varied("train", designs.train, settings.max_train_samples) if recipe["do_train"] else None
+    train = varied("train", designs.train, settings.max_train_samples) if recipe.training.do_train else None
     return replace(data, train=train, tests=tests, probes=_probes(designs, tests_of))
 
 
@@ -261,10 +266,11 @@ class _Preparation:
     data: Data
 
     def __call__(self, tests: Tests) -> Tests:
-        reply, worked = self.recipe.prompt.reply, None
-        if reply != "answer" and not (worked := self.data.family.worked_reply(reply)):
+        reply, family = self.recipe.prompt.reply, self.data.family
+        worked = family.worked_reply(reply) if reply != "answer" and isinstance(family, HasWorkedReplies) else None
+        if reply != "answer" and not worked:
             raise TaskDescError(f"reply: {reply} asks for a task's parameters, which {self.data.name} cannot do.")
-        chosen, options = self.recipe.plugin("scoring"), self.recipe.data.scoring_options
+        chosen, options = self.recipe.trusted_scoring, self.recipe.data.scoring_options
         scorers = cache(partial(CheckedScorer.named, options=options))
         # A family is the user's own code, so the scorers that it names may be imported. A dataset's may not.
         is_trusted = chosen or not self.recipe.data.dataset_name

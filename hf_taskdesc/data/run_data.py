@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
+from data_builders.capabilities import EpisodeSampler
+from data_builders.controls import take
 from data_builders.episodes import Episode
-from data_builders.family import EpisodeSampler, TaskFamily
-from data_builders.variation import take
+from data_builders.family import TaskFamily
 
 Tests = dict[str, list[Episode]]  # by split
 

@@ -11,9 +11,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from transformers.pytorch_utils import Conv1D
 
 from data_builders.errors import TaskDescError, first_line, suggestion
-from hf_taskdesc.config.settings import DecoderSettings
-from hf_taskdesc.prompts.base import Encoded
+from hf_taskdesc.prompts.encoding import Encoded
 from hf_taskdesc.prompts.wording import Role
+from hf_taskdesc.settings.parts import DecoderSettings
 
 EMBEDDING_STD = 0.3
 # What architectures call the MLP's width.
@@ -32,7 +32,7 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
             f"model_type: {kind} is more than a text decoder.{suggestion(f'{kind}_text', set(known) - {kind})}"
         )
 
-    values: dict[str, Any] = {
+    options: dict[str, Any] = {
         "vocab_size": len(tokenizer),
         "max_position_embeddings": n_positions,
         "num_hidden_layers": settings.n_layer,
@@ -51,23 +51,23 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
     if kind == "gpt2":
         if (activation := settings.activation_function) not in ACT2CLS:
             raise TaskDescError(f"Unknown activation_function '{activation}'.{suggestion(activation, ACT2CLS)}")
-        values |= {"activation_function": activation, "n_inner": settings.n_inner}
+        options |= {"activation_function": activation, "n_inner": settings.n_inner}
     if kind == "gpt_neo":  # it lists each layer's kind of attention
-        values["attention_types"] = [[["global"], settings.n_layer]]
+        options["attention_types"] = [[["global"], settings.n_layer]]
     if getattr(stock, "rotary_dim", None):
-        values["rotary_dim"] = values["head_dim"]
+        options["rotary_dim"] = options["head_dim"]
 
     stored_keys = stock.to_dict().keys()
-    values = {stock.attribute_map.get(key, key): value for key, value in values.items()}
-    values = {key: value for key, value in values.items() if key in stored_keys}
+    options = {stock.attribute_map.get(key, key): value for key, value in options.items()}
+    options = {key: value for key, value in options.items() if key in stored_keys}
     for key, value in (settings.config_overrides or {}).items():
         if not hasattr(stock, key):
             raise TaskDescError(
                 f"config_overrides: {type(stock).__name__} has no key '{key}'.{suggestion(key, stored_keys)}"
             )
-        values[stock.attribute_map.get(key, key)] = value
+        options[stock.attribute_map.get(key, key)] = value
     with _explained(kind):
-        return AutoConfig.for_model(kind, **{"tie_word_embeddings": settings.tie_word_embeddings, **values})
+        return AutoConfig.for_model(kind, **{"tie_word_embeddings": settings.tie_word_embeddings, **options})
 
 
 def count_weights(config: PreTrainedConfig) -> int:

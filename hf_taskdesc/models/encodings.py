@@ -8,17 +8,18 @@ from typing import Any
 
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedTokenizerBase
 
+from data_builders.capabilities import encodings_of, vocabulary_of
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.family import TaskFamily
 from data_builders.plugins import resolve
-from hf_taskdesc.config.built_ins import FAMILIES, MARK
-from hf_taskdesc.config.families import family_class
-from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.data.run_data import Data
-from hf_taskdesc.prompts.base import Encoding, listed_ends
+from hf_taskdesc.prompts.encoding import Encoding, listed_ends
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.words import WordEncoding
+from hf_taskdesc.settings.built_ins import FAMILIES, MARK
+from hf_taskdesc.settings.families import family_class
+from hf_taskdesc.settings.parts import PromptSettings
 
 _TEXT_MARKS = (None, "plain", "chat", "vicuna")
 
@@ -56,7 +57,7 @@ def encoding_for(
 def new_encoding(settings: PromptSettings, data: Data, task_label: bool = True) -> Encoding:
     """With a tokenizer that is made for the data, and no limit on length yet."""
     kind, episodes = new_kind(settings, data), as_written(chain(data.test_episodes(), data.all_episodes()), task_label)
-    return kind(kind.new_tokenizer(episodes, data.family.vocabulary), settings, sys.maxsize)
+    return kind(kind.new_tokenizer(episodes, vocabulary_of(data.family)), settings, sys.maxsize)
 
 
 def as_written(episodes: Iterable[Episode], task_label: bool) -> Iterable[Episode]:
@@ -73,7 +74,7 @@ def add_turn_end(generation_config: GenerationConfig, encoding: Encoding) -> Non
 
 def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:
     """The class of `new_encoding`: one of the family's own, or words."""
-    kinds = {kind.name: kind for kind in _encodings_of(data.family)}
+    kinds = {kind.name: kind for kind in _own_and_words(data.family)}
     name = next(iter(kinds)) if settings.encoding == "auto" else settings.encoding
     if name not in kinds:
         raise TaskDescError(
@@ -83,9 +84,9 @@ def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:
     return kinds[name]
 
 
-def _encodings_of(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]]:
+def _own_and_words(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]]:
     """Its own, and then words."""
-    kinds: list[Any] = [resolve(kind, "encoding") if isinstance(kind, str) else kind for kind in family.encodings]
+    kinds: list[Any] = [resolve(kind, "encoding") if isinstance(kind, str) else kind for kind in encodings_of(family)]
     for kind in kinds:
         if not issubclass(kind, Encoding) or kind.mark() in _TEXT_MARKS or kind.name in ("auto", "text"):
             raise TaskDescError(f"The encoding {kind.__name__} must subclass WordEncoding, and have a name of its own.")
@@ -99,7 +100,7 @@ def _marked(mark: str, data: Data | None) -> type[Encoding]:
     families: Iterable[TaskFamily | type[TaskFamily]] = chain(
         [data.family] if data else [], map(family_class, FAMILIES)
     )
-    for kind in chain.from_iterable(map(_encodings_of, families)):
+    for kind in chain.from_iterable(map(_own_and_words, families)):
         if kind.mark() == mark:
             return kind
     raise TaskDescError(f"This model reads the tokens '{mark}' of its own task family. Name that with task_family.")

@@ -9,9 +9,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from data_builders.files import cannot_be_hub_id, checksum
-from data_builders.plugins import is_plugin_name
 from data_builders.terminal import status
-from hf_taskdesc.config.settings import Values
+from hf_taskdesc.settings.parts import PredictorSettings
 
 _MODEL_FILES = (
     "*.safetensors",
@@ -27,16 +26,11 @@ _MODEL_FILES = (
 _SLOW_BYTES = 2e9
 
 
-def has_local_model(values: Values) -> bool:
-    """Whether these settings name weights that we load ourselves."""
-    return bool(values["model_name_or_path"]) and not (values["endpoint"] or is_plugin_name(values.get("predictor")))
-
-
-def model_fingerprint(values: Values) -> str | None:
+def model_fingerprint(settings: PredictorSettings) -> str | None:
     """Of a folder's contents, or a Hub model's commit, and of an adapter's base too. An endpoint's is unknown."""
-    if not has_local_model(values):
+    if not settings.is_local:
         return None
-    folders = model_folders(values["model_name_or_path"], values["model_revision"])
+    folders = model_folders(str(settings.model.model_name_or_path), settings.model.model_revision)
     parts = [
         folder.name if is_from_hub else [(file.name, _checksum(file, _state(file))) for file in model_files(folder)]
         for folder, is_from_hub in folders
@@ -44,12 +38,12 @@ def model_fingerprint(values: Values) -> str | None:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
 
 
-def hub_commit(values: Values) -> str | None:
+def hub_commit(settings: PredictorSettings) -> str | None:
     """Of a model that comes from the Hub."""
-    name = values["model_name_or_path"]
-    if not has_local_model(values) or Path(name).expanduser().is_dir():
+    name = str(settings.model.model_name_or_path)
+    if not settings.is_local or Path(name).expanduser().is_dir():
         return None
-    snapshot = _snapshot(name, values["model_revision"])
+    snapshot = _snapshot(name, settings.model.model_revision)
     return snapshot.name if snapshot else None
 
 

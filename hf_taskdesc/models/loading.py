@@ -10,13 +10,13 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedT
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
-from hf_taskdesc.config.recipe import Recipe, output_folder
-from hf_taskdesc.config.settings import AdapterSettings, DecoderSettings, ModelSettings, PromptSettings
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import decoder, memory
 from hf_taskdesc.models.encodings import as_written, encoding_for, new_encoding
-from hf_taskdesc.models.pretrained import Device, Source, load_pretrained, locate, with_random_weights
-from hf_taskdesc.prompts.base import Encoding
+from hf_taskdesc.models.pretrained import Device, ModelSource, load_pretrained, locate
+from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
+from hf_taskdesc.settings.recipe import Recipe, output_folder
 
 _BYTES_PER_TRAINED_WEIGHT = 16  # with its gradient and Adam's moments
 # Our key → its name in adapter_config.json
@@ -29,17 +29,15 @@ _ADAPTER_KEYS = {
 
 
 def model_to_train(
-    recipe: Recipe, data: Data, device: Device, random_weights: bool = False, checkpoint: Path | None = None
+    recipe: Recipe, data: Data, device: Device, checkpoint: Path | None = None
 ) -> tuple[PreTrainedModel, Encoding]:
-    """The recipe's pretrained model, with any adapter, or else a new decoder. Random weights need no download."""
+    """The recipe's pretrained model, with any adapter, or else a new decoder."""
     if not recipe.model.model_name_or_path:
         return _new_decoder(recipe, data, torch.device(device), checkpoint)
     source = locate(recipe.model)
     _check_adapter(recipe, source)
-    tokenizer, adapter = _tokenizer_in(checkpoint, recipe) or source.tokenizer(), recipe.group(AdapterSettings)
-    encoding = encoding_for(tokenizer, source.config, recipe.prompt, data, recipe["task_prediction"])
-    if random_weights:
-        return with_random_weights(source, device, adapter), encoding
+    tokenizer, adapter = _tokenizer_in(checkpoint, recipe) or source.tokenizer(), recipe.adapter
+    encoding = encoding_for(tokenizer, source.config, recipe.prompt, data, recipe.training.task_prediction)
     return load_pretrained(source, device, adapter, encoding.turn_end if _may_add_row(checkpoint) else None), encoding
 
 
@@ -60,17 +58,17 @@ def _tokenizer_in(checkpoint: Path | None, recipe: Recipe) -> PreTrainedTokenize
 def _new_decoder(
     recipe: Recipe, data: Data, device: torch.device, checkpoint: Path | None
 ) -> tuple[PreTrainedModel, Encoding]:
-    settings = recipe.group(DecoderSettings)
+    settings = recipe.decoder
     if checkpoint and (tokenizer := _tokenizer_in(checkpoint, recipe)):
         config = AutoConfig.from_pretrained(checkpoint)
         encoding = encoding_for(tokenizer, config, recipe.prompt, data)
     else:
-        encoding = new_encoding(recipe.prompt, data, recipe["task_prediction"])
+        encoding = new_encoding(recipe.prompt, data, recipe.training.task_prediction)
         episodes = (
             chain(data.test_episodes(), data.training_sample),
             data.train if isinstance(data.train, Sequence) else (),
         )
-        n_positions = encoding.positions_for(*(as_written(each, recipe["task_prediction"]) for each in episodes))
+        n_positions = encoding.positions_for(*(as_written(each, recipe.training.task_prediction) for each in episodes))
         config = decoder.decoder_config(settings, encoding.tokenizer, n_positions)
     # Other architectures may have many more weights than their shape suggests, as a mixture of experts has.
     is_plain = settings.model_type == "gpt2" and not settings.config_overrides
@@ -88,20 +86,20 @@ def _new_decoder(
     return model.to(device), encoding_for(encoding.tokenizer, model.config, recipe.prompt, data)
 
 
-def _check_adapter(recipe: Recipe, source: Source) -> None:
+def _check_adapter(recipe: Recipe, source: ModelSource) -> None:
     """An adapter that is trained further keeps its own shape."""
     if not source.adapter:
         # Until it is loaded, a Hub model may be an adapter.
         if (
-            not recipe["use_peft"]
+            not recipe.adapter.use_peft
             and not Path(source.name).is_dir()
             and (unused := [*recipe.changed.keys() & _ADAPTER_KEYS])
         ):
             notice(f"Ignoring {', '.join(sorted(unused))}: use_peft is off.")
         return
-    is_resuming = any(output_folder(recipe.values).glob("checkpoint-*"))
+    is_resuming = any(output_folder(recipe.training.output_dir).glob("checkpoint-*"))
     for key, name in _ADAPTER_KEYS.items():
-        wanted, actual = recipe[key], source.adapter.get(name)
+        wanted, actual = getattr(recipe.adapter, key), source.adapter.get(name)
         if isinstance(wanted, list):
             # peft stores "all-linear" as the modules' names, which may have their whole paths.
             agrees = wanted == ["all-linear"] or _last_names(wanted) == _last_names(actual)

@@ -2,6 +2,8 @@
 
 import torch
 
+from hf_taskdesc.settings.parts import Dtype
+
 _MIN_WIDTH_FOR_BF16 = 512  # on a CPU or a Mac. A narrower model is scored in seconds anyway.
 
 
@@ -14,7 +16,7 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def scoring_dtype(device: torch.device, width: int) -> str:
+def scoring_dtype(device: torch.device, width: int) -> Dtype:
     """What `dtype: auto` means for a model of this width that is not being trained."""
     if device.type in ("cpu", "mps"):
         return "bfloat16" if width >= _MIN_WIDTH_FOR_BF16 and has_native_bf16(device) else "float32"

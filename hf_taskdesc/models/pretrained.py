@@ -27,9 +27,9 @@ from transformers.utils import cached_file
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
 from data_builders.terminal import status
-from hf_taskdesc.config.settings import AdapterSettings, ModelSettings
 from hf_taskdesc.models import memory, precision
 from hf_taskdesc.models.adapters import add_lora, load_adapter, without_adapter
+from hf_taskdesc.settings.parts import AdapterSettings, ModelSettings
 
 Device = str | torch.device
 
@@ -44,7 +44,7 @@ LOGIT_SETTINGS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """Where a model's parts are. For an adapter, `base` is the model that it adapts."""
 
     settings: ModelSettings
@@ -80,7 +80,7 @@ class Source:
             return add_lora(model, adapter) if adapter and (adapter.use_peft or self.is_adapter) else model
 
 
-def locate(settings: ModelSettings) -> Source:
+def locate(settings: ModelSettings) -> ModelSource:
     """Reads configuration files only."""
     name = base = _absolute(str(settings.model_name_or_path))
     revision, adapter = settings.model_revision, None
@@ -91,11 +91,11 @@ def locate(settings: ModelSettings) -> Source:
     base = _absolute(base)
     with _explained(base):
         config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=settings.trust_remote_code)
-    return Source(settings, name, base, revision, config, adapter)
+    return ModelSource(settings, name, base, revision, config, adapter)
 
 
 def load_pretrained(
-    source: Source, device: Device, training: AdapterSettings | None = None, turn_end: int | None = None
+    source: ModelSource, device: Device, training: AdapterSettings | None = None, turn_end: int | None = None
 ) -> PreTrainedModel:
     """The weights, once they are known to fit.
 
@@ -128,21 +128,7 @@ def load_pretrained(
     return model
 
 
-def with_random_weights(source: Source, device: Device, training: AdapterSettings | None = None) -> PreTrainedModel:
-    """A stand-in for timing: what `load_pretrained` gives, but never quantised, and from the config alone."""
-    settings, dtype = source.settings, weights_dtype(source, torch.device(device), training)
-    memory.check(
-        source.base,
-        memory.estimate(source.skeleton(training), settings, dtype, training is not None),
-        torch.device(device),
-    )
-    options = {"attn_implementation": settings.attn_implementation, "trust_remote_code": settings.trust_remote_code}
-    with _explained(source.base), torch.device(device):
-        model = AutoModelForCausalLM.from_config(source.config, dtype=dtype, **options)
-    return add_lora(model, training) if training and (training.use_peft or source.is_adapter) else model
-
-
-def load_weights(source: Source, options: Mapping[str, object], is_trainable: bool) -> PreTrainedModel:
+def load_weights(source: ModelSource, options: Mapping[str, object], is_trainable: bool) -> PreTrainedModel:
     """The model, inside its adapter if it is one. `options` are for `from_pretrained`."""
     place = {"revision": source.base_revision, "trust_remote_code": source.settings.trust_remote_code}
     with _explained(source.base):
@@ -154,7 +140,7 @@ def load_weights(source: Source, options: Mapping[str, object], is_trainable: bo
         return load_adapter(model, source.name, source.settings.model_revision, is_trainable)
 
 
-def weights_dtype(source: Source, device: torch.device, training: AdapterSettings | None) -> torch.dtype:
+def weights_dtype(source: ModelSource, device: torch.device, training: AdapterSettings | None) -> torch.dtype:
     """The type that the weights are loaded in."""
     if source.settings.dtype != "auto":
         return getattr(torch, source.settings.dtype)

@@ -15,14 +15,12 @@ from typing import Any, NamedTuple
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.store.records import read_json, write_json
-from hf_taskdesc.config.settings import EndpointSettings, PromptSettings, Values
-from hf_taskdesc.config.validation import group_of
-from hf_taskdesc.predictors.base import Predictor
 from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, Withheld
+from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.prompts import wording
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.scoring.replies import parse_reply
-from hf_taskdesc.scoring.room import MORE_ROOM, needs_more_room, reply_length
+from hf_taskdesc.scoring.replies import MORE_ROOM, needs_more_room, parse_reply, reply_length
+from hf_taskdesc.settings.parts import EndpointSettings, PredictorSettings, PromptSettings
 
 _CONTEXT = re.compile(r"(?:context|maximum|at most|<=)\D{0,40}(\d{2,7})")  # its length, in a server's refusal
 
@@ -53,10 +51,10 @@ class EndpointPredictor(Predictor):
     """The model that `endpoint` serves as `model_name_or_path`."""
 
     def __init__(
-        self, model_name_or_path: str, settings: Values, count_calls: Callable[[int], None] = lambda _: None
+        self, model_name_or_path: str, settings: PredictorSettings, count_calls: Callable[[int], None] = lambda _: None
     ) -> None:
         self.model = model_name_or_path
-        self.prompt, self.settings = group_of(PromptSettings, settings), group_of(EndpointSettings, settings)
+        self.prompt, self.settings = settings.prompt, settings.server
         self._client = Client(self.settings, count_calls)
         self._least_room = 0  # for a model that reasons first, the low limit would only waste a call
         self._undescribed_tokens: dict[int, int] = {}  # by the hash of a prompt's examples and query

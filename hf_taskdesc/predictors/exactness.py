@@ -8,7 +8,7 @@ from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.pretrained import LOGIT_SETTINGS
 
 # Their caches hold keys and values alone, and they follow `attention_mask` and `position_ids`.
-# `tests/test_architectures.py` checks each one.
+# `tests/predictors/test_architectures.py` checks each one.
 ARCHITECTURES = (
     *("gpt2", "gpt_neo", "gpt_neox", "gptj", "gpt_bigcode", "opt", "llama", "mistral", "mixtral", "phi", "phi3"),
     *("qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text", "olmo2", "smollm3", "granite", "starcoder2"),

@@ -12,14 +12,12 @@ from transformers import PreTrainedModel
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from hf_taskdesc.predictors import decoding, exactness, plain
-from hf_taskdesc.predictors.decoding import Generated
-from hf_taskdesc.predictors.grouping import Tokens
-from hf_taskdesc.prompts.base import Encoding, Prompt
+from hf_taskdesc.predictors.decoding import Generated, Tokens
+from hf_taskdesc.prompts.encoding import Encoding, Prompt
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.scoring.replies import answer_text, parse_reply
-from hf_taskdesc.scoring.room import MORE_ROOM, needs_more_room
+from hf_taskdesc.scoring.replies import MORE_ROOM, answer_text, needs_more_room, parse_reply
 from hf_taskdesc.scoring.scorers import score_of
 
 Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index

@@ -5,25 +5,23 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
-from hf_taskdesc.config.settings import ModelSettings, PromptSettings, Values
-from hf_taskdesc.config.validation import group_of
 from hf_taskdesc.models.fingerprint import model_fingerprint
-from hf_taskdesc.predictors.base import Predictor
+from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.scoring.prediction import Prediction
+from hf_taskdesc.settings.parts import PredictorSettings
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.run_data import Data
     from hf_taskdesc.models.pretrained import Device
     from hf_taskdesc.predictors.local import LocalPredictor
-    from hf_taskdesc.prompts.base import Encoding
+    from hf_taskdesc.prompts.encoding import Encoding
 
 
 class LocalModel(Predictor):
     """`model_name_or_path`, in this process."""
 
-    def __init__(self, settings: Values, device: "Device | None", run_data: "Data | None") -> None:
+    def __init__(self, settings: PredictorSettings, device: "Device | None", run_data: "Data | None") -> None:
         self._settings, self._device, self._data = settings, device, run_data
-        self._model, self._prompt = group_of(ModelSettings, settings), group_of(PromptSettings, settings)
 
     @cached_property
     def loaded(self) -> "LocalPredictor":
@@ -33,8 +31,8 @@ class LocalModel(Predictor):
         from hf_taskdesc.predictors.local import LocalPredictor
 
         device = self._device or default_device()
-        model, encoding = model_to_score(self._model, self._prompt, device, self._data)
-        return LocalPredictor(model, encoding, self._settings["per_device_eval_batch_size"])
+        model, encoding = model_to_score(self._settings.model, self._settings.prompt, device, self._data)
+        return LocalPredictor(model, encoding, self._settings.batch_size)
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
         return self.loaded.predict(episodes, task_label)
@@ -54,5 +52,5 @@ class LocalModel(Predictor):
         from hf_taskdesc.models.encodings import encoding_for
         from hf_taskdesc.models.pretrained import locate
 
-        source = locate(self._model)
-        return encoding_for(source.tokenizer(), source.config, self._prompt, self._data)
+        source = locate(self._settings.model)
+        return encoding_for(source.tokenizer(), source.config, self._settings.prompt, self._data)

@@ -7,8 +7,7 @@ import torch
 from transformers import PreTrainedModel, StoppingCriteriaList
 
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
-from hf_taskdesc.predictors.decoding import check_finite
-from hf_taskdesc.predictors.grouping import Tokens
+from hf_taskdesc.predictors.decoding import Tokens, check_finite
 
 
 def generate(

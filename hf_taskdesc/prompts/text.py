@@ -10,14 +10,14 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.config.built_ins import MARK
-from hf_taskdesc.config.settings import PromptSettings
 from hf_taskdesc.prompts import wording
-from hf_taskdesc.prompts.base import Encoded, Encoding, Prompt, listed_ends
 from hf_taskdesc.prompts.chat import chat_layout
+from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt, listed_ends
 from hf_taskdesc.prompts.wording import Piece, Role
 from hf_taskdesc.scoring import reasoning
-from hf_taskdesc.scoring.room import reply_length
+from hf_taskdesc.scoring.replies import reply_length
+from hf_taskdesc.settings.built_ins import MARK
+from hf_taskdesc.settings.parts import PromptSettings
 
 
 class TextEncoding(Encoding):

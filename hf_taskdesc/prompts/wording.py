@@ -131,3 +131,10 @@ def _system_message(episode: Episode) -> str:
 def _preamble(episode: Episode) -> str:
     description = episode.description.strip()
     return f"{description}\n\n" if description else ""
+
+
+SEGMENTS = {
+    "description": (Role.DESCRIPTION,),
+    "examples": (Role.EXAMPLE, Role.EXAMPLE_ANSWER),
+    "query": (Role.QUERY,),
+}

@@ -10,9 +10,9 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTo
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.config.built_ins import MARK
-from hf_taskdesc.prompts.base import Encoded, Encoding, Prompt
+from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt
 from hf_taskdesc.prompts.wording import Role
+from hf_taskdesc.settings.built_ins import MARK
 
 MAX_VOCABULARY = 200_000
 _SPARE_WORDS = 4  # in a reply, beyond the longest answer's

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
+from data_builders.episodes import Score
 from data_builders.errors import TaskDescError
-from data_builders.marking import Score
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 # A digit after a letter is part of a name, as in CO2, and a dash after a digit is no sign, as in 3-5.

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from data_builders.episodes import Score
 from data_builders.errors import TaskDescError
 from data_builders.files import tidy
-from data_builders.marking import Score
 
 _START = re.compile(r"[{\[]")
 _FENCE = re.compile(r"\A\s*(?:```|~~~)\w*|(?:```|~~~)\s*\Z")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import regex
 
+from data_builders.episodes import Score
 from data_builders.errors import TaskDescError
-from data_builders.marking import Score
 from hf_taskdesc.scoring.query_accuracy.matching import is_correct
 
 _LONGEST_SEARCH = 5  # seconds

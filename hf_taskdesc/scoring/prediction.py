@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["ok", "unparsed", "refused", "cut_off", "failed"]
-# Raise this when a stored reply would be read or scored differently. `studies/rescore.py` then rescores old results.
+# Raise this when a stored reply would be read or scored differently. `results/rescoring.py` then rescores old results.
 SCORING_VERSION = 2
 
 

@@ -1,4 +1,4 @@
-"""A generated reply → its answer. Every predictor's replies are read alike."""
+"""Read a generated reply's answer, and decide whether the reply needs more tokens. Every predictor's is read alike."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy.matching import is_correct
 from hf_taskdesc.scoring.query_accuracy.mentions import named_in
 from hf_taskdesc.scoring.scorers import is_right, labels_of, scorer_of
-from hf_taskdesc.scoring.statements import stated
+from hf_taskdesc.settings.parts import PromptSettings
 
 # Where a model has finished its reply and begun to invent the next question.
 NEXT_TURN = re.compile(r"\nInput:|\n\s*USER:|USER: Input:")
@@ -18,6 +18,13 @@ _LOOP = re.compile(r"\nOutput:.*?\nOutput:", re.DOTALL)  # one such heading may 
 _WRAPPER_LENGTH = 16  # characters
 _HEADING = re.compile(r"[#*_ ]*(?:output|(?:final )?answer)[*_]*:(?:[*_]{1,2}(?=\s|$))?", re.IGNORECASE)
 _OPENING_FENCE = re.compile(r"(```|~~~|\$\$|\\\[)(?:(?<=[`~])[\w+#-]*)?[ \t]*(?:\n|$)")
+
+_MARKUP = re.compile(r"\\(?:text\w*|math\w+)|\\[,;:!()\[\] ]|[{}*$`\"&#]")
+_STATEMENT_END = re.compile(r"[,;\n]|\.(?!\d)|\b(?:and|as|because|since|which|where)\b|\b(?:a|b|answer) *[=:]", re.I)
+
+# Limits on a reply, in tokens, for when `reply_length` has cut one off and the user has set no limit.
+MORE_ROOM = (1024, 8192)
+_WORKED_LENGTH = 512
 
 
 def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction:
@@ -128,3 +135,41 @@ def _choice(text: str, choices: Sequence[str]) -> str | None:
             return found[0]
     found = named_in(text, choices)
     return found[0] if len(found) == 1 else None
+
+
+def stated(name: str, text: str) -> str | None:
+    """The last whole number given as `name = 3`, `name: 3` or `name is 3`. Of `name = 2 + 1 = 3`, it is the end."""
+    text = re.sub(r"(=[ $]*)?\\boxed", lambda box: box[1] or " answer = ", text)
+    text = _MARKUP.sub(" ", text).replace("−", "-").replace("\\equiv", "=").replace("≡", "=")
+    starts = re.finditer(rf"(?<![-+/×] )(?<![-+/×])\b{name}\b *(?:=|:|is\b:?|\n)\s*", text, re.IGNORECASE)
+    for start in reversed(list(starts)):
+        statement = _STATEMENT_END.split(text[start.end() :][:200], maxsplit=1)[0]
+        if number := re.match(r"\s*(-?\d+)(?!\d|\.\d|\s*[-+/×]\s*\d)", statement.rpartition("=")[2]):
+            return number[1]
+    return None
+
+
+def reply_length(episode: Episode, settings: PromptSettings) -> int:
+    """The first limit on a reply, in tokens, of which a text never has more than it has bytes."""
+    if settings.max_new_tokens:
+        return settings.max_new_tokens
+    if episode.worked:
+        return _WORKED_LENGTH
+    spare = 16 if scorer_of(episode).reads == "line" else 64
+    return max(len(answer.encode()) for answer in episode.answers) + spare
+
+
+def needs_more_room(episode: Episode, raw: str, may_think: bool) -> bool:
+    """Whether a reply that our own limit ended should be asked for again, with a higher one.
+
+    A model that `may_think` can send its reasoning with no opening mark, so any wrong reply may be the start of that.
+    """
+    prediction = parse_reply(episode, raw, was_cut=True)
+    if prediction.status == "cut_off":
+        return True
+    if NEXT_TURN.search(raw):
+        return False
+    if is_right(episode, prediction):
+        _, has_ended = answer_text(episode, raw)
+        return not has_ended
+    return may_think and reasoning.final_part(raw) == raw

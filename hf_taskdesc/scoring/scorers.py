@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from data_builders import plugins
-from data_builders.episodes import Episode
+from data_builders.episodes import Episode, Score
 from data_builders.errors import TaskDescError, one_of
-from data_builders.marking import Score
-from hf_taskdesc.config.built_ins import SCORERS
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy import matching
+from hf_taskdesc.settings.built_ins import SCORERS
 
 READS = ("line", "answer", "reply")
 

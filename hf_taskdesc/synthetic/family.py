@@ -1,16 +1,20 @@
-"""The synthetic family, with its tokens, its own results and its part of the report."""
+"""The synthetic family with its tokens and its part of the report, and how a model is asked for a and b."""
 
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from data_builders.marking import WorkedReply
+from data_builders.episodes import Episode, WorkedReply, Working
 from data_builders.synthetic.family import ModularArithmetic
-from hf_taskdesc.synthetic.worked import FindCoefficients
+from hf_taskdesc.scoring.replies import stated
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hf_taskdesc.reporting.sections import Section
+    from hf_taskdesc.pages.sections import Section
+
+_NUMBERS_IN_A_CITATION = 5  # x, y and r, and room for two of a, b and p
 
 
 class Synthetic(ModularArithmetic):
@@ -50,3 +54,33 @@ class Synthetic(ModularArithmetic):
         from hf_taskdesc.synthetic.report import sections
 
         return sections(title, results, attention)
+
+
+@dataclass(frozen=True)
+class FindCoefficients:
+    """`reply: task_and_answer` or, if it `explains`, `reply: explanation`."""
+
+    explains: bool
+
+    @property
+    def request(self) -> str:
+        explanation = " Explain how you found them." if self.explains else ""
+        last_line = 'End with one line of the form "a = ?, b = ?, answer = ?".'
+        return f"Find a and b, and then the output.{explanation} {last_line}"
+
+    def read(self, episode: Episode, conclusion: str, raw: str) -> Working:
+        a, b, answer = (stated(name, conclusion) for name in ("a", "b", "answer"))
+        task = f"{a} {b} {episode.metadata['op']}" if a and b else ""
+        cites = cites_example(episode, raw) if self.explains else None
+        return Working(answer or stated("output", conclusion), task, cites)
+
+
+def cites_example(episode: Episode, explanation: str) -> bool:
+    """Whether some example's x, y and r occur in that order, close together, among the explanation's numbers."""
+    numbers = re.findall(r"\d+", explanation)
+    for inputs, output in episode.examples:
+        for start in range(len(numbers)):
+            window = iter(numbers[start : start + _NUMBERS_IN_A_CITATION])
+            if all(number in window for number in [*inputs.split(), output]):
+                return True
+    return False

@@ -5,7 +5,7 @@ import pandas as pd
 
 from data_builders.synthetic import references
 from data_builders.synthetic.tasks import OPERATOR_NAMES
-from hf_taskdesc.analysis.results import mean_or_none
+from hf_taskdesc.results.summary import mean_or_none
 
 _REFERENCES = ("bayes", "memoriser")
 _PARTS = ("leaked", "clean")
@@ -17,15 +17,15 @@ COLUMNS = (
 )
 
 
-def summarise(cell: pd.DataFrame) -> dict[str, float | None]:
+def summarise(asked: pd.DataFrame) -> dict[str, float | None]:
     """From the predictions of one row of results."""
-    p, scored = int(cell["p"].iloc[0]), cell[cell["score"].notna()]
-    information = round(references.true_information(p, cell["window"].tolist()), 4)
+    p, scored = int(asked["p"].iloc[0]), asked[asked["score"].notna()]
+    information = round(references.true_information(p, asked["window"].tolist()), 4)
     row: dict[str, float | None] = {"p": p, "chance": references.chance(p)}
-    row["true_info_nats"] = _CONTROL_NATS.get(cell["control"].iloc[0], information)
+    row["true_info_nats"] = _CONTROL_NATS.get(asked["control"].iloc[0], information)
     for symbol, name in OPERATOR_NAMES.items():
         row[f"accuracy_{name}"] = mean_or_none(scored["score"][scored["op"] == symbol])
-    if cell["split"].iloc[0] == "test":
+    if asked["split"].iloc[0] == "test":
         for name, part in zip(_PARTS, (scored[scored["leaked"]], scored[~scored["leaked"]]), strict=True):
             row |= {f"n_{name}": len(part), f"accuracy_{name}": mean_or_none(part["score"])}
             row |= {f"{key}_{name}": mean_or_none(part[key]) for key in _REFERENCES if key in part}

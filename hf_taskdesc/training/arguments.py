@@ -10,12 +10,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
 
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import secrets_in
-from hf_taskdesc.config.settings import ModelSettings, PromptSettings
-from hf_taskdesc.data.stored import episodes_in
+from hf_taskdesc.data.dataset import episodes_in
 from hf_taskdesc.models.adapters import with_adapter, without_adapter
 from hf_taskdesc.models.encodings import encoding_for
-from hf_taskdesc.models.pretrained import Source, load_weights, locate
-from hf_taskdesc.prompts.base import Encoding
+from hf_taskdesc.models.pretrained import ModelSource, load_weights, locate
+from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
 from hf_taskdesc.training.config import TaskDescConfig
 
 if TYPE_CHECKING:
@@ -86,6 +86,6 @@ def _options(args: TaskDescConfig) -> dict[str, Any]:
     return options
 
 
-def _source(name: str, args: TaskDescConfig) -> Source:
+def _source(name: str, args: TaskDescConfig) -> ModelSource:
     options = _options(args)
     return locate(ModelSettings(name, options.get("revision"), options.get("trust_remote_code", False)))

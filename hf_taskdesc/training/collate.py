@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from data_builders.episodes import Episode, Row
-from hf_taskdesc.prompts.base import Encoding
+from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.wording import Role
 
 Batch = dict[str, torch.Tensor]

@@ -12,10 +12,10 @@ from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_rep
 
 from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
-from hf_taskdesc.config.recipe import Recipe
-from hf_taskdesc.config.settings import ObjectiveSettings, Values
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.precision import has_native_bf16
+from hf_taskdesc.settings.parts import ObjectiveSettings, TrainingSettings
+from hf_taskdesc.settings.recipe import Recipe
 
 _GPU_PRECISION = ("fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
 _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
@@ -59,15 +59,14 @@ def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
 
     `began_in` is the mixed precision of a run that is to be continued, or of the sweep that it joins.
     """
-    values = {each.name: recipe[each.name] for each in fields(TaskDescConfig) if each.name in recipe.values}
-    values["push_to_hub"] = values["push_to_hub"] and values["do_train"]
-    on_cpu = is_on_cpu(values)
-    values |= _kept_precision(values, on_cpu, began_in)
-    if on_cpu:
+    arguments = {each.name: recipe.flat[each.name] for each in fields(TaskDescConfig) if each.name in recipe.flat}
+    training = recipe.training
+    arguments |= {"push_to_hub": training.push_to_hub and training.do_train, **_kept_precision(training, began_in)}
+    if is_on_cpu(training):
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
-        values |= {"use_cpu": True, **_cpu_fallbacks(values), **_without_missing_compiler(values)}
+        arguments |= {"use_cpu": True, **_cpu_fallbacks(training), **_without_missing_compiler(training)}
     try:
-        config = TaskDescConfig(**values)
+        config = TaskDescConfig(**arguments)
     except (ValueError, TypeError, ImportError) as error:
         raise TaskDescError(f"The training settings do not fit together: {error}") from error
     _check_launch(config)
@@ -81,52 +80,53 @@ def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
     return config
 
 
-def is_on_cpu(values: Values) -> bool:
+def is_on_cpu(training: TrainingSettings) -> bool:
     """Whether a run with these settings would use no accelerator here."""
-    return values["use_cpu"] or not torch.accelerator.is_available()
+    return training.use_cpu or not torch.accelerator.is_available()
 
 
-def mixed_precision_here(values: Values) -> str | None:
+def mixed_precision_here(training: TrainingSettings) -> str | None:
     """What a new run with these settings would train in on this machine. None if it does not train."""
-    if not values["do_train"]:
+    if not training.do_train:
         return None
-    if is_on_cpu(values):
-        return "bf16" if values["bf16"] and has_native_bf16(torch.device("cpu")) else "no"
-    return "bf16" if values["bf16"] else "fp16" if values["fp16"] else "no"
+    if is_on_cpu(training):
+        return "bf16" if training.bf16 and has_native_bf16(torch.device("cpu")) else "no"
+    return "bf16" if training.bf16 else "fp16" if training.fp16 else "no"
 
 
-def _kept_precision(values: Values, on_cpu: bool, began_in: str | None) -> dict[str, object]:
+def _kept_precision(training: TrainingSettings, began_in: str | None) -> dict[str, object]:
     """Turns mixed precision off where the run began without it, or where a new run's CPU would only emulate it."""
+    on_cpu = is_on_cpu(training)
     is_emulated = on_cpu and not has_native_bf16(torch.device("cpu"))
-    if not (values["bf16"] or values["fp16"]):
+    if not (training.bf16 or training.fp16):
         return {}
     if began_in == "bf16":
         if is_emulated:
             notice("This run, or its sweep, began in bf16, which this CPU only emulates. Training will be slow.")
         return {}
-    if began_in == "no" or (values["bf16"] and is_emulated):
-        if values["bf16"] and is_emulated:
+    if began_in == "no" or (training.bf16 and is_emulated):
+        if training.bf16 and is_emulated:
             notice("This CPU has no bfloat16 instructions, so training is in float32.")
-        elif values["bf16"] or not on_cpu:
+        elif training.bf16 or not on_cpu:
             notice("This run, or its sweep, began in float32, and stays in it.")
         return {"bf16": False, **({} if on_cpu else {"fp16": False})}
     return {}
 
 
-def _cpu_fallbacks(values: Values) -> dict[str, object]:
-    fallbacks: dict[str, object] = {key: False for key in _GPU_PRECISION if values[key]}
-    if any(word in values["optim"] for word in _GPU_OPTIMISERS):
+def _cpu_fallbacks(training: TrainingSettings) -> dict[str, object]:
+    fallbacks: dict[str, object] = {key: False for key in _GPU_PRECISION if getattr(training, key)}
+    if any(word in training.optim for word in _GPU_OPTIMISERS):
         fallbacks["optim"] = "adamw_torch"
     if fallbacks:
         notice("Running on the CPU, so " + ", ".join(f"{key} = {value}" for key, value in fallbacks.items()) + ".")
     return fallbacks
 
 
-def _without_missing_compiler(values: Values) -> dict[str, object]:
+def _without_missing_compiler(training: TrainingSettings) -> dict[str, object]:
     """For a CPU, torch's default backend writes C++."""
     off = {"torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None}
     compiler = os.environ.get("CXX") or {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
-    needs_it = any(values[key] for key in off) and values["torch_compile_backend"] in (None, "inductor")
+    needs_it = any(getattr(training, key) for key in off) and training.torch_compile_backend in (None, "inductor")
     if not needs_it or shutil.which(compiler):
         return {}
     notice(f"torch_compile needs a C++ compiler, and {compiler} is not installed. Training without it.")

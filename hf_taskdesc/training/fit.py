@@ -15,12 +15,12 @@ from data_builders.errors import TaskDescError
 from data_builders.store.folder import RUN, STAGING, TRAINED_ON, OutputFolder
 from data_builders.store.migration import migrated_log
 from data_builders.store.records import MODEL_FILES, write_rows
-from hf_taskdesc import runs
-from hf_taskdesc.config.recipe import Recipe, defaults
 from hf_taskdesc.data.run_data import Data, EpisodeStream
 from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.settings.recipe import Recipe, defaults
+from hf_taskdesc.store import runs
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.fast import FastTrainer
@@ -47,12 +47,11 @@ def trainer_for(
     args: TaskDescConfig,
     data: Data,
     callbacks: Sequence[TrainerCallback] = (),
-    random_weights: bool = False,
     checkpoint: Path | None = None,
 ) -> FastTrainer:
     """With the recipe's model, and its episodes as datasets."""
     set_seed(args.seed)
-    model, encoding = model_to_train(recipe, data, args.device, random_weights, checkpoint)
+    model, encoding = model_to_train(recipe, data, args.device, checkpoint)
     # A prompt that does not fit should stop the run now, and not once it has been trained.
     for episode in itertools.chain(data.training_sample, data.test_episodes()):
         encoding.encode(episode, args.task_prediction)
@@ -99,7 +98,7 @@ def fit(
     model, trainer.record_files = trainer.model, (RUN, TRAINED_ON)
     trainer.add_callback(_Progress(report))
     # SealCheckpoints takes over the removal of old checkpoints.
-    trainer.add_callback(SealCheckpoints(trainer.accelerator, recipe["save_total_limit"]))
+    trainer.add_callback(SealCheckpoints(trainer.accelerator, recipe.training.save_total_limit))
     args.save_total_limit = None
     trainer.add_callback(on_signal := SaveOnSignal(trainer.accelerator))
     with _writing(args.output_dir):

@@ -14,9 +14,9 @@ from data_builders.errors import TaskDescError
 from data_builders.store.folder import RUN, TRAINED_ON, OutputFolder
 from data_builders.store.records import MODEL_FILES, REPORT_FILES, files_matching
 from data_builders.terminal import say
-from hf_taskdesc import runs
-from hf_taskdesc.config.recipe import Recipe
 from hf_taskdesc.models.pretrained import locate
+from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.store import runs
 
 _ABOUT_THE_RUN = (RUN, TRAINED_ON, runs.RESULTS, runs.CURVES, runs.PREDICTIONS)
 # What a checkpoint holds beside the model.
@@ -92,7 +92,7 @@ def create_repo(recipe: Recipe, args: TrainingArguments) -> str:
     """With its branch. It is called before training, so that a missing login costs no time."""
     if recipe.model.model_name_or_path:
         source = locate(recipe.model)
-        if source.is_adapter or recipe["use_peft"]:
+        if source.is_adapter or recipe.adapter.use_peft:
             _check_base(source.base)
     name = args.hub_model_id or Path(args.output_dir).resolve().name
     with hub.hub_errors(f"Cannot create {name} on the Hub", "Or leave out push_to_hub."):

@@ -18,22 +18,22 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallba
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 from transformers.utils import ModelOutput
 
+from data_builders.episodes import Scorer
 from data_builders.errors import TaskDescError
-from data_builders.marking import Scorer
-from hf_taskdesc.config.settings import PromptSettings
-from hf_taskdesc.config.validation import plugin_names
-from hf_taskdesc.data.stored import InMemory, Table
+from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
-from hf_taskdesc.prompts.base import Encoding
+from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.settings.conversion import plugin_names
+from hf_taskdesc.settings.parts import PromptSettings
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
 from hf_taskdesc.training.collate import Batch, collate, read_tokens, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.hub import ListedPushes
+from hf_taskdesc.training.metrics import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.sums import RunningSums
-from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
 
 if TYPE_CHECKING:
     from peft import PeftConfig
@@ -68,7 +68,7 @@ class TaskDescTrainer(ListedPushes):
         model: "str | os.PathLike[str] | PreTrainedModel | None" = None,
         args: TaskDescConfig | None = None,
         *,
-        train_dataset: Table | None = None,
+        train_dataset: EpisodeTable | None = None,
         eval_dataset: InMemory | None = None,
         processing_class: PreTrainedTokenizerBase | None = None,
         model_init: ModelInit | None = None,
@@ -225,7 +225,7 @@ class TaskDescTrainer(ListedPushes):
     def evaluate(self, eval_dataset: InMemory | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(as_rows(eval_dataset), *args, **kwargs)
 
-    def get_test_dataloader(self, test_dataset: Table) -> DataLoader[Batch]:
+    def get_test_dataloader(self, test_dataset: EpisodeTable) -> DataLoader[Batch]:
         return super().get_test_dataloader(as_rows(test_dataset))
 
     def evaluation_loop(

@@ -1,1 +1,0 @@
-"""Predictions → tables of results, and their statistics."""

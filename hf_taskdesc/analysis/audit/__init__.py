@@ -1,1 +1,0 @@
-"""An audit's predictions → all that `audit.json` holds."""

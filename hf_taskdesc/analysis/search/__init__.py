@@ -1,1 +1,0 @@
-"""What a search stores, and how it ranks its candidates."""

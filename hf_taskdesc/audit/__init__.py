@@ -1,0 +1,1 @@
+"""Test a user's own descriptions, for `taskdesc audit`."""

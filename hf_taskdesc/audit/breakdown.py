@@ -1,0 +1,90 @@
+"""An audit's scores by class, by field of a JSON answer, and by the file's other columns. These are no verdicts."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from hf_taskdesc.audit.types import ARM_COLUMNS, AuditDesign, Breakdown
+from hf_taskdesc.results import columns
+from hf_taskdesc.results.predictions import metadata_column
+from hf_taskdesc.scoring.json_fields import compare_fields
+from hf_taskdesc.scoring.labels import MAX_LABELS
+from hf_taskdesc.scoring.query_accuracy.mentions import are_numbers, named_in
+
+_MOST_NUMBERED_CLASSES = 12  # stars and grades, as against the results of sums
+_ALL_FIELDS = "(all at once)"
+_FEWEST_A_CLASS = 2  # queries, on average
+
+
+def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
+    """Each query counts once, however often it was asked."""
+    scored = predictions.dropna(subset="score").fillna({"prediction": ""})
+    is_json = design["scoring"] == "json"
+    judged = _by_field(scored) if is_json else _whole(scored)
+    found: Breakdown = {"classes": [], "confusions": [], "fields": [], "groups": []}
+    if is_json:
+        whole = scored.assign(score=(scored["score"] == 1).astype(float))
+        found["fields"] += _records(_means(whole, [], "accuracy").assign(field=_ALL_FIELDS))
+    for field, rows in judged.groupby("field", sort=False):
+        named = {"field": field if is_json else None}
+        if is_json:
+            found["fields"] += _records(_means(rows, [], "accuracy").assign(**named))
+        if _is_classification(rows):
+            found["classes"] += _records(_means(rows, ["label"], "recall").assign(**named))
+            found["confusions"] += _records(_confusions(rows if is_json else _with_given(rows)).assign(**named))
+    for column in design["group_by"]:
+        values = scored[metadata_column(column, [*columns.PLACE, *ARM_COLUMNS])].fillna("")
+        found["groups"] += _records(_means(scored.assign(value=values), ["value"], "accuracy").assign(column=column))
+    return found
+
+
+def _whole(scored: pd.DataFrame) -> pd.DataFrame:
+    labels = [answers[0] for answers in scored["answers"]]
+    return scored[[*ARM_COLUMNS, "id", "score", "prediction"]].assign(field="", label=labels)
+
+
+def _by_field(scored: pd.DataFrame) -> pd.DataFrame:
+    """A row for each field of each reply."""
+    compared = cache(compare_fields)
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for *place, prediction, answers in scored[[*ARM_COLUMNS, "id", "prediction", "answers"]].to_numpy():
+            for field in compared(prediction, tuple(answers)):
+                yield *place, float(field.given == field.wanted), field.name, field.wanted, field.given
+
+    return pd.DataFrame(rows(), columns=[*ARM_COLUMNS, "id", "score", "field", "label", "given"])
+
+
+def _is_classification(rows: pd.DataFrame) -> bool:
+    labels = list(rows["label"].unique())
+    most = _MOST_NUMBERED_CLASSES if are_numbers(labels) else MAX_LABELS
+    return 1 < len(labels) <= min(most, rows["id"].nunique() / _FEWEST_A_CLASS)
+
+
+def _with_given(rows: pd.DataFrame) -> pd.DataFrame:
+    """The wrong replies, each with the one other label that it names, if it does."""
+    labels, wrong = list(rows["label"].unique()), rows[rows["score"] < 1]
+    named = {reply: named_in(reply, labels) for reply in wrong["prediction"].unique()}
+    given = [
+        named[reply][0] if len(named[reply]) == 1 and named[reply] != [label] else None
+        for reply, label in zip(wrong["prediction"], wrong["label"], strict=True)
+    ]
+    return wrong.assign(given=given)
+
+
+def _confusions(rows: pd.DataFrame) -> pd.DataFrame:
+    counts = rows[rows["score"] < 1].groupby([*ARM_COLUMNS, "label", "given"], dropna=False).size()
+    return counts.sort_values(ascending=False, kind="stable").reset_index(name="replies")
+
+
+def _means(rows: pd.DataFrame, keys: Sequence[str], name: str) -> pd.DataFrame:
+    groups = [*ARM_COLUMNS, *keys]
+    by_query = rows.groupby([*groups, "id"], sort=False)["score"].mean()
+    return by_query.groupby(groups, sort=False).agg(n="size", **{name: "mean"}).reset_index()
+
+
+def _records(table: pd.DataFrame) -> list[Any]:
+    cells = table.rename(columns={"condition": "description"}).astype(object)
+    return cells.where(cells.notna(), None).to_dict("records")

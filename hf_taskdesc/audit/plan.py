@@ -1,0 +1,189 @@
+"""Decide what an audit asks: the texts that it tries, its queries and its draws of examples."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from data_builders.errors import TaskDescError, check_limit
+from data_builders.pairs import Draw, Pair, Pool
+from data_builders.user_files.ablations import irrelevant, without_each_sentence
+from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.templates import TAG, Description, WholePrompt
+from hf_taskdesc.audit.types import Arm, Kind, Text
+from hf_taskdesc.audit.verdicts import MIN_QUERIES
+from hf_taskdesc.results.evaluation import EpisodeSet
+from hf_taskdesc.scoring.scorers import CheckedScorer
+from hf_taskdesc.settings.parts import AuditSettings
+from hf_taskdesc.statistics.schedule import Schedule
+from hf_taskdesc.user_data import Questions, as_stored, from_stored
+
+# By description: each sentence, and what remains without it, as a record holds that.
+Ablations = Mapping[str, Sequence[tuple[str, str | dict[str, str]]]]
+
+
+@dataclass(frozen=True)
+class TestedText:
+    """What an audit tries as the description."""
+
+    name: str
+    description: Description
+    kind: Kind
+    parent: str | None = None  # the description that an ablation or a control was made from
+    left_out: str | None = None
+
+    def as_text(self) -> Text:
+        """For `audit.json`."""
+        text = Text(
+            name=self.name, text=str(self.description), kind=self.kind, parent=self.parent, left_out=self.left_out
+        )
+        if isinstance(self.description, WholePrompt):
+            text["system"], text["user"] = self.description.system, self.description.user
+        return text
+
+
+def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Ablations:
+    """A stored audit goes on with its own, however sentences are told apart by then."""
+    return {
+        name: stored[name]
+        if name in stored
+        else [(sentence, as_stored(rest)) for sentence, rest in without_each_sentence(description)]
+        for name, description in described.items()
+    }
+
+
+def texts_to_test(described: Mapping[str, Description], ablations: Ablations, controls: bool) -> dict[str, TestedText]:
+    """By their names."""
+    texts = [TestedText(BASELINE, "", "baseline")]
+    for name, description in described.items():
+        texts.append(TestedText(name, description, "description"))
+        for number, (sentence, rest) in enumerate(ablations.get(name, ()), 1):
+            texts.append(TestedText(f"{name} without sentence {number}", from_stored(rest), "ablation", name, sentence))
+        if controls and (control := _control(description)):
+            texts.append(TestedText(f"{name} control", control, "control", name))
+        check_limit("descriptions, with their ablations and controls", len(texts) - 1)
+    ((commonest, times),) = Counter(text.name for text in texts).most_common(1)
+    if times > 1:
+        raise TaskDescError(f"Rename the description '{commonest}': an ablation or a control takes that name.")
+    return {text.name: text for text in texts}
+
+
+def _control(description: Description) -> Description | None:
+    """A whole prompt's control has a system message as long as all of its own words, and the baseline's turns."""
+    if isinstance(description, str):
+        return irrelevant(description)
+    words = TAG.sub("", str(description)).strip()
+    return WholePrompt(system=irrelevant(words)) if words else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """At each shot count, every text follows one schedule on every model."""
+
+    task: str
+    models: list[str]
+    texts: Mapping[str, TestedText]
+    settings: AuditSettings
+    queries: list[Pair]
+    draws: list[Draw]
+    questions: Mapping[int, Questions]  # by shot count, in rising order
+    scorer: CheckedScorer
+    repeats: int
+
+    @classmethod
+    def of(
+        cls,
+        task: str,
+        models: list[str],
+        pairs: list[Pair],
+        texts: Mapping[str, TestedText],
+        settings: AuditSettings,
+        rank: bool = False,
+        shared_draws: int | None = None,
+    ) -> "Plan":
+        """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices.
+
+        With `shared_draws`, which only a stored record can ask for, every query is asked with each of them.
+        """
+        if len(pairs) < MIN_QUERIES:
+            raise TaskDescError(f"An audit needs at least {MIN_QUERIES} different inputs, and there are {len(pairs)}.")
+        rng, shots = np.random.default_rng(settings.seed), sorted(set(settings.shots))
+        if not shots or shots[0] < 0:
+            raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
+        shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
+        queries = shuffled[: settings.max_eval_samples]
+        _check_size(shared_draws or settings.repeats, len(queries), shots, len(models) * len(texts))
+
+        if shared_draws:
+            with_examples = Schedule.shared(len(queries), shared_draws, settings.sequential)
+        else:
+            with_examples = Schedule.spread(len(queries), settings.repeats, rng, settings.sequential)
+        without_examples = Schedule.shared(len(queries), 1, settings.sequential)
+        schedules = {k: with_examples if k else without_examples for k in shots}
+        n_draws = int(with_examples.draws.max()) + 1
+        enough = n_draws * shots[-1]
+        if not shared_draws:
+            enough = min(enough, max(settings.max_eval_samples, 5 * shots[-1]))
+        pool = _pool(shuffled, settings.max_eval_samples, enough)
+        draws = [pool.draw(shots[-1], rng) for _ in range(n_draws)]
+
+        scorer = CheckedScorer.named(settings.scoring, settings.scoring_options)
+        questions = {
+            k: Questions.of(task, queries, draws, schedule, k, pairs, scorer, settings.description_role, rank)
+            for k, schedule in schedules.items()
+        }
+        questions[shots[-1]].check(text.description for text in texts.values())
+        return cls(task, models, texts, settings, queries, draws, questions, scorer, shared_draws or settings.repeats)
+
+    @cached_property
+    def schedules(self) -> dict[int, Schedule]:
+        """By shot count, in rising order."""
+        return {shots: questions.schedule for shots, questions in self.questions.items()}
+
+    @property
+    def arms(self) -> list[Arm]:
+        """Model by model. The longest prompts come first: if any do not fit, these will not."""
+        return [
+            Arm(model, name, k) for model in self.models for k in reversed([*self.schedules]) for name in self.texts
+        ]
+
+    @property
+    def calls(self) -> int:
+        """The number of prompts, if nothing stops early."""
+        return len(self.models) * len(self.texts) * sum(map(len, self.schedules.values()))
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the queries, the examples and the choices. Stored audits are known by it, so it must not change."""
+
+        def stored(pairs: list[Pair]) -> list[object]:
+            return [{"input": pair.input, "outputs": pair.outputs, "group": pair.group} for pair in pairs]
+
+        choices = self.questions[min(self.questions)].choices
+        content = json.dumps([stored(self.queries), [{"pairs": stored(draw.pairs)} for draw in self.draws], choices])
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def episode_set(self, arm: Arm, calls: slice = slice(None)) -> EpisodeSet:
+        """Some calls of an arm's schedule."""
+        questions, description = self.questions[arm.shots], self.texts[arm.description].description
+        numbers, draws = range(len(questions.schedule))[calls], questions.schedule.draws[calls].tolist()
+        episodes = [questions.episode(call, arm.description, description) for call in numbers]
+        name = arm if len(self.models) > 1 else (arm.description, arm.shots)
+        keys = [(*name, draw, episode.id) for draw, episode in zip(draws, episodes, strict=True)]
+        return EpisodeSet(episodes, keys, {"model": arm.model, "split": "test", "shots": arm.shots, "draw": draws})
+
+
+def _check_size(repeats: int, queries: int, shots: list[int], prompts: int) -> None:
+    check_limit("repeats", repeats)
+    check_limit("examples to score", repeats * queries * shots[-1], "repeats × queries × shots")
+    check_limit("calls in an audit", prompts * queries * sum(repeats if k else 1 for k in shots))
+
+
+def _pool(shuffled: list[Pair], queries: int, enough: int) -> Pool:
+    """Where enough rows are left over, examples come from those. All queries of a draw then share one prefix."""
+    spare = Pool(shuffled[queries:])
+    return spare if len(spare.groups) >= max(enough, 1) else Pool(shuffled)

@@ -1,0 +1,1 @@
+"""Draw an audit's report, from its result files alone."""

@@ -1,0 +1,80 @@
+"""The queries on which a description and what it is compared with differ, with a reply of each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from data_builders.user_files.descriptions import BASELINE
+from hf_taskdesc.audit.report.wording import where
+from hf_taskdesc.audit.types import Arm, Audit, Compared, by_arm
+from hf_taskdesc.pages.sections import called
+
+_MOST_ON_THE_PAGE = 1500
+_COLUMNS = ["Description", "Shots", "Change", "Draws", "Query", "Answer", "Reply", "Other reply"]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One comparison's, with those that broke first."""
+
+    compared: Compared
+    caption: str
+    queries: pd.DataFrame
+
+
+def changes_in(audit: Audit, predictions: pd.DataFrame) -> list[Changes]:
+    """For each description against the baseline, and each ablation against its description."""
+    scored = predictions.dropna(subset="score")
+    # A refusal, or a reply with no answer in it, is shown as it came.
+    arms = by_arm(scored.assign(prediction=scored["prediction"].fillna(scored["raw"]).fillna("")))
+    own = [row for row in audit["comparisons"] if row["kind"] in ("description", "baseline")]
+    own.sort(key=lambda row: (row["kind"] == "baseline", row["verdict"] != "hurts"))
+    found = []
+    for row in [*own, *(row for row in audit["against_description"] if row["kind"] == "ablation")]:
+        first, second = (arms.get(Arm(row["model"], row[side], row["shots"])) for side in ("description", "against"))
+        if first is not None and second is not None and len(queries := _changed(first, second)):
+            fixed = int((queries["Change"] == "fixed").sum())
+            caption = f"{called(row['description'])} against {called(row['against'])} {where(audit, row)}"
+            found.append(Changes(row, f"{caption}: fixed {fixed}, broke {len(queries) - fixed}", queries))
+    return found
+
+
+def as_one_table(audit: Audit, changes: list[Changes]) -> pd.DataFrame:
+    """`changed_queries.csv`: those of the user's own descriptions."""
+    own = [each for each in changes if each.compared["kind"] == "description"]
+    columns = ["Model", *_COLUMNS] if len(audit["models"]) > 1 else _COLUMNS
+    parts = [each.queries.assign(Model=each.compared["model"]) for each in own]
+    table = pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
+    return table.rename(
+        columns={"Other reply": f"Reply with {'none' if audit['baseline'] == BASELINE else 'baseline'}"}
+    )
+
+
+def for_the_page(changes: list[Changes]) -> Iterator[tuple[Changes, pd.DataFrame]]:
+    """Each comparison with as many of its queries as keep the page small."""
+    all_fit = sum(len(each.queries) for each in changes) <= _MOST_ON_THE_PAGE
+    for each in changes:
+        most = _MOST_ON_THE_PAGE if all_fit else max(_MOST_ON_THE_PAGE // (2 * len(changes)), 1)
+        yield each, each.queries.groupby("Change").head(most)
+
+
+def _changed(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """A row for each query that scores more over its draws, or less."""
+    other = second[["id", "draw", "score", "prediction"]].set_axis(["id", "draw", "other_score", "other"], axis=1)
+    pairs = first[["id", "draw", "score", "prediction", "condition", "shots", "query", "answers"]].merge(other)
+    pairs["gain"] = pairs["score"] - pairs["other_score"]
+    pairs["net"] = pairs.groupby("id")["gain"].transform("sum").round(6)
+    typical = pairs[pairs["gain"] * pairs["net"] > 0].drop_duplicates("id")
+    return pd.DataFrame(
+        {
+            "Description": typical["condition"],
+            "Shots": typical["shots"],
+            "Change": typical["net"].map(lambda net: "fixed" if net > 0 else "broke"),
+            "Draws": pd.to_numeric(typical["net"].abs(), downcast="integer"),  # the net change in the sum of its scores
+            "Query": typical["query"],
+            "Answer": typical["answers"].map(" / ".join),
+            "Reply": typical["prediction"],
+            "Other reply": typical["other"],
+        }
+    ).sort_values(["Change", "Draws"], ascending=[True, False])

@@ -1,0 +1,126 @@
+"""The figures that an audit's page draws itself, so that their text wraps: the differences, and shaded descriptions."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from statistics import mean
+from typing import NamedTuple
+
+from data_builders.user_files.ablations import sentences_in
+from hf_taskdesc.audit.report.wording import interval, is_between_models, verdict, where
+from hf_taskdesc.audit.types import Audit, Compared, Text
+from hf_taskdesc.pages.sections import called, cut_short
+
+_FULL_SHADE = 0.4  # an effect of this size gets the darkest
+_FAINTEST_CLEAR, _DARKEST_CLEAR, _DARKEST_UNCLEAR = 0.25, 0.55, 0.16
+
+
+class Line(NamedTuple):
+    """One comparison. `places` are the interval's ends and its middle, in per cent of the axis."""
+
+    name: str
+    setting: str
+    figures: str
+    verdict: str
+    colour: str
+    places: tuple[float, float, float] | None
+
+
+class Plot(NamedTuple):
+    """Its axis runs from −`reach` to +`reach`."""
+
+    title: str
+    reach: float
+    lines: list[Line]
+
+
+def difference_plots(audit: Audit) -> Iterator[Plot]:
+    """One for each kind of comparison, all on one scale."""
+    own = [row for row in audit["comparisons"] if row["kind"] in ("description", "baseline")]
+    parts = {
+        f"Change in accuracy against {called(audit['baseline'])}": own,
+        "Ablations and controls, against their description": audit["against_description"],
+        "One model against another": audit["between_models"],
+    }
+    ends = (max(-row["ci_low"], row["ci_high"]) for rows in parts.values() for row in rows)
+    reach = math.ceil(10 * max(ends)) / 10 or 0.1
+    for title, rows in parts.items():
+        if rows:
+            yield Plot(title, reach, [_line(audit, row, reach) for row in rows])
+
+
+def _line(audit: Audit, row: Compared, reach: float) -> Line:
+    def place(value: float) -> float:
+        return round(50 + 50 * value / reach, 1)
+
+    name, setting = row["description"], where(audit, row)
+    if is_between_models(audit, row):
+        setting += f", against {row['against']}"
+    elif row["kind"] == "ablation":
+        left_out = next(each["left_out"] for each in audit["descriptions"] if each["name"] == name)
+        name = f"{row['against']} without “{cut_short(str(left_out), 48)}”"
+    difference = row["difference"]
+    places = None if difference is None else (place(row["ci_low"]), place(difference), place(row["ci_high"]))
+    return Line(name, setting, interval(row), verdict(audit, row), row["verdict"], places)
+
+
+class Stretch(NamedTuple):
+    """A sentence that was ablated, or the text between two such."""
+
+    text: str
+    colour: str = ""  # helps or hurts
+    opacity: float = 0.0
+    is_clear: bool = False
+    note: str = ""
+
+
+class Shaded(NamedTuple):
+    """A description, as its parts under their headings. A plain one has one part, with no heading."""
+
+    name: str
+    parts: dict[str, list[Stretch]]
+
+
+def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
+    """The user's own, and any controls."""
+    results = defaultdict(list)
+    for row in audit["against_description"]:
+        if row["difference"] is not None:
+            results[row["description"]].append(row)
+    for text in audit["descriptions"]:
+        if text["kind"] not in ("description", "control"):
+            continue
+        ablations = deque(each for each in audit["descriptions"] if each["parent"] == text["name"] and each["left_out"])
+        parts = {"System": text["system"], "User": text["user"]} if "system" in text else {"": text["text"]}
+        shaded = {title: list(_stretches(audit, part, ablations, results)) for title, part in parts.items() if part}
+        yield Shaded(text["name"], shaded)
+
+
+def _stretches(
+    audit: Audit, text: str, ablations: deque[Text], results: dict[str, list[Compared]]
+) -> Iterator[Stretch]:
+    """`ablations` are in the order of their sentences, and are used up."""
+    done = 0
+    for place in sentences_in(text):
+        if ablations and ablations[0]["left_out"] == text[place] and (rows := results[ablations.popleft()["name"]]):
+            yield Stretch(text[done : place.start])
+            yield _shaded(audit, text[place], rows)
+            done = place.stop
+    yield Stretch(text[done:])
+
+
+def _shaded(audit: Audit, sentence: str, rows: list[Compared]) -> Stretch:
+    """By its largest clear effect or, faintly, by its mean effect where none is clear."""
+
+    def effect(row: Compared) -> float:
+        return -(row["difference"] or 0)
+
+    clear = [row for row in rows if row["verdict"] != "inconclusive"]
+    size = max(map(effect, clear), key=abs) if clear else mean(map(effect, rows))
+    depth = min(abs(size) / _FULL_SHADE, 1)
+    if clear:
+        opacity = _FAINTEST_CLEAR + depth * (_DARKEST_CLEAR - _FAINTEST_CLEAR)
+        note = "; ".join(f"{effect(row):+z.2f} {where(audit, row)}" for row in clear)
+    else:
+        opacity, note = depth * _DARKEST_UNCLEAR, f"{size:+z.2f}, not clear"
+    return Stretch(sentence, "helps" if size > 0 else "hurts", round(opacity, 2), bool(clear), note)

@@ -1,0 +1,99 @@
+"""Put together an audit's page, what it prints, and `summary.md` for a pull request."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+import matplotlib
+import pandas as pd
+
+from data_builders.cards import escaped, markdown_table
+from data_builders.files import write_text
+from data_builders.store.records import read_json
+from data_builders.terminal import printable, say, say_table
+from hf_taskdesc.audit.report import changes, findings, tables
+from hf_taskdesc.audit.report.answer import answer
+from hf_taskdesc.audit.report.figures import difference_plots, shaded_descriptions
+from hf_taskdesc.audit.types import Audit
+from hf_taskdesc.pages import plots
+from hf_taskdesc.pages.exports import write_csv
+from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings, write_table
+from hf_taskdesc.pages.sections import Chart, Section, Table, called, cut_short
+from hf_taskdesc.store import runs
+
+_MOST_ROWS = 100  # a comment on GitHub holds 65,536 characters
+# GitHub would notify @someone, and make links of #12 and of addresses. A word joiner prevents that, and is not seen.
+_LIVE = re.compile(r"[@#](?=\w)|:(?=//)|\bwww(?=\.)")
+
+
+def write_audit_report(folder: Path) -> Path:
+    """Print the verdicts, and return the path of the page."""
+    audit = cast(Audit, read_json(folder / runs.AUDIT))
+    title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
+    warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))
+    verdicts = tables.verdict_tables(audit)
+    changed = changes.changes_in(audit, pd.read_parquet(folder / runs.PREDICTIONS))
+    texts = pd.DataFrame(audit["descriptions"][1:])[["name", "text"]].rename(columns=str.capitalize)
+
+    def more_files(staged: Path) -> None:
+        write_csv(staged / "changed_queries.csv", changes.as_one_table(audit, changed))
+        write_text(staged / "summary.md", summary(f"Audit of {title}", opening, warnings, verdicts, [*found, *method]))
+        write_table(staged, "descriptions", Table("descriptions", "The descriptions", texts))
+
+    parts = {
+        "plots": list(difference_plots(audit)),
+        "descriptions": list(shaded_descriptions(audit)),
+        "is_ablated": any(each["left_out"] for each in audit["descriptions"]),
+        "changes": list(changes.for_the_page(changed)),
+        "called": called,
+        "cut_short": cut_short,
+    }
+    for table in verdicts:
+        if table.name != "ablations_and_controls":  # the findings say what is clear of those
+            say_table(list(table.cells.columns), table.cells.values)
+            say("")
+    with matplotlib.rc_context(plots.STYLE):
+        sections = [
+            Section("Findings", found, tables=verdicts),
+            Section("Where the errors are", tables=list(tables.breakdowns(audit))),
+            Section("Accuracy", charts=[_against_shots(audit)], tables=[tables.accuracies(audit)]),
+            Section("Tokens, time and cost", tables=list(tables.usage(audit))),
+            Section("Method", method),
+        ]
+        sections = [section for section in sections if section.sentences or section.tables]
+        page = Page(title, sections, warnings, provenance([folder]), " ".join(opening), "audit/report/page.html", parts)
+        return publish(folder, page, [page.answer, "", *found], more_files)
+
+
+def _against_shots(audit: Audit) -> Chart:
+    numbers = pd.DataFrame(audit["accuracies"]).astype(dict.fromkeys(("accuracy", "ci_low", "ci_high"), float))
+    numbers, models = numbers.rename(columns={"ci_low": "low", "ci_high": "high"}), audit["models"]
+    titles = [plots.shortened(Path(model).name) for model in models] if len(models) > 1 else [""]
+    figure, axes = plots.panels(1, titles, "Examples")
+    figure.set_size_inches(4.5 + 3 * len(models), 3.6)
+    shown = [each for each in audit["descriptions"] if each["kind"] != "ablation"]
+    for axis, model in zip(axes[0], models, strict=True):
+        for index, each in enumerate(shown):
+            label = plots.shortened(each["name"], 32)
+            colour = "black" if each["kind"] == "baseline" else plots.colour(index - 1)
+            points = numbers[(numbers["description"] == each["name"]) & (numbers["model"] == model)]
+            dashes = ":" if each["kind"] == "control" else "-"
+            plots.line(axis, points, "shots", label=f" {label}", color=colour, linestyle=dashes)
+    plots.legend(figure, "Description")
+    caption = "Accuracy against examples. The uncorrected 95% bands may overlap where a paired difference is clear."
+    return Chart("audit", caption, figure, numbers)
+
+
+def summary(
+    title: str, answer: Sequence[str], warnings: Sequence[str], tables: Sequence[Table], notes: Sequence[str]
+) -> str:
+    """Users' text is shown as it is."""
+    parts = [f"### {escaped(title)}", f"**{escaped(' '.join(answer))}**"]
+    parts += [f"> Warning: {escaped(warning)}" for warning in warnings]
+    for table in tables:
+        cells = table.cells.head(_MOST_ROWS)
+        more = f", the first {_MOST_ROWS} of {len(table.cells):,} rows" if len(table.cells) > _MOST_ROWS else ""
+        parts += [f"{escaped(table.caption)}{more}:", markdown_table(list(cells.columns), cells.to_numpy())]
+    parts.append("\n".join(f"- {escaped(note)}" for note in notes))
+    return _LIVE.sub("\\g<0>\u2060", printable("\n\n".join(parts))) + "\n"

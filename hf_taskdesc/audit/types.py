@@ -1,0 +1,215 @@
+"""What `audit.json` holds, and the arms that its rows are about. `docs/files.md` explains the keys."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+import pandas as pd
+
+from hf_taskdesc.statistics.paired import Information, Replies, Sides, Stopped
+
+Kind = Literal["baseline", "description", "ablation", "control"]
+
+ARM_COLUMNS = ["model", "condition", "shots"]  # of the predictions
+
+
+class Place(TypedDict):
+    """One text on one model, at one shot count."""
+
+    model: str
+    description: str
+    shots: int
+
+
+class Compared(Place, Sides):
+    """One text against another or, in `between_models`, one model against another."""
+
+    kind: Kind
+    calls: int
+    stopped: Stopped | None
+    information: Information | None
+
+
+class Accuracy(Place):
+    """A mean score."""
+
+    n: int
+    accuracy: float | None
+    ci_low: float | None
+    ci_high: float | None
+    answer_logprob: NotRequired[float | None]
+
+
+class Recommendation(Place):
+    """The best choice, and how it did in a test that allows for its having been chosen."""
+
+    n_choosing: int
+    accuracy_choosing: float
+    confirmation: Sides
+    confirmed: bool
+
+
+class Verdicts(TypedDict):
+    """All that follows from an audit's scores."""
+
+    family_size: int
+    accuracies: list[Accuracy]
+    comparisons: list[Compared]
+    against_description: list[Compared]
+    between_models: list[Compared]
+    recommendation: Recommendation | None
+    below_min_accuracy: list[Accuracy]
+
+
+class Recall(Place):
+    """The mean score on the queries of one class. `field` is that of a JSON answer."""
+
+    field: str | None
+    label: str
+    n: int
+    recall: float
+
+
+class Confusion(Place):
+    """How many replies gave one label for another. `given` is None where they gave no single one."""
+
+    field: str | None
+    label: str
+    given: str | None
+    replies: int
+
+
+class FieldAccuracy(Place):
+    """The share of one field of JSON answers that is right."""
+
+    field: str
+    n: int
+    accuracy: float
+
+
+class GroupAccuracy(Place):
+    """The mean score on the queries that have one value in one column."""
+
+    column: str
+    value: str
+    n: int
+    accuracy: float
+
+
+class Breakdown(TypedDict):
+    """The scores, split in each way that the data allows."""
+
+    classes: list[Recall]
+    confusions: list[Confusion]
+    fields: list[FieldAccuracy]
+    groups: list[GroupAccuracy]
+
+
+class Price(TypedDict):
+    """Of a million tokens."""
+
+    input: float
+    output: float
+
+
+class PromptUsage(Place):
+    """What one query takes: its mean tokens, its median latency, and the cost of a thousand."""
+
+    prompt_tokens: float | None
+    completion_tokens: float | None
+    is_lower_bound: bool  # we ended some replies, which the model would have gone on with
+    seconds: float | None
+    cost_per_1000: float | None
+
+
+class Usage(TypedDict):
+    """What the audit took. A total is None where some part of it is unknown."""
+
+    calls: int
+    cached: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cost: float | None
+    by_prompt: list[PromptUsage]
+
+
+class Text(TypedDict):
+    """What was tried as the description. Only a whole prompt has `system` and `user`."""
+
+    name: str
+    text: str
+    kind: Kind
+    parent: str | None
+    left_out: str | None
+    system: NotRequired[str]
+    user: NotRequired[str]
+
+
+class AuditDesign(TypedDict):
+    """What is known before anything is asked."""
+
+    model: str
+    models: list[str]
+    dataset: str
+    task: str
+    seed: int
+    scoring: str
+    queries: int
+    draws: int
+    repeats: int
+    planned_calls: int
+    descriptions: list[Text]
+    shown_columns: list[str]
+    baseline: str
+    sequential: bool
+    looks: dict[str, list[int]]
+    min_effect: float
+    min_accuracy: float | None
+    group_by: list[str]
+    prices: dict[str, Price]
+
+
+class Audit(AuditDesign, Verdicts, Breakdown):
+    """The whole file."""
+
+    format_version: int
+    calls: int
+    usage: Usage
+    n_failed: int
+    n_cut_off: int
+    n_at_limit: int
+    n_refused: int
+    n_unparsed: int
+    n_shortened: int
+    n_truncated: int
+
+
+class AuditCost(TypedDict):
+    """What a dry run returns."""
+
+    calls: int
+    tokens: int
+
+
+class Arm(NamedTuple):
+    """One text on one model, at one shot count."""
+
+    model: str
+    description: str
+    shots: int
+
+    def place(self) -> Place:
+        """As the start of a row of `audit.json`."""
+        return {"model": self.model, "description": self.description, "shots": int(self.shots)}
+
+
+def arm_of(row: Place) -> Arm:
+    """That of a row of `audit.json`."""
+    return Arm(row["model"], row["description"], row["shots"])
+
+
+Asked = Mapping[Arm, Replies]
+
+
+def by_arm(predictions: pd.DataFrame) -> dict[Arm, pd.DataFrame]:
+    """Each arm's rows."""
+    return {Arm(model, name, int(k)): rows for (model, name, k), rows in predictions.groupby(ARM_COLUMNS, sort=False)}

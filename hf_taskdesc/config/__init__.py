@@ -1,1 +1,0 @@
-"""Settings, recipes, grids, and what makes a run the run that it is."""

@@ -1,0 +1,1 @@
+"""Write the figures, tables and pages that all reports are made of."""

@@ -1,0 +1,130 @@
+"""The parts of a report, and how numbers and names are written in them."""
+
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from data_builders.user_files.descriptions import BASELINE
+
+_CHARACTERS_AN_INCH = 15  # of a figure's title
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure. It is saved as `figures/NAME.png` and `.pdf`, and its `numbers` as `.csv`."""
+
+    name: str
+    caption: str
+    figure: Figure
+    numbers: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table. It is saved as `tables/NAME.csv` and `.tex`. A `folded` one is closed until it is clicked."""
+
+    name: str
+    caption: str
+    cells: pd.DataFrame
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading with its findings, which are printed too, and its figures and tables.
+
+    The section that opens a page has an `answer` in place of a heading.
+    """
+
+    title: str
+    sentences: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+    answer: str = ""
+
+
+def with_paper_names(section: Section, names: Mapping[str, str]) -> Section:
+    """Give figures the names that a paper has for them, in their captions and files. A table's caption cites it."""
+
+    def chart(each: Chart) -> Chart:
+        if each.name not in names:
+            return each
+        file = re.sub(r"\W+", "_", names[each.name]).lower()
+        return replace(each, name=file, caption=f"{names[each.name]}. {each.caption}")
+
+    def table(each: Table) -> Table:
+        return replace(each, caption=f"{each.caption}, as in {names[each.name]}") if each.name in names else each
+
+    return replace(section, charts=list(map(chart, section.charts)), tables=list(map(table, section.tables)))
+
+
+def mean_and_spread(values: pd.Series) -> str:
+    """A table's cell: the mean, ± one standard deviation if there are several values."""
+    values = values.dropna().astype(float)
+    if values.empty:
+        return "–"
+    return f"{values.mean():.3f} ± {values.std():.3f}" if len(values) > 1 else f"{values.mean():.3f}"
+
+
+def logprob_cell(values: pd.Series) -> str:
+    """A mean over only those seeds that have one would not go with the accuracy beside it."""
+    return mean_and_spread(values) if values.notna().all() else "–"
+
+
+def spread_note(rows: pd.DataFrame) -> str:
+    """For the caption of a table of `mean_and_spread`."""
+    return " (± one standard deviation over seeds)" if rows["seed"].nunique() > 1 else ""
+
+
+_Part = TypeVar("_Part", Chart, Table)
+
+
+def of_split(part: _Part, split: str, title: str) -> _Part:
+    """One of several splits' parts, which must say which it is outside the page too. `test` has the plain name."""
+    if isinstance(part, Chart):
+        part.figure.suptitle(title)
+    name = part.name if split == "test" else f"{part.name}_{split}"
+    return replace(part, name=name, caption=f"{title}. {part.caption}")
+
+
+def name_in_figure(chart: Chart, title: str) -> None:
+    """Above any title that it has, since its file's name has only a number to tell it from the others."""
+    lines = textwrap.wrap(title, int(chart.figure.get_figwidth() * _CHARACTERS_AN_INCH), max_lines=3, placeholder="…")
+    chart.figure.suptitle("\n".join([*lines, chart.figure.get_suptitle()]).strip(), fontsize="small")
+
+
+def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:
+    """A table's lines, without the columns that are empty throughout."""
+    cells = pd.DataFrame(lines, dtype=object).fillna("–")
+    return cells.loc[:, (cells != "–").any()]
+
+
+def cut_short(text: str, most: int) -> str:
+    """With an ellipsis where it was cut."""
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def count(number: int, noun: str) -> str:
+    """1 example, 2 examples"""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def called(name: str) -> str:
+    """A description, in a sentence."""
+    return "no description" if name == BASELINE else f"'{name}'"
+
+
+def listed(items: Sequence[object]) -> str:
+    """a, b and c"""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def number(value: float | None, form: str = ".2f") -> str:
+    """A dash where it is unknown."""
+    return "–" if value is None else format(value, form)

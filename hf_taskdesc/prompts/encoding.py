@@ -1,0 +1,146 @@
+"""What training and scoring need from an encoding."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, TypeVar
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, PreTrainedTokenizerBase
+
+from data_builders.episodes import Episode, Row, as_episodes
+from data_builders.errors import TaskDescError
+from hf_taskdesc.prompts.wording import Role
+from hf_taskdesc.settings.parts import PromptSettings
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A whole training sequence."""
+
+    input_ids: list[int]
+    roles: list[int]
+    dropped_examples: int = 0
+
+    def __len__(self) -> int:
+        return len(self.input_ids)
+
+    def before(self, role: Role) -> list[int]:
+        """The tokens up to the first of this role."""
+        return self.input_ids[: self.roles.index(role)]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a model reads before it answers."""
+
+    input_ids: list[int]
+    reply_length: int  # the most tokens that may follow
+    candidates: list[list[int]] = field(default_factory=list)  # how each of the episode's choices would go on
+    dropped_examples: int = 0
+    reply_start: str = ""  # the mark with which the prompt has opened the model's reasoning
+    answer: list[int] = field(default_factory=list)  # how the right answer would go on, if from these very tokens
+
+    def __len__(self) -> int:
+        return len(self.input_ids) + self.reply_length
+
+
+Built = TypeVar("Built", Encoded, Prompt)
+
+
+def listed_ends(generation_config: GenerationConfig | None) -> list[int]:
+    """The tokens at which a model's own `generate` stops."""
+    listed = getattr(generation_config, "eos_token_id", None)
+    return [token for token in (listed if isinstance(listed, list) else [listed]) if token is not None]
+
+
+class Encoding(ABC):
+    """Episodes → token ids, each with its role."""
+
+    name: ClassVar[str]  # the value of the recipe key `encoding`
+    turn_end: int | None = None  # the token that ends a turn of the prompt's format
+    may_think = False  # whether the format has reasoning in it
+    is_trained_on = False  # whether the model has been, or is being, trained here
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, settings: PromptSettings, max_length: int) -> None:
+        self.tokenizer, self.settings, self.max_length = tokenizer, settings, max_length
+
+    @classmethod
+    def mark(cls) -> str:
+        """What its tokenizer is stored with, and is known by when it is loaded."""
+        return cls.name
+
+    @classmethod
+    def new_tokenizer(cls, episodes: Iterable[Episode], more_words: Sequence[str] = ()) -> PreTrainedTokenizerBase:
+        """A tokenizer that covers these episodes."""
+        raise TaskDescError(f"encoding: {cls.name} needs a pretrained model's tokenizer.")
+
+    @classmethod
+    def explanation(cls, example: Episode) -> str:
+        """For a model's card: how a prompt is written, in Markdown."""
+        return "`taskdesc eval` writes prompts in the tokens that the model was trained on."
+
+    def positions_for(self, sample: Iterable[Episode], training: Iterable[Episode]) -> int:
+        """How long a new decoder's context must be: twice the sample's longest, since others may be longer."""
+        if self.settings.max_length:
+            return self.settings.max_length
+        doubled = 2 * max(len(self.sequence(episode, True)) for episode in sample)
+        return max([doubled, *(len(self.sequence(episode, True)) for episode in training)])
+
+    def encode(self, episode: Episode, task_label: bool = False) -> Encoded:
+        """The training sequence: description, examples, query, answer and, if asked for, the task label."""
+        encoded = self._fitted(episode, lambda shortened: self.sequence(shortened, task_label))
+        if Role.ANSWER not in encoded.roles[1:] or encoded.roles[0] == Role.ANSWER:
+            raise TaskDescError(f"Episode {episode.id} has an empty prompt or an empty answer, once it is in tokens.")
+        return encoded
+
+    def prompt(self, episode: Episode, candidates: bool = False) -> Prompt:
+        """What the model sees before it answers."""
+        return self._fitted(episode, lambda shortened: self.question(shortened, candidates))
+
+    def prompts(self, episodes: Sequence[Episode], candidates: bool = False) -> list[Prompt]:
+        """`prompt` for each, which an encoding may do faster at once."""
+        return [self.prompt(episode, candidates) for episode in episodes]
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """A reply's text."""
+        return self.tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def end_tokens(self, generation_config: GenerationConfig) -> set[int]:
+        """The tokens that end a reply. With none, a reply has a fixed length."""
+        return set()
+
+    def stop_token(self, generation_config: GenerationConfig) -> int | None:
+        """A token to teach after each answer, where `generate` would not stop at the answer's own end."""
+        return None
+
+    def collate(self, episodes: Sequence[Episode | Row], task_label: bool = False) -> dict[str, torch.Tensor]:
+        """Padded on the right, where a causal model needs no attention mask."""
+        rows = [self.encode(episode, task_label) for episode in as_episodes(episodes)]
+        return {
+            "input_ids": pad_sequence([torch.tensor(row.input_ids) for row in rows], batch_first=True),
+            "roles": pad_sequence([torch.tensor(row.roles) for row in rows], batch_first=True),
+            "dropped_examples": torch.tensor([row.dropped_examples for row in rows]),
+        }
+
+    @abstractmethod
+    def sequence(self, episode: Episode, task_label: bool) -> Encoded:
+        """`encode`, however long that is."""
+
+    @abstractmethod
+    def question(self, episode: Episode, candidates: bool) -> Prompt:
+        """`prompt`, however long that is."""
+
+    def _fitted(self, episode: Episode, build: Callable[[Episode], Built]) -> Built:
+        """Only whole examples are ever dropped: the description is the variable under study."""
+        shots = len(episode.examples)
+        for dropped in range(shots + 1 if self.settings.drop_examples else 1):
+            built = build(episode.with_shots(shots - dropped))
+            if len(built) <= self.max_length:
+                return replace(built, dropped_examples=dropped) if dropped else built
+        remedy = "Use fewer shots, or set drop_examples." if dropped < shots else "Its description is never cut."
+        raise TaskDescError(
+            f"Episode {episode.id} does not fit: with {shots - dropped} examples and room for the reply it "
+            f"takes {len(built)} tokens, and the limit is {self.max_length}. {remedy}"
+        )

@@ -1,0 +1,30 @@
+"""`taskdesc report`: bring a folder's results up to date, and draw them."""
+
+from pathlib import Path
+
+from data_builders.family import TaskFamily
+from data_builders.files import Folder
+from data_builders.store.folder import OutputFolder
+from hf_taskdesc.audit.report.page import write_audit_report
+from hf_taskdesc.audit.results import rescore_audit
+from hf_taskdesc.results.rescoring import rescore_unless_in_use
+from hf_taskdesc.run.report.page import draw_report
+from hf_taskdesc.search.report import write_search_report
+from hf_taskdesc.settings.conversion import plugin_names
+from hf_taskdesc.store import runs
+from hf_taskdesc.sweep.record import bring_up_to_date
+
+
+def write_report(folder: Folder, *, task_family: str | type[TaskFamily] | None = None) -> Path:
+    """Write the report of an output folder, as `taskdesc report` does. Prints its findings and returns its path.
+
+    If the results are of your own family, name it as `task_family` to get its own sections too.
+    """
+    folder, named = Path(folder).expanduser(), plugin_names(task_family=task_family)
+    if (folder / runs.AUDIT).exists():
+        rescore_unless_in_use(OutputFolder.at(folder), rescore_audit)
+        return write_audit_report(folder)
+    if (folder / runs.SEARCH).exists():
+        return write_search_report(folder)
+    bring_up_to_date(folder, named)
+    return draw_report(folder, named)

@@ -1,1 +1,0 @@
-"""Figures, sentences and the HTML page, from result files alone."""

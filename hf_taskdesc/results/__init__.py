@@ -1,0 +1,1 @@
+"""Ask for predictions, score them, and summarise them as result files."""

@@ -1,0 +1,53 @@
+"""The columns of `predictions.parquet` and `results.jsonl`, which `docs/files.md` explains. A family may add more."""
+
+# Each of `reply_counts`, with what a report says of it.
+PROBLEMS = {
+    "n_failed": "requests failed, and are left out. Run the same command again to retry them",
+    "n_cut_off": "replies were cut off before they had an answer, and count as not right. To give them more room, set "
+    "a higher max_new_tokens or a longer context, and another output_dir",
+    "n_at_limit": "replies, right or wrong, reached the token limit. If this model reasons before it answers, set a "
+    "higher max_new_tokens",
+    "n_refused": "replies were refusals, and count as not right",
+    "n_unparsed": "replies were empty or could not be parsed, and count as not right",
+    "n_shortened": "prompts lost examples in order to fit",
+    "n_truncated": "prompts seem to have been truncated by the server, going by its usage.prompt_tokens. The "
+    "description is the first part to go. Give the server a longer context (num_ctx in Ollama) or use fewer "
+    "shots, with another output_dir",
+}
+
+# predictions.parquet
+EPISODE = ("id", "task", "condition", "description", "query", "answers")
+PLACE = ("split", "shots", "draw", "probe", "control")
+PREDICTION = {  # a column → its field of `Prediction`
+    "prediction": "answer",
+    "predicted_task": "task",
+    **{name: name for name in ("status", "raw", "answer_logprob", "dropped_examples", "cites_example")},
+    **{name: name for name in ("prompt_truncated", "ended_at_limit", "stopped_early")},
+    **{
+        f"usage_{name}": name for name in ("calls", "prompt_tokens", "completion_tokens", "discarded_tokens", "seconds")
+    },
+}
+DERIVED = ("score", "correct", "reason", "repeated_query", "majority")
+PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED)
+TYPES = {  # of those that may be null throughout
+    **dict.fromkeys(("prediction", "raw", "predicted_task", "reason", "probe", "control"), "string"),
+    **dict.fromkeys(("correct", "cites_example"), "boolean"),
+    **dict.fromkeys(("score", "answer_logprob", "usage_seconds"), "float64"),
+    **dict.fromkeys(("usage_prompt_tokens", "usage_completion_tokens"), "Int64"),
+}
+
+# results.jsonl
+RUN = (  # these do not come from the predictions
+    *("run_id", "model", "dataset", "family", "seed", "data_seed", "task_prediction"),
+    *("train_shots", "train_condition", "train_info_nats"),
+)
+ROW_KEY = ("split", "condition", "shots", "probe", "control", "task")
+COUNTS = ("n", *PROBLEMS)
+MEANS = ("accuracy", "answer_logprob", "majority", "repeated_query", "accuracy_task", "example_analyzing_rate")
+SPREAD = ("ci_low", "ci_high", "score_sd")
+ABOUT = ("description", "info_nats", "level_rank", "is_last_level", "references", "resampled")
+BY_QUERY = ("queries_hash", "scores", "answer_logprobs")
+RESULTS = (*RUN, *ROW_KEY, *COUNTS, *MEANS, *SPREAD, *ABOUT, *BY_QUERY)
+# Every release has written these.
+REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
+NUMBERS = (*PROBLEMS, *MEANS, *SPREAD, "info_nats", "level_rank", "data_seed", "train_shots", "train_info_nats")

@@ -1,0 +1,146 @@
+"""Summarise predictions as rows of `results.jsonl`, beside what could be scored without the model."""
+
+import hashlib
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data_builders.capabilities import HasReferences, HasResultColumns
+from data_builders.controls import without_spoilt_part
+from data_builders.episodes import Episode, commonest
+from data_builders.errors import TaskDescError
+from data_builders.family import TaskFamily
+from data_builders.plugins import explained
+from hf_taskdesc.results import columns
+from hf_taskdesc.results.predictions import reply_counts
+from hf_taskdesc.scoring.scorers import scorer_of
+from hf_taskdesc.statistics.intervals import mean_score
+
+Row = dict[str, Any]  # a line of `results.jsonl`
+
+
+def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequence[str]) -> list[Row]:
+    """`references` are the columns of the predictions that the family's `references` gave."""
+    keys = [key for key in columns.ROW_KEY if key != "task" or not family.endless]
+    rows = []
+    for _, asked in predictions.groupby(keys, sort=False, dropna=False):
+        scored = asked[asked["score"].notna()]
+        row = asked[keys].iloc[:1].to_dict("records")[0] | _scores(scored["score"]) | reply_counts(asked)
+        row["answer_logprob"] = mean_logprob(scored)
+        row |= {key: mean_or_none(scored[key]) for key in ("majority", "repeated_query", *references) if key in asked}
+        row |= {"references": list(references), **_level(asked, family), **_beyond_answers(scored)}
+        row |= _from_family(family, asked)
+        rows.append(row if family.endless else row | _by_query(asked))
+    return rows
+
+
+def mean_logprob(scored: pd.DataFrame) -> float | None:
+    """Of the right answers. A mean over only some of them would be biased, so then there is none."""
+    mean = float(scored["answer_logprob"].mean(skipna=False))
+    return mean if math.isfinite(mean) else None
+
+
+def mean_or_none(values: pd.Series) -> float | None:
+    """A missing value counts as 0."""
+    return float(values.fillna(False).mean()) if len(values) else None
+
+
+def _scores(scores: pd.Series) -> Row:
+    if scores.empty:
+        return {"n": 0, **dict.fromkeys(("accuracy", *columns.SPREAD))}
+    spread = float(scores.std(ddof=0))
+    mean, low, high = mean_score(float(scores.mean()), spread, len(scores))
+    return {"n": len(scores), "accuracy": mean, "ci_low": low, "ci_high": high, "score_sd": spread}
+
+
+def _level(asked: pd.DataFrame, family: TaskFamily) -> Row:
+    first, row = asked.iloc[0], {}
+    if "info_nats" in asked and pd.api.types.is_numeric_dtype(asked["info_nats"]) and asked["info_nats"].notna().all():
+        row["info_nats"] = round(float(asked["info_nats"].mean()), 4)
+    if first["condition"] in family.levels:
+        row["level_rank"] = list(family.levels).index(first["condition"])
+        row["is_last_level"] = first["condition"] == family.levels[-1]
+    if not family.endless and asked["description"].nunique() == 1:
+        row["description"] = first["description"]
+    return row
+
+
+def _by_query(asked: pd.DataFrame) -> Row:
+    """What a report needs in order to pair this row's queries with another row's."""
+    queries = json.dumps(asked[["id", "query"]].to_numpy().tolist())
+    row = {"queries_hash": hashlib.sha256(queries.encode()).hexdigest()[:16], "scores": _listed(asked["score"])}
+    if asked["shots"].iloc[0] == 0:
+        row["answer_logprobs"] = _listed(asked["answer_logprob"])
+    return row
+
+
+def _listed(values: pd.Series) -> list[float | None]:
+    return [round(value, 4) if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _beyond_answers(scored: pd.DataFrame) -> Row:
+    row = {}
+    if scored["predicted_task"].notna().any():
+        # A model's tokens need not keep a label's spacing.
+        predicted, true = (scored[key].fillna("").str.split() for key in ("predicted_task", "task"))
+        row["accuracy_task"] = mean_or_none(predicted == true)
+    if scored["cites_example"].notna().any():
+        row["example_analyzing_rate"] = mean_or_none(scored["cites_example"])
+    return row
+
+
+def _from_family(family: TaskFamily, asked: pd.DataFrame) -> Row:
+    row = {}
+    with explained(f"{type(family).__name__}.summarise"):
+        given = dict(family.summarise(asked)) if isinstance(family, HasResultColumns) else {}
+    for key, value in given.items():
+        value = value.item() if isinstance(value, np.generic) else value
+        if key in columns.RESULTS or not isinstance(value, str | int | float | None):
+            raise TaskDescError(
+                f"{type(family).__name__}.summarise gave {key} = {value!r:.80}. It must give numbers or text, under "
+                "names that the results do not have yet."
+            )
+        row[key] = None if isinstance(value, float) and not math.isfinite(value) else value
+    return row
+
+
+def majority_scores(episodes: Sequence[Episode], by_task: bool) -> list[float]:
+    """Each episode's score for the commonest answer of its task or, if not `by_task`, of all these episodes."""
+    groups = [episode.task if by_task else "" for episode in episodes]
+    answers = defaultdict(list)
+    for group, episode in zip(groups, episodes, strict=True):
+        answers[group].append(episode.answers)
+    guesses = {group: commonest(accepted) for group, accepted in answers.items()}
+    return [_score(guesses[group], episode) for group, episode in zip(groups, episodes, strict=True)]
+
+
+def reference_scores(family: TaskFamily, episodes: Sequence[Episode], control: str | None) -> dict[str, np.ndarray]:
+    """The family's `references`, checked. They do not see the part of an episode that a control has spoilt."""
+    if not isinstance(family, HasReferences):
+        return {}
+    taken, source = {*columns.PREDICTIONS, *columns.RESULTS, *episodes[0].metadata}, type(family).__name__
+    with explained(f"{source}.references"):
+        found = dict(family.references([without_spoilt_part(episode, control) for episode in episodes]))
+    scores = {}
+    for name, values in found.items():
+        if not (isinstance(name, str) and name.isidentifier()) or name in taken:
+            raise TaskDescError(
+                f"{source}'s reference {name!r} needs another name: one word, such as 'bayes', that no column of the "
+                "results and no metadata has."
+            )
+        scores[name] = np.asarray(list(values) if isinstance(values, Iterable) else values, dtype=float)
+        if scores[name].shape != (len(episodes),) or not ((scores[name] >= 0) & (scores[name] <= 1 + 1e-9)).all():
+            raise TaskDescError(f"{source}'s reference '{name}' must give each episode one score from 0 to 1.")
+    return scores
+
+
+def _score(guess: str, episode: Episode) -> float:
+    scorer = scorer_of(episode)
+    if scorer.is_matcher:
+        return float(guess in episode.answers)
+    return scorer(guess, list(episode.answers), episode).value

@@ -1,0 +1,1 @@
+"""Train and score one model, for `taskdesc train` and `taskdesc eval`."""

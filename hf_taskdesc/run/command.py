@@ -1,0 +1,110 @@
+"""`taskdesc train` and `taskdesc eval`. Bad settings are refused before torch is imported."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from data_builders import plugins
+from data_builders.errors import TaskDescError
+from data_builders.store.records import read_rows
+from data_builders.store.secrets import has_hidden
+from data_builders.terminal import notice
+from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
+from hf_taskdesc.settings.conversion import plugin_names
+from hf_taskdesc.settings.grid import DESCRIPTION_KEYS, Config, load_recipe
+from hf_taskdesc.settings.parts import DataSettings, keys_of
+from hf_taskdesc.settings.recipe import Recipe, confirmed_name, output_folder
+from hf_taskdesc.settings.unused import run_rules, unused_settings
+from hf_taskdesc.store import runs
+
+if TYPE_CHECKING:
+    from transformers import TrainerCallback
+
+    from hf_taskdesc.data.dataset import InMemory
+
+
+def run_train(
+    config: Config = None,
+    *,
+    dataset: "InMemory | None" = None,
+    callbacks: "Sequence[TrainerCallback] | None" = None,
+    **overrides: Any,
+) -> pd.DataFrame:
+    """Train one model and score it, as `taskdesc train` does. Returns the rows of `results.jsonl`.
+
+    Args:
+        config: A recipe's path, or a mapping of its keys.
+        dataset: Episodes in place of `dataset_name`: a mapping from `train`, `test` and perhaps `test_seen` to a
+            DataFrame, a `Dataset` or a list.
+        callbacks: As for `Trainer`.
+        **overrides: Recipe keys, such as `output_dir`. `task_family`, `scoring` and `predictor` also take the class or
+            the function itself.
+    """
+    if isinstance(callbacks, str) or not isinstance(callbacks or (), Sequence):
+        raise TaskDescError("callbacks is a list of TrainerCallback objects, which only Python can pass.")
+    recipe = load_recipe(config, with_dataset(overrides, dataset) | {"do_train": True})
+    return _run_and_report(recipe, callbacks or ())
+
+
+def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **overrides: Any) -> pd.DataFrame:
+    """Score `model_name_or_path` or a `predictor`, as `taskdesc eval` does. Arguments as for `run_train`.
+
+    A `dataset` that is one table is the split `test`. Without a recipe, a run or checkpoint of ours is scored on the
+    data that it was trained for.
+    """
+    overrides = with_dataset(overrides, dataset)
+    name = overrides.get("model_name_or_path")
+    is_served = overrides.get("endpoint") or plugins.is_plugin_name(overrides.get("predictor"))
+    if config is None and isinstance(name, str | os.PathLike) and (not is_served or Path(name).expanduser().is_dir()):
+        model = str(name), overrides.get("model_revision")
+        if record := runs.training_record(*model):
+            is_adapter = bool(runs.file_of_model(*model, "adapter_config.json"))
+            config = _data_settings_of(Recipe.stored(record["settings"]), overrides, is_adapter)
+    return _run_and_report(load_recipe(config, overrides | {"do_train": False}))
+
+
+def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> dict[str, Any]:
+    """The overrides, with the `dataset_name` of a stored copy of any episodes in memory."""
+    if dataset is None:
+        return overrides
+    if overrides.get("dataset_name") or isinstance(dataset, str | os.PathLike):
+        raise TaskDescError("Give either dataset_name, a Hub id or a folder, or dataset, episodes in memory.")
+    from hf_taskdesc.data.dataset import store
+
+    return overrides | {"dataset_name": str(store(dataset)), "dataset_config": "default", "dataset_revision": None}
+
+
+def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adapter: bool) -> dict[str, Any]:
+    kept = {"seed", "data_seed", "task_prediction", "drop_examples", *keys_of(DataSettings)}
+    if is_adapter:  # it has learnt to make up for the rounding. Merged weights have not been rounded.
+        kept |= {"load_in_4bit", "load_in_8bit"}
+    kept -= {key for key in DESCRIPTION_KEYS if key not in training.changed}
+    if training.data.widths or training.data.condition:
+        kept.discard("info_nats")  # it follows from the name
+    family = plugin_names(task_family=overrides.get("task_family"))
+    if family and not confirmed_name(training.data.task_family, family):
+        kept -= {"task_options", "condition"}  # they are another family's
+    settings = {key: training.flat[key] for key in kept - overrides.keys()}
+    for key in filter(lambda key: has_hidden(settings[key]), settings):
+        raise TaskDescError(f"The run's {key} held a key, which was not stored. Pass --{key} again.")
+    for key in kept.intersection(PLUGIN_KEYS) - overrides.keys():
+        training.check_confirmed(key)
+    return settings
+
+
+def _run_and_report(recipe: Recipe, callbacks: "Sequence[TrainerCallback]" = ()) -> pd.DataFrame:
+    from hf_taskdesc.run.execution import execute
+
+    folder = output_folder(recipe.training.output_dir)
+    for sentence in unused_settings(recipe.changed, run_rules(recipe)):
+        notice(sentence)
+    with plugins.in_use(recipe.plugins):
+        if not execute(recipe, callbacks=callbacks):
+            return pd.DataFrame()
+    from hf_taskdesc.run.report.page import draw_report
+
+    draw_report(folder, recipe.plugins)
+    return pd.DataFrame(read_rows(folder / runs.RESULTS))

@@ -1,0 +1,1 @@
+"""Draw the report of a run or a sweep, from its result files alone."""

@@ -1,0 +1,127 @@
+"""An output folder's result files → `report.html`, `figures/` and `tables/`."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+
+from data_builders.capabilities import HasReportSections, paper_names_of
+from data_builders.errors import TaskDescError
+from data_builders.family import TaskFamily
+from data_builders.plugins import is_plugin_name
+from data_builders.store.folder import OutputFolder
+from data_builders.store.records import Record, read_rows
+from data_builders.terminal import status
+from hf_taskdesc.pages import plots
+from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings
+from hf_taskdesc.pages.sections import Section, Table, count, name_in_figure, of_split, with_paper_names
+from hf_taskdesc.results.columns import PROBLEMS
+from hf_taskdesc.results.predictions import count_warnings
+from hf_taskdesc.run.report.attention import attention_of, attention_section
+from hf_taskdesc.run.report.curves import training_charts
+from hf_taskdesc.run.report.level_axis import has_nats
+from hf_taskdesc.run.report.levels import level_section, opening_section
+from hf_taskdesc.run.report.named_levels import task_tables, text_sections
+from hf_taskdesc.run.report.probes import probe_charts
+from hf_taskdesc.run.report.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
+from hf_taskdesc.run.report.variants import variants_section
+from hf_taskdesc.store import runs
+
+_FEW_QUERIES = 10
+
+
+def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
+    """Print the findings of a run or a sweep, and return the path of its page.
+
+    `named` are the plug-ins that the user has named. No other is imported.
+    """
+    if not (folder / runs.RESULTS).exists():
+        raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
+    cells = list(OutputFolder.at(folder).read().get("cells", {}).values())
+    folders = [folder, *(folder / cell["folder"] for cell in cells)]
+    results = read_results(folder / runs.RESULTS, named)
+    curves, attention = _rows_in(folder / runs.CURVES), _rows_in(folder / runs.ATTENTION)
+    warnings = [*_warnings(cells, results, curves), *stored_warnings(folders)]
+    for name in results["family"].unique():
+        if is_plugin_name(name) and family_of(name, named) is TaskFamily:
+            status(f"If the family has report sections of its own, pass --task_family {name} to get them.")
+
+    with matplotlib.rc_context(plots.STYLE):
+        sections = _sections(results.dropna(subset="accuracy"), curves, attention, named)
+        if unfinished := [cell for cell in cells if cell["status"] != "finished"]:
+            listed = pd.DataFrame(unfinished, dtype=object).fillna("").rename(columns=str.capitalize)
+            table = Table("cells_without_results", "Run the sweep again to retry", listed)
+            sections.append(Section("Cells without results", tables=[table]))
+        page = Page("Does a task description help or hurt?", sections, warnings, provenance(folders))
+        return publish(folder, page, [*_printed(sections), ""])
+
+
+def _printed(sections: list[Section]) -> Iterator[str]:
+    for section in sorted(sections, key=lambda section: bool(section.answer)):  # a terminal is read from its end
+        if section.answer or section.sentences:
+            yield from ["", section.answer or section.title, *(f"- {each}" for each in section.sentences)]
+
+
+def _rows_in(path: Path) -> pd.DataFrame:
+    return pd.DataFrame(read_rows(path) if path.exists() else [])
+
+
+def _warnings(cells: list[Record], results: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
+    for state, verb in (("failed", "failed"), ("pending", "did not finish")):
+        if number := sum(cell["status"] == state for cell in cells):
+            yield f"{number} of {count(len(cells), 'cell')} {verb}. No figure or average includes them."
+    counts = results[list(PROBLEMS)].sum().drop("n_unparsed")  # each section speaks of those
+    yield from count_warnings(counts.to_dict(), int(results[["n", "n_failed"]].sum().sum()))
+    by_task = results[results["task"].notna() & results["chance"].isna()]
+    if by_task["task"].nunique() > 1 and (size := by_task["n"].median()) < _FEW_QUERIES:
+        yield f"Tasks have about {size:.0f} queries each, so their commonest answers score more than guessing would."
+    if "n_shortened" in curves:
+        yield f"{count(int(curves['n_shortened'].sum()), 'training prompt')} lost examples in order to fit."
+
+
+def _sections(
+    results: pd.DataFrame, curves: pd.DataFrame, attention: pd.DataFrame, named: Collection[str]
+) -> list[Section]:
+    pooled = over_tasks(results)
+    main_rows, unpooled = own_levels(pooled), own_levels(results)
+    sections = {variants.title: variants} if (variants := variants_section(main_rows)) else {}
+    groups = comparable(main_rows)
+    for title, rows in groups.items():
+        family, measured = family_of(rows["family"].iloc[0], named), attention_of(rows, attention)
+        own_rows = unpooled[unpooled["run_id"].isin(rows["run_id"])]
+        # Several models or variants have no one answer.
+        opening = opening_section(rows) if len(groups) == 1 and has_nats(rows) else None
+        by_task = own_rows.dropna(subset="task")
+        if has_nats(rows):
+            found = [_with_task_tables(level_section(title, rows, with_curve=not opening), rows, by_task)]
+        else:
+            found = text_sections(title, rows, by_task, untuned_rows(main_rows, rows))
+        further = [*training_charts(rows, curves), *probe_charts(pooled[pooled["run_id"].isin(rows["run_id"])])]
+        if len(found) == 1:
+            found = [replace(found[0], charts=[*found[0].charts, *further])]
+        elif further:
+            found.append(Section(f"{title}, all splits", charts=further))
+        if opening:
+            found.insert(0, opening)
+        if not measured.empty:
+            found.append(attention_section(title, measured))
+        added = family.report_sections(title, own_rows, measured) if isinstance(family, HasReportSections) else ()
+        for section in [*found, *added]:
+            if not isinstance(section, Section):
+                raise TaskDescError(f"{family.__name__}.report_sections must give Sections, not {section!r:.80}.")
+            if len(groups) > 1 and title in section.title:
+                for chart in section.charts:
+                    name_in_figure(chart, title)
+            sections.pop(section.title, None)  # one that several models share comes once, after the last
+            sections[section.title] = with_paper_names(section, paper_names_of(family))
+    return list(sections.values())
+
+
+def _with_task_tables(section: Section, rows: pd.DataFrame, by_task: pd.DataFrame) -> Section:
+    tables = []
+    for split, part in by_task.groupby("split"):
+        found = task_tables(part, rows[rows["split"] == split])
+        tables += [of_split(table, split, plots.SPLITS[split]) for table in found]
+    return replace(section, tables=[*section.tables, *tables])

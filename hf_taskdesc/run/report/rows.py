@@ -1,0 +1,141 @@
+"""`results.jsonl` → the rows that a report draws: complete, pooled over tasks, and in groups that can be compared."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from data_builders.capabilities import HasReportColumns
+from data_builders.errors import TaskDescError
+from data_builders.family import TaskFamily
+from data_builders.plugins import is_plugin_name
+from data_builders.store.migration import migrated_result
+from data_builders.store.records import read_rows
+from hf_taskdesc.pages.plots import reference_names
+from hf_taskdesc.results import columns
+from hf_taskdesc.settings.built_ins import FAMILIES
+from hf_taskdesc.settings.families import OTHER_LEVEL, family_class
+from hf_taskdesc.settings.recipe import confirmed_name
+from hf_taskdesc.statistics.intervals import mean_score, pooled_sd
+
+# Within a group of rows, these tell one measurement from another.
+_MEASUREMENT = ["split", "condition", "task", "shots", "train_shots", "seed", "task_prediction"]
+MIX = "a mix of levels"  # what names a run that was trained on one, whichever level it is tested at
+_GROUP = ["model", "dataset", "variant"]
+
+
+def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
+    """With every declared column. `references` becomes text: "bayes, chance"."""
+    results = pd.DataFrame(list(map(migrated_result, read_rows(path))) or {key: [] for key in columns.REQUIRED})
+    if missing := [key for key in columns.REQUIRED if key not in results]:
+        raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
+    results = results.reindex(columns=list(dict.fromkeys([*results.columns, *columns.RESULTS, "variant"])))
+    texts = ("family", "references", "variant", "description", *columns.BY_QUERY)
+    results = results.astype(dict.fromkeys(columns.NUMBERS, float) | dict.fromkeys(texts, object))
+    results = results.assign(
+        variant=results["variant"].fillna(""),
+        data_seed=results["data_seed"].fillna(results["seed"]),
+        family=results["family"].fillna(""),
+    )
+    if results.empty:
+        return results.assign(chance=np.nan)
+    parts = []
+    for name, part in results.groupby("family"):
+        family = family_of(name, named)
+        parts.append(family.complete_results(part) if isinstance(family, HasReportColumns) else part)
+    return _with_references(pd.concat(parts).sort_index())
+
+
+def family_of(name: str, named: Collection[str]) -> type[TaskFamily]:
+    """The family that results name, if it is built in or the user has named it too. Otherwise one that adds nothing."""
+    trusted = confirmed_name(name, named) if is_plugin_name(name) else name in FAMILIES and name
+    return family_class(trusted) if trusted else TaskFamily
+
+
+def over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each run, split, level and shot count, in which every query counts once."""
+    by_task = rows[rows["task"].notna()]
+    keys = ["run_id", "seed", *(key for key in columns.ROW_KEY if key != "task")]
+    pooled = [_pooled(part) for _, part in by_task.groupby(keys, sort=False, dropna=False)]
+    return pd.concat([rows[rows["task"].isna()], *pooled], ignore_index=True)
+
+
+def is_of_mix(rows: pd.DataFrame) -> pd.Series:
+    """For each row, whether its model was trained, but at no one level of these results."""
+    return rows["train_shots"].notna() & rows["train_condition"].isna() & rows["train_info_nats"].isna()
+
+
+def own_levels(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of each run's own level or, if its model was trained on a mix or not at all, of every level."""
+    has_no_level = rows["train_condition"].isna() & rows["train_info_nats"].isna()
+    own, others = rows[rows["probe"].isna()], rows[(rows["probe"] == OTHER_LEVEL) & has_no_level]
+    # Runs that differ only in `shots` may score the same model on the same prompts, which is no further evidence.
+    own = own.drop_duplicates([*_GROUP, *_MEASUREMENT, "n", "accuracy"])
+    both = pd.concat([own, others])
+    return both[both["probe"].isna() | ~both.duplicated([*_GROUP, *_MEASUREMENT])]
+
+
+def comparable(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """By title, the groups of rows within which only the level, the shots, task prediction and the seed differ."""
+    groups: dict[str, pd.DataFrame] = {}
+    for (model, dataset, variant), part in rows.groupby(_GROUP, sort=False):
+        title = f"{model} on {dataset} ({variant})" if variant else f"{model} on {dataset}"
+        if part["train_shots"].nunique() > 1 and (part["train_shots"] != part["shots"]).any():
+            groups |= {f"{title}, trained with {shots:g} examples": each for shots, each in part.groupby("train_shots")}
+        else:
+            groups[title] = part
+    return groups
+
+
+def untuned_rows(rows: pd.DataFrame, group: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a group's model on its dataset, without training. Of several variants, the most like the group's."""
+    model, dataset, variant = group[_GROUP].iloc[0]
+    untuned = rows[(rows["model"] == model) & (rows["dataset"] == dataset) & rows["train_shots"].isna()]
+    nearest = min(untuned["variant"], key=lambda other: len(variant_changes(other, variant)), default=None)
+    return untuned[untuned["variant"] == nearest]
+
+
+def variant_changes(variant: str, other: str) -> list[str]:
+    """Its `key = value` parts that the other variant does not have."""
+    parts, other_parts = (re.split(r", (?=\w+ = )", each) for each in (variant, other))
+    return [part for part in parts if part not in other_parts]
+
+
+def without_task_prediction(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where it is swept, the main figures show the runs without it, as the paper's do."""
+    return rows[rows["task_prediction"] == rows["task_prediction"].min()]
+
+
+def at_most_shots(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with the most examples."""
+    return rows[rows["shots"] == rows["shots"].max()]
+
+
+def _with_references(rows: pd.DataFrame) -> pd.DataFrame:
+    """The last reference is the floor that a model must beat: `chance` if the family gives it, or else `majority`."""
+    rows = rows.assign(chance=rows["chance"].astype(float) if "chance" in rows else np.nan)
+
+    def names(listed: object, chance: float) -> str:
+        ideal = [name for name in listed if name != "chance"] if isinstance(listed, list) else []
+        return ", ".join([*ideal, "majority" if np.isnan(chance) else "chance"])
+
+    rows = rows.assign(references=list(map(names, rows["references"], rows["chance"])))
+    return rows.astype(dict.fromkeys(reference_names(rows), float))
+
+
+def _pooled(tasks: pd.DataFrame) -> pd.DataFrame:
+    """One row, for the rows of several tasks."""
+    sizes, row = tasks["n"].to_numpy(), tasks[list(columns.COUNTS)].sum().to_dict()
+    for key in (*columns.MEANS, *reference_names(tasks)):
+        row[key] = np.average(tasks[key], weights=sizes)
+    row |= {"n": int(sizes.sum()), "task": None, "description": None}
+    row["score_sd"] = pooled_sd(tasks["accuracy"].to_numpy(), tasks["score_sd"].to_numpy(), sizes)
+    _, row["ci_low"], row["ci_high"] = mean_score(row["accuracy"], row["score_sd"], row["n"])
+    return tasks.iloc[:1].assign(**row, **_joined(tasks.sort_values("task")))
+
+
+def _joined(tasks: pd.DataFrame) -> dict[str, list[object]]:
+    """The tasks' `BY_QUERY` columns, end to end. Each is a list of one value, so that pandas takes it for one row."""
+    return {key: [tasks[key].sum() if tasks[key].notna().all() else None] for key in columns.BY_QUERY}

@@ -1,0 +1,77 @@
+"""The hard limit on a search's calls. Each is written down as it is made, so the limit holds over interruptions."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+from data_builders.episodes import Episode
+from data_builders.store.records import FORMAT_VERSION
+from hf_taskdesc.predictors.client import Withheld
+from hf_taskdesc.predictors.predictor import CheckedPredictor
+from hf_taskdesc.results.evaluation import Answerer
+from hf_taskdesc.scoring.prediction import Prediction
+
+Role = Literal["model", "proposer"]
+
+CALLS = "calls.jsonl"
+NO_CALLS_LEFT = "Not sent, since max_calls has been reached."  # the `raw` of such a prediction
+EXTRA_CALLS = "Retries, and replies that were asked for again with more room, count against max_calls."
+MORE_CALLS = "To go on, run the same command with a higher max_calls."
+
+
+class Budget:
+    """Calls are granted until there have been `limit` in all."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.limit, self._path, self._lock = limit, folder / CALLS, threading.Lock()
+        lines = self._path.read_text().splitlines() if self._path.exists() else []
+        self.made = Counter[Role]()
+        for line in lines:
+            self.made["proposer" if "proposer" in line else "model"] += -1 if '"calls": -1' in line else 1
+
+    @property
+    def left(self) -> int:
+        """Under the present limit."""
+        return max(0, self.limit - self.made.total())
+
+    def spend(self, role: Role, calls: int = 1) -> None:
+        """Count a call, or refuse it as a server would. With -1, take back one that never reached a server."""
+        with self._lock:
+            if calls > self.left:
+                raise Withheld(NO_CALLS_LEFT)
+            with self._path.open("a") as file:
+                file.write(json.dumps({"to": role, "calls": calls, "format_version": FORMAT_VERSION}) + "\n")
+            self.made[role] += calls
+
+    def metered(self, predictor: Answerer, role: Role) -> Answerer:
+        """For an endpoint, every request counts, with retries and replies that are asked for again."""
+        if isinstance(predictor, CheckedPredictor) and predictor.name == "endpoint":
+            return replace(predictor, offered={**predictor.offered, "count_calls": partial(self.spend, role)})
+        return _ACallAPrompt(predictor, self, role)
+
+
+@dataclass(frozen=True)
+class _ACallAPrompt:
+    predictor: Answerer
+    budget: Budget
+    role: Role
+
+    def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
+        granted = episodes[: self.budget.left]
+        for answered in self.predictor.predict(granted, task_label) if granted else ():
+            self.budget.spend(self.role)
+            yield answered
+        for row in range(len(granted), len(episodes)):
+            yield row, Prediction(None, "failed", NO_CALLS_LEFT, was_rejected=True, calls=0)
+
+
+def was_not_sent(table: pd.DataFrame) -> pd.Series:
+    """For each prediction, whether the budget held it back."""
+    return (table["status"] == "failed") & table["raw"].fillna("").str.endswith(NO_CALLS_LEFT)

@@ -1,0 +1,142 @@
+"""The descriptions that a search tries, and the cheap edits that make new ones from old."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from data_builders.errors import TaskDescError
+from data_builders.user_files.ablations import sentences_in, without_each_sentence
+from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.templates import TAG, Description, WholePrompt
+from hf_taskdesc.search.types import Origin, Standing, Text, Tried
+
+# Chat models lose most of their accuracy to wordy replies, and few proposers think of saying so.
+ON_FORM = "Reply with the output only."
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A description, where it came from, and its standing after each round that it was in."""
+
+    description: Description
+    origin: Origin
+    parents: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # sentences of its parent
+    name: str = ""
+    rounds: list[Standing] = field(default_factory=list, compare=False)
+
+    @property
+    def words(self) -> str:
+        """The part that a proposer rewrites: a plain description, or a whole prompt's system message."""
+        return self.description if isinstance(self.description, str) else self.description.system
+
+    @property
+    def digest(self) -> str:
+        """What the journal knows it by."""
+        return hashlib.sha256(repr(self.description).encode()).hexdigest()[:16]
+
+    def saying(self, words: str, origin: Origin, *other_parents: str) -> "Candidate":
+        """A child with other words. A whole prompt keeps its user template."""
+        description = words if isinstance(self.description, str) else replace(self.description, system=words)
+        return Candidate(description, origin, (self.name, *other_parents))
+
+    def as_text(self) -> Text:
+        """For `search.json`."""
+        text = Text(name=self.name, text=str(self.description))
+        if isinstance(self.description, WholePrompt):
+            text["system"], text["user"] = self.description.system, self.description.user
+        return text
+
+    def as_tried(self) -> Tried:
+        """The same, with how it fared."""
+        return {**self.as_text(), "origin": self.origin, "parents": list(self.parents), "rounds": self.rounds}
+
+
+def baseline_of(described: Mapping[str, Description]) -> Candidate:
+    """What a search has to beat: the user's first description, or else none."""
+    for name, description in described.items():
+        return Candidate(description, "yours", name=name)
+    return Candidate("", "none", name=BASELINE)
+
+
+def check_distinct(described: Mapping[str, Description]) -> None:
+    """Refuse a text that is given twice, since the one test might then be of it against itself."""
+    first_names: dict[Description, str] = {}
+    for name, description in described.items():
+        if first_names.setdefault(description, name) != name:
+            raise TaskDescError(f"'{first_names[description]}' and '{name}' have the same text. Remove one of them.")
+
+
+def description_of(text: Text) -> Description:
+    """The reverse of `as_text`."""
+    return WholePrompt(text["system"], text["user"]) if "system" in text else text["text"]
+
+
+def gist(description: Description) -> str:
+    """The same for texts that differ only in case, spacing and sentence punctuation."""
+    return " ".join(re.sub(r"[.,;:!?\"'`*]+(?=\s|$)|(?<!\S)[\"'`*]+", " ", str(description).casefold()).split())
+
+
+class Field:
+    """Every candidate so far, each under a name of its own."""
+
+    def __init__(self) -> None:
+        self.candidates: list[Candidate] = []
+        self._gists: set[str] = set()
+
+    def is_new(self, candidate: Candidate) -> bool:
+        """Whether no other says the same."""
+        return gist(candidate.description) not in self._gists
+
+    def add(self, candidate: Candidate) -> Candidate:
+        """With a name such as `induced 3`, unless it has one."""
+        taken = {each.name for each in self.candidates}
+        numbered = (f"{candidate.origin} {number}" for number in range(1, len(taken) + 2))
+        named = replace(candidate, name=candidate.name or next(name for name in numbered if name not in taken))
+        self.candidates.append(named)
+        self._gists.add(gist(named.description))
+        return named
+
+    def add_new(self, candidates: Iterable[Candidate], most: int) -> list[Candidate]:
+        """The first of those that are new."""
+        added: list[Candidate] = []
+        for candidate in candidates:
+            if len(added) < most and self.is_new(candidate):
+                added.append(self.add(candidate))
+        return added
+
+
+def without_sentences(parent: Candidate, most: int | None = None) -> Iterator[Candidate]:
+    """It without each sentence or, where that would make more than `most`, without each run of sentences."""
+    total = len(without_each_sentence(parent.description))
+    runs = min(total, most or total)
+    for run in range(runs):
+        start, stop = total * run // runs, total * (run + 1) // runs
+        description, left_out = parent.description, []
+        for _ in range(start, stop):
+            for sentence, rest in without_each_sentence(description)[start : start + 1]:
+                description = rest
+                left_out.append(sentence)
+        yield Candidate(description, "dropped", (parent.name,), tuple(left_out))
+
+
+def combined(first: Candidate, second: Candidate) -> Candidate:
+    """The first, followed by those of the second's sentences that it neither has nor has dropped."""
+    sentences = (second.words[place] for place in sentences_in(second.words))
+    text = str(first.description)
+    known = {gist(sentence) for sentence in [*(text[place] for place in sentences_in(text)), *first.left_out]}
+    # A template's tags may belong together, or to the other's user message.
+    added = [] if TAG.search(second.words) else [sentence for sentence in sentences if gist(sentence) not in known]
+    return first.saying(_joined(first.words, added), "combined", second.name)
+
+
+def with_form(parent: Candidate) -> Candidate:
+    """With a last sentence that asks for nothing but the answer."""
+    added = [] if gist(ON_FORM) in gist(parent.description) else [ON_FORM]
+    return parent.saying(_joined(parent.words, added), "combined")
+
+
+def _joined(words: str, sentences: list[str]) -> str:
+    is_one_paragraph = "\n" not in words and words.endswith((".", "!", "?"))
+    return (" " if is_one_paragraph else "\n").join([words, " ".join(sentences)]).strip()

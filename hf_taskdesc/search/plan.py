@@ -1,0 +1,175 @@
+"""How a search divides its rows and its calls, before it asks anything."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from data_builders.errors import TaskDescError, check_limit
+from data_builders.pairs import Pair, Pool
+from data_builders.user_files.templates import Description
+from hf_taskdesc.scoring.scorers import CheckedScorer
+from hf_taskdesc.settings.parts import SearchSettings
+from hf_taskdesc.statistics.schedule import Schedule
+from hf_taskdesc.user_data import Questions
+
+FEWEST_CALLS = 120
+_FEWEST_QUERIES = 10  # in each share
+_TEST_SHARE = 1 / 3  # of the calls
+_SPARE_SHARE, _FEWEST_SPARE = 0.02, 10  # for retries, and for requests that an interruption loses
+_MOST_REPEATS = 5  # of a query, with other examples
+_QUERIES_A_DRAW = 2  # while choosing. Even the first round then sees several draws.
+
+MOST_GENERATIONS = 8
+_CALLS_A_GENERATION, _MOST_PLANNED = 500, 5
+_FEWEST_FOR_TWO = 200  # calls
+_FIRST_SHARE = 1.25  # against the others', since it has the most to tell apart
+_FEWEST_ENTRANTS, _MOST_ENTRANTS = 5, 32
+# Calls for each entrant in a race's first round. Later ones are bred from the leaders, and so differ less.
+_FIRST_CALLS, _LATER_CALLS, _BAREST_CALLS = 10, 14, 3
+_ALWAYS_ENTERED = 6  # beside the user's own: none, three edits and two proposals
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`open` is all that proposer and selection see. `sealed` has the other queries, with examples from open rows."""
+
+    open: Questions
+    sealed: Questions
+    open_rows: list[Pair]
+    sealed_rows: list[Pair]
+    settings: SearchSettings
+    shots: int
+    max_calls: int
+
+    @classmethod
+    def of(cls, task: str, pairs: list[Pair], settings: SearchSettings, rank: bool) -> "Plan":
+        """The rows and the seed alone decide what is sealed, so another budget does not unseal any."""
+        shots, max_calls = _required(settings)
+        rng = np.random.default_rng(settings.seed)
+        open_rows, sealed_rows = _divided(pairs, settings.sealed_share, shots, rng)
+        pool, scorer = Pool(open_rows), CheckedScorer.named(settings.scoring, settings.scoring_options)
+
+        def questions(queries: list[Pair], schedule: Schedule, known: list[Pair]) -> Questions:
+            draws = [pool.draw(shots, rng) for _ in range(schedule.draws.max() + 1)]
+            return Questions.of(task, queries, draws, schedule, shots, known, scorer, settings.description_role, rank)
+
+        repeats = _MOST_REPEATS if shots else 1
+        order = np.tile(np.arange(len(open_rows)), repeats)[:max_calls]
+        choosing = questions(open_rows[:max_calls], Schedule.in_order(order, _QUERIES_A_DRAW), open_rows)
+        each_side = int(max_calls * _TEST_SHARE) // 2
+        tested = sealed_rows[:each_side]
+        if shots:
+            schedule = Schedule.spread(len(tested), min(math.ceil(each_side / len(tested)), repeats), rng).first(
+                each_side
+            )
+        else:
+            schedule = Schedule.shared(len(tested), 1)
+        return cls(choosing, questions(tested, schedule, pairs), open_rows, sealed_rows, settings, shots, max_calls)
+
+    @property
+    def test_calls(self) -> int:
+        """For both sides of the sealed test."""
+        return 2 * len(self.sealed.schedule)
+
+    @property
+    def selection_calls(self) -> int:
+        """For proposing and choosing."""
+        return self.max_calls - self.test_calls - max(_FEWEST_SPARE, int(self.max_calls * _SPARE_SHARE))
+
+    @property
+    def smallest_gain(self) -> float:
+        """What the test confirms four times in five, if accuracy is near a half and each query is asked once."""
+        return min(1.0, 2.8 * math.sqrt(0.5 / len(self.sealed.queries)))
+
+    @property
+    def fingerprint(self) -> str:
+        """Of every row, in its share."""
+        shares = [[[pair.input, pair.outputs] for pair in rows] for rows in (self.open_rows, self.sealed_rows)]
+        return hashlib.sha256(json.dumps(shares).encode()).hexdigest()[:16]
+
+    def check(self, described: Mapping[str, Description]) -> None:
+        """Of both shares' rows, as `Questions.check`."""
+        for questions in (self.open, self.sealed):
+            questions.check(described.values())
+
+
+def _required(settings: SearchSettings) -> tuple[int, int]:
+    if settings.shots is None:
+        raise TaskDescError("Set shots to the number of examples that you will deploy with, as in --shots 0.")
+    if settings.max_calls is None:
+        raise TaskDescError("Set max_calls to the most calls that the search may make, as in --max_calls 1500.")
+    if settings.max_calls < FEWEST_CALLS:
+        raise TaskDescError(
+            f"max_calls = {settings.max_calls} is too small a budget to choose a description and then test it. It "
+            f"takes at least {FEWEST_CALLS} calls, and about 1,500 to find and confirm a moderate gain."
+        )
+    check_limit("calls in a search", settings.max_calls)
+    check_limit("examples to score", settings.max_calls * settings.shots, "max_calls × shots")
+    return settings.shots, settings.max_calls
+
+
+def _divided(pairs: list[Pair], share: float, shots: int, rng: np.random.Generator) -> tuple[list[Pair], list[Pair]]:
+    """Open and sealed rows, each shuffled. Inputs that differ only in case or spacing stay together."""
+    groups = sorted({pair.group for pair in pairs})
+    sealed = {groups[index] for index in rng.permutation(len(groups))[: round(share * len(groups))]}
+    n_open, fewest_open = len(groups) - len(sealed), max(_FEWEST_QUERIES, shots + 1)
+    if len(sealed) < _FEWEST_QUERIES or n_open < fewest_open:
+        raise TaskDescError(
+            f"{len(groups)} different inputs are too few for a search. With sealed_share = {share:g}, {len(sealed)} "
+            f"would be sealed and {n_open} open, and it takes at least {_FEWEST_QUERIES} and {fewest_open}."
+        )
+    ordered = sorted(pairs, key=lambda pair: pair.input)  # so that sorting the file changes nothing
+    shuffled = [ordered[index] for index in rng.permutation(len(pairs))]
+    return [pair for pair in shuffled if pair.group not in sealed], [pair for pair in shuffled if pair.group in sealed]
+
+
+class Generation(NamedTuple):
+    """One race, with the proposals for it."""
+
+    calls: int
+    entrants: int
+    finalists: int
+
+
+def first_generation(total: int) -> Generation:
+    """Of a search that has this many calls for choosing."""
+    return _within(min(total, int(total / _planned(total) * _FIRST_SHARE)), _FIRST_CALLS, finalists=5)
+
+
+def later_generation(number: int, total: int, left: int) -> Generation | None:
+    """None once too few calls are left. With few rows a race ends early, and so leaves calls for further ones."""
+    calls = left // max(_planned(total) - number, 1)
+    return _within(calls, _LATER_CALLS, finalists=3) if calls >= _FEWEST_ENTRANTS * _LATER_CALLS else None
+
+
+def check_room(descriptions: int, total: int) -> None:
+    """Refuse more of the user's descriptions than the first race could tell apart."""
+    first, entrants = first_generation(total), descriptions + _ALWAYS_ENTERED
+    if first.calls < _BAREST_CALLS * entrants * len(round_sizes(entrants, first.finalists)):
+        raise TaskDescError(
+            f"max_calls is too small a budget to race {descriptions} descriptions. Raise it, or give fewer."
+        )
+
+
+def _planned(total: int) -> int:
+    return 1 if total < _FEWEST_FOR_TWO else min(max(round(total / _CALLS_A_GENERATION), 2), _MOST_PLANNED)
+
+
+def _within(calls: int, each: int, finalists: int) -> Generation:
+    """The largest race in which every entrant gets `each` calls."""
+    sizes = range(_FEWEST_ENTRANTS, _MOST_ENTRANTS + 1)
+    affordable = (size for size in sizes if size * each * len(round_sizes(size, finalists)) <= calls)
+    return Generation(calls, max(affordable, default=_FEWEST_ENTRANTS), finalists)
+
+
+def round_sizes(entrants: int, finalists: int) -> list[int]:
+    """Each round has half the candidates of the one before, and the last has `finalists` at most."""
+    sizes = [entrants]
+    while sizes[-1] > finalists:
+        sizes.append(math.ceil(sizes[-1] / 2))
+    return sizes

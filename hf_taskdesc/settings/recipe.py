@@ -1,0 +1,192 @@
+"""A run's settings, parsed into typed parts."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import MISSING, Field, dataclass, fields
+from enum import Enum
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from data_builders.errors import TaskDescError
+from data_builders.family import Level, TaskFamily
+from data_builders.plugins import is_in_memory, is_plugin_name, short_name
+from hf_taskdesc.settings.built_ins import FAMILY_KEYS, PLUGIN_KEYS, SPLIT_KEYS
+from hf_taskdesc.settings.families import Designs, designs_for, make_family, own_level
+from hf_taskdesc.settings.identity import Parsed, identity_of
+from hf_taskdesc.settings.parts import (
+    GROUPS,
+    AdapterSettings,
+    DataSettings,
+    DecoderSettings,
+    ModelSettings,
+    PredictorSettings,
+    ProbeSettings,
+    PromptSettings,
+    TrainingSettings,
+    Values,
+    part_of,
+)
+
+_OUR_TRAINING_DEFAULTS = {"do_train": True, "save_total_limit": 2}  # where they differ from TrainingArguments'
+
+
+@dataclass(frozen=True)
+class Recipe(Parsed):
+    """The settings of one run."""
+
+    data: DataSettings
+    probes: ProbeSettings
+    predictor: PredictorSettings
+    adapter: AdapterSettings
+    decoder: DecoderSettings
+    training: TrainingSettings
+    given: frozenset[str]  # the keys that the user set, where that is known
+    unconfirmed: frozenset[str]  # the keys whose code only a stored folder has named
+
+    @classmethod
+    def parse(
+        cls,
+        values: Values,
+        earlier_defaults: Values | None = None,
+        given: Collection[str] = (),
+        unconfirmed: Collection[str] = (),
+    ) -> "Recipe":
+        """Parse checked values. A key that they lack gets the default that its folder began with, or else today's."""
+        own_defaults = defaults() | dict(earlier_defaults or {})
+        values = own_defaults | dict(values)
+        return cls(
+            flat=values,
+            defaults=own_defaults,
+            data=part_of(DataSettings, values),
+            probes=part_of(ProbeSettings, values),
+            predictor=PredictorSettings.of(values),
+            adapter=part_of(AdapterSettings, values),
+            decoder=part_of(DecoderSettings, values),
+            training=part_of(TrainingSettings, values),
+            given=frozenset(given),
+            unconfirmed=frozenset(unconfirmed),
+        )
+
+    @classmethod
+    def stored(cls, settings: Values, named: Collection[str] = ()) -> "Recipe":
+        """Parse a record's settings. Of the plug-ins in them, only those that the user has `named` too may run."""
+        values, unconfirmed = defaults() | dict(settings), set()
+        for key in PLUGIN_KEYS:
+            if not isinstance(values[key], str | None):  # a list would be taken for an axis, and imported
+                raise TaskDescError(f"The stored run is damaged: its {key} is {values[key]!r}, and no name.")
+            if is_plugin_name(values[key]):
+                if name := confirmed_name(values[key], named):
+                    values[key] = name
+                else:
+                    unconfirmed.add(key)
+        return cls.parse(values, unconfirmed=unconfirmed)
+
+    @property
+    def model(self) -> ModelSettings:
+        """The pretrained model's settings."""
+        return self.predictor.model
+
+    @property
+    def prompt(self) -> PromptSettings:
+        """The prompts' settings."""
+        return self.predictor.prompt
+
+    def check_confirmed(self, key: str) -> None:
+        """Refuse to import code that only a stored folder has named under this key."""
+        if key in self.unconfirmed:
+            name = self.flat[key]
+            how = f"pass it as {key}" if is_in_memory(name) else f"pass --{key} {name}"
+            raise TaskDescError(
+                f"The stored run uses the {key} {name}. Code is never run on a folder's word alone, so if you "
+                f"trust it, {how}."
+            )
+
+    @property
+    def trusted_family(self) -> str:
+        """The family's name, once it is known to be safe to import."""
+        self.check_confirmed("task_family")
+        return self.data.task_family
+
+    @property
+    def trusted_scoring(self) -> str | None:
+        """The scorer's name, once it is known to be safe to import."""
+        self.check_confirmed("scoring")
+        return self.data.scoring
+
+    @property
+    def family_options(self) -> dict[str, Any]:
+        """What the family is constructed with, apart from the seed."""
+        keys = FAMILY_KEYS.get(self.data.task_family, {})
+        return {option: self.flat[key] for option, key in keys.items()} | (self.data.task_options or {})
+
+    @cached_property
+    def family(self) -> TaskFamily:
+        """The family that `task_family` names."""
+        return make_family(self.trusted_family, self.family_options, self.data_seed)
+
+    def designs(self, family: TaskFamily, level: Level | None = None) -> Designs:
+        """Say what the run asks of a family, at this level or else at the run's own."""
+        return designs_for(self.data, self.probes, level or own_level(self.data, family), family.level)
+
+    @property
+    def data_seed(self) -> int:
+        """The seed of the splits and the episodes."""
+        return self.training.seed if self.training.data_seed is None else self.training.data_seed
+
+    @property
+    def split_settings(self) -> dict[str, object]:
+        """The settings that decide which of the family's tasks are for training."""
+        keys = SPLIT_KEYS.get(self.data.task_family, ())
+        return {**{key: self.flat[key] for key in keys}, "data_seed": self.data_seed}
+
+    @property
+    def eval_shots(self) -> list[int]:
+        """The numbers of examples to score with, in rising order."""
+        wanted = self.data.eval_shots
+        return list(range(self.data.shots + 1)) if wanted == "all" else sorted(set(wanted or [self.data.shots]))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all settings that decide the outcome. It is a new run's id."""
+        identity = json.loads(json.dumps(identity_of(self.flat)), parse_int=float)  # so that 0 is 0.0
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def output_folder(output_dir: str | None) -> Path:
+    """Turn `output_dir`, which must be set, into a path."""
+    if not output_dir:
+        raise TaskDescError("Set output_dir, as in --output_dir outputs/my-run.")
+    return Path(output_dir).expanduser()
+
+
+def confirmed_name(stored: str, named: Collection[str]) -> str | None:
+    """The user's name for a plug-in that a folder names. Its file may have moved, or be named from elsewhere."""
+    if stored in named:
+        return stored
+    return next((name for name in named if short_name(name) == short_name(stored)), None)
+
+
+@cache
+def defaults() -> dict[str, Any]:
+    """Every recipe key's default."""
+
+    def default(field: Field[Any]) -> Any:
+        value = field.default if field.default_factory is MISSING else field.default_factory()
+        return value.value if isinstance(value, Enum) else value
+
+    return {key: default(field) for key, field in known_fields().items()} | _OUR_TRAINING_DEFAULTS
+
+
+@cache
+def known_fields() -> dict[str, Field[Any]]:
+    """Every recipe key's field. The first call imports transformers."""
+    from transformers import TrainingArguments
+
+    # Copies with the declared types, since an HfArgumentParser anywhere in the process narrows the fields' own.
+    training = {field.name: copy.copy(field) for field in fields(TrainingArguments) if field.init}
+    for name, field in training.items():
+        field.type = TrainingArguments.__annotations__[name]
+    return training | {field.name: field for group in GROUPS for field in fields(group) if field.init}

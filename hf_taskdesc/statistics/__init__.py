@@ -1,0 +1,1 @@
+"""Compute intervals for scores and for their differences."""

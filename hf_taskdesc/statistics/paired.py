@@ -1,0 +1,184 @@
+"""Compare two sets of replies to the same queries, query by query."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from hf_taskdesc.statistics.crossed import Bounds, Crossed
+from hf_taskdesc.statistics.intervals import ALPHA, Comparison, Estimate, Verdict
+from hf_taskdesc.statistics.schedule import share_of_alpha
+
+Stopped = Literal["settled", "negligible"]
+
+_UNKNOWN = Comparison(0, 0, Estimate(0, -1.0, 1.0))
+
+
+class Sides(TypedDict):
+    """A comparison as it is stored. With fewer than two queries it has no scores and no difference."""
+
+    against: str
+    n: int
+    accuracy: float | None
+    baseline_accuracy: float | None
+    difference: float | None
+    ci_low: float
+    ci_high: float
+    p_adjusted: float
+    verdict: Verdict
+    could_have_missed: float | None
+
+
+class Information(TypedDict):
+    """What a text adds to the log-probability of the right answer."""
+
+    nats: float
+    ci_low: float
+    ci_high: float
+
+
+@dataclass(frozen=True)
+class Replies:
+    """An arm's, in the order of its schedule. One that failed or was cut off has NaN for a score."""
+
+    scores: np.ndarray
+    logprobs: np.ndarray  # of the right answers, or NaN
+    queries: np.ndarray
+    draws: np.ndarray
+
+    @classmethod
+    def of(cls, predictions: pd.DataFrame) -> "Replies":
+        """From an arm's rows."""
+        scores, logprobs = (predictions[key].to_numpy(float) for key in ("score", "answer_logprob"))
+        queries = predictions["id"].str.removeprefix("query-").to_numpy(int)
+        return cls(scores, logprobs, queries, predictions["draw"].to_numpy(int))
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: slice | np.ndarray) -> "Replies":
+        return Replies(self.scores[which], self.logprobs[which], self.queries[which], self.draws[which])
+
+    @property
+    def n_queries(self) -> int:
+        """The number of different ones."""
+        return int(np.count_nonzero(np.bincount(self.queries)))
+
+    def of_queries(self, numbers: np.ndarray) -> "Replies":
+        """Only the replies to these."""
+        return self[np.isin(self.queries, numbers)]
+
+    def mean_of(self, values: np.ndarray, bounds: Bounds) -> Crossed:
+        """Of a value for each of these replies."""
+        return Crossed.of(values, self.queries, self.draws, bounds)
+
+
+def complete(*arms: Replies) -> list[Replies]:
+    """A query with a missing score in any of the arms is left out of all."""
+    missing = np.concatenate([arm.queries[np.isnan(arm.scores)] for arm in arms])
+    return [arm[~np.isin(arm.queries, missing)] for arm in arms] if len(missing) else list(arms)
+
+
+@dataclass(frozen=True)
+class Paired:
+    """first − second. The interval and the p-value have the same correction, so they always agree."""
+
+    first: Replies
+    second: Replies
+    calls: int  # of each side, with those that were left out
+    correction: float  # Bonferroni's, for the other comparisons and the other looks
+
+    @classmethod
+    def of(cls, first: Replies, second: Replies, correction: float = 1) -> "Paired":
+        """Both have followed one schedule equally far."""
+        kept_first, kept_second = complete(first, second)
+        return cls(kept_first, kept_second, len(first), correction)
+
+    @classmethod
+    def followed(cls, first: Replies, second: Replies, looks: list[int], family: int, min_effect: float) -> "Paired":
+        """As it stood at the first look that ends it, or else at the last that both sides have reached."""
+        for calls in looks:
+            if calls <= min(len(first), len(second)):
+                paired = cls.of(first[:calls], second[:calls], family / share_of_alpha(calls, looks))
+                if paired.stopped(min_effect):
+                    break
+        return paired
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """The two sides' scores. With fewer than two queries, the interval covers every difference."""
+        if not self._difference:
+            return _UNKNOWN
+        first, second = float(self.first.scores.mean()), float(self.second.scores.mean())
+        return Comparison(first, second, self._difference.estimate(ALPHA / self.correction), self.correction)
+
+    def stopped(self, min_effect: float) -> Stopped | None:
+        """Say why no more calls are needed, if none are."""
+        if self.comparison.verdict != "inconclusive":
+            return "settled"
+        _, low, high = self.comparison.difference
+        return "negligible" if max(-low, high) < min_effect else None
+
+    def sides(self, against: str) -> Sides:
+        """Give the comparison in the form that is stored."""
+        found, known = self.comparison, self._difference
+        value, low, high = found.difference
+        return {
+            "against": against,
+            "n": self.first.n_queries,
+            "accuracy": found.first if known else None,
+            "baseline_accuracy": found.second if known else None,
+            "difference": value if known else None,
+            "ci_low": low,
+            "ci_high": high,
+            "p_adjusted": min(1.0, known.p_value() * self.correction) if known else 1.0,
+            "verdict": found.verdict,
+            "could_have_missed": max(-low, high) if found.verdict == "inconclusive" else None,
+        }
+
+    def information(self) -> Information | None:
+        """A mean over only some of the replies would be biased, so then there is none."""
+        if not (self._difference and np.isfinite([self.first.logprobs, self.second.logprobs]).all()):
+            return None
+        added = self.first.mean_of(self.first.logprobs - self.second.logprobs, None)
+        nats, low, high = added.estimate(ALPHA / self.correction)
+        return {"nats": nats, "ci_low": low, "ci_high": high}
+
+    @cached_property
+    def _difference(self) -> Crossed | None:
+        if self.first.n_queries < 2:
+            return None
+        return self.first.mean_of(self.first.scores - self.second.scores, (-1, 1))
+
+
+def paired_values(first: pd.DataFrame, second: pd.DataFrame, column: str) -> list[np.ndarray]:
+    """For each seed of both, a [side, query] array of a column of `BY_QUERY`. Empty where some seed cannot be paired.
+
+    A query that has no value on one side is left out of both.
+    """
+    by_seed = []
+    for seed in sorted(set(first["seed"]) & set(second["seed"])):
+        sides = [rows[rows["seed"] == seed] for rows in (first, second)]
+        both = pd.concat(sides)
+        if both[["queries_hash", column]].isna().any(axis=None) or both["queries_hash"].nunique() > 1:
+            return []
+        values = np.array([np.array(rows[column].tolist(), dtype=float).mean(axis=0) for rows in sides])
+        is_known = ~np.isnan(values).any(axis=0)
+        if is_known.sum() < 2:
+            return []
+        by_seed.append(values[:, is_known])
+    return by_seed
+
+
+def paired_difference(by_seed: list[np.ndarray], bounds: Bounds, alpha: float) -> Estimate:
+    """The first side minus the second, in `paired_values` that are not empty.
+
+    Seeds may share their queries, so more seeds do not narrow the interval: it is the mean of theirs.
+    """
+    estimates = []
+    for with_it, without in by_seed:
+        queries = np.arange(len(with_it))
+        estimates.append(Crossed.of(with_it - without, queries, np.zeros_like(queries), bounds).estimate(alpha))
+    return Estimate(*np.mean(estimates, axis=0).tolist())

@@ -1,0 +1,113 @@
+"""The result files of an output folder, the record of a trained model, and where some work was done."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import RemoteEntryNotFoundError
+
+from data_builders.errors import TaskDescError, first_line
+from data_builders.files import cannot_be_hub_id
+from data_builders.store.folder import RUN, read_record
+from data_builders.store.records import Record, read_rows
+from hf_taskdesc.settings.built_ins import MARK
+
+AUDIT, SEARCH = "audit.json", "search.json"
+CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
+RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
+MIXED_PRECISION, SCORING_DTYPE = "mixed_precision", "scoring_dtype"  # keys of a record
+
+_LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "bitsandbytes")
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether the folder has its results."""
+    return (folder / RESULTS).exists()
+
+
+def has_replies_to_retry(folder: Path) -> bool:
+    """Such a run has results, but running it again asks for those replies."""
+    return any(row.get("n_failed") for row in read_rows(folder / RESULTS))
+
+
+def file_of_run(model: str, revision: str | None, name: str) -> Path | None:
+    """A file of the run that made a model. For a checkpoint, that is in the folder above."""
+    folder = Path(model).expanduser()
+    is_checkpoint = folder.is_dir() and folder.name.startswith("checkpoint-")
+    return file_of_model(str(folder.absolute().parent) if is_checkpoint else model, revision, name)
+
+
+def file_of_model(model: str, revision: str | None, name: str) -> Path | None:
+    """A file in a model's folder or Hub repo. None if there is none."""
+    if (folder := Path(model).expanduser()).is_dir() or cannot_be_hub_id(model):
+        return folder / name if (folder / name).is_file() else None
+    try:
+        return Path(hf_hub_download(model, name, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except Exception as error:  # loading a model that is not in the cache will say what is wrong
+        if _is_cached_and_ours(model, revision) and try_to_load_from_cache(model, name, revision=revision) is None:
+            raise TaskDescError(
+                f"Cannot fetch {name} of {model}, to tell what it was trained on: {first_line(error)}"
+            ) from error
+        return None
+
+
+def _is_cached_and_ours(model: str, revision: str | None) -> bool:
+    with suppress(OSError, ValueError):
+        path = try_to_load_from_cache(model, "tokenizer_config.json", revision=revision)
+        return isinstance(path, str) and MARK in json.loads(Path(path).read_bytes())
+    return False
+
+
+def training_record(model: str, revision: str | None = None) -> Record | None:
+    """The record of how a model was trained, if we trained it."""
+    if not (path := file_of_run(model, revision, RUN)):
+        return None
+    try:
+        record = read_record(path)
+    except TaskDescError:
+        if "format_version" in path.read_text(errors="replace"):
+            raise
+        return None  # another program's file of that name
+    return record if record["settings"].get("do_train") else None
+
+
+def provenance() -> Record:
+    """The versions, the commit and the hardware of this process."""
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    hardware: dict[str, Any] = {"cpu": _cpu_name(), "cores": os.cpu_count(), "gpus": []}
+    if torch := sys.modules.get("torch"):  # an endpoint's audit never imports it
+        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+        hardware |= {"threads": torch.get_num_threads(), "gpus": gpus}
+    return {"versions": versions, "git_commit": _git_commit(), "hardware": hardware}
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _git_commit() -> str | None:
+    """This package's commit, not that of whichever repository it is run from."""
+    root = Path(__file__).parent.parent
+    with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        if (root / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.strip()
+        origin = json.loads(metadata.distribution("hf-taskdesc").read_text("direct_url.json") or "{}")
+        return origin.get("vcs_info", {}).get("commit_id")
+    return None

@@ -1,0 +1,83 @@
+"""What a model was trained on, so that none of it is ever scored as held out."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from data_builders.controls import take
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from data_builders.pairs import bare
+from data_builders.store.folder import TRAINED_ON
+from data_builders.store.records import read_json, write_json
+from data_builders.terminal import notice
+from hf_taskdesc.settings.parts import PredictorSettings
+from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.store import runs
+
+if TYPE_CHECKING:
+    from hf_taskdesc.data.run_data import Data
+
+_SAMPLE = 2000  # episodes of an endless family
+
+
+def digest(*texts: str) -> str:
+    """Of a task's label, or of an input with its output."""
+    return hashlib.sha256(repr([bare(str(text)) for text in texts]).encode()).hexdigest()[:16]
+
+
+def digests_of(given: str, outputs: Iterable[str]) -> set[str]:
+    """Of a row, with each of its accepted outputs."""
+    return {digest(given, output) for output in outputs}
+
+
+@dataclass(frozen=True)
+class TrainedOn:
+    """Digests of the training tasks, and of the queries and examples, each with its output."""
+
+    tasks: frozenset[str] = frozenset()
+    rows: frozenset[str] = frozenset()
+
+    @classmethod
+    def of_data(cls, data: "Data") -> "TrainedOn":
+        """Of an endless family, only the tasks of a sample."""
+        assert data.train is not None
+        if not isinstance(data.train, Sequence):
+            return cls(_tasks(data.train.batch("train", _SAMPLE)))
+        if data.is_sampled:
+            return cls(_tasks(take(data.train, range(min(_SAMPLE, len(data.train))))))
+        tasks, pairs = set(), set()
+        for episode in data.train:
+            tasks.add(episode.task)
+            pairs.update([(episode.query, episode.answers[0]), *map(tuple, episode.examples)])
+        return cls(frozenset(map(digest, tasks - {""})), frozenset(digest(*pair) for pair in pairs))
+
+    @classmethod
+    def of_model(cls, settings: PredictorSettings) -> "TrainedOn":
+        """Of the model that these settings name. Nothing, unless we trained it."""
+        model = str(settings.model.model_name_or_path), settings.model.model_revision
+        if not settings.may_be_ours or not (record := runs.training_record(*model)):
+            return cls()
+        if path := runs.file_of_run(*model, TRAINED_ON):
+            stored = read_json(path)
+            return cls(frozenset(stored["tasks"]), frozenset(stored["rows"]))
+        from hf_taskdesc.data.loading import load_data
+
+        try:
+            return cls.of_data(load_data(Recipe.stored(record["settings"])))
+        except TaskDescError as error:
+            notice(f"{model[0]} does not list what it was trained on, so that cannot be left out. {error}")
+            return cls()
+
+    def __or__(self, other: "TrainedOn") -> "TrainedOn":
+        return TrainedOn(self.tasks | other.tasks, self.rows | other.rows)
+
+    def write(self, folder: Path) -> None:
+        """Beside the model."""
+        write_json(folder / TRAINED_ON, {"tasks": sorted(self.tasks), "rows": sorted(self.rows)})
+
+
+def _tasks(episodes: Iterable[Episode]) -> frozenset[str]:
+    return frozenset(map(digest, {episode.task for episode in episodes} - {""}))

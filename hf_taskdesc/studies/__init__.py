@@ -1,1 +1,0 @@
-"""Whole experiments: one run, or a grid of them."""

@@ -1,1 +1,0 @@
-"""An audit of a user's own descriptions."""

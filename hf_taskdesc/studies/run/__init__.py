@@ -1,1 +1,0 @@
-"""One run: `taskdesc train` and `taskdesc eval`."""

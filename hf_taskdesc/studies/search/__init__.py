@@ -1,1 +1,0 @@
-"""`taskdesc search`: find a better description, and test it on queries that the search never saw."""

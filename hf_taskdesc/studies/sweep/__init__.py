@@ -1,1 +1,0 @@
-"""A grid of runs, on this machine or on Slurm."""

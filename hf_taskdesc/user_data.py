@@ -1,0 +1,186 @@
+"""Turn a user's pairs and descriptions into the episodes that audits and searches ask."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from data_builders.files import Folder, packaged
+from data_builders.pairs import Draw, Pair
+from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.records import Record
+from data_builders.user_files import descriptions as description_files
+from data_builders.user_files.tables import Source, name_of, read_pairs
+from data_builders.user_files.templates import Description, WholePrompt, described
+from hf_taskdesc.scoring.labels import example_warnings, label_set, scoring_warnings
+from hf_taskdesc.scoring.prediction import SCORING_VERSION
+from hf_taskdesc.scoring.scorers import CheckedScorer
+from hf_taskdesc.settings.identity import Parsed, differences
+from hf_taskdesc.settings.parts import PredictorSettings, PromptSettings, TableSettings
+from hf_taskdesc.statistics.schedule import Schedule
+from hf_taskdesc.store.trained_on import TrainedOn, digests_of
+
+Descriptions = Folder | Mapping[str, str | Mapping[str, str]]
+
+MAX_CHOICES = 100
+
+
+def required_name(settings: PredictorSettings) -> str:
+    """Give the model's name in the results. An audit or a search builds no decoder, so there must be one."""
+    if not settings.name:
+        raise TaskDescError("Set model_name_or_path: a Hub id, a folder or, with endpoint, the served model's name.")
+    return settings.name
+
+
+def check_request(command: str, prompt: PromptSettings, output_dir: Folder | None, dry_run: bool) -> None:
+    """Refuse what can be refused before any file is read."""
+    if prompt.reply != "answer":
+        raise TaskDescError(f"reply: {prompt.reply} asks for a task's parameters, which the {command}'s pairs lack.")
+    if not output_dir and not dry_run:
+        raise TaskDescError(f"Set output_dir, as in --output_dir outputs/my-{command}.")
+
+
+def read_descriptions(descriptions: Descriptions, file_encoding: str | None) -> dict[str, Description]:
+    """Read them from a mapping or a file, which may be one of the packaged examples."""
+    if isinstance(descriptions, str | os.PathLike):
+        descriptions = packaged(descriptions)
+    return description_files.read_descriptions(descriptions, file_encoding)
+
+
+def as_stored(description: Description) -> str | dict[str, str]:
+    """For a record."""
+    return description if isinstance(description, str) else asdict(description)
+
+
+def from_stored(stored: str | dict[str, str]) -> Description:
+    """The reverse of `as_stored`."""
+    return stored if isinstance(stored, str) else WholePrompt(**stored)
+
+
+def new_record(options: Parsed, table: "UserData", warnings: list[str]) -> Record:
+    """What the record of an audit and that of a search have in common."""
+    return {**options.for_record, "left_out": table.left_out, "scoring_version": SCORING_VERSION, "warnings": warnings}
+
+
+def check_same(folder: OutputFolder, stored: Record, wanted: Record, free: Collection[str] = ()) -> None:
+    """Refuse a folder whose replies came from other prompts, data or weights. `free` keys change no reply."""
+    rests_on = {key: value for key, value in wanted.items() if key not in free}
+    if changed := differences(stored["settings"], wanted["settings"], free) or changed_inputs(stored, rests_on):
+        raise folder.different(changed[:1])  # a setting may be the cause of the rest
+
+
+@dataclass(frozen=True)
+class UserData:
+    """The user's pairs. `task` is their name in the predictions, and `dataset` says where they came from."""
+
+    pairs: list[Pair]
+    task: str
+    dataset: str
+    left_out: list[str] = field(default_factory=list)  # the digests of rows that a model was trained on
+    n_left_out: int = 0
+
+    @classmethod
+    def read(cls, data: Source, described: Mapping[str, Description], settings: TableSettings) -> "UserData":
+        """The descriptions' templates decide which columns make an input."""
+        source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
+        pairs = read_pairs(source, described.values(), **vars(settings))
+        return cls(pairs, name_of(data), dataset)
+
+    def without_trained(self, models: Iterable[PredictorSettings], stored: Record | None) -> "UserData":
+        """Without the rows that any of these models was trained on, or those that a stored record left out."""
+        trained = (
+            set(stored["left_out"]) if stored else set().union(*(TrainedOn.of_model(each).rows for each in models))
+        )
+        if not trained:
+            return self
+        found = [digests_of(pair.input, pair.outputs) & trained for pair in self.pairs]
+        new = [pair for pair, digests in zip(self.pairs, found, strict=True) if not digests]
+        if not new:
+            raise TaskDescError(f"The model was trained on all {len(found):,} rows of {self.dataset}. Give it others.")
+        return replace(self, pairs=new, left_out=sorted(set().union(*found)), n_left_out=len(found) - len(new))
+
+    def warnings(self, scorer: CheckedScorer, has_examples: bool) -> list[str]:
+        """Where the scorer does not suit these outputs, and what was left out."""
+        found = scoring_warnings([(pair.input, pair.outputs) for pair in self.pairs], scorer.name)
+        if has_examples:
+            found += example_warnings([pair.outputs for pair in self.pairs], scorer)
+        if self.n_left_out:
+            total = self.n_left_out + len(self.pairs)
+            found.append(f"The model was trained on {self.n_left_out:,} of the {total:,} rows, so they are left out.")
+        return found
+
+
+@dataclass(frozen=True)
+class Questions:
+    """The calls of one schedule at one shot count, under any description."""
+
+    task: str
+    queries: list[Pair]
+    draws: list[Draw]
+    schedule: Schedule
+    shots: int
+    scorer: CheckedScorer
+    role: Literal["user", "system"]
+    choices: list[str]
+    labels: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        task: str,
+        queries: list[Pair],
+        draws: list[Draw],
+        schedule: Schedule,
+        shots: int,
+        known: Sequence[Pair],
+        scorer: CheckedScorer,
+        role: Literal["user", "system"],
+        rank: bool,
+    ) -> "Questions":
+        """The `known` rows' outputs give any labels and, with `rank`, a closed set of choices."""
+        choices = sorted({output for pair in known for output in pair.outputs}) if rank else []
+        if len(choices) > MAX_CHOICES:
+            raise TaskDescError(f"eval_method: rank takes at most {MAX_CHOICES} different outputs, not {len(choices)}.")
+        labels = label_set([pair.outputs for pair in known])
+        return cls(task, queries, draws, schedule, shots, scorer, role, choices, labels)
+
+    def query_of(self, call: int) -> Pair:
+        """The row that a call asks about."""
+        return self.queries[self.schedule.queries[call]]
+
+    def episode(self, call: int, name: str, description: Description) -> Episode:
+        """One call of the schedule."""
+        query = self.query_of(call)
+        episode = Episode(
+            id=f"query-{self.schedule.queries[call]}",
+            task=self.task,
+            condition=name,
+            description_role=self.role,
+            examples=self.draws[self.schedule.draws[call]].examples_for(query, self.shots),
+            query=query.input,
+            answers=query.outputs,
+            choices=self.choices,
+            metadata=query.cells,
+            scoring=self.scorer.name,
+            scorer=self.scorer,
+            label_set=self.labels,
+        )
+        return described(episode, description, self._pairs)
+
+    def check(self, descriptions: Iterable[Description]) -> None:
+        """A row that the scorer or a template cannot take must show before anything is paid for."""
+        self.scorer.check_answers(pair.outputs for pair in self._pairs.values())
+        for description in descriptions:
+            if isinstance(description, WholePrompt):
+                self.episode(0, "", description)
+                for pair in self._pairs.values():
+                    description.messages_for(pair)
+
+    @cached_property
+    def _pairs(self) -> dict[str, Pair]:
+        """All that may be shown, by their inputs."""
+        examples = [pair for draw in self.draws for pair in draw.pairs] if self.shots else []
+        return {pair.input: pair for pair in (*self.queries, *examples)}

@@ -1,0 +1,100 @@
+"""Reports on text tasks: paired differences, and the information in a description."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from data_builders.store.records import write_rows
+from hf_taskdesc import write_report
+from hf_taskdesc.statistics.paired import paired_difference
+
+NATS = {"wrong": -1.0, "none": 0.0, "partial": 1.0, "full": 3.0}
+RIGHT = {"wrong": 20, "none": 50, "partial": 38, "full": 80}  # of a task's 100 queries, with one example
+
+
+def rows_for(level, shots=(0, 1), variant="", is_tuned=False, nats=NATS):
+    for task in ("b", "a") if level == "full" else ("a", "b"):
+        for k in shots:
+            scores = (np.arange(100) < RIGHT[level] * k).astype(float)
+            logprobs = np.linspace(-20, -4, 100) - 5 * (task == "b") + nats[level]
+            yield (
+                {"run_id": level + variant, "model": "m", "dataset": "d", "variant": variant, "split": "test"}
+                | {"condition": level, "task": task, "shots": k, "seed": 0, "task_prediction": False, "n": 100}
+                | {"accuracy": scores.mean(), "majority": 0.1, "answer_logprob": logprobs.mean()}
+                | {"train_shots": 1 if is_tuned else None, "queries_hash": task, "scores": scores.tolist()}
+                | ({"answer_logprobs": logprobs.tolist()} if k == 0 else {})
+            )
+
+
+def page_of(folder, rows):
+    write_rows(folder / "results.jsonl", rows)
+    return write_report(folder).read_text().replace("&#39;", "'")
+
+
+def test_levels_are_placed_by_the_nats_that_they_add(tmp_path):
+    page = page_of(tmp_path, [row for level in NATS for row in rows_for(level)])
+    # Only paired queries can give intervals of no width here.
+    assert "'partial' +1.00 [+1.00, +1.00], 'full' +3.00 [+3.00, +3.00]" in page
+    drawn = pd.read_csv(tmp_path / "figures/accuracy_by_information.csv").query("shots == 1")
+    assert drawn["nats_added"].tolist() == pytest.approx(list(NATS.values()))
+    assert drawn["accuracy"].tolist() == [0.2, 0.5, 0.38, 0.8]
+    assert "corrected for 6 comparisons: 'partial' hurts with 1 example (difference -0.12" in page
+
+
+@pytest.mark.parametrize("change", [{"queries_hash": "other"}, {"scores": None}, {"scores": [None] * 100}])
+def test_rows_that_cannot_be_paired_get_the_wider_interval(change, tmp_path):
+    page = page_of(tmp_path, [*rows_for("none"), *(row | change for row in rows_for("partial")), *rows_for("full")])
+    assert "'partial' hurts" not in page.partition("Over all shot counts")[2]
+
+
+def test_a_query_that_one_side_lacks_is_left_out_of_both(tmp_path):
+    rows = [row for level in NATS for row in rows_for(level)]
+    for row in rows:
+        if row["condition"] == "partial" and row["shots"] == 0:
+            row["answer_logprobs"][0] = None
+        elif row["condition"] == "partial":
+            row["scores"][-20:] = [None] * 20
+            row |= {"n": 80, "accuracy": 38 / 80}
+    page = page_of(tmp_path, rows)
+    assert "'partial' +1.00 [+1.00, +1.00]" in page
+    assert f"'partial' hurts: {38 / 80:.2f} against {50 / 80:.2f} with no description (difference -0.15" in page
+
+
+def test_with_several_models_each_figure_names_its_own(tmp_path, monkeypatch):
+    titles, save = {}, Figure.savefig
+
+    def recording(figure, *given, **options):
+        titles[id(figure)] = figure.get_suptitle()
+        save(figure, *given, **options)
+
+    monkeypatch.setattr(Figure, "savefig", recording)
+    rows = [row for level in ("none", "full") for row in rows_for(level)]
+    page_of(tmp_path, rows + [row | {"model": "a$b$", "run_id": f"other {row['run_id']}"} for row in rows])
+    assert list(titles.values()) == ["m on d"] * 2 + ["a$b$ on d"] * 2
+
+
+def test_tuned_models_share_the_untuned_models_axis(tmp_path):
+    own = {level: 2 * nats for level, nats in NATS.items()}
+    tuned = [row for level in NATS for row in rows_for(level, variant="do_train = True", is_tuned=True, nats=own)]
+    assert "for the trained models: 'partial' +2.00" in page_of(tmp_path, tuned)
+    untuned = [row for level in NATS for row in rows_for(level, variant="do_train = False")]
+    assert "for the model before training: 'partial' +1.00" in page_of(tmp_path, tuned + untuned)
+
+
+def test_without_zero_shots_the_report_says_how_to_get_the_figure(tmp_path):
+    rows = [row for level in NATS for row in rows_for(level, shots=[1])]
+    assert "add 0 to eval_shots" in page_of(tmp_path, rows)
+    assert "add 0 to eval_shots" not in page_of(tmp_path, [row | {"answer_logprob": None} for row in rows])
+    assert not (tmp_path / "figures/accuracy_by_information.png").exists()
+
+
+@pytest.mark.parametrize(("n", "gained", "lost"), [(10, 0.3, 0.0), (40, 0.05, 0.05), (200, 0.02, 0.0), (200, 0.3, 0.1)])
+def test_the_paired_interval_covers_the_truth(n, gained, lost):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        changes = rng.choice([1, -1, 0], n, p=[gained, lost, 1 - gained - lost])
+        sides = np.array([changes == 1, changes == -1], dtype=float)
+        _, low, high = paired_difference([sides], (-1, 1), 0.05)
+        covered.append(low <= gained - lost <= high)
+    assert np.mean(covered) >= 0.93
