@@ -1,1 +1,1 @@
-"""Tasks → episodes → Hugging Face Datasets. Imports neither torch nor hf_taskdesc."""
+"""Turn tasks into episodes, and episodes into Hugging Face datasets. Neither torch nor hf_taskdesc is imported."""

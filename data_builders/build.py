@@ -1,7 +1,7 @@
-"""`taskdesc build`: any task family as a dataset, with a config for each level.
+"""Run `taskdesc build` for CoFE, spelling or any task family: write it as a dataset, with a config for each level.
 
-Each function writes a folder and returns its path. All take `push_to_hub`, a repo id to upload the folder to, and
-`private`, which makes a new repo private.
+Each `build_` function writes a folder and returns its path. All take `push_to_hub`, a repo id to upload the folder to,
+and `private`, which makes a new repo private.
 """
 
 import inspect
@@ -42,7 +42,7 @@ def build_cofe(
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
-    """CoFE's 12 tasks, with the configs `full`, `partial` and `none`. `source` is a local copy of upstream."""
+    """Build CoFE's 12 tasks, with the configs `full`, `partial` and `none`. `source` is a local copy of upstream."""
     at_least(0, shots=shots, seed=seed)
     family = cofe.Cofe(seed, source, variant)
     splits = whole_splits(family, shots, seed)
@@ -72,7 +72,7 @@ def build_spelling(
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
-    """Four spelling tasks, with the configs `full`, `partial`, `none` and `vague`. `source` is as for CoFE."""
+    """Build four spelling tasks, with the configs `full`, `partial`, `none` and `vague`. `source` is as for CoFE."""
     at_least(0, shots=shots, seed=seed)
     check_limit("shots", shots)
     family = spelling.Spelling(seed, source)
@@ -104,7 +104,7 @@ def publish_family(
     repo: str | None,
     private: bool,
 ) -> Path:
-    """A family that has no card of its own. `sizes` are the rows of each split, if the family is endless."""
+    """Publish a family that has no card of its own. `sizes` are the rows of each split, if it is endless."""
     levels = [family.level(name) for name in family.levels]
     if family.endless:
         sampler = sampling.sampler_for(family, Design(levels[0], shots), seed)
@@ -132,7 +132,7 @@ def publish_family(
 
 
 def whole_splits(family: TaskFamily, shots: int, seed: int) -> Splits:
-    """Every split of a family that is not endless, without descriptions."""
+    """Return every split of a family that is not endless, without descriptions."""
     return {
         split: [episode.with_shots(shots) for episode in sampling.whole_split(family, split, shots, seed)]
         for split in family.splits
@@ -148,7 +148,7 @@ def publish_splits(
     repo: str | None,
     private: bool,
 ) -> Path:
-    """The same episodes in a config for each level. The first is the dataset's default."""
+    """Publish the same episodes in a config for each level. The first is the dataset's default."""
 
     @lru_cache(maxsize=1)  # configs are written one after another
     def at_level(level: Level) -> dict[str, Sequence[Episode]]:
@@ -168,7 +168,10 @@ def publish_splits(
 
 
 def config_names(levels: Sequence[str]) -> list[str]:
-    """Each names a folder, and is part of the names of cache files, which have 255 bytes at most."""
+    """Return a config's name for each level, and refuse levels whose names would collide.
+
+    Each names a folder, and is part of the names of cache files, which have 255 bytes at most.
+    """
     names = [regex.sub(r"[^\w-]+", "_", name).encode()[:80].decode(errors="ignore") for name in levels]
     if len({name.casefold() for name in names}) < len(names):
         raise TaskDescError("Descriptions name configs here, so their names must differ in their letters or digits.")
@@ -176,7 +179,7 @@ def config_names(levels: Sequence[str]) -> list[str]:
 
 
 def majority_baselines(episodes: Sequence[Episode]) -> str:
-    """A card's section on what the commonest answer scores."""
+    """Return a card's section on what the commonest answer scores."""
     answers = defaultdict(list)
     for episode in episodes:
         answers[episode.task].append(episode.answers)
@@ -207,7 +210,7 @@ def _in_config(table: pa.Table, config: str) -> pa.Table:
 
 
 def credit(upstream: Upstream, licence: str, authors: str) -> str:
-    """A card's section on whose data it holds."""
+    """Return a card's section on whose data the dataset holds."""
     return (
         f"{licence}, as upstream: {upstream.link} at commit `{upstream.commit}`, whose licence and notices apply. "
         f"{authors} They are recast here as episodes, after the paper {PAPER}."

@@ -1,4 +1,4 @@
-"""`taskdesc build pairs`: a user's own inputs, outputs and descriptions as a dataset."""
+"""Run `taskdesc build pairs`, which writes a user's own inputs, outputs and descriptions as a dataset."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ def build_pairs(
     private: bool = False,
     **columns: Any,
 ) -> Path:
-    """Your own task or tasks, with a config for each level of description and one for `none`.
+    """Build a dataset of your own task or tasks, with a config for each level of description and one for `none`.
 
     Args:
         output_dir: The dataset's folder.
@@ -117,7 +117,7 @@ def _many_tasks(
     seed: int,
     columns: Mapping[str, Any],
 ) -> tuple[dict[str, list[Pair]], Descriptions]:
-    """Each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
+    """Return each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
     encoding = columns.get("file_encoding")
     given = {} if descriptions is None and task_files else read_levels(_required(descriptions), encoding)
     levels: dict[str, Mapping[str, Description]] = {}

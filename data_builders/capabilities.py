@@ -1,4 +1,4 @@
-"""What a task family may offer beyond `TaskFamily`. Your class needs only the member, and subclasses none of these."""
+"""List what a family may offer beyond `TaskFamily`. Your class needs only the member, and subclasses none of these."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, runtime_checkable

@@ -1,4 +1,4 @@
-"""A dataset's card. Its front matter is also what tells `load_dataset` of the configs and their files."""
+"""Write a dataset's card, whose front matter also tells `load_dataset` of the configs and their files."""
 
 import json
 import re
@@ -47,7 +47,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Written:
-    """One config's files."""
+    """The files that were written for one config, with their numbers of rows and a hash of their content."""
 
     rows: dict[str, int]  # by split
     files: dict[str, list[str]]
@@ -55,7 +55,7 @@ class Written:
 
 
 def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, object]) -> str:
-    """The text of README.md. `sample` is a row to show."""
+    """Return the text of the dataset's README.md. `sample` is a row to show."""
     first, meanings = next(iter(configs)), {**FIELDS, **card.fields}
     header = {
         "pretty_name": card.title,
@@ -100,7 +100,7 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
 
 
 def for_a_card(settings: Mapping[str, object]) -> dict[str, object]:
-    """A card is public, so it has the names of a user's options without their values, and no local path."""
+    """Return settings that are fit for a public card: no secret, no local path, and a user's options by name only."""
     shown = {}
     for key, value in without_secrets(settings).items():
         if key.endswith("_options") and value:
@@ -110,7 +110,7 @@ def for_a_card(settings: Mapping[str, object]) -> dict[str, object]:
 
 
 def without_folder(name: str) -> str:
-    """The last part of a local path, or of a plug-in's. A Hub id, or any other text, stays whole."""
+    """Return the last part of a local path, or of a plug-in's. A Hub id, or any other text, stays whole."""
     with suppress(OSError, ValueError):  # it is no path at all
         if cannot_be_hub_id(name) or ".py:" in name or Path(name).exists():
             return Path(name).name or Path(name).resolve().name
@@ -118,18 +118,18 @@ def without_folder(name: str) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Every cell is shown as it is."""
+    """Return a Markdown table that shows every cell as it is."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(escaped(str(cell)) for cell in line) + " |" for line in lines)
 
 
 def escaped(text: str) -> str:
-    """As one line that Markdown shows as it is."""
+    """Return the text as one line that Markdown shows as it is."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
 
 def fenced(language: str, code: str) -> str:
-    """A code block, whose fence is longer than any in the code."""
+    """Return a Markdown code block, whose fence is longer than any in the code."""
     fence = "`" * (1 + max(map(len, ["``", *re.findall("`+", code)])))
     return f"{fence}{language}\n{code}\n{fence}"
 
@@ -144,6 +144,6 @@ def _one_field_a_line(row: Mapping[str, object]) -> str:
 
 
 def _words(value: object) -> list[str]:
-    """A setting as it is typed on the command line."""
+    """Return a setting's value as the words that are typed on the command line."""
     values = value if isinstance(value, list) else [value]
     return [json.dumps(item) if isinstance(item, bool | dict) else str(item) for item in values]

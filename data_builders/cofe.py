@@ -1,4 +1,4 @@
-"""CoFE as the paper uses it: 12 tasks, each a category of recombination and one slot of the semantic parse."""
+"""Offer CoFE as the paper uses it: 12 tasks, each a category of recombination and one slot of the semantic parse."""
 
 import itertools
 import json
@@ -49,7 +49,7 @@ class Case:
 
 
 def slots_of(parse: str) -> list[str]:
-    """The first clause's predicate and arguments. A nested argument counts as its preposition."""
+    """Return the first clause's predicate and arguments. A nested argument counts as its preposition."""
     tokens = re.findall(r"[(),]|[^\s(),]+", parse)
     if len(tokens) == 1:
         return [tokens[0], *["NONE"] * 3] if tokens[0] in _BARE_VERBS else ["NONE", tokens[0], "NONE", "NONE"]
@@ -66,7 +66,7 @@ def slots_of(parse: str) -> list[str]:
 
 
 def parse_cases(text: str) -> list[Case]:
-    """The rows of the paper's three categories, from upstream's JSON Lines."""
+    """Parse upstream's JSON Lines, and return the rows of the paper's three categories."""
     cases = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
@@ -83,18 +83,18 @@ def parse_cases(text: str) -> list[Case]:
 
 
 def read_cases(variant: str = VARIANTS[0], source: Folder | None = None) -> list[Case]:
-    """From a local copy of upstream, or else from a download."""
+    """Read one of CoFE's files from the local copy of upstream at `source`, or else from a download."""
     return UPSTREAM.read(f"cofe/{one_of('variant', variant, VARIANTS)}.json", source, parse_cases)
 
 
 def description_of(category: str, target: str, level: str) -> str:
-    """`partial` names the category, and `full` the slot too."""
+    """Return a task's description at this level: `partial` names the category, and `full` the slot too."""
     parts = [f"The last input recombines the examples by {category.lower()}.", f"Name the {target} of the main clause."]
     return " ".join(parts[: LEVELS.index(level)])
 
 
 def is_cofe(metadata: Mapping[str, object]) -> bool:
-    """Whether an episode's metadata, or a dataset's row, is CoFE's."""
+    """Return whether an episode's metadata, or a dataset's row, is CoFE's."""
     return metadata.get("category") in CATEGORIES and metadata.get("target") in TARGETS
 
 
@@ -128,7 +128,10 @@ class Cofe(TaskFamily):
 
 
 def cofe_splits(cases: list[Case], shots: int, seed: int) -> dict[str, list[Episode]]:
-    """Four training tasks that cover every target and category, on half of each category's queries."""
+    """Split the cases into episodes of `train` and `test`, which share no task and no query.
+
+    Training has four tasks that cover every target and category, on half of each category's queries.
+    """
     if shots > MAX_SHOTS:
         raise TaskDescError(f"shots = {shots} is too many: a CoFE row has {MAX_SHOTS} examples.")
     rng = np.random.default_rng(seed)
@@ -139,7 +142,7 @@ def cofe_splits(cases: list[Case], shots: int, seed: int) -> dict[str, list[Epis
     for category in CATEGORIES:
         queries = sorted({case.query for case in cases if case.category == category})
         held_out.update(rng.permutation(queries)[: len(queries) // 2].tolist())
-    # In some variants a query may be another row's example. Training must not show a test query that way either.
+    # In some of CoFE's files a query is another row's example. Training must not show a test query that way either.
     held_out -= {sentence for case in cases for sentence, _ in case.examples}
 
     splits: dict[str, list[Episode]] = {"train": [], "test": []}

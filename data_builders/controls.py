@@ -1,4 +1,4 @@
-"""Level mixes, description dropout and controls, for any family's or dataset's episodes."""
+"""Apply level mixes, description dropout and controls to any family's or dataset's episodes."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ _CHUNK = 1000
 
 
 def take(episodes: Sequence[Episode], rows: Sequence[int]) -> Sequence[Episode]:
-    """Some rows, in one read where the sequence offers that, as PyTorch's datasets do."""
+    """Return some rows, in one read where the sequence offers that, as PyTorch's datasets do."""
     if hasattr(episodes, "__getitems__"):
         return episodes.__getitems__(rows)
     return [episodes[row] for row in rows]
@@ -87,7 +87,7 @@ class Varied(BatchedEpisodes):
         return replace(episode, description="") if self._is_dropped[index] else episode
 
     def _borrowed(self, episode: Episode, level: str, rng: np.random.Generator) -> str:
-        """The description of a task drawn afresh. A wrong one is drawn until it is false of this episode's."""
+        """Return the description of a task drawn afresh. A wrong one is drawn until it is false of this episode's."""
         on_offer = self._on_offer[level]
         if not any(on_offer):
             return ""
@@ -98,14 +98,14 @@ class Varied(BatchedEpisodes):
 
 
 def without_spoilt_part(episode: Episode, control: str | None) -> Episode:
-    """What an ideal learner would go by, if it knew of the control."""
+    """Return the episode without what the control spoils, as an ideal learner who knew of it would see it."""
     if control == "shuffled_labels":
         return episode.with_shots(0)
     return replace(episode, description="") if control else episode
 
 
 def donors_among(episodes: Sequence[Episode]) -> Sequence[Episode]:
-    """A fixed sample, whose descriptions a control may hand out."""
+    """Return a fixed sample of the episodes, whose descriptions a control may hand out."""
     rows = np.random.default_rng(0).permutation(len(episodes))[:_DONORS]
     return take(episodes, sorted(rows.tolist()))
 

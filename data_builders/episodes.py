@@ -1,4 +1,4 @@
-"""An episode, which every task family yields, and the protocols of what judges a reply to one."""
+"""Define the episode that every task family yields, its dataset row, and the protocols of what judges a reply."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -52,11 +52,11 @@ class Scorer(Protocol):
     """
 
     def __call__(self, prediction: str, answers: list[str], /) -> float | Score:
-        """`answers` are the accepted ones, as alternatives."""
+        """Score a prediction from 0 to 1. `answers` are the accepted ones, as alternatives."""
 
 
 class Working(NamedTuple):
-    """What a worked reply states."""
+    """The answer and the task that a worked reply states, and whether it cites an example."""
 
     answer: str | None
     task: str  # the task's label, or "" where the reply names none
@@ -71,7 +71,7 @@ class WorkedReply(Protocol):
         """The sentences that follow the query."""
 
     def read(self, episode: "Episode", conclusion: str, raw: str) -> Working:
-        """`raw` is the whole reply, and `conclusion` what follows any marked reasoning."""
+        """Return what a reply states. `raw` is all of it, and `conclusion` what follows any marked reasoning."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +113,7 @@ class Episode:
 
     @classmethod
     def from_row(cls, row: Row) -> "Episode":
-        """From a dataset's row."""
+        """Make an episode of a dataset's row. Any column that is not an episode's field becomes metadata."""
         if missing := [key for key in ("query", "answers") if key not in row]:
             raise TaskDescError(
                 f"The data does not hold episodes: it lacks {', '.join(missing)}. `taskdesc build pairs` makes "
@@ -132,13 +132,13 @@ class Episode:
         return cls(**filled, metadata={key: value for key, value in row.items() if key not in own})
 
     def to_row(self) -> dict[str, Any]:
-        """As a dataset's row."""
+        """Return the episode as a dataset's row."""
         row = {key: getattr(self, key) for key in COLUMNS}
         row["examples"] = [{"input": given, "output": output} for given, output in self.examples]
         return {**row, "answers": list(self.answers), "choices": list(self.choices), **self._more_columns()}
 
     def with_shots(self, shots: int) -> "Episode":
-        """The same query with only the `shots` examples nearest to it."""
+        """Return the episode with only the `shots` examples nearest to its query."""
         if shots >= len(self.examples):
             return self
         examples = self.examples[len(self.examples) - shots :]
@@ -146,7 +146,7 @@ class Episode:
 
     @property
     def is_whole_prompt(self) -> bool:
-        """Whether it has a system message, or user messages of its own."""
+        """Whether the episode has a system message, or user messages of its own."""
         return self.description_role != "user" or bool(self.user_messages)
 
     def _more_columns(self) -> Mapping[str, Any]:
@@ -161,12 +161,15 @@ def _pair(example: Any) -> tuple[str, str]:
 
 
 def as_episodes(rows: Iterable[Episode | Row]) -> list[Episode]:
-    """Episodes, from episodes or from a dataset's rows."""
+    """Return a list of episodes, given episodes or a dataset's rows."""
     return [row if isinstance(row, Episode) else Episode.from_row(row) for row in rows]
 
 
 def to_table(episodes: Sequence[Episode], with_prompt_columns: bool = False) -> pa.Table:
-    """The episodes as a dataset's rows. All splits of a config need the same columns, even where they are of no use."""
+    """Return the episodes as a table of dataset rows.
+
+    `with_prompt_columns` adds PROMPT_COLUMNS even where unused, since all splits of a config need the same columns.
+    """
     table = pa.Table.from_pylist([episode.to_row() for episode in episodes], SCHEMA)
     if with_prompt_columns or any(episode.is_whole_prompt for episode in episodes):
         messages = pa.array([list(episode.user_messages) for episode in episodes], pa.list_(pa.string()))
@@ -178,7 +181,7 @@ def to_table(episodes: Sequence[Episode], with_prompt_columns: bool = False) -> 
 
 
 def metadata_columns(episodes: Sequence[Episode]) -> dict[str, pa.Array]:
-    """Each key of the episodes' metadata, with its values. Refuses those that a table cannot hold."""
+    """Return a column for each key of the episodes' metadata. Refuse values that a table cannot hold."""
     columns = {}
     for key in dict.fromkeys(key for episode in episodes for key in episode.metadata):
         try:
@@ -192,11 +195,11 @@ def metadata_columns(episodes: Sequence[Episode]) -> dict[str, pa.Array]:
 
 
 def commonest(answers: Sequence[Sequence[str]]) -> str:
-    """The answer that most queries accept. Each item holds one query's accepted answers."""
+    """Return the answer that most queries accept. Each item holds one query's accepted answers."""
     return Counter(answer for accepted in answers for answer in dict.fromkeys(accepted)).most_common(1)[0][0]
 
 
 def majority(answers: Sequence[Sequence[str]]) -> float:
-    """The accuracy of always giving the commonest answer."""
+    """Return the accuracy of always giving the commonest answer."""
     guess = commonest(answers)
     return sum(guess in list(accepted) for accepted in answers) / len(answers)

@@ -29,32 +29,32 @@ class TaskDescError(ValueError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, or nothing."""
+    """Return a sentence that names the nearest known word, after a space, or "" if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def one_of(key: str, value: str, known: Collection[str]) -> str:
-    """The value, if it is known. Otherwise an error that lists the choices."""
+    """Return the value if it is known, and otherwise raise an error that lists the choices."""
     if value not in known:
         raise TaskDescError(f"There is no {key} '{value}'. Choose from {', '.join(known)}.{suggestion(value, known)}")
     return value
 
 
 def at_least(lowest: int, **values: int) -> None:
-    """Refuse any of these values that is lower, by its name."""
+    """Refuse any of these values that is below `lowest`, and name its keyword in the message."""
     for key, value in values.items():
         if value < lowest:
             raise TaskDescError(f"{key} must be {lowest} or more, not {value}.")
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message, as one sentence to quote."""
+    """Return the first line of a library's error, as one sentence to quote."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(". ") + "."
 
 
 def check_limit(name: str, amount: int, made_of: str = "") -> None:
-    """`made_of` names the settings that the amount is computed from."""
+    """Refuse an amount above the limit of this name. `made_of` names the settings that it is computed from."""
     if amount > LIMITS[name]:
         source = f" ({made_of})" if made_of else ""
         raise TaskDescError(f"{amount:,}{source} is too many for {name}. The limit is {LIMITS[name]:,}.")

@@ -1,4 +1,4 @@
-"""The protocol of a task family, its levels, and what a run asks of it. See also `capabilities.py`."""
+"""Define the protocol of a task family, its levels, and what a run asks of it. See also `capabilities.py`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -29,8 +29,8 @@ class Design:
     """What a run asks of a family's episodes.
 
     Attributes:
-        level: Their description's level.
-        shots: Their number of examples.
+        level: The level of the episodes' descriptions.
+        shots: The number of examples in each episode.
         mix: If not empty, each episode gets one of these levels in place of `level`, with equal chances.
         dropout: The share of episodes that get no description.
         control: `wrong_description`, `uninformative_description`, `shuffled_labels` or None.
@@ -44,7 +44,7 @@ class Design:
 
     @property
     def levels(self) -> tuple[Level, ...]:
-        """Those that an episode may get."""
+        """The levels that an episode may get."""
         return self.mix or (self.level,)
 
 
@@ -53,12 +53,12 @@ class ImpossibleControl(TaskDescError):
 
 
 def name_for(nats: float) -> str:
-    """The name of a level that is known by its information alone."""
+    """Return the name of a level that is known by its information alone."""
     return f"nats_{nats:.3f}"
 
 
 def nats_of(name: str) -> float | None:
-    """The information in a name such as nats_2.303 or nats_2.303_1x10. None for any other name."""
+    """Return the information in a name such as nats_2.303 or nats_2.303_1x10, or None for any other name."""
     found = re.match(r"nats_(\d+\.\d+)(_|$)", name)
     return float(found[1]) if found else None
 
@@ -81,26 +81,26 @@ class TaskFamily(Protocol):
     endless: bool = False
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterable[Episode]:
-        """A split's episodes, each with `shots` examples and no description yet. All randomness comes from `rng`."""
+        """Give a split's episodes, with `shots` examples each and no description. Take all randomness from `rng`."""
         raise TaskDescError(f"{type(self).__name__} needs a method `episodes(self, split, shots, rng)`.")
 
     def describe(self, episode: Episode, level: str) -> str | Episode:
-        """The description of this episode's task at one of `levels`. It may be empty.
+        """Return the description of this episode's task at one of `levels`. It may be empty.
 
         To set `description_role` or `user_messages` as well, return the episode with those and its description.
         """
         raise TaskDescError(f"{type(self).__name__} needs a method `describe(self, episode, level)`.")
 
     def information(self, level: str) -> float | None:
-        """What a description of this level says about the task, in nats. Accuracy is then plotted against it."""
+        """Return how much this level says about the task, in nats, if known. Accuracy is then plotted against it."""
         return None
 
     def contradicts(self, description: str, episode: Episode) -> bool:
-        """Whether another task's description is false of this episode's, and so may serve as a wrong description."""
+        """Return whether another task's description is false of this episode's, and so may serve as a wrong one."""
         return description != episode.description
 
     def level(self, wanted: str | float) -> Level:
-        """The level of this name, or of this many nats."""
+        """Return the level of this name, or of this many nats."""
         if isinstance(wanted, str):
             return Level(one_of("condition", wanted, self.levels), self.information(wanted))
         known = {name: nats for name in self.levels if (nats := self.information(name)) is not None}

@@ -1,4 +1,4 @@
-"""Reading users' text, and writing files whole or not at all."""
+"""Read users' text, write files whole or not at all, and find the files that ship with the package."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _ENCODING_ADVICE = "If that is wrong, save it as UTF-8 or, for pairs and descrip
 
 
 def packaged(path: Folder) -> Folder:
-    """`path` itself or, where there is no such file, the copy of `recipes/…` or `examples/…` in the package."""
+    """Return `path` or, where there is no such file, the package's copy of `recipes/…` or `examples/…`."""
     shipped = SHIPPED / path
     is_ours = Path(path).parts[:1] in (("recipes",), ("examples",))
     return shipped if is_ours and not Path(path).exists() and shipped.is_file() else path
@@ -37,7 +37,7 @@ def packaged(path: Folder) -> Folder:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` if the block succeeds."""
+    """Yield a temporary name to write to, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.getpid()}.{path.name}")
     try:
@@ -48,7 +48,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def is_locked(lock: Path) -> bool:
-    """Whether some process holds this lock now."""
+    """Return whether some process holds this lock now."""
     try:
         with FileLock(lock, blocking=False):
             return False
@@ -57,7 +57,7 @@ def is_locked(lock: Path) -> bool:
 
 
 def checksum(path: Path) -> int:
-    """CRC-32, which keeps up with a disk."""
+    """Return the file's CRC-32, which is fast enough to keep up with a disk."""
     crc = 0
     with path.open("rb") as file:
         while block := file.read(1 << 24):
@@ -66,7 +66,7 @@ def checksum(path: Path) -> int:
 
 
 def cannot_be_hub_id(name: str) -> bool:
-    """Whether a name can only be meant as a path."""
+    """Return whether a name can only be meant as a path."""
     return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
@@ -77,7 +77,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """A user's file. Without `encoding`, that is detected, and named unless it is Unicode."""
+    """Return the text of a user's file. Without `encoding`, detect it, and name the guess unless it is Unicode."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -97,6 +97,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def tidy(text: str) -> str:
-    """Without the differences that nobody sees: line endings, no-break spaces, stray marks and composed accents."""
+    """Remove the differences that nobody sees: line endings, no-break spaces, stray marks and composed accents."""
     text = re.sub(r"\r\n?", "\n", text.encode(errors="replace").decode())
     return unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", text).replace("\xa0", " ")).strip()

@@ -1,4 +1,4 @@
-"""Uploads to the Hub. Each names its files, so nothing else in a folder is ever published."""
+"""Upload to the Hub. Each upload names its files, so nothing else in a folder is ever published."""
 
 import glob
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,10 @@ from data_builders.errors import TaskDescError
 
 
 def create_repo(name: str, kind: str, private: bool | None) -> str:
-    """The repo's full id. The Hub applies `private` to a new repo only."""
+    """Create a repo unless it exists, and return its full id.
+
+    The Hub applies `private` to a new repo only, so with `private` an existing public one is refused.
+    """
     repo = HfApi().create_repo(name, repo_type=kind, private=private, exist_ok=True).repo_id
     if private and HfApi().repo_info(repo, repo_type=kind).private is False:
         raise TaskDescError(
@@ -22,7 +25,7 @@ def create_repo(name: str, kind: str, private: bool | None) -> str:
 
 
 def upload(folder: Path, files: Iterable[str], stale: Iterable[str], **options: Any) -> Any:
-    """These files, in one commit that also deletes the repo's others that match `stale`.
+    """Upload these files, in one commit that also deletes the repo's others that match `stale`.
 
     `options` are those of `upload_folder`, which runs its futures in the order that they came.
     """

@@ -1,4 +1,4 @@
-"""`load_dataset`, with messages that name the cause."""
+"""Load datasets from a folder or the Hub, with error messages that name the cause."""
 
 import hashlib
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt
 
 
 def config_names(name: str, revision: str | None) -> list[str]:
-    """Those of a dataset's folder or Hub id."""
+    """Return the names of a dataset's configs, given its folder or Hub id."""
     with _errors(name):
         names = datasets.get_dataset_config_names(_located(name), revision=revision)
         # Where the Hub cannot be reached, `datasets` says just that, though it has the card in its cache.
@@ -33,14 +33,14 @@ def config_names(name: str, revision: str | None) -> list[str]:
 def load_splits(
     name: str, config: str | None, revision: str | None, streaming: bool = False
 ) -> dict[str, datasets.Dataset]:
-    """One config's splits, by name."""
+    """Load one config of a dataset, and return its splits by name."""
     with _errors(name):
         options = {"revision": revision, "streaming": streaming, "cache_dir": _cache_for(Path(name).expanduser())}
         return dict(datasets.load_dataset(_located(name), config, **options))
 
 
 def build_record(name: str, revision: str | None) -> dict[str, Any]:
-    """What `taskdesc build` noted of a dataset. Nothing, if it was made in another way."""
+    """Return the record that `taskdesc build` stored with a dataset, or {} if it was made in another way."""
     with _errors(name), suppress(EntryNotFoundError, TaskDescError):
         folder = Path(_located(name))
         path = (
@@ -53,7 +53,10 @@ def build_record(name: str, revision: str | None) -> dict[str, Any]:
 def stream_records(
     name: str, config: str | None, split: str | None, revision: str | None
 ) -> Iterator[dict[str, object]]:
-    """Class labels come as their names. Without `split`: the first there is of test, validation and train."""
+    """Yield a dataset's rows, with class labels as their names.
+
+    Without `split`, they come from the first there is of test, validation and train.
+    """
     splits = load_splits(name, config, revision, streaming=True)
     split = split or next(known for known in ("test", "validation", "train", *splits) if known in splits)
     rows = splits[one_of(f"split of {name}", split, splits)]

@@ -1,4 +1,4 @@
-"""A user's own pairs as a task family: one task, or many."""
+"""Offer a user's own pairs as a task family, of one task or of many."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,7 +30,7 @@ class PairTasks(TaskFamily):
         self.levels, self.splits = list(descriptions), list(parts)
 
     def shots_for(self, wanted: int | None) -> int:
-        """The number of examples, checked against every task. By default as many as all can give, up to ten."""
+        """Return the number of examples, checked against every task: by default as many as all can give, up to ten."""
         every_part = [part for parts in self.parts.values() for part in parts]
         task, _, smallest = min(every_part, key=lambda part: len(part[2].groups))
         possible = max(len(smallest.groups) - 1, 0)
@@ -58,7 +58,7 @@ class PairTasks(TaskFamily):
 
     @cached_property
     def _pairs(self) -> dict[str, dict[str, Pair]]:
-        """By task, and then by input. Every example is a query of some split."""
+        """Every pair, by task and then by input. The queries suffice, since each example is one in some split."""
         found: dict[str, dict[str, Pair]] = defaultdict(dict)
         for task, queries, _ in chain.from_iterable(self.parts.values()):
             found[task] |= {pair.input: pair for pair in queries}
@@ -79,13 +79,13 @@ class OneTask(PairTasks):
         super().__init__(parts, {level: {task: text} for level, text in texts.items()}, scoring)
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
-        """Both splits draw from the stream that divided them, so each is built once, `train` first."""
+        """Return a split's episodes. Both splits use the stream that divided them: build each once, `train` first."""
         ((task, queries, pool),) = self.parts[split]
         return pool.episodes(queries, split, shots, self._rng, task, self.scoring)
 
 
 def grouped_as_shown(pairs: list[Pair], descriptions: Iterable[Description]) -> list[Pair]:
-    """Pairs that any one prompt shows alike are of one group, so that a split never parts them."""
+    """Put pairs that any one prompt shows alike into one group, so that a split never parts them."""
     prompts = [each for each in descriptions if isinstance(each, WholePrompt) and each.variables]
     groups, first_to_show = DisjointSet(pair.group for pair in pairs), dict[tuple[int, str], str]()
     for pair in pairs:
@@ -98,7 +98,7 @@ def grouped_as_shown(pairs: list[Pair], descriptions: Iterable[Description]) -> 
 def split_tasks(
     tasks: Mapping[str, list[Pair]], test_share: float, test_tasks: Sequence[str] | None, seed: int
 ) -> dict[str, list[Part]]:
-    """`test` has whole unseen tasks, and `test_seen` a held-out share of each training task's inputs."""
+    """Split the tasks: `test` gets whole unseen ones, and `test_seen` a share of each training task's inputs."""
     rng, names = np.random.default_rng(seed), sorted(tasks)
     if test_tasks:
         unseen = {one_of("task", name, names) for name in test_tasks}
@@ -129,5 +129,5 @@ def split_tasks(
 
 
 def _held_out(total: int, share: float) -> int:
-    """At least one, and never all."""
+    """Return how many to hold out, which is at least one and never all."""
     return min(max(1, round(share * total)), total - 1)

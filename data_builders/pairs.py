@@ -1,4 +1,4 @@
-"""Input/output pairs, and drawing examples from them that never include the query."""
+"""Hold input/output pairs, and draw examples from them that never include the query."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,17 +22,17 @@ class Pair:
 
     @classmethod
     def of(cls, input: str, outputs: list[str], group: str | None = None) -> "Pair":
-        """By default, inputs are of one group if they differ only in case and spacing."""
+        """Make a pair. By default, inputs are of one group if they differ only in case and spacing."""
         return cls(input, outputs, " ".join((group or input).casefold().split()))
 
 
 def bare(text: str) -> str:
-    """Without case, spacing and a closing mark, none of which makes it another question."""
+    """Return the text without case, extra spacing or a closing mark, none of which makes it another question."""
     return " ".join(text.casefold().split()).rstrip(" .?!。？！")
 
 
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:
-    """One pair for each input. The outputs of its repeats become alternatives."""
+    """Return one pair for each input. The outputs of its repeats become alternatives."""
     firsts: dict[str, Pair] = {}
     outputs: dict[str, list[str]] = defaultdict(list)
     for pair in pairs:
@@ -42,7 +42,7 @@ def distinct(pairs: Iterable[Pair]) -> list[Pair]:
 
 
 def sample_of(pairs: list[Pair], most: int | None, rng: np.random.Generator) -> list[Pair]:
-    """At most this many, chosen at random and kept in their order."""
+    """Return at most `most` of the pairs, chosen at random and kept in their order."""
     if most is None or most >= len(pairs):
         return pairs
     return [pairs[index] for index in sorted(rng.choice(len(pairs), most, replace=False))]
@@ -55,7 +55,7 @@ class Draw:
     pairs: list[Pair]
 
     def examples_for(self, query: Pair, shots: int) -> list[tuple[str, str]]:
-        """The last `shots` of them, with the spare in place of any that would give the query away."""
+        """Return the last `shots` examples, with the spare in place of any that would give the query away."""
         spare, *others = self.pairs
         shown = (spare if pair.group == query.group else pair for pair in others[len(others) - shots :])
         return [(pair.input, pair.outputs[0]) for pair in shown]
@@ -73,7 +73,7 @@ class Pool:
     def episodes(
         self, queries: Iterable[Pair], id_prefix: str, shots: int, rng: np.random.Generator, task: str, scoring: str
     ) -> list[Episode]:
-        """Each query with examples of its own."""
+        """Return an episode for each query, with a draw of examples of its own."""
         return [
             Episode(
                 id=f"{id_prefix}-{number}",
@@ -87,7 +87,7 @@ class Pool:
         ]
 
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
-        """Examples for any query."""
+        """Draw `shots` examples and a spare, so that the draw suits any query."""
         check_limit("shots", shots)
         if shots >= len(self.groups):
             raise TaskDescError(

@@ -1,4 +1,4 @@
-"""Finding a family, a scorer or a predictor by its name: `module:object` or `path/to/file.py:object`.
+"""Find a family, a scorer or a predictor by its name: `module:object` or `path/to/file.py:object`.
 
 Resolving a name runs its code, so it must be one that the user gave, and never one from a dataset or a stored folder.
 """
@@ -34,12 +34,12 @@ _from_files: dict[str, Path] = {}  # the modules that we loaded from files, by n
 
 
 def is_plugin_name(name: object) -> bool:
-    """Whether this is the name of something to import, and so no built-in's."""
+    """Return whether this is the name of something to import, and so no built-in's."""
     return isinstance(name, str) and ":" in name
 
 
 def name_of(plugin: object, kind: str) -> str:
-    """The name under which `resolve` finds an object that was given in Python."""
+    """Return the name under which `resolve` finds an object from Python. One that cannot be imported is kept here."""
     if isinstance(plugin, str):
         return plugin
     named: Any = plugin if hasattr(plugin, "__qualname__") else type(plugin)
@@ -53,14 +53,14 @@ def name_of(plugin: object, kind: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """What a plug-in is called wherever its file lies, and whether it is named by that or by its module."""
+    """Return a name that is the same wherever the plug-in's file lies, and whether its file or module is named."""
     place, colon, path = name.rpartition(":")
     return f"{Path(place).name.removesuffix('.py')}{colon}{path}"
 
 
 @contextmanager
 def in_use(names: Collection[str]) -> Iterator[None]:
-    """What an object in memory changes in itself during a command, such as a counter, makes it no other plug-in."""
+    """Keep the fingerprints of objects in memory that change themselves during the block, as a counter does."""
     try:
         yield
     finally:
@@ -69,12 +69,12 @@ def in_use(names: Collection[str]) -> Iterator[None]:
 
 
 def is_in_memory(name: object) -> bool:
-    """Whether only this process can resolve the name."""
+    """Return whether only this process can resolve the name."""
     return isinstance(name, str) and name.endswith(_IN_MEMORY)
 
 
 def resolve(name: str, kind: str, built_in: Mapping[str, str] | None = None) -> Any:
-    """The object of this name. `kind` is for messages, and `built_in` maps short names to `module:object`."""
+    """Return the object of this name. `kind` is for messages, and `built_in` maps short names to `module:object`."""
     built_in = built_in or {}
     if name in _given:
         return _given[name]
@@ -92,7 +92,7 @@ def resolve(name: str, kind: str, built_in: Mapping[str, str] | None = None) -> 
 
 
 def construct(factory: Callable[..., Built], options: Mapping[str, object], offered: Mapping[str, object]) -> Built:
-    """Call it with the user's `options`, and with those of the `offered` values that it has parameters for."""
+    """Call `factory` with the user's `options`, and with those `offered` values that it has parameters for."""
     signature = inspect.signature(factory)
     named = [key for key, each in signature.parameters.items() if each.kind not in _VARIADIC]
     arguments = {key: value for key, value in offered.items() if key in named} | dict(options)
@@ -107,7 +107,7 @@ def construct(factory: Callable[..., Built], options: Mapping[str, object], offe
 
 
 def source_fingerprint(name: str, kind: str) -> str:
-    """Of the file that a plug-in is named by, and of the one that defines it. Of its state, if it is in memory."""
+    """Hash the file that a plug-in is named by and the one that defines it, or its state if it is in memory."""
     if name in _fingerprints:
         return _fingerprints[name]
     plugin = resolve(name, kind)
@@ -135,7 +135,7 @@ def state_of(plugin: Any) -> str:
 
 
 def _source_of(function: types.FunctionType) -> list[object]:
-    """Give the text of its file, its place there, and the values of its variables."""
+    """Return the text of a function's file, its place there, and the values of its variables."""
     code, words = function.__code__, re.findall(r"\w+", inspect.getsource(function))
     variables = {word: function.__globals__[word] for word in words if word in function.__globals__}
     variables |= inspect.getclosurevars(function).nonlocals
@@ -143,7 +143,7 @@ def _source_of(function: types.FunctionType) -> list[object]:
 
 
 def described_error(error: BaseException) -> str:
-    """An exception from a user's code, with the line that raised it."""
+    """Describe an exception from a user's code, with the line that raised it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     users = [frame for frame in frames if "site-packages" not in frame.filename and frame.filename != __file__]
     where = f" ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else ""
@@ -162,7 +162,7 @@ def explained(subject: str) -> Iterator[None]:
 
 
 def _has_constructor(factory: Callable[..., object]) -> bool:
-    """A protocol's stand-in for `__init__` seems to accept anything."""
+    """Return whether it has a real constructor. A protocol's stand-in for `__init__` seems to accept anything."""
     if not isinstance(factory, type):
         return True
     constructors = (vars(each).get("__init__") for each in factory.__mro__[:-1])
@@ -188,7 +188,7 @@ def _module(place: str, kind: str) -> types.ModuleType:
 
 @cache
 def _run_file(file: Path, source: bytes) -> types.ModuleType:
-    """Once for each content, so that an edited file is run again. It can import its neighbours, as a script can."""
+    """Run a file as a module, again whenever its content changes. It can import its neighbours, as a script can."""
     name = file.stem
     if _from_files.get(name) != file and (not name.isidentifier() or name in sys.modules or find_spec(name)):
         name = f"plugin_{hashlib.sha256(str(file).encode()).hexdigest()[:8]}"  # it must hide no other module

@@ -1,4 +1,4 @@
-"""Tables of episodes → a folder that `load_dataset` reads, and its upload to the Hub."""
+"""Write tables of episodes to a folder that `load_dataset` reads, and upload it to the Hub."""
 
 import glob
 import hashlib
@@ -25,7 +25,10 @@ Configs = Mapping[str, Mapping[str, Iterable[pa.Table]]]  # config → split →
 
 
 def publish(output_dir: Folder, configs: Configs, rows: int, card: Card, repo: str | None, private: bool) -> Path:
-    """The folder changes only once everything is written. A rebuild replaces the earlier build's files alone."""
+    """Write a dataset and its card, upload them if `repo` is given, and return the folder.
+
+    The folder changes only once everything is written. A rebuild replaces the earlier build's files alone.
+    """
     folder = OutputFolder(Path(output_dir).expanduser(), "build")
     folder.stored()  # refuses a foreign folder before a lock is put into it
     with folder.claimed():

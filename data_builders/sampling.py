@@ -1,4 +1,4 @@
-"""A family's `episodes` and `describe` → checked, numbered and described episodes."""
+"""Call a family's `episodes` and `describe` to get checked, numbered and described episodes."""
 
 import inspect
 import math
@@ -39,7 +39,7 @@ def check_family(family: TaskFamily) -> None:
 
 
 def whole_split(family: TaskFamily, split: str, shots: int, seed: int) -> list[Episode]:
-    """All of a split, for a family that is not endless. They have no descriptions yet."""
+    """Return all episodes of a split, for a family that is not endless. They have no descriptions yet."""
     limit = LIMITS["episodes in a family's split"]
     episodes = _drawn(family, split, shots, [seed, _EPISODES, SPLITS.index(split)], limit + 1, split)
     if len(episodes) > limit:
@@ -53,13 +53,13 @@ def whole_split(family: TaskFamily, split: str, shots: int, seed: int) -> list[E
 
 
 def described(family: TaskFamily, episodes: Sequence[Episode], levels: Iterable[Level]) -> ByLevel:
-    """The same episodes at each of these levels."""
+    """Describe the same episodes at each of these levels, and return them by the level's name."""
     with explained(f"{type(family).__name__}.describe"):
         return {level.name: [_at_level(family, episode, level) for episode in episodes] for level in levels}
 
 
 def sampler_for(family: TaskFamily, design: Design, seed: int) -> EpisodeSampler:
-    """An endless family's own sampler, or one that is made of its `episodes` and `describe`."""
+    """Return an endless family's own sampler, or else one that calls its `episodes` and `describe`."""
     own = family.sampler(design) if isinstance(family, HasSampler) else None
     return own or _Sampler(family, design, seed)
 
@@ -91,7 +91,10 @@ class _Sampler:
 
     @cached_property
     def _donors(self) -> dict[str, ByLevel]:
-        """By split, since an unseen task's description might be told from a training task's."""
+        """The episodes that lend a control their descriptions.
+
+        Each split has its own, since an unseen task's description might be told from a training task's.
+        """
         return {
             split: self._at_levels(split, _DONORS, [self.seed, _DONATIONS, SPLITS.index(split)], "donor")
             for split in self.family.splits
@@ -122,7 +125,7 @@ def _drawn(family: TaskFamily, split: str, shots: int, seed: Sequence[int], most
 
 
 def fault_of(episode: object, shots: int = 0) -> str | None:
-    """What is wrong with something that was given as an episode, as the rest of a sentence."""
+    """Return what is wrong with a supposed episode, as the rest of a sentence, or None if nothing is."""
     if not isinstance(episode, Episode):
         return f"is a {type(episode).__name__}, not an Episode"
     for name, values in (("answers", episode.answers), ("choices", episode.choices), ("examples", episode.examples)):

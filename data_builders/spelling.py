@@ -1,4 +1,4 @@
-"""The spelling tasks of Honovich et al. (2022), under instructions that say more or less."""
+"""Offer the spelling tasks of Honovich et al. (2022), under descriptions that say more or less."""
 
 import json
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from data_builders.pairs import Pair, Pool, distinct
 
 @dataclass(frozen=True)
 class Task:
-    """A task's instruction at each level, and its scoring."""
+    """A task's description at each level, and its scoring."""
 
     full: str
     partial: str
@@ -53,13 +53,13 @@ Files = dict[str, tuple[list[Pair], list[Pair]]]  # task → its `induce` and `e
 
 
 def parse_pairs(text: str) -> list[Pair]:
-    """A sentence asked about with another letter is in the same group."""
+    """Parse one of upstream's files into pairs. A sentence asked about with another letter is in the same group."""
     examples = json.loads(text)["examples"].values()
     return [Pair.of(row["input"], [row["output"]], group=row.get("sentence")) for row in examples]
 
 
 def read_files(source: Folder | None = None) -> Files:
-    """From a local copy of upstream, or else from a download."""
+    """Read every task's pairs from the local copy of upstream at `source`, or else from a download."""
 
     def read(part: str, task: str) -> list[Pair]:
         return UPSTREAM.read(f"data/raw/{part}/{task}.json", source, parse_pairs)
@@ -91,7 +91,7 @@ class Spelling(TaskFamily):
 
 
 def spelling_splits(files: Files, shots: int, seed: int) -> dict[str, list[Episode]]:
-    """`test` asks upstream's `execute` queries. `train` asks `induce` ones, which supply all examples too."""
+    """Make `test` of upstream's `execute` queries, and `train` of its `induce` ones, which supply all examples."""
     rng = np.random.default_rng(seed)
     held_out = {pair.group for _, execute in files.values() for pair in execute}
     splits: dict[str, list[Episode]] = {"train": [], "test": []}

@@ -1,4 +1,4 @@
-"""Messages, tables and progress bars. Whatever text passes through here is shown, never interpreted."""
+"""Show messages, tables and progress bars. Whatever text passes through here is shown, never interpreted."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 class _ToTerminal(logging.Handler):
-    """Shows notices on standard error, unless the program has set up logging to the terminal itself."""
+    """A handler that writes to standard error, unless the program has set up logging to the terminal itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         streams = [getattr(handler, "stream", None) for handler in logging.root.handlers if logger.propagate]
@@ -31,12 +31,12 @@ logger.setLevel(logger.level or logging.INFO)
 
 
 def printable(text: str) -> str:
-    """With control characters as visible escapes."""
+    """Return the text with its control characters as visible escapes."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
 
 
 def say(text: str) -> None:
-    """A result, on standard output."""
+    """Print a result on standard output."""
     _write(text, sys.stdout)
 
 
@@ -56,7 +56,7 @@ def status(text: str) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table of results, on standard output."""
+    """Print a table of results on standard output."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
         table.add_column(Text(printable(title)), overflow="fold")
@@ -66,7 +66,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def progress_bar(description: str, total: float, disable: bool = False) -> tqdm:
-    """A bar for a terminal, or an occasional line for a log file."""
+    """Return a progress bar. Where standard error is no terminal, it prints an occasional line instead."""
     bar = tqdm if sys.stderr.isatty() else _LoggedBar
     return bar(
         desc=printable(description),
@@ -80,7 +80,7 @@ def progress_bar(description: str, total: float, disable: bool = False) -> tqdm:
 
 
 class _LoggedBar(tqdm):
-    """For a log file: a whole line now and then, and nothing to redraw around messages."""
+    """A bar for a log file, which prints a whole line now and then, and has nothing to redraw around messages."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if 0 < self.n < self.total:

@@ -1,4 +1,4 @@
-"""Upstream files at a pinned commit: downloaded once, or read from a local copy, and checked either way."""
+"""Read upstream files at a pinned commit. They are downloaded once or come from a local copy, and are checked."""
 
 import hashlib
 import os
@@ -30,11 +30,14 @@ class Upstream:
 
     @property
     def link(self) -> str:
-        """The repository's page."""
+        """The address of the repository's page."""
         return f"https://github.com/{self.repository}"
 
     def read(self, path: str, source: Folder | None, parse: Callable[[str], Parsed]) -> Parsed:
-        """`parse` is given the file's text. It vouches for the files that have no checksum."""
+        """Return what `parse` makes of a file's text, from the copy at `source`, or else the cache or a download.
+
+        `parse` vouches for the files that have no checksum.
+        """
         if source is not None:
             folder = Path(source).expanduser()
             file = next((root / path for root in (folder, folder / self.name) if (root / path).is_file()), None)

@@ -1,4 +1,4 @@
-"""YAML as people write it: nothing silently converted or lost, and nothing that can exhaust memory."""
+"""Read YAML as people write it: nothing is silently converted or lost, and nothing can exhaust memory."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ MAX_YAML_BYTES, MAX_YAML_VALUES = 1_000_000, 25_000
 
 
 def read_yaml_text(path: Path, encoding: str | None = None) -> str:
-    """A user's file, unless it is too large."""
+    """Return the text of a user's YAML file, and refuse one that is too large."""
     if path.is_file() and path.stat().st_size > MAX_YAML_BYTES:
         raise TaskDescError(f"{path} is larger than {MAX_YAML_BYTES // 10**6} MB, the limit for a YAML file.")
     return read_text(path, encoding)
@@ -26,7 +26,7 @@ class _TooLarge(Exception):
 
 
 class TextLoader(yaml.SafeLoader):
-    """YAML whose scalars all stay text, except for null. A repeated key is an error, not a silent loss."""
+    """A YAML loader whose scalars all stay text, except for null. A repeated key is an error, not a silent loss."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
@@ -63,7 +63,7 @@ class TextLoader(yaml.SafeLoader):
 
 
 def _expanded_size(node: yaml.Node, known: dict[int, float]) -> float:
-    """Roughly in characters, with each alias counted as a copy."""
+    """Estimate a node's size in characters, with each alias counted as a copy."""
     if id(node) not in known:
         known[id(node)] = math.inf  # for a node that holds itself
         if isinstance(node, yaml.ScalarNode):
@@ -75,7 +75,7 @@ def _expanded_size(node: yaml.Node, known: dict[int, float]) -> float:
 
 
 class SettingsLoader(TextLoader):
-    """Adds YAML 1.2's numbers and booleans: `1e-4` is a number, and `no` stays a word."""
+    """A loader that also reads YAML 1.2's numbers and booleans: `1e-4` is a number, and `no` stays a word."""
 
 
 for _tag, _pattern in {
@@ -87,7 +87,7 @@ for _tag, _pattern in {
 
 
 def parse_yaml(text: str, source: object, loader: type[TextLoader] = SettingsLoader) -> Any:
-    """The text's content. `source` names it in a message."""
+    """Parse YAML text, and refuse it if it is invalid or too large. `source` names it in a message."""
     try:
         return yaml.load(text, loader)
     except _TooLarge as error:

@@ -1,4 +1,4 @@
-"""Does a task description help or hurt in-context learning?
+"""Find out whether a task description helps or hurts in-context learning.
 
 The names in `__all__` are the public API. They load on first use, so that the command line starts at once.
 """

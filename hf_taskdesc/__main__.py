@@ -1,4 +1,4 @@
-"""`python -m hf_taskdesc` is `taskdesc`."""
+"""Run `taskdesc` as `python -m hf_taskdesc`."""
 
 from hf_taskdesc.cli import main
 

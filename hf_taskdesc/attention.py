@@ -1,4 +1,4 @@
-"""`taskdesc attention`: each finished run's attention shares, and its accuracy with the description knocked out."""
+"""Measure finished runs' attention and their accuracy with the description knocked out, for `taskdesc attention`."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -79,7 +79,10 @@ def run_attention(
 def _measure(
     run: Path, size: int, named: Collection[str], trust_remote_code: bool, advance: Callable[[float], object]
 ) -> Iterator[dict[str, object]]:
-    """The shares are for the first split, which is the unseen tasks unless the recipe leaves them out."""
+    """Yield a run's rows of `attention.jsonl`, one for each number of examples.
+
+    The shares are for the first split, which is the unseen tasks unless the recipe leaves them out.
+    """
     record = OutputFolder(run, "run").read()
     no_probes = dict.fromkeys(("eval_conditions", "eval_info_nats", "eval_controls"))
     recipe = Recipe.stored(record["settings"] | no_probes | {"trust_remote_code": trust_remote_code}, named)
@@ -112,13 +115,13 @@ def _measure(
 
 
 def _spread(episodes: list[Episode], size: int) -> list[Episode]:
-    """Evenly spaced, since a text dataset is sorted by task."""
+    """Pick evenly spaced episodes, since a text dataset is sorted by task."""
     return [episodes[index] for index in np.linspace(0, len(episodes) - 1, min(size, len(episodes)), dtype=int)]
 
 
 @torch.no_grad()
 def _weights(predictor: LocalPredictor, episodes: Sequence[Episode]) -> tuple[list[np.ndarray], list[list[int]]]:
-    """Each prompt's weights from its last token, as [layer, token], and its tokens' roles."""
+    """Return the attention weights from each prompt's last token, as [layer, token], and its tokens' roles."""
     model, encoded = predictor.model, [predictor.encoding.encode(episode) for episode in episodes]
     prompts = [each.before(Role.ANSWER) for each in encoded]
     found = {}
@@ -139,7 +142,7 @@ def _weights(predictor: LocalPredictor, episodes: Sequence[Episode]) -> tuple[li
 
 
 def _from_last_token(model: PreTrainedModel, attentions: Sequence[torch.Tensor | None] | None) -> torch.Tensor:
-    """[row, layer, token], averaged over heads."""
+    """Return the last token's attention weights as [row, layer, token], averaged over heads."""
     layers = [layer for layer in attentions or () if layer is not None]
     if getattr(model, "_is_stateful", False) or len(layers) < model.config.get_text_config().num_hidden_layers:
         raise TaskDescError(
@@ -150,8 +153,9 @@ def _from_last_token(model: PreTrainedModel, attentions: Sequence[torch.Tensor |
 
 
 def attention_shares(weights: Sequence[np.ndarray], roles: Sequence[Sequence[int]]) -> dict[str, Any]:
-    """Means over prompts. Each has its weights as [layer, token], averaged over heads, and its tokens' roles.
+    """Return the share of attention that each segment gets, as a mean over prompts.
 
+    Each prompt has its `weights` as [layer, token], averaged over heads, and its tokens' `roles`.
     A start token or a chat template's preamble is in no segment. The three shares are of the rest, and sum to 1.
     """
     masks = [np.array([np.isin(row, kinds) for kinds in SEGMENTS.values()], dtype=float).T for row in roles]

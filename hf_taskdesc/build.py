@@ -1,4 +1,4 @@
-"""The builders that need more than `data_builders`, which stands alone: checks on scoring, and a family by its name."""
+"""Build the datasets that need more than the standalone `data_builders`: checks on scoring, or a family by name."""
 
 from collections.abc import Callable, Mapping
 from functools import wraps
@@ -36,7 +36,7 @@ def build_family(
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
-    """Your own family as a dataset, with a config for each level, as `taskdesc build family` does.
+    """Build a dataset from your own family, with a config for each level, as `taskdesc build family` does.
 
     Args:
         output_dir: The dataset's folder.

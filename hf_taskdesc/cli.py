@@ -1,4 +1,4 @@
-"""The `taskdesc` command. It only parses: each command is a function of the package, imported when needed."""
+"""Parse the `taskdesc` command line. Each command is a function of the package, imported when it is needed."""
 
 import argparse
 import io
@@ -72,7 +72,7 @@ def _run(argv: list[str]) -> int:
 
 
 def _check_once(argv: list[str]) -> None:
-    """The last value would win, and a comparison of two would look as if it had been made."""
+    """Refuse a repeated option: its last value would win, and two values would seem to have been compared."""
     flags = Counter(word[2:].partition("=")[0].replace("-", "_") for word in argv if re.match(r"--[\w-]+(=|$)", word))
     for flag, times in flags.items():
         if times > 1:
@@ -94,7 +94,7 @@ def _audit(options: dict[str, Any]) -> int:
 
 
 def _gate(audit: "Audit", fail_if_hurts: bool) -> int:
-    """Ablations and controls are not the user's descriptions, so they cannot fail it."""
+    """Return a gated audit's exit status. Ablations and controls are not the user's own, so they cannot fail it."""
     hurts = any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"])
     if (fail_if_hurts and hurts) or audit["below_min_accuracy"]:
         return 1
@@ -232,7 +232,7 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
 
 
 def _add_settings(command: argparse.ArgumentParser, groups: Iterable[Any], lists: Collection[str] = ()) -> None:
-    """Values stay text here. The command converts and checks them, as it does a recipe's."""
+    """Add an option for each setting. Values stay text: the command converts and checks them, as in a recipe."""
     for group in groups:
         section = command.add_argument_group(group.__doc__)
         for field in fields(group):
@@ -267,7 +267,7 @@ def _keys_help() -> str:
 
 
 def parse_overrides(words: list[str]) -> dict[str, Any]:
-    """`--key value`, `--key=value`, `--key one two` and `--flag`. Values stay text until the key's type is known."""
+    """Parse `--key value`, `--key=value`, `--key one two` and `--flag`. Values stay text until their type is known."""
     given: dict[str, list[Any]] = {}
     for word in words:
         if word.startswith("--"):

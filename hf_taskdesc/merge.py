@@ -1,4 +1,4 @@
-"""An adapter and its base → one ordinary model."""
+"""Merge an adapter and its base into one ordinary model, for `taskdesc merge`."""
 
 import shutil
 from dataclasses import replace
@@ -53,6 +53,6 @@ def merge_adapter(
 
 
 def _check_free(folder: OutputFolder) -> None:
-    """`config.json` comes last, so a merge without it was interrupted."""
+    """Refuse a folder that holds a finished merge. `config.json` comes last, so one without it was interrupted."""
     if folder.stored() and (folder.path / "config.json").exists():
         raise TaskDescError(f"{folder.path} already holds a merged model. Choose another output_dir.")

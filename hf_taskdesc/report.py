@@ -1,4 +1,4 @@
-"""`taskdesc report`: bring a folder's results up to date, and draw them."""
+"""Bring a folder's results up to date and draw them, for `taskdesc report`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The paper's two text families, with what they need of this package."""
+"""Give the paper's two text families what they need from this package: an encoding, and the paper's figure names."""
 
 from data_builders import cofe, spelling
 

@@ -1,4 +1,4 @@
-"""`accelerate launch -m hf_taskdesc.train` is `taskdesc train`."""
+"""Run `taskdesc train` as `accelerate launch -m hf_taskdesc.train`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Turn a user's pairs and descriptions into the episodes that audits and searches ask."""
+"""Turn a user's pairs and descriptions into episodes, and check the requests and records of audits and searches."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -44,24 +44,24 @@ def check_request(command: str, prompt: PromptSettings, output_dir: Folder | Non
 
 
 def read_descriptions(descriptions: Descriptions, file_encoding: str | None) -> dict[str, Description]:
-    """Read them from a mapping or a file, which may be one of the packaged examples."""
+    """Read descriptions from a mapping or a file, which may be one of the packaged examples."""
     if isinstance(descriptions, str | os.PathLike):
         descriptions = packaged(descriptions)
     return description_files.read_descriptions(descriptions, file_encoding)
 
 
 def as_stored(description: Description) -> str | dict[str, str]:
-    """For a record."""
+    """Return a description in the form that a record holds."""
     return description if isinstance(description, str) else asdict(description)
 
 
 def from_stored(stored: str | dict[str, str]) -> Description:
-    """The reverse of `as_stored`."""
+    """Return the description that a record holds. This reverses `as_stored`."""
     return stored if isinstance(stored, str) else WholePrompt(**stored)
 
 
 def new_record(options: Parsed, table: "UserData", warnings: list[str]) -> Record:
-    """What the record of an audit and that of a search have in common."""
+    """Return the keys that an audit's record and a search's have in common."""
     return {**options.for_record, "left_out": table.left_out, "scoring_version": SCORING_VERSION, "warnings": warnings}
 
 
@@ -84,13 +84,13 @@ class UserData:
 
     @classmethod
     def read(cls, data: Source, described: Mapping[str, Description], settings: TableSettings) -> "UserData":
-        """The descriptions' templates decide which columns make an input."""
+        """Read the user's pairs. The descriptions' templates decide which columns make an input."""
         source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
         pairs = read_pairs(source, described.values(), **vars(settings))
         return cls(pairs, name_of(data), dataset)
 
     def without_trained(self, models: Iterable[PredictorSettings], stored: Record | None) -> "UserData":
-        """Without the rows that any of these models was trained on, or those that a stored record left out."""
+        """Leave out the rows that any of these models was trained on or, given a record, those that it left out."""
         trained = (
             set(stored["left_out"]) if stored else set().union(*(TrainedOn.of_model(each).rows for each in models))
         )
@@ -103,7 +103,7 @@ class UserData:
         return replace(self, pairs=new, left_out=sorted(set().union(*found)), n_left_out=len(found) - len(new))
 
     def warnings(self, scorer: CheckedScorer, has_examples: bool) -> list[str]:
-        """Where the scorer does not suit these outputs, and what was left out."""
+        """Return warnings about outputs that the scorer does not suit, and about rows that were left out."""
         found = scoring_warnings([(pair.input, pair.outputs) for pair in self.pairs], scorer.name)
         if has_examples:
             found += example_warnings([pair.outputs for pair in self.pairs], scorer)
@@ -115,7 +115,7 @@ class UserData:
 
 @dataclass(frozen=True)
 class Questions:
-    """The calls of one schedule at one shot count, under any description."""
+    """The calls of one schedule with one number of examples, which can be asked under any description."""
 
     task: str
     queries: list[Pair]
@@ -140,7 +140,7 @@ class Questions:
         role: Literal["user", "system"],
         rank: bool,
     ) -> "Questions":
-        """The `known` rows' outputs give any labels and, with `rank`, a closed set of choices."""
+        """Build the questions. The `known` rows' outputs give any labels and, with `rank`, a closed set of choices."""
         choices = sorted({output for pair in known for output in pair.outputs}) if rank else []
         if len(choices) > MAX_CHOICES:
             raise TaskDescError(f"eval_method: rank takes at most {MAX_CHOICES} different outputs, not {len(choices)}.")
@@ -148,11 +148,11 @@ class Questions:
         return cls(task, queries, draws, schedule, shots, scorer, role, choices, labels)
 
     def query_of(self, call: int) -> Pair:
-        """The row that a call asks about."""
+        """Return the row that a call asks about."""
         return self.queries[self.schedule.queries[call]]
 
     def episode(self, call: int, name: str, description: Description) -> Episode:
-        """One call of the schedule."""
+        """Return the episode for one call of the schedule, under this description."""
         query = self.query_of(call)
         episode = Episode(
             id=f"query-{self.schedule.queries[call]}",
@@ -171,7 +171,7 @@ class Questions:
         return described(episode, description, self._pairs)
 
     def check(self, descriptions: Iterable[Description]) -> None:
-        """A row that the scorer or a template cannot take must show before anything is paid for."""
+        """Refuse a row that the scorer or a template cannot take, before anything is paid for."""
         self.scorer.check_answers(pair.outputs for pair in self._pairs.values())
         for description in descriptions:
             if isinstance(description, WholePrompt):
@@ -181,6 +181,6 @@ class Questions:
 
     @cached_property
     def _pairs(self) -> dict[str, Pair]:
-        """All that may be shown, by their inputs."""
+        """Every pair that a prompt may show, by its input."""
         examples = [pair for draw in self.draws for pair in draw.pairs] if self.shots else []
         return {pair.input: pair for pair in (*self.queries, *examples)}

@@ -1,4 +1,4 @@
-"""`taskdesc build instructions`."""
+"""Run `taskdesc build instructions`, which writes the instruction-induction tasks as a dataset."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +27,7 @@ def build_instructions(
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
-    """22 instruction-induction tasks, with the configs `full`, `partial`, `vague`, `wrong` and `none`.
+    """Build 22 instruction-induction tasks, with the configs `full`, `partial`, `vague`, `wrong` and `none`.
 
     Args:
         output_dir: The dataset's folder.

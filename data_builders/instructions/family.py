@@ -30,12 +30,12 @@ TRAINING_QUERIES = 1000  # of each task at most, so that the large tasks do not 
 
 
 def read_instructions(task: str, source: Folder | None) -> list[str]:
-    """Those that upstream's annotators wrote for a task."""
+    """Return the instructions that upstream's annotators wrote for a task."""
     return UPSTREAM.read(f"data/annotations/{task}.json", source, lambda text: json.loads(text)["annotations"])
 
 
 def read_pairs(part: Literal["induce", "execute"], task: str, source: Folder | None) -> list[Pair]:
-    """One for each input. An input that is its own right answer, as a French `place` is, is left out."""
+    """Return a pair for each of a task's inputs, except any that is its own right answer, as a French `place` is."""
     rows = UPSTREAM.read(f"data/raw/{part}/{task}.json", source, lambda text: json.loads(text)["examples"].values())
     pairs = distinct(_pair(task, row, number) for number, row in enumerate(rows))
     return [pair for pair in pairs if pair.input.casefold() not in map(str.casefold, pair.outputs)]
@@ -99,7 +99,7 @@ class Instructions(TaskFamily):
 
     @cached_property
     def descriptions(self) -> dict[str, dict[str, str]]:
-        """By task, and then by level."""
+        """The descriptions, by task and then by level."""
         found = {}
         for name, task in TASKS.items():
             full = read_instructions(name, self.source)[task.annotation]
@@ -113,7 +113,10 @@ class Instructions(TaskFamily):
 
     @cached_property
     def known(self) -> dict[str, list[Pair]]:
-        """What examples and training may show. Tasks share inputs, so that excludes every task's test queries."""
+        """The pairs that examples and training may show, by task.
+
+        Tasks share inputs, so this excludes the test queries of every task.
+        """
         queries = [pair for pairs in self._queries.values() for pair in pairs]
         held_out = {pair.group for pair in queries} | {pair.input for pair in queries}
         return {
@@ -127,7 +130,7 @@ class Instructions(TaskFamily):
 
 
 def _held_out(share: float, named: Sequence[str] | None, seed: int) -> list[str]:
-    """The named tasks, or else a random share, in the order of `TASKS`."""
+    """Return the named tasks, or else a random share, in the order of `TASKS`."""
     if named:
         chosen = {one_of("task", name, TASKS) for name in ([named] if isinstance(named, str) else named)}
     elif 0 < share <= 1:

@@ -1,4 +1,4 @@
-"""Each task's descriptions. They were fixed before any model was run on them, and must not change.
+"""List each instruction task's descriptions. They were fixed before any model was run on them, and must not change.
 
 `vague`, `partial` and `wrong` are model-written. `vague` is true of the task and of many others, `partial` of fewer,
 and `wrong` describes another task on the same inputs. `full` is by upstream's annotators, and is read from its files.

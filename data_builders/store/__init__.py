@@ -1,1 +1,1 @@
-"""What runs, sweeps, audits, searches, builds and merges keep on disk: a folder, and one record of it."""
+"""Keep the work of runs, sweeps, audits, searches, builds and merges on disk, as a folder and one record of it."""

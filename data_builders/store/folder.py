@@ -1,4 +1,4 @@
-"""An output folder: its record, its lock, and the files that we wrote into it."""
+"""Manage an output folder: its record, its lock, and the files that we wrote into it."""
 
 import os
 import shutil
@@ -45,7 +45,7 @@ class FolderInUse(TaskDescError):
 
 
 def read_record(path: Path) -> Record:
-    """A folder's record, in today's format."""
+    """Read a folder's record, and return it in today's format."""
     try:
         record = migrated(read_json(path), path)
         return record | {key: dict(record[key]) for key in ("settings", "defaults", "files")} | {"kind": record["kind"]}
@@ -56,13 +56,13 @@ def read_record(path: Path) -> Record:
 
 
 def changed_inputs(stored: Record, wanted: Record) -> list[str]:
-    """How the data, weights and code of two records differ, as far as both know them."""
+    """List how the data, descriptions, weights and code of two records differ, as far as both know them."""
     known = [key for key in _INPUTS if None not in (stored.get(key), wanted.get(key))]
     return list(dict.fromkeys(_INPUTS[key] for key in known if stored[key] != wanted[key]))
 
 
 def _state(name: str, found: int, new: int | None, record: Record) -> Literal["unchanged", "unknown", "edited"]:
-    """Of a file whose checksum is `found`. One that the record does not list counts as edited."""
+    """Return the state of a file whose checksum is `found`. One that the record does not list counts as edited."""
     if found in (new, record["files"].get(name), record.get("files_being_replaced", {}).get(name)):
         return "unchanged"
     return "unknown" if record["files"].get(name, found) is None else "edited"
@@ -77,24 +77,24 @@ class OutputFolder:
 
     @classmethod
     def at(cls, path: Path) -> "OutputFolder":
-        """Of whichever kind it is."""
+        """Return the folder at this path, of the kind that its run's or sweep's record gives, or else as a report."""
         name = next((name for name in (SWEEP, RUN) if (path / name).exists()), None)
         return cls(path, read_record(path / name)["kind"] if name else "report")
 
     @property
     def record_path(self) -> Path:
-        """Where its record is."""
+        """The path of the folder's record."""
         return self.path / _RECORDS.get(self.kind, RUN)
 
     def read(self) -> Record:
-        """Its record as it is now. Before there is one, that is an empty one."""
+        """Return the folder's record as it is now, or an empty one if there is none yet."""
         if self.record_path.exists():
             return read_record(self.record_path)
         drawn = files_matching(self.path, REPORT_FILES) if self.kind == "report" else ()  # perhaps by us
         return {"kind": self.kind, "settings": {}, "defaults": {}, "files": dict.fromkeys(drawn)}
 
     def stored(self) -> Record | None:
-        """Its record, or None if the folder is free. A folder with anything else in it is refused."""
+        """Return the folder's record, or None if the folder is free. Refuse one with anything else in it."""
         if self.path.exists() and not self.path.is_dir():
             raise TaskDescError(f"{self.path} is a file. Choose a folder as output_dir.")
         others = self._contents()  # first, since another process may write the record at any moment
@@ -110,7 +110,7 @@ class OutputFolder:
         return record
 
     def different(self, reasons: Iterable[str]) -> TaskDescError:
-        """The error for a folder that holds other work of the same kind."""
+        """Return the error for a folder that holds other work of the same kind."""
         listed = "; ".join(reasons)
         return TaskDescError(f"{self.path} holds a different {self.kind}: {listed}. Choose another output_dir.")
 
@@ -152,14 +152,14 @@ class OutputFolder:
 
     @contextmanager
     def writing(self, replaces: Collection[str] = (), whole: bool = False, **parts: Any) -> Iterator[Path]:
-        """A place to write files, which move into the folder if the block succeeds. The caller holds the lock.
+        """Yield a place for files, which move into the folder if the block succeeds. The caller holds the lock.
 
         Only a file that we wrote, and that is unchanged, is ever replaced or removed.
 
         Args:
             replaces: Patterns of our earlier files that go, if they are not written again.
             whole: The new files work only together. Another file in the way is then an error, and is not just kept.
-            **parts: Those to set in the record.
+            **parts: The parts of the record to set.
         """
         staged = self.path / STAGING
         shutil.rmtree(staged, ignore_errors=True)  # a killed process may have left it

@@ -1,4 +1,4 @@
-"""Format 1 → today's. Nothing else knows what releases a85879e and f9026b6 stored.
+"""Convert format 1 to today's. Nothing else knows what releases a85879e and f9026b6 stored.
 
 A record is converted whenever it is read, and is stored in the new format when its folder is next written to.
 """
@@ -25,7 +25,7 @@ _UNRECORDED = (
 
 
 def migrated(record: Record, path: Path) -> Record:
-    """`path` is the file that the record was read from."""
+    """Return a record in today's format. `path` is the file that it was read from."""
     if record["format_version"] == FORMAT_VERSION:
         return record
     if "builder" in record:
@@ -59,7 +59,7 @@ def migrated(record: Record, path: Path) -> Record:
 
 
 def migrated_result(row: Record) -> Record:
-    """A row of `results.jsonl`, with what a85879e left out."""
+    """Return a row of `results.jsonl`, with what a85879e left out filled in."""
     if "score_sd" in row or row.get("accuracy") is None:
         return row
     implied: Record = {"score_sd": math.sqrt(row["accuracy"] * (1 - row["accuracy"]))}  # every score was 0 or 1
@@ -71,14 +71,14 @@ def migrated_result(row: Record) -> Record:
 
 
 def migrated_log(entry: Record, prefix: str) -> Record:
-    """An entry of a checkpoint's log. In a85879e's, `accuracy` is what is now `token_accuracy`."""
+    """Return a checkpoint's log entry with today's keys. a85879e's `accuracy` is now `token_accuracy`."""
     if f"{prefix}accuracy" not in entry or f"{prefix}token_accuracy" in entry:
         return entry
     return {f"{prefix}token_accuracy" if key == f"{prefix}accuracy" else key: value for key, value in entry.items()}
 
 
 def migrated_audit(audit: Record, calls_by_shots: dict[int, int]) -> Record:
-    """`audit.json`, with what a85879e left out. Its audits had one model, and no options for their verdicts."""
+    """Fill in what a85879e left out of `audit.json`. Its audits had one model, and no options for their verdicts."""
     implied = {"models": [audit["model"]], "repeats": audit["draws"], "planned_calls": audit["calls"]}
     implied |= {"baseline": "none", "shown_columns": [], "group_by": [], "prices": {}, "min_accuracy": None}
     looks = {str(shots): [int(calls)] for shots, calls in calls_by_shots.items()}

@@ -1,4 +1,4 @@
-"""Reading and writing the JSON files of an output folder. Each object carries the format's version."""
+"""Read and write the JSON files of an output folder. Each object carries the format's version."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -28,35 +28,35 @@ REPORT_FILES = (
 
 
 def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
-    """Their names, relative to the folder."""
+    """Return the sorted names of the files that match any of the patterns, relative to the folder."""
     found = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
     return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Whole or not at all."""
+    """Write a JSON object with the format's version, whole or not at all."""
     write_text(path, json.dumps({**content, "format_version": FORMAT_VERSION}, indent=2) + "\n")
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """As JSON Lines. A row that is copied from another file keeps its version."""
+    """Write rows as JSON Lines, each with the format's version. A row from another file keeps its own."""
     versioned = ({**row, "format_version": row.get("format_version", FORMAT_VERSION)} for row in rows)
     write_text(path, "".join(json.dumps(row, allow_nan=False) + "\n" for row in versioned))
 
 
 def read_json(path: Path) -> Record:
-    """What `write_json` wrote. A damaged file, or a later release's, is an error."""
+    """Read what `write_json` wrote. A damaged file, or a later release's, is an error."""
     return _parse(_stored_text(path), path)
 
 
 def read_rows(path: Path) -> list[Record]:
-    """What `write_rows` wrote."""
+    """Read what `write_rows` wrote."""
     lines = enumerate(_stored_text(path).split("\n"), 1)
     return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
 def not_ours(source: object) -> TaskDescError:
-    """The error for a file that does not hold what its name promises."""
+    """Return the error for a file that does not hold what its name promises."""
     return TaskDescError(f"{source} is damaged, or was not written by hf-taskdesc.")
 
 

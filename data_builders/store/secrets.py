@@ -1,4 +1,4 @@
-"""The one rule that keeps keys and passwords out of stored files. It covers every mapping of options."""
+"""Keep keys and passwords out of stored files, by one rule that covers every mapping of options."""
 
 import hashlib
 import os
@@ -29,27 +29,27 @@ _SHORTEST_SECRET = 8  # "x" or "EMPTY" is a placeholder
 
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings as they may be stored or shown."""
+    """Return the settings as they may be stored or shown, with the secrets in their mappings of options hidden."""
     return {key: _hidden("", value) if isinstance(value, Mapping) else value for key, value in settings.items()}
 
 
 def secrets_in(options: object) -> list[str]:
-    """The texts among some options that `without_secrets` hides."""
+    """Return the texts among some options that `without_secrets` hides."""
     return [text for name, text in _texts("", options) if _hidden(name, text) != text]
 
 
 def has_hidden(options: object) -> bool:
-    """Whether these options were stored without some secret."""
+    """Return whether these options were stored without some secret."""
     return any(_MARK.fullmatch(text) for _, text in _texts("", options))
 
 
 def are_same(stored: object, wanted: object) -> bool:
-    """Of two settings without their secrets. A bare `[key]` stands for any."""
+    """Return whether two settings with hidden secrets are equal. A bare `[key]` in `stored` stands for any."""
     return stored == wanted or repr(stored) == _MARK.sub(HIDDEN, repr(wanted))
 
 
 def redacted(text: str, secrets: list[str]) -> str:
-    """A server's words, without any secret that it quotes."""
+    """Return a text, such as a server's message, with `[key]` in place of any secret that it quotes."""
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, HIDDEN)

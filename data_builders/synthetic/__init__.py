@@ -1,1 +1,1 @@
-"""The paper's synthetic task: r = (a·x ∘ b·y) mod p, with a description that bounds a and b."""
+"""Generate the paper's synthetic task: r = (a·x ∘ b·y) mod p, with a description that bounds a and b."""

@@ -1,4 +1,4 @@
-"""Synthetic episodes as integer arrays, and their conversion to and from dataset rows."""
+"""Hold synthetic episodes as integer arrays, and convert them from episodes and to dataset rows."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -32,13 +32,13 @@ SCHEMA = pa.unify_schemas(
 
 
 def is_synthetic(columns: Container[str]) -> bool:
-    """Whether a dataset's columns, or an episode's metadata, are this family's. Other data may share a name or two."""
+    """Return whether these columns, or keys of metadata, are this family's. Other data may share a name or two."""
     return all(name in columns for name in ("p", "a", "b", "op", "window"))
 
 
 @dataclass(frozen=True)
 class SyntheticBatch:
-    """Episodes that share one p and one number of examples."""
+    """Episodes that share one p and one number of examples, as integer arrays."""
 
     p: int
     task: np.ndarray  # [episodes, 3]: a, b, index into OPERATORS
@@ -52,7 +52,7 @@ class SyntheticBatch:
         return replace(self, task=self.task[rows], window=self.window[rows], equations=self.equations[rows])
 
     def with_shots(self, shots: int) -> "SyntheticBatch":
-        """With only the examples nearest to each query."""
+        """Return the batch with only the `shots` examples nearest to each query."""
         return replace(self, equations=self.equations[:, -shots - 1 :])
 
     @property
@@ -63,7 +63,7 @@ class SyntheticBatch:
 
     @classmethod
     def from_episodes(cls, rows: Sequence[Episode]) -> "SyntheticBatch":
-        """The rows must share one p and one number of examples."""
+        """Make a batch of these episodes, which must share one p and one number of examples."""
 
         def equations(episode: Episode) -> str:
             return " ".join([*chain.from_iterable(episode.examples), episode.query, episode.answers[0]])
@@ -77,7 +77,7 @@ class SyntheticBatch:
         )
 
     def to_table(self, ids: Sequence[str], condition: str, info_nats: float, leaked: np.ndarray) -> pa.Table:
-        """Dataset rows, built a column at a time."""
+        """Return the episodes as dataset rows, which are built a column at a time."""
         size, p = len(self), self.p
         numbers = pa.array([str(number) for number in range(p)])
 

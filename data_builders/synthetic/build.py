@@ -1,4 +1,4 @@
-"""`taskdesc build synthetic`: arrays straight to tables, so that a build of any size takes little memory."""
+"""Run `taskdesc build synthetic`. Arrays go straight to tables, so that a build of any size takes little memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -47,8 +47,9 @@ def build_synthetic(
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
-    """The synthetic task, with a config for each level of `info_nats`: by default up to ten, with square windows.
+    """Build the synthetic task's dataset, with a config for each level of `info_nats`, and return its folder.
 
+    By default there are up to ten levels, with square windows.
     `size` and `test_size` are each config's rows in `train` and in each test split. `shots` is 15 where p allows.
     """
     family = ModularArithmetic(seed, p, split_by, distinct_inputs, train_share, repeats_in_training)

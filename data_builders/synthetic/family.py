@@ -1,4 +1,4 @@
-"""The synthetic task as a task family."""
+"""Offer the synthetic task as a task family."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -67,7 +67,7 @@ class ModularArithmetic(TaskFamily):
         return self.level(level).nats
 
     def level(self, wanted: str | float) -> WindowLevel:
-        """Any number of nats is a level, and so is any pair of widths, as in `2x5`."""
+        """Return the level asked for. Any number of nats is a level, and so is any pair of widths, as in `2x5`."""
         if not isinstance(wanted, str):
             return choose_level(self.p, wanted)
         widths = wanted.rpartition("_")[2].split("x")
@@ -116,7 +116,7 @@ class ModularArithmetic(TaskFamily):
 
     @cached_property
     def _training_tasks(self) -> np.ndarray | None:
-        """[op, a−1, b−1] → whether the memoriser knows that task. None for a dataset with no `train` split."""
+        """A mask over [op, a−1, b−1] of the tasks that the memoriser knows. None if the dataset has no `train`."""
         if self._dataset is None:
             return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed), self.train_share).train
         if "train" not in self._dataset:

@@ -1,4 +1,4 @@
-"""How much a description says: from nats to the widths of its windows on a and b."""
+"""Turn a level's information in nats into the widths of the windows that bound a and b, and draw such windows."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from data_builders.family import TOLERANCE_NATS, Level, name_for
 
 @dataclass(frozen=True)
 class WindowLevel(Level):
-    """Window widths (Ra, Rb), and the share of episodes that has each pair."""
+    """A synthetic level: its pairs of window widths (Ra, Rb), and the share of episodes that has each pair."""
 
     nats: float = 0.0  # Equation 6: ln((p−1)² / mean(Ra·Rb))
     widths: tuple[tuple[int, int], ...] = ()
@@ -20,7 +20,7 @@ class WindowLevel(Level):
 
 
 def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = None) -> WindowLevel:
-    """The level with these widths or, without them, the one that gives `info_nats`."""
+    """Return the level with these widths or, without them, the one that gives `info_nats`."""
     n = p - 1
     if widths is None:
         return _level_from_nats(n, info_nats)
@@ -34,13 +34,13 @@ def choose_level(p: int, info_nats: float = 0.0, widths: Sequence[int] | None = 
 
 
 def square_levels(p: int) -> list[WindowLevel]:
-    """Up to ten levels, from no information to all of it, whose windows are as wide for a as for b."""
+    """Return up to ten levels, from no information to all of it, whose windows are as wide for a as for b."""
     widths = np.linspace(p - 1, 1, 10).round().astype(int).tolist()
     return [_exact_level(p - 1, width * width) for width in dict.fromkeys(widths)]
 
 
 def blend(p: int, parts: Sequence[tuple[WindowLevel, float]]) -> WindowLevel:
-    """Each episode comes from one of these levels, by their shares."""
+    """Return a level that draws each episode from one of these levels, by their shares."""
     widths = tuple(pair for level, _ in parts for pair in level.widths)
     shares = tuple(share * within for level, share in parts for within in level.shares)
     nats = abs(math.log((p - 1) ** 2 / np.dot(np.prod(widths, axis=1), shares)))
@@ -48,12 +48,15 @@ def blend(p: int, parts: Sequence[tuple[WindowLevel, float]]) -> WindowLevel:
 
 
 def can_be_wrong(p: int, level: WindowLevel) -> bool:
-    """A window over more than half of the range always holds the middle value."""
+    """Return whether the level can be wrong for every task.
+
+    A window over more than half of the range always holds the middle value.
+    """
     return all(2 * min(pair) <= p - 1 for pair in level.widths)
 
 
 def window_starts(p: int, value: np.ndarray, width: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-    """The first and last start of the windows of this width that hold the value and lie inside 1..p−1."""
+    """Return the first and last start of the windows of this width that hold the value and lie inside 1..p−1."""
     return np.maximum(1, value - width + 1), np.minimum(value, p - width)
 
 

@@ -1,4 +1,4 @@
-"""What ideal learners score on synthetic episodes, by enumerating every task."""
+"""Compute what ideal learners score on synthetic episodes, by enumerating every task."""
 
 from collections.abc import Sequence
 
@@ -12,24 +12,27 @@ _CHUNK_ELEMENTS = 2_000_000
 
 
 def chance(p: int) -> float:
-    """The accuracy of the best constant answer, and of any answer that ignores the task."""
+    """Return the accuracy of the best constant answer, and of any answer that ignores the task."""
     return 1 / (p - 1)
 
 
 def bayes(batch: SyntheticBatch) -> np.ndarray:
-    """Each episode's credit for the likeliest answer over all tasks that fit its description and examples."""
+    """Return each episode's credit for the likeliest answer over all tasks that fit its description and examples."""
     n = batch.p - 1
     return memoriser(batch, np.ones((3, n, n), dtype=bool))
 
 
 def memoriser(batch: SyntheticBatch, known: np.ndarray) -> np.ndarray:
-    """The same over the `known` tasks ([op, a−1, b−1]) that match most examples. With none in the window: chance."""
+    """Return each episode's credit for the likeliest answer over the `known` tasks that match most examples.
+
+    `known` is a mask over [op, a−1, b−1]. Only tasks in the window count, and with none there the credit is chance.
+    """
     step = max(1, _CHUNK_ELEMENTS // (known[0].size * batch.equations.shape[1]))
     return np.concatenate([_credit(batch[start : start + step], known) for start in range(0, len(batch), step)])
 
 
 def true_information(p: int, windows: Sequence[Sequence[int]]) -> float:
-    """The mutual information between (a, b) and windows as wide as these, in nats. Equation 6 is a lower bound."""
+    """Return the mutual information in nats between (a, b) and windows this wide. Equation 6 is a lower bound."""
 
     def one_coefficient(width: int) -> float:
         likelihood = window_likelihood(p, np.arange(1, p - width + 1), np.arange(width, p))
@@ -41,7 +44,7 @@ def true_information(p: int, windows: Sequence[Sequence[int]]) -> float:
 
 
 def window_likelihood(p: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """[window, value−1] → the probability of that window given the value. Values near an end have fewer windows."""
+    """Return each window's probability given each value, as [window, value−1]. End values have fewer windows."""
     values, low, high = np.arange(1, p), low[:, None], high[:, None]
     first, last = window_starts(p, values, high - low + 1)
     return ((low <= values) & (values <= high)) / (last - first + 1)

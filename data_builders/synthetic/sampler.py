@@ -1,4 +1,4 @@
-"""A vectorised sampler. What it returns depends on its settings and on (split, size, index) alone."""
+"""Sample synthetic episodes as whole arrays. A batch depends on the settings and on (split, size, index) alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_t
 
 @dataclass(frozen=True)
 class InputSkew:
-    """Makes small inputs common early in training, which spares a small decoder thousands of steps at chance.
+    """A skew that makes small inputs common early in training. It spares a small decoder thousands of steps at chance.
 
     x and y are drawn with P(x) ∝ x^−s. The exponent s starts at `exponent` and falls linearly to 0 over `steps`.
     """
@@ -27,13 +27,13 @@ class InputSkew:
     steps: float
 
     def at(self, step: int) -> float:
-        """The exponent at this step of training."""
+        """Return the exponent at this step of training."""
         return self.exponent * (1 - step / self.steps) if step < self.steps else 0.0
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Episodes of one level, number of examples and control."""
+    """A source of synthetic episodes with one level, number of examples and control."""
 
     p: int
     level: WindowLevel
@@ -62,12 +62,12 @@ class Sampler:
 
     @cached_property
     def tasks(self) -> TaskSplit:
-        """Which tasks are for training."""
+        """The split of all tasks into training and test tasks."""
         return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed), self.train_share)
 
     def sample(self, split: str, size: int, index: int = 0) -> SyntheticBatch:
-        """Batch number `index` of a split. In training, the index is the step."""
-        # With a stream each, tasks and queries stay the same at every level and shot count.
+        """Draw batch number `index` of a split, as arrays. In training, the index is the step."""
+        # With a stream each, tasks and queries stay the same at every level and number of examples.
         seeds = np.random.SeedSequence(self.seed, spawn_key=(SPLITS.index(split), index)).spawn(3)
         task_rng, input_rng, window_rng = map(np.random.default_rng, seeds)
 
@@ -86,11 +86,11 @@ class Sampler:
         return SyntheticBatch(self.p, task, self._describe(window_rng, task[:, :2]), np.stack([x, y, r], axis=2))
 
     def batch(self, split: str, size: int, index: int = 0) -> "SampledEpisodes":
-        """`sample`, as episodes."""
+        """Return the batch that `sample` draws, as episodes."""
         return SampledEpisodes(self, self.sample(split, size, index), f"{split}-{index}", range(size))
 
     def table(self, split: str, size: int, index: int = 0) -> pa.Table:
-        """`sample`, as dataset rows."""
+        """Return the batch that `sample` draws, as dataset rows."""
         return self.batch(split, size, index).table
 
     @cached_property
@@ -98,7 +98,7 @@ class Sampler:
         return np.flatnonzero(self.tasks.train), np.flatnonzero(~self.tasks.train)
 
     def _skewed_inputs(self, rng: np.random.Generator, size: int, exponent: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each is drawn by itself, so inputs recur: distinct ones could not be this uneven."""
+        """Draw each input by itself, so that inputs may recur: distinct ones could not be this uneven."""
         values = np.arange(1, self.p)
         weights = values ** -float(exponent)
         x, y = rng.choice(values, (2, size, self.shots + 1), p=weights / weights.sum())
@@ -150,7 +150,7 @@ class SampledEpisodes(Sequence[Episode]):
 
     @cached_property
     def table(self) -> pa.Table:
-        """As dataset rows."""
+        """The batch as dataset rows."""
         (a, b, op), level = self.arrays.task.T, self.sampler.level
         ids = [f"{self.id_prefix}-{number}" for number in self.numbers]
         return self.arrays.to_table(ids, level.name, level.nats, self.sampler.tasks.leaked[op, a - 1, b - 1])

@@ -1,4 +1,4 @@
-"""The arithmetic of a task (a, b, op), and the split into training and test tasks."""
+"""Do the arithmetic of a task (a, b, op), and split the tasks into training and test tasks."""
 
 import math
 from dataclasses import dataclass
@@ -26,18 +26,18 @@ def check_prime(p: int) -> None:
 
 @cache
 def inverses(p: int) -> np.ndarray:
-    """Each value's inverse modulo p, by index."""
+    """Return an array that holds each value's inverse modulo p, at that value's index."""
     return np.array([0] + [pow(value, -1, p) for value in range(1, p)])
 
 
 def apply(p: int, a: np.ndarray, b: np.ndarray, op: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(a·x ∘ b·y) mod p, broadcast over the arguments. `op` indexes OPERATORS."""
+    """Compute (a·x ∘ b·y) mod p, broadcast over the arguments. `op` indexes OPERATORS."""
     left, right = a * x % p, b * y % p
     return np.choose(op, [left + right, left - right, left * inverses(p)[right]]) % p
 
 
 def function_ids(p: int) -> np.ndarray:
-    """[op, a−1, b−1] → a number shared by the tasks that compute the same function."""
+    """Return an id for each task, as [op, a−1, b−1]. Tasks that compute the same function share one."""
     n = p - 1
     a, b = np.indices((n, n)) + 1
     plus = (a - 1) * n + b - 1
@@ -47,14 +47,17 @@ def function_ids(p: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TaskSplit:
-    """Boolean masks over [op, a−1, b−1]."""
+    """The training tasks and the leaked test tasks, as boolean masks over [op, a−1, b−1]."""
 
     train: np.ndarray
     leaked: np.ndarray  # test tasks that compute the same function as a training task
 
 
 def split_tasks(p: int, split_by: str, rng: np.random.Generator, train_share: float = 0.5) -> TaskSplit:
-    """Train on a share of the (a, b) pairs, or of the distinct functions. A larger share keeps a smaller one's."""
+    """Choose a share of the (a, b) pairs, or of the distinct functions, to train on.
+
+    A larger share keeps a smaller one's training tasks.
+    """
     n = p - 1
     functions = function_ids(p)
 

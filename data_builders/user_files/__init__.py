@@ -1,1 +1,1 @@
-"""The files that users bring: pairs in any common form, and descriptions."""
+"""Read the files that users bring: pairs in any common form, and descriptions."""

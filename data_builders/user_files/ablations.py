@@ -1,4 +1,4 @@
-"""Variations on a description that show what in it matters: without one sentence, and an irrelevant text."""
+"""Vary a description to show what in it matters: leave out one sentence, or make an irrelevant text as long."""
 
 import re
 from dataclasses import replace
@@ -22,7 +22,7 @@ _IRRELEVANT = (
 
 
 def sentences_in(text: str) -> list[slice]:
-    """Where each sentence or line stands, without the space around it."""
+    """Return where each sentence or line stands in the text, without the space around it."""
     found, start = [], 0
     for piece in _PIECE.finditer(text):
         goes_on = "\n" not in piece[0] and piece.end() < len(text) and _NO_END.search(piece[0].rstrip())
@@ -36,7 +36,7 @@ def sentences_in(text: str) -> list[slice]:
 
 
 def without_each_sentence(description: Description) -> list[tuple[str, Description]]:
-    """Each sentence or line, with the description that remains without it. A template's tags always stay."""
+    """Return each sentence or line with the description that remains without it. A template's tags always stay."""
     if isinstance(description, str):
         rests = [(sentence, rest.strip()) for sentence, rest in _without_each(description)]
         return [(sentence, rest) for sentence, rest in rests if rest]
@@ -57,7 +57,7 @@ def _without_each(text: str) -> list[tuple[str, str]]:
 
 
 def _without(text: str, place: slice) -> str:
-    """The other lines keep their breaks, indents and bullets."""
+    """Cut this place out of the text. The other lines keep their breaks, indents and bullets."""
     before, after = text[: place.start], text[place.stop :]
     gap_before, gap_after = before[len(before.rstrip()) :], after[: len(after) - len(after.lstrip())]
     starts_line, ends_line = "\n" in gap_before or not before.strip(), "\n" in gap_after or not after.strip()
@@ -72,7 +72,7 @@ def _without(text: str, place: slice) -> str:
 
 
 def irrelevant(description: str) -> str:
-    """Text about something else, as near as can be to the description's length in both characters and words."""
+    """Return text about something else, as near as can be to the description's length in characters and words."""
     size, words = len(description), len(description.split())
     options = []
     for start in range(len(_IRRELEVANT)):

@@ -1,4 +1,4 @@
-"""Records that hold a conversation, as in fine-tuning files, TRL's datasets and openai/evals."""
+"""Read records that hold a conversation, as in fine-tuning files, TRL's datasets and openai/evals."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer"
 
 
 def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple[str, Any, dict[str, str]]:
-    """The last user message, its answer, and what came before. Without `answer`, that is the last message."""
+    """Return the last user message, its answer and what came before. `answer` defaults to the last message."""
     turns = _turns(messages, where)
     last_reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
     if is_chat(answer):
@@ -31,7 +31,7 @@ def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple
 
 
 def is_chat(cell: object) -> bool:
-    """Whether a cell holds a list of messages."""
+    """Return whether a cell holds a list of messages."""
     if not isinstance(cell, list) or not cell:
         return False
     return all(isinstance(turn, Mapping) and ("role" in turn or {"from", "value"} <= set(turn)) for turn in cell)

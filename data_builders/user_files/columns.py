@@ -1,4 +1,4 @@
-"""Finding the input and output columns of a grid or of records, whatever their case and spacing."""
+"""Find the input and output columns of a grid or of records, whatever their case and spacing."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ from data_builders.user_files import chats
 MAX_ROWS, MAX_BYTES, MAX_UNPACKED_BYTES = 100_000, 20_000_000, 200_000_000
 _DEFAULT_NAMES = ("input", "output")
 _LONGEST_NAME = 500
-HEADER_WITHIN = 30  # rows, which leaves room for a title and notes
+HEADER_WITHIN = 30  # rows, since a title and notes may come first
 
 # Columns of these names say what is asked, so a row's input may not mean the same without them.
 _CONTEXT = (
@@ -53,15 +53,15 @@ class Columns:
             raise TaskDescError(f"A template names the column '{self.output}', which would give the answers away.")
 
     def is_input(self, column: str) -> bool:
-        """Whether this is the input column."""
+        """Return whether this is the input column."""
         return _name(column) == _name(self.input)
 
     def is_shown(self, column: str) -> bool:
-        """Whether a template names this column."""
+        """Return whether a template names this column."""
         return variable_for(column) in map(variable_for, self.shown)
 
     def column_for(self, variable: str, header: Collection[str]) -> str:
-        """The column that a template's variable names. `input` is also the input column, whatever that is called."""
+        """Return the column that a template's variable names. `input` may name the input column, whatever its name."""
         found = [column for column in header if variable_for(column) == variable_for(variable)]
         if not found and variable == "input":
             found = list(filter(self.is_input, header))
@@ -76,23 +76,23 @@ class Columns:
         return found[0]
 
     def is_task(self, column: str) -> bool:
-        """Whether this is the column that names each row's task."""
+        """Return whether this is the column that names each row's task."""
         return self.task is not None and _name(column) == _name(self.task)
 
     def are_in(self, header: Iterable[object]) -> bool:
-        """Whether this header has both the input and the output."""
+        """Return whether this header has both the input and the output."""
         cells = list(header)
         return _name(self.output) in map(_name, cells) and self._input_position(cells) is not None
 
     def header_rows(self, heads: Mapping[str, Sequence[Sequence[object]]]) -> dict[str, int]:
-        """For each reading of a file's first rows that has a header, the header's index."""
+        """Return the header's index for each reading of a file's first rows that has one. Raise if none has."""
         found = {key: [index for index, row in enumerate(head) if self.are_in(row)] for key, head in heads.items()}
         if not any(found.values()):
             raise self._missing(max((row for head in heads.values() for row in head[:3]), key=len, default=[]), "it")
         return {key: indices[0] for key, indices in found.items() if indices}
 
     def positions(self, header: Sequence[object], where: str = "it") -> list[int]:
-        """Those of the input and the output."""
+        """Return the positions of the input and the output in this header."""
         if not self.are_in(header):
             raise self._missing(header, where)
         names = list(map(_name, header))
@@ -102,7 +102,7 @@ class Columns:
         return [self._input_position(header) or 0, names.index(_name(self.output))]
 
     def context_positions(self, header: Sequence[object]) -> dict[str, int]:
-        """Those of the task, and of any other column that says what is asked."""
+        """Return the positions of the task's column, and of any other that says what is asked, by name."""
         names = set(_CONTEXT) - {_name(self.input), _name(self.output)}
         cells = [str(cell).strip() for cell in header]
         if self.task is not None and not any(map(self.is_task, cells)):
@@ -111,7 +111,7 @@ class Columns:
         return {cell: position for position, cell in enumerate(cells) if _name(cell) in names or self.is_task(cell)}
 
     def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]]) -> Iterator[Row]:
-        """The first row is the header. Files that were joined together may repeat it."""
+        """Yield the rows under a grid's first, which is its header. Skip repeats of that, as joined files have."""
         header = next(rows)[1]
         layout = self._layout(header)
         for where, given in rows:
@@ -120,7 +120,7 @@ class Columns:
                 yield layout.row(where, cells)
 
     def of_records(self, records: Iterable[tuple[str, object]]) -> Iterator[Row]:
-        """Each record comes with where it is."""
+        """Yield a row for each record that is not empty. Each record comes with its place, such as "row 3"."""
         layouts = {}  # most files have one
         for where, record in records:
             if not record:
@@ -136,7 +136,7 @@ class Columns:
             yield layouts[keys].row(where, cells)
 
     def is_chat(self, record: Mapping[str, object]) -> bool:
-        """Whether the record's input is a conversation."""
+        """Return whether the record's input is a conversation."""
         return any(map(chats.is_chat, record.values())) and chats.is_chat(_cell(record, self.input, chats.QUESTIONS))
 
     def _of_chat(self, where: str, record: Mapping[str, object]) -> Row:
@@ -196,7 +196,7 @@ class _Layout(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def variable_for(column: str) -> str:
-    """What a template calls a column: `Ticket body` is `ticket_body`."""
+    """Return what a template calls a column: `Ticket body` is `ticket_body`."""
     return re.sub(r"\W+", "_", _name(column)).strip("_")
 
 
@@ -208,7 +208,7 @@ def _cell(record: Mapping[str, object], column: str, synonyms: Sequence[str]) ->
 
 
 def numbered(noun: str, records: Iterable[object]) -> Iterator[tuple[str, Any]]:
-    """Each record with where it is, as in "row 3"."""
+    """Pair each record with its place, such as "row 3"."""
     return ((f"{noun} {number}", record) for number, record in enumerate(records, 1))
 
 

@@ -1,4 +1,4 @@
-"""CSV, TSV and other delimited text. The delimiter is the one under which the header shows both columns."""
+"""Read CSV, TSV and other delimited text. The delimiter is the one under which the header shows both columns."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ _RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")  # under the heade
 
 
 def read(text: str, columns: Columns) -> Iterator[Row]:
-    """The rows under the header, which may follow a title or notes."""
+    """Return the rows under the header, which may follow a title or notes."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = tuple(io.StringIO(text, newline=None))  # the garbage collector would walk a list again and again
     head = lines[:HEADER_WITHIN]
@@ -41,7 +41,7 @@ def read(text: str, columns: Columns) -> Iterator[Row]:
 
 
 def _markdown(lines: Sequence[str], start: int) -> list[tuple[str, Sequence[str]]]:
-    """A table's rows, up to the first line that has no bar."""
+    """Return a Markdown table's rows, up to the first line that has no bar."""
     rows: list[tuple[str, Sequence[str]]] = []
     for number, line in enumerate(lines[start : start + 2 * MAX_ROWS], start + 1):
         if "|" not in line:

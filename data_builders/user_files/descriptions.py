@@ -1,4 +1,4 @@
-"""A user's descriptions, from a YAML file or a mapping."""
+"""Read and check a user's descriptions, from a YAML file or a mapping."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _ANY_COMMENT = re.compile(r"\s*[ \t]#")  # on the same line, or indented on the 
 
 
 def read_descriptions(source: Folder | Mapping[str, object], encoding: str | None = None) -> dict[str, Description]:
-    """From a YAML file of `name: text` or `name: {system: …, user: …}`, or from such a mapping."""
+    """Read descriptions from a YAML file of `name: text` or `name: {system: …, user: …}`, or from such a mapping."""
     where, given = _read(source, encoding)
     inner = given.get("descriptions")
     if isinstance(inner, Mapping) and len(given) == 1:
@@ -38,7 +38,7 @@ def read_descriptions(source: Folder | Mapping[str, object], encoding: str | Non
 
 
 def read_levels(source: Folder | Mapping[str, object], encoding: str | None = None) -> Levels:
-    """From `level: {task: description}`, or `level: description` for all tasks."""
+    """Read each level's descriptions from `level: {task: description}`, or `level: description` for all tasks."""
     where, given = _read(source, encoding)
     levels: dict[str, Description | dict[str, Description | None]] = {}
     for level, value in _named(given, where).items():
@@ -53,13 +53,13 @@ def read_levels(source: Folder | Mapping[str, object], encoding: str | None = No
 
 
 def descriptions_in(levels: Levels) -> list[Description]:
-    """Those of every level and task."""
+    """Return the descriptions of every level and task."""
     groups = (level.values() if isinstance(level, Mapping) else [level] for level in levels.values())
     return [description for group in groups for description in group if description]
 
 
 def for_tasks(levels: Levels, tasks: Collection[str], where: object) -> dict[str, dict[str, Description]]:
-    """Level → task → description. `where` names the file in messages."""
+    """Return these tasks' descriptions by level and then by task, or refuse a gap. `where` is for messages."""
     found = {}
     for name, level in levels.items():
         by_task = level if isinstance(level, Mapping) else dict.fromkeys(tasks, level)
@@ -85,7 +85,7 @@ def tell_of_placeholders(descriptions: Iterable[Description], columns: Collectio
 
 
 def _read(source: Folder | Mapping[str, object], encoding: str | None) -> tuple[str, Mapping[Any, Any]]:
-    """What to call the source in a message, and its content."""
+    """Return what to call the source in a message, and its content."""
     where, given = "descriptions", source
     if isinstance(source, str | os.PathLike):
         where = str(source)
@@ -96,7 +96,7 @@ def _read(source: Folder | Mapping[str, object], encoding: str | None) -> tuple[
 
 
 def _named(given: Mapping[object, object], where: str) -> dict[str, Any]:
-    """The entries under checked names, without any empty one that stands for the baseline."""
+    """Return the entries under checked names, without any empty one that stands for the baseline."""
     check_limit("descriptions, with their ablations and controls", len(given))
     found = {}
     for key, value in given.items():
@@ -119,7 +119,7 @@ def _is_empty(value: object) -> bool:
 
 
 def _is_whole_prompt(value: Mapping[object, object]) -> bool:
-    """As against the descriptions of two tasks that are named `system` and `user`."""
+    """Tell a whole prompt from the descriptions of two tasks that are named `system` and `user`."""
     return set(value) <= set(PARTS) and (len(value) == 1 or any(TAG.search(str(text)) for text in value.values()))
 
 
@@ -175,7 +175,7 @@ def _parse(text: str, where: str) -> Any:
 
 
 def _lost_text(token: yaml.Token, text: str, aliases: set[str]) -> str | None:
-    """How YAML would silently change what was written here, if it would."""
+    """Return how YAML would silently change what was written here, or None if it would not."""
     written = text[token.start_mark.index : token.end_mark.index]
     is_tag = isinstance(token, yaml.TagToken) and written != "!!str"
     if is_tag or (isinstance(token, yaml.AnchorToken) and token.value not in aliases):

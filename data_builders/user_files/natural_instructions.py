@@ -1,4 +1,4 @@
-"""A folder of Super-NaturalInstructions task files: JSON objects with a `Definition` and `Instances`."""
+"""Read a folder of Super-NaturalInstructions task files: JSON objects with a `Definition` and `Instances`."""
 
 import os
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ _FILES_TO_TRY = 10  # to tell such a folder from any other dataset's
 
 @dataclass(frozen=True)
 class DefinedTask:
-    """One file's task."""
+    """The definition and the pairs that one task file holds."""
 
     definition: str
     pairs: list[Pair]
 
 
 def task_files(source: object) -> list[Path]:
-    """The JSON files of such a folder, or of its `tasks/`. Nothing, for any other source."""
+    """Return the JSON files of a folder of task files, or of its `tasks/`. Any other source gives an empty list."""
     if not isinstance(source, str | os.PathLike):
         return []
     for folder in (Path(source).expanduser() / "tasks", Path(source).expanduser()):
@@ -38,7 +38,7 @@ def task_files(source: object) -> list[Path]:
 
 
 def read_task_files(files: list[Path], encoding: str | None, most: int | None, seed: int) -> dict[str, DefinedTask]:
-    """Each task, under its file's name, with at most `most` of its instances."""
+    """Read each file's task, with at most `most` of its instances, and return the tasks by their files' names."""
     tasks: dict[str, DefinedTask] = {}
     others, n_empty, n_rows = [], 0, 0
     with progress_bar("Reading tasks", len(files)) as bar:
@@ -68,7 +68,7 @@ def read_task_files(files: list[Path], encoding: str | None, most: int | None, s
 
 
 def _definition(task: dict[str, object]) -> str:
-    """The first, where a file lists several."""
+    """Return the task's definition, or the first where a file lists several."""
     texts = _texts(task.get("Definition"))
     if not texts:
         raise TaskDescError("it has no text in 'Definition'.")

@@ -1,4 +1,4 @@
-"""JSON: lines of records, a list of them, or an object that holds the records or the columns. Numbers stay text."""
+"""Read JSON: lines of records, a list of them, or an object that holds the records or columns. Numbers stay text."""
 
 import itertools
 import json
@@ -20,7 +20,7 @@ class Number(str):
 
 
 def as_json(value: object) -> str:
-    """An object or a list as one line of text."""
+    """Return an object or a list as one line of JSON, with each `Number` as it was written."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{as_json(str(key))}: {as_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -29,7 +29,7 @@ def as_json(value: object) -> str:
 
 
 def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
-    """`split` chooses among several lists of records in one object."""
+    """Return the rows of a JSON or JSON Lines text. `split` chooses among several lists of records in one object."""
     values = _values(text, None if split else columns.input)
     if len(values) > 1:
         check_rows(sum(bool(record) for _, record in values))
@@ -40,13 +40,13 @@ def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
 
 
 def one_value(text: str) -> Any:
-    """The content of a file that holds one JSON value. None for any other number of values."""
+    """Return the one JSON value that the text holds, or None if it holds any other number of values."""
     values = _values(text, None)
     return values[0][1] if len(values) == 1 else None
 
 
 def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
-    """Each top-level value, with its line. Parsing stops once far too many objects have had `counted_key`."""
+    """Return each top-level value with its line. Parsing stops once far too many objects have had `counted_key`."""
     counted = itertools.count(1)
 
     def unique(items: list[tuple[str, object]]) -> dict[str, Any]:
@@ -76,7 +76,10 @@ def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
 
 
 def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any]]:
-    """Each column is a list, or maps the rows' keys to cells as in pandas. If neither, this is one record."""
+    """Turn columns into records.
+
+    Each column is a list, or maps the rows' keys to cells as in pandas. If it is neither, the table is one record.
+    """
     inputs, outputs = (list(table.values())[position] for position in columns.positions(list(table)))
     if not isinstance(inputs, list | dict):
         return [table]

@@ -1,4 +1,4 @@
-"""An xlsx workbook's cells, as the text that the spreadsheet shows."""
+"""Read an xlsx workbook's cells as the text that the spreadsheet shows."""
 
 import re
 import warnings
@@ -26,13 +26,13 @@ class Unclear:
 
 
 def unpacked_size(path: Path) -> int:
-    """The bytes that the workbook's archive holds."""
+    """Return the size in bytes of the workbook's archive, once it is unpacked."""
     with _errors(), zipfile.ZipFile(path) as archive:
         return sum(member.file_size for member in archive.infolist())
 
 
 def read(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
-    """From the one visible sheet that has both columns. A formula gives its saved value."""
+    """Yield the rows of `sheet`, or of the one visible sheet with both columns. A formula gives its saved value."""
     import openpyxl
 
     with _errors(), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
@@ -58,7 +58,7 @@ def _xml_of(sheet: Any) -> bytes:
 
 
 def _rows(sheet: Any, formulas: Any = None) -> Iterator[tuple[str, list[Any]]]:
-    """`formulas` is the same sheet, opened to give formulas in place of their values."""
+    """Yield the rows that are not empty. `formulas` is the same sheet, opened to give formulas, not their values."""
     for each in (sheet, formulas or sheet):
         each.reset_dimensions()  # some programs record the wrong ones
     formula_rows = formulas.iter_rows() if formulas else repeat(())

@@ -1,4 +1,4 @@
-"""A user's inputs and outputs, however they were saved. Every cell stays text."""
+"""Read a user's inputs and outputs as pairs, however they were saved. Every cell stays text."""
 
 import json
 import os
@@ -29,7 +29,7 @@ Source = Folder | Iterable[Any]
 
 
 def name_of(source: Source) -> str:
-    """The task's name."""
+    """Return a name for the source's task: the stem of its path or id, or "data" for a table in memory."""
     return Path(source).stem if isinstance(source, str | os.PathLike) else "data"
 
 
@@ -45,7 +45,7 @@ class _Options:
 
 
 def read_pairs(source: Source, descriptions: Collection[Description] = (), **options: Any) -> list[Pair]:
-    """One pair for each input. `options` are the keys of an audit's "Your data".
+    """Read one task, and return a pair for each input. `options` are the keys of an audit's "Your data".
 
     The columns that the `descriptions` name in their templates are part of the input.
     """
@@ -55,7 +55,7 @@ def read_pairs(source: Source, descriptions: Collection[Description] = (), **opt
 def read_tasks(
     source: Source, task_column: str | None, descriptions: Collection[Description] = (), **options: Any
 ) -> dict[str, list[Pair]]:
-    """By task, one pair for each input. Without a `task_column`, there is one task, named ""."""
+    """Return each task's pairs, one for each input. Without a `task_column`, there is one task, named ""."""
     given = _Options(**options)
     columns = Columns(given.input_column, given.output_column, task_column, variables_of(descriptions))
     name = str(source) if isinstance(source, str | os.PathLike) else "The data"
@@ -125,7 +125,7 @@ def _from_dataset(name: str, columns: Columns, *which: str | None) -> Iterator[R
 def _with_shown_columns(
     rows: Iterator[Row], columns: Columns, has_plain_turns: bool
 ) -> tuple[Iterator[Row], dict[str, str]]:
-    """Rows whose input is all that any prompt may show of them, and each variable's column."""
+    """Return rows whose input is all that any prompt may show of them, and each variable's column."""
     read = list(rows)
     if not read:
         return iter(read), {}
@@ -163,7 +163,7 @@ def _pair(row: Row, columns: Columns, shown: Mapping[str, str]) -> Pair:
 
 
 def _filled(rows: Iterable[Row], columns: Columns) -> list[Row]:
-    """The rows that are not empty, each with its input as text and its output as a list of alternatives."""
+    """Return the rows that are not empty, each with its input as text and its output as a list of alternatives."""
     found, size = [], 0
     for where, given, wanted, context, cells in rows:
         if isinstance(given, list | Mapping):
@@ -186,7 +186,7 @@ def _filled(rows: Iterable[Row], columns: Columns) -> list[Row]:
 
 
 def _by_task(rows: list[Row], columns: Columns) -> dict[str, list[Row]]:
-    """The task's cell is no longer context once the rows are sorted by it."""
+    """Group the rows by task. The task's cell is then no longer part of their context."""
     if columns.task is None:
         return {"": rows}
     by_task = defaultdict(list)
@@ -229,7 +229,7 @@ def _check_context(by_task: Mapping[str, list[Row]]) -> None:
 
 
 def _numbers_the_rows(column: str, rows: list[Row]) -> bool:
-    """Such a column differs in every row, and says nothing of what is asked."""
+    """Return whether this is a column of ids, which differs in every row and says nothing of what is asked."""
     return bool(_ROW_NUMBER.fullmatch(column)) and len({str(row.cells.get(column)) for row in rows}) == len(rows)
 
 

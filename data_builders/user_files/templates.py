@@ -1,4 +1,4 @@
-"""A whole prompt: a system message and a user message, as Jinja templates over a row's columns."""
+"""Render whole prompts: a system message and a user message, as Jinja templates over a row's columns."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -30,7 +30,10 @@ _SANDBOX.globals.clear()  # so that every name is a column, `range` included
 
 @dataclass(frozen=True)
 class WholePrompt:
-    """Either template may be empty. Without `user`, the turns are those of a plain description."""
+    """The templates of a system message and a user message.
+
+    Either may be empty. Without `user`, the turns are those of a plain description.
+    """
 
     system: str = ""
     user: str = ""
@@ -40,11 +43,11 @@ class WholePrompt:
 
     @property
     def variables(self) -> list[str]:
-        """The names of the columns that it shows, in the order in which they first occur."""
+        """The names of the columns that the prompt shows, in the order in which they first occur."""
         return list(dict.fromkeys([*variables_in(self.system), *variables_in(self.user)]))
 
     def messages_for(self, pair: Pair) -> tuple[str, str]:
-        """The system message and the user message of one row."""
+        """Render the system message and the user message for one row."""
         return _rendered(self.system, pair), _rendered(self.user, pair)
 
 
@@ -52,7 +55,7 @@ Description: TypeAlias = str | WholePrompt
 
 
 def described(episode: Episode, description: Description, pairs: Mapping[str, Pair]) -> Episode:
-    """The episode under a description. `pairs` has its query and its examples, by their inputs."""
+    """Return the episode with this description. `pairs` has its query and its examples, by their inputs."""
     if isinstance(description, str):
         return replace(episode, description=description)
     if episode.examples and description.user and not variables_in(description.user):
@@ -70,21 +73,21 @@ def described(episode: Episode, description: Description, pairs: Mapping[str, Pa
 
 
 def variables_of(descriptions: Iterable[Description]) -> tuple[str, ...]:
-    """Those of all the whole prompts among these descriptions."""
+    """Return the variables of all the whole prompts among these descriptions."""
     prompts = (each for each in descriptions if isinstance(each, WholePrompt))
     return tuple(dict.fromkeys(name for prompt in prompts for name in prompt.variables))
 
 
 @lru_cache(maxsize=4096)
 def variables_in(template: str) -> list[str]:
-    """The names that a template reads. Raises `jinja2.TemplateSyntaxError` if it is no template."""
+    """Return the names that a template reads, or raise `jinja2.TemplateSyntaxError` if it is no template."""
     tree = _SANDBOX.parse(template)
     undeclared = meta.find_undeclared_variables(tree)
     return list(dict.fromkeys(node.name for node in tree.find_all(nodes.Name) if node.name in undeclared))
 
 
 def seeming_column(text: str, columns: Iterable[str]) -> str | None:
-    """A placeholder such as {body} or {{ body }} in text that is sent as it is, if it names one of the columns."""
+    """Return a placeholder in literal text, such as {body} or {{ body }}, that names one of the columns, or None."""
     known = set(map(variable_for, columns))
     placeholders = re.finditer(r"\{\{?\s*(\w[\w -]{0,80})\}\}?", text)
     return next((found[0] for found in placeholders if variable_for(found[1]) in known), None)

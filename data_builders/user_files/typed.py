@@ -1,4 +1,4 @@
-"""Tables whose cells have types: Parquet files, datasets and DataFrames. A cell becomes what its owner sees."""
+"""Read tables whose cells have types: Parquet files, datasets and DataFrames. A cell becomes what its owner sees."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _BATCH = 32  # rows. One long cell may stand for all of a column's.
 
 
 def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
-    """A Parquet file's rows, once their number and size are known to be within the limits."""
+    """Yield a Parquet file's rows, once their number and size are known to be within the limits."""
     try:
         with pq.ParquetFile(path) as file:
             check_rows(file.metadata.num_rows)
@@ -40,13 +40,13 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
 
 
 def _is_plain(kind: pa.DataType) -> bool:
-    """As against images, embeddings and times, which are costly to read or may not fit Python's types."""
+    """Rule out images, embeddings and times, which are costly to read or may not fit Python's types."""
     is_bytes = pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
     return not (is_bytes or pa.types.is_nested(kind) or pa.types.is_temporal(kind))
 
 
 def records_in_memory(table: Any) -> Iterable[Any]:
-    """Of a `Dataset`, a DataFrame, or a list of records."""
+    """Return the rows of a `Dataset`, a DataFrame, or a list of records."""
     if getattr(table, "features", None) is not None and hasattr(table, "with_format"):
         return decoded(table.with_format(None), table.features.arrow_schema)
     if hasattr(table, "iloc") and hasattr(table, "columns"):
@@ -68,7 +68,7 @@ def records_in_memory(table: Any) -> Iterable[Any]:
 
 
 def decoded(records: Iterable[dict[str, object]], schema: pa.Schema) -> Iterator[dict[str, Any]]:
-    """With class labels by name, and float32's 0.1 as 0.1."""
+    """Yield the records with their class labels as names, and with float32's 0.1 as 0.1."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     types = dict(zip(schema.names, schema.types, strict=True))
     for record in records:

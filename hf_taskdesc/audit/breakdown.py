@@ -1,4 +1,4 @@
-"""An audit's scores by class, by field of a JSON answer, and by the file's other columns. These are no verdicts."""
+"""Break an audit's scores down by class, by JSON field and by the file's other columns. These are not verdicts."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -19,7 +19,7 @@ _FEWEST_A_CLASS = 2  # queries, on average
 
 
 def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
-    """Each query counts once, however often it was asked."""
+    """Return the scores by class, field and column. Each query counts once, however often it was asked."""
     scored = predictions.dropna(subset="score").fillna({"prediction": ""})
     is_json = design["scoring"] == "json"
     judged = _by_field(scored) if is_json else _whole(scored)
@@ -46,7 +46,7 @@ def _whole(scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_field(scored: pd.DataFrame) -> pd.DataFrame:
-    """A row for each field of each reply."""
+    """Return a row for each field of each reply."""
     compared = cache(compare_fields)
 
     def rows() -> Iterator[tuple[object, ...]]:
@@ -64,7 +64,7 @@ def _is_classification(rows: pd.DataFrame) -> bool:
 
 
 def _with_given(rows: pd.DataFrame) -> pd.DataFrame:
-    """The wrong replies, each with the one other label that it names, if it does."""
+    """Return the wrong replies, each with the one other label that it names, if it does."""
     labels, wrong = list(rows["label"].unique()), rows[rows["score"] < 1]
     named = {reply: named_in(reply, labels) for reply in wrong["prediction"].unique()}
     given = [

@@ -1,4 +1,4 @@
-"""Does a user's own description help or hurt?"""
+"""Run an audit, which tests whether a user's own descriptions help or hurt, or preview its prompts and cost."""
 
 import gc
 from collections.abc import Mapping
@@ -116,7 +116,7 @@ def _predictors(models: Mapping[str, PredictorSettings], stored: Record) -> tupl
 def _audit(
     folder: OutputFolder, plan: Plan, predictors: dict[str, CheckedPredictor], record: Record, design: AuditDesign
 ) -> Audit:
-    """`design` is the start of `audit.json`."""
+    """Ask what the folder still lacks, and write the results and the report. `design` starts `audit.json`."""
     with folder.claimed():
         if stored := folder.stored():
             user_data.check_same(folder, stored, record, _FOR_VERDICTS)
@@ -140,7 +140,7 @@ def _audit(
 
 
 def ask(plan: Plan, predictors: dict[str, CheckedPredictor], judge: Judge, evaluation: Evaluation) -> pd.DataFrame:
-    """All predictions. A model is taken out of `predictors` once it is done with, which frees its memory."""
+    """Ask the plan's calls and return all predictions. A finished model leaves `predictors`, which frees its memory."""
     tables: dict[Arm, pd.DataFrame] = {}
     waiting, look = plan.arms, 0
 
@@ -195,7 +195,10 @@ def preview(
 
 
 def _worth_showing(plan: Plan, baseline: str) -> list[str]:
-    """The first description and, beside a whole prompt, the baselines, whose form is then less plain."""
+    """Name the first description or else, if there is one, the first whole prompt and the baselines.
+
+    Beside a whole prompt, it is less plain what form the baselines take.
+    """
     own = [text for text in plan.texts.values() if text.kind == "description"]
     whole = [text.name for text in own if isinstance(text.description, WholePrompt)]
     return list(dict.fromkeys([whole[0], baseline, BASELINE])) if whole else [own[0].name]

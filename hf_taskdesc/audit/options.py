@@ -79,7 +79,7 @@ class AuditOptions(Parsed):
 
 
 def design_of(plan: Plan, dataset: str, wanted: VerdictSettings) -> AuditDesign:
-    """Refuses a baseline, a column or a price that does not suit the plan."""
+    """Return the audit's design, and refuse a baseline, a column or a price that does not suit the plan."""
     settings = plan.settings
     names = [text.name for text in plan.texts.values() if not text.parent]
     return AuditDesign(
@@ -124,7 +124,7 @@ def _columns_to_group_by(queries: Sequence[Pair], named: Sequence[str] | None) -
 
 
 def _prices(given: Mapping[str, Any], models: Sequence[str]) -> dict[str, Price]:
-    """By model."""
+    """Return the prices by model. A price that names no model applies to all."""
     if not all(isinstance(value, Mapping) for value in given.values()):
         given = dict.fromkeys(models, given)
     return {one_of("model", model, models): _price(price) for model, price in given.items()}

@@ -28,7 +28,7 @@ Ablations = Mapping[str, Sequence[tuple[str, str | dict[str, str]]]]
 
 @dataclass(frozen=True)
 class TestedText:
-    """What an audit tries as the description."""
+    """A text that an audit tries as the description."""
 
     name: str
     description: Description
@@ -37,7 +37,7 @@ class TestedText:
     left_out: str | None = None
 
     def as_text(self) -> Text:
-        """For `audit.json`."""
+        """Return this text in the form that `audit.json` holds."""
         text = Text(
             name=self.name, text=str(self.description), kind=self.kind, parent=self.parent, left_out=self.left_out
         )
@@ -47,7 +47,7 @@ class TestedText:
 
 
 def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Ablations:
-    """A stored audit goes on with its own, however sentences are told apart by then."""
+    """Return each description's ablations. A stored audit keeps its own, even if sentences are now split otherwise."""
     return {
         name: stored[name]
         if name in stored
@@ -57,7 +57,7 @@ def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Abl
 
 
 def texts_to_test(described: Mapping[str, Description], ablations: Ablations, controls: bool) -> dict[str, TestedText]:
-    """By their names."""
+    """Return the texts to try, by name: the empty one, and each description with any ablations and control."""
     texts = [TestedText(BASELINE, "", "baseline")]
     for name, description in described.items():
         texts.append(TestedText(name, description, "description"))
@@ -82,7 +82,7 @@ def _control(description: Description) -> Description | None:
 
 @dataclass(frozen=True)
 class Plan:
-    """At each shot count, every text follows one schedule on every model."""
+    """Everything that an audit asks. At each number of examples, every text follows one schedule on every model."""
 
     task: str
     models: list[str]
@@ -90,7 +90,7 @@ class Plan:
     settings: AuditSettings
     queries: list[Pair]
     draws: list[Draw]
-    questions: Mapping[int, Questions]  # by shot count, in rising order
+    questions: Mapping[int, Questions]  # by the number of examples, in rising order
     scorer: CheckedScorer
     repeats: int
 
@@ -141,12 +141,12 @@ class Plan:
 
     @cached_property
     def schedules(self) -> dict[int, Schedule]:
-        """By shot count, in rising order."""
+        """The schedule for each number of examples, in rising order."""
         return {shots: questions.schedule for shots, questions in self.questions.items()}
 
     @property
     def arms(self) -> list[Arm]:
-        """Model by model. The longest prompts come first: if any do not fit, these will not."""
+        """All arms, model by model. Those with the most examples come first, as they are the likeliest not to fit."""
         return [
             Arm(model, name, k) for model in self.models for k in reversed([*self.schedules]) for name in self.texts
         ]
@@ -158,7 +158,7 @@ class Plan:
 
     @property
     def fingerprint(self) -> str:
-        """Of the queries, the examples and the choices. Stored audits are known by it, so it must not change."""
+        """A hash of the queries, the examples and the choices. It identifies stored audits, so it must not change."""
 
         def stored(pairs: list[Pair]) -> list[object]:
             return [{"input": pair.input, "outputs": pair.outputs, "group": pair.group} for pair in pairs]
@@ -168,7 +168,7 @@ class Plan:
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def episode_set(self, arm: Arm, calls: slice = slice(None)) -> EpisodeSet:
-        """Some calls of an arm's schedule."""
+        """Return the episodes for these calls of an arm's schedule."""
         questions, description = self.questions[arm.shots], self.texts[arm.description].description
         numbers, draws = range(len(questions.schedule))[calls], questions.schedule.draws[calls].tolist()
         episodes = [questions.episode(call, arm.description, description) for call in numbers]
@@ -184,6 +184,6 @@ def _check_size(repeats: int, queries: int, shots: list[int], prompts: int) -> N
 
 
 def _pool(shuffled: list[Pair], queries: int, enough: int) -> Pool:
-    """Where enough rows are left over, examples come from those. All queries of a draw then share one prefix."""
+    """Pool the spare rows if there are enough, since all queries of a draw then share a prefix. Else pool all rows."""
     spare = Pool(shuffled[queries:])
     return spare if len(spare.groups) >= max(enough, 1) else Pool(shuffled)

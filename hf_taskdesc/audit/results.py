@@ -1,4 +1,4 @@
-"""Write an audit's result files, with what its calls took, and write them again where an earlier scorer gave them."""
+"""Write an audit's result files, with its usage and cost, and rewrite them if an earlier scorer made the scores."""
 
 import json
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, ru
 
 
 def usage_of(arms: Mapping[Arm, pd.DataFrame], prices: Mapping[str, Price]) -> Usage:
-    """The totals leave out replies from the cache, and count those that were discarded for want of room."""
+    """Return the calls, tokens and cost. Totals omit cached replies, and count those discarded at the token limit."""
     calls, cached, prompts, completions, costs = 0, 0, [], [], []
     for arm, rows in arms.items():
         paid = rows[rows["usage_calls"] > 0]
@@ -68,7 +68,7 @@ def usage_of(arms: Mapping[Arm, pd.DataFrame], prices: Mapping[str, Price]) -> U
 
 
 def cost_of(prompt_tokens: float | None, completion_tokens: float | None, price: Price | None) -> float | None:
-    """None where any of these is unknown."""
+    """Return the cost of these tokens, or None if a count or the price is unknown."""
     if price is None or prompt_tokens is None or completion_tokens is None:
         return None
     return (prompt_tokens * price["input"] + completion_tokens * price["output"]) / 1e6

@@ -1,4 +1,4 @@
-"""What `audit.json` holds, and the arms that its rows are about. `docs/files.md` explains the keys."""
+"""Define what `audit.json` holds, and the arms that its rows are about. `docs/files.md` explains the keys."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, NotRequired, TypedDict
@@ -13,7 +13,7 @@ ARM_COLUMNS = ["model", "condition", "shots"]  # of the predictions
 
 
 class Place(TypedDict):
-    """One text on one model, at one shot count."""
+    """The keys that name a row's arm: one text on one model, with one number of examples."""
 
     model: str
     description: str
@@ -21,7 +21,7 @@ class Place(TypedDict):
 
 
 class Compared(Place, Sides):
-    """One text against another or, in `between_models`, one model against another."""
+    """A comparison of one text with another or, in `between_models`, of one model with another."""
 
     kind: Kind
     calls: int
@@ -30,7 +30,7 @@ class Compared(Place, Sides):
 
 
 class Accuracy(Place):
-    """A mean score."""
+    """An arm's mean score, with its interval."""
 
     n: int
     accuracy: float | None
@@ -61,7 +61,7 @@ class Verdicts(TypedDict):
 
 
 class Recall(Place):
-    """The mean score on the queries of one class. `field` is that of a JSON answer."""
+    """The mean score on the queries of one class. `field` names the field of a JSON answer, if there is one."""
 
     field: str | None
     label: str
@@ -70,7 +70,7 @@ class Recall(Place):
 
 
 class Confusion(Place):
-    """How many replies gave one label for another. `given` is None where they gave no single one."""
+    """The number of replies that gave one label for another. `given` is None where they gave no single label."""
 
     field: str | None
     label: str
@@ -79,7 +79,7 @@ class Confusion(Place):
 
 
 class FieldAccuracy(Place):
-    """The share of one field of JSON answers that is right."""
+    """The share of replies that have one field of a JSON answer right."""
 
     field: str
     n: int
@@ -105,14 +105,14 @@ class Breakdown(TypedDict):
 
 
 class Price(TypedDict):
-    """Of a million tokens."""
+    """The price of a million input tokens, and of a million output tokens."""
 
     input: float
     output: float
 
 
 class PromptUsage(Place):
-    """What one query takes: its mean tokens, its median latency, and the cost of a thousand."""
+    """The usage of one arm: a query's mean tokens and median latency, and the cost of a thousand queries."""
 
     prompt_tokens: float | None
     completion_tokens: float | None
@@ -122,7 +122,7 @@ class PromptUsage(Place):
 
 
 class Usage(TypedDict):
-    """What the audit took. A total is None where some part of it is unknown."""
+    """The calls, tokens and cost of an audit. A total is None where some part of it is unknown."""
 
     calls: int
     cached: int
@@ -133,7 +133,7 @@ class Usage(TypedDict):
 
 
 class Text(TypedDict):
-    """What was tried as the description. Only a whole prompt has `system` and `user`."""
+    """A text that was tried as the description. Only a whole prompt has `system` and `user`."""
 
     name: str
     text: str
@@ -145,7 +145,7 @@ class Text(TypedDict):
 
 
 class AuditDesign(TypedDict):
-    """What is known before anything is asked."""
+    """The part of `audit.json` that is known before anything is asked."""
 
     model: str
     models: list[str]
@@ -169,7 +169,7 @@ class AuditDesign(TypedDict):
 
 
 class Audit(AuditDesign, Verdicts, Breakdown):
-    """The whole file."""
+    """The content of `audit.json`."""
 
     format_version: int
     calls: int
@@ -184,26 +184,26 @@ class Audit(AuditDesign, Verdicts, Breakdown):
 
 
 class AuditCost(TypedDict):
-    """What a dry run returns."""
+    """The result of a dry run: the most calls that an audit would make, and about how many prompt tokens."""
 
     calls: int
     tokens: int
 
 
 class Arm(NamedTuple):
-    """One text on one model, at one shot count."""
+    """One text on one model, with one number of examples."""
 
     model: str
     description: str
     shots: int
 
     def place(self) -> Place:
-        """As the start of a row of `audit.json`."""
+        """Return the keys that name this arm in a row of `audit.json`."""
         return {"model": self.model, "description": self.description, "shots": int(self.shots)}
 
 
 def arm_of(row: Place) -> Arm:
-    """That of a row of `audit.json`."""
+    """Return the arm that a row of `audit.json` is about."""
     return Arm(row["model"], row["description"], row["shots"])
 
 
@@ -211,5 +211,5 @@ Asked = Mapping[Arm, Replies]
 
 
 def by_arm(predictions: pd.DataFrame) -> dict[Arm, pd.DataFrame]:
-    """Each arm's rows."""
+    """Split the predictions into each arm's rows."""
     return {Arm(model, name, int(k)): rows for (model, name, k), rows in predictions.groupby(ARM_COLUMNS, sort=False)}

@@ -1,4 +1,4 @@
-"""An audit's scores → its comparisons and its recommendation, and what a sequential audit has still to ask."""
+"""Turn an audit's scores into comparisons and a recommendation, and decide what a sequential audit has still to ask."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,12 +26,12 @@ class Contrast(NamedTuple):
 
 @dataclass(frozen=True)
 class Judge:
-    """All of an audit's comparisons are one family, so the error rate holds for any false verdict among them."""
+    """The judge of an audit's scores. It corrects for all comparisons at once, so the error rate covers them all."""
 
     design: AuditDesign
 
     def verdicts(self, asked: Asked) -> Verdicts:
-        """Of a finished audit."""
+        """Return the accuracies, the comparisons and the recommendation of a finished audit."""
         accuracies = {arm: self._accuracy(arm, replies) for arm, replies in asked.items()}
         least = self.design["min_accuracy"] or 0
         gated = (accuracies[arm] for arm in self._gated)
@@ -48,7 +48,7 @@ class Judge:
         }
 
     def unsettled(self, asked: Asked) -> set[Arm]:
-        """The arms of the comparisons that go on, and those that may lie on either side of `min_accuracy`."""
+        """Return the arms that need more calls: those in an open comparison, or not yet clear of `min_accuracy`."""
         arms: set[Arm] = set()
         for contrast in self._family:
             if not self._followed(contrast, asked).stopped(self.design["min_effect"]):
@@ -71,12 +71,12 @@ class Judge:
 
     @cached_property
     def _candidates(self) -> list[Arm]:
-        """What the user could ship, as against ablations and controls."""
+        """The arms that the user could ship, which leaves out ablations and controls."""
         return [arm for arm in self._arms if not self._texts[arm.description]["parent"]]
 
     @cached_property
     def _gated(self) -> list[Arm]:
-        """A weak prompt in production must not fail the change that replaces it."""
+        """The arms held to `min_accuracy`. A weak prompt in production must not fail the change that replaces it."""
         own = [arm for arm in self._arms if self._texts[arm.description]["kind"] == "description"]
         return [arm for arm in own if arm.description != self.design["baseline"]] or own
 
@@ -131,7 +131,7 @@ class Judge:
         return {**arm.place(), "n": kept.n_queries, "accuracy": mean, "ci_low": low, "ci_high": high}
 
     def _recommendation(self, asked: Asked) -> Recommendation | None:
-        """There is none where too few queries are complete, or where no reply to them was right."""
+        """Choose the best arm and test it. Return None if too few queries are complete, or all of them score 0."""
         kept = dict(zip(self._candidates, complete(*(asked[arm] for arm in self._candidates)), strict=True))
         if min(each.n_queries for each in kept.values()) < MIN_QUERIES:
             return None
@@ -160,7 +160,7 @@ class Judge:
         }
 
     def _losers(self, asked: Asked) -> set[Arm]:
-        """The arms that a comparison with the baseline has found to be the worse side."""
+        """Return the arms that a comparison with the baseline has found to be the worse side."""
         losers = set()
         for contrast in self._against_baseline():
             if (
@@ -171,7 +171,7 @@ class Judge:
         return losers
 
     def _best(self, arms: list[Arm], replies: Asked) -> Arm:
-        """A tie goes to the shorter prompt."""
+        """Return the arm with the highest mean score. A tie goes to the shorter prompt."""
 
         def rank(arm: Arm) -> tuple[float, int, int, str]:
             length = len(self._texts[arm.description]["text"])

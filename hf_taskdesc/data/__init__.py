@@ -1,1 +1,1 @@
-"""A recipe → the episodes that it trains on and is scored on."""
+"""Load the episodes that a recipe trains on and is scored on."""

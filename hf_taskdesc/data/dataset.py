@@ -1,4 +1,4 @@
-"""A dataset of episodes, whose configs are its levels."""
+"""Read a stored dataset of episodes, whose configs are its levels, and store in-memory episodes as such a dataset."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,12 +47,12 @@ class Rows(BatchedEpisodes):
         return map(Episode.from_row, self.dataset)
 
     def column(self, name: str) -> list[Any]:
-        """One column, without reading the others."""
+        """Return one column, without reading the others."""
         return self.dataset.data.column(name).to_pylist()
 
 
 class StoredDataset:
-    """A config is loaded when it is first needed."""
+    """A dataset of episodes in a folder or on the Hub. Each config is loaded when it is first needed."""
 
     def __init__(self, settings: DataSettings) -> None:
         self.name, self._settings = str(settings.dataset_name), settings
@@ -61,22 +61,22 @@ class StoredDataset:
 
     @property
     def title(self) -> str:
-        """What the results call it."""
+        """The dataset's name in the results."""
         return _IN_MEMORY if Path(self.name).parent.name == _FOLDER else self.name
 
     def family_settings(self) -> dict[str, Any] | None:
-        """Those of `taskdesc build family`, if that is what built it."""
+        """Return the settings with which `taskdesc build family` built the dataset, or None if it did not."""
         record = build_record(self.name, self._settings.dataset_revision)
         return record["settings"] if record.get("builder") == "family" else None
 
     def splits(self, config: str) -> dict[str, Dataset]:
-        """By name."""
+        """Return a config's splits by name, loading them on the first call."""
         if config not in self._loaded:
             self._loaded[config] = load_splits(self.name, config, self._settings.dataset_revision)
         return self._loaded[config]
 
     def rows(self, config: str, split: str) -> Rows:
-        """One split of one config, which must hold episodes with enough examples."""
+        """Return one split of one config, after checking that it holds episodes with enough examples."""
         splits, shots = self.splits(config), self._settings.shots
         dataset = splits[one_of(f"split of {self.name}", split, splits)]
         if missing := [key for key in COLUMNS if key not in dataset.column_names]:
@@ -94,7 +94,7 @@ class StoredDataset:
         return Rows(dataset)
 
     def own_level(self) -> Level:
-        """The config that the settings name."""
+        """Return the level that the settings name. The default is the one of 0 nats, or else the first config."""
         settings = self._settings
         if wanted := settings.dataset_config or settings.condition:
             return self.level(wanted)
@@ -109,7 +109,7 @@ class StoredDataset:
         return Level(self.configs[0])
 
     def level(self, wanted: str | float) -> Level:
-        """The config of this name, or of this many nats."""
+        """Return the level whose config has this name, or this many nats."""
         if not isinstance(wanted, str):
             wanted = self._with_nats(wanted) or name_for(wanted)
         elif wanted not in self.configs and (as_built := as_config_names([wanted])[0]) in self.configs:
@@ -117,7 +117,7 @@ class StoredDataset:
         return Level(one_of(f"config of {self.name}", wanted, self.configs))
 
     def _with_nats(self, wanted: float) -> str | None:
-        """Going by the configs' names or, where those do not say, by their rows."""
+        """Find the config with this many nats, by the configs' names or, where those do not say, by their rows."""
         known = {config: nats for config in self.configs if (nats := nats_of(config)) is not None}
         if not known and self.nats_in(self.configs[0]) is not None:
             known = {config: nats for config in self.configs if (nats := self.nats_in(config)) is not None}
@@ -125,14 +125,14 @@ class StoredDataset:
         return min(near, key=lambda config: abs(known[config] - wanted), default=None)
 
     def nats_in(self, config: str) -> float | None:
-        """The information in a config's descriptions, if its rows give it."""
+        """Return the information in a config's descriptions, or None if its rows do not give it."""
         dataset = next(iter(self.splits(config).values()))
         has_nats = len(dataset) and {*COLUMNS, "info_nats"} <= set(dataset.column_names)
         return information_of(Episode.from_row(dataset[0])) if has_nats else None
 
 
 def episodes_in(table: object) -> list[Episode]:
-    """Of a DataFrame, a `Dataset` or a list."""
+    """Return the episodes in a DataFrame, a `Dataset` or a list, and refuse any that is malformed."""
     if isinstance(table, pd.DataFrame):
         try:
             table = pa.Table.from_pandas(table, preserve_index=False).to_pylist()
@@ -151,7 +151,7 @@ def episodes_in(table: object) -> list[Episode]:
 
 
 def store(dataset: InMemory) -> Path:
-    """Episodes in memory → a folder in Hugging Face's assets cache, which workers and later commands can load.
+    """Write episodes to a folder in Hugging Face's assets cache, which workers and later commands can load.
 
     `dataset` maps splits to tables of episodes. A table alone is the split `test`.
     """
@@ -177,6 +177,6 @@ def store(dataset: InMemory) -> Path:
 
 
 def _named(episode: Episode, id: str) -> Episode:
-    """With an id and a level's name, if it has none."""
+    """Give the episode an id and a level's name, where it has none."""
     level = "given" if episode.description else "none"
     return replace(episode, id=episode.id or id, condition=episode.condition or level)

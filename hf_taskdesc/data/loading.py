@@ -1,4 +1,4 @@
-"""A recipe's family or dataset → its `Data`."""
+"""Load a run's `Data` from the task family or the dataset that its recipe names."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,11 +30,11 @@ SplitAt = Callable[[str, Level], Sequence[Episode]]  # a whole split at a level
 
 
 class _UnknownFamily(TaskFamily):
-    """Stands for whatever built a dataset."""
+    """A stand-in for the family of a dataset whose origin is unknown."""
 
 
 def load_data(recipe: Recipe) -> Data:
-    """With each test episode ready to be asked and scored."""
+    """Load a recipe's episodes, with each test episode ready to be asked and scored."""
     if recipe.data.dataset_name:
         data = _from_dataset(recipe)
     elif recipe.family.endless:
@@ -139,7 +139,7 @@ def _from_dataset(recipe: Recipe) -> Data:
 
 
 def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str | None, TaskFamily]:
-    """The family that built a dataset: the one that the user names, or a built-in one that knows its own rows."""
+    """Find the family that built a dataset: the one that the user names, or a built-in one that knows its own rows."""
 
     def recognising(name: str) -> TaskFamily | None:
         kind = family_class(name)
@@ -154,7 +154,7 @@ def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str |
 
 
 def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
-    """The user's family with the options and the seed that built the dataset, on which its references may depend."""
+    """Make the user's family with the options and seed that built the dataset, on which its references may depend."""
     built = dataset.family_settings()
     if built is None:
         notice(f"{dataset.name} does not say how it was built, so the family gets this run's task_options and seed.")
@@ -169,7 +169,7 @@ def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
 
 
 def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str], split_at: SplitAt) -> Data:
-    """`data`, with its episodes chosen from whole splits."""
+    """Return `data` with its training, test and probe episodes chosen from whole splits."""
     settings = recipe.data
 
     def varied(split: str, design: Design, size: int | None, tasks: Sequence[str] | None = None) -> Varied:
@@ -183,7 +183,10 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
         return Varied(at_levels, rows, design, [recipe.data_seed], lenders, data.family.contradicts)
 
     def donors(split: str, level: Level) -> Sequence[Episode]:
-        """The split's own episodes, unless they all have one description, as a single unseen task has."""
+        """Return the episodes that lend descriptions: the split's own, or every split's if its own all share one.
+
+        They do where the split is a single unseen task.
+        """
         own = donors_among(split_at(split, level))
         if len({episode.description for episode in own}) > 1:
             return own
@@ -229,7 +232,7 @@ def _probes(designs: Designs, tests_of: Callable[[Design], Tests]) -> list[Probe
 def _wanted_tasks(
     wanted: Sequence[str] | None, split: str, splits: Sequence[str], episodes_of: Callable[[str], Sequence[Episode]]
 ) -> list[str]:
-    """Those of the `wanted` tasks that are in this split. Each must be in some test split."""
+    """Return those of the `wanted` tasks that are in this split. Each must be in some test split."""
     if not wanted:
         return []
     known = {each: set(_tasks_of(episodes_of(each))) for each in _TEST_SPLITS if each in splits}
@@ -244,7 +247,7 @@ def _tasks_of(episodes: Sequence[Episode]) -> list[str]:
 def _chosen_rows(
     episodes: Sequence[Episode], size: int | None, wanted: Sequence[str] | None, skipped: int
 ) -> Sequence[int]:
-    """A fixed random choice with as many rows of each task as there can be. It is the same at every level.
+    """Make a fixed random choice of rows, spread over the tasks as evenly as can be. It is the same at every level.
 
     Each task's rows are taken in one order whatever the size, after the first `skipped` of them.
     """
@@ -260,7 +263,7 @@ def _chosen_rows(
 
 @dataclass(frozen=True)
 class _Preparation:
-    """Gives test episodes their scorer, their label set and any worked reply. Faults show here, before any work."""
+    """A step that gives test episodes their scorer, label set and any worked reply, so faults show before any work."""
 
     recipe: Recipe
     data: Data

@@ -1,4 +1,4 @@
-"""One run's episodes."""
+"""Hold one run's training, test and probe episodes, and stream fresh ones for training."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ _SAMPLE = 64
 
 @dataclass(frozen=True)
 class Probe:
-    """The test queries again, at another level or under a control."""
+    """The test queries, asked again at another level or under a control."""
 
     name: str
     control: str | None
@@ -28,7 +28,10 @@ class Probe:
 
 @dataclass(frozen=True)
 class Data:
-    """`family` is the one that built the episodes or, for a dataset of unknown origin, one with no optional part."""
+    """One run's episodes.
+
+    `family` is the one that built them or, for a dataset of unknown origin, one with no optional part.
+    """
 
     name: str
     family: TaskFamily
@@ -52,14 +55,14 @@ class Data:
         return information_of(self.example)
 
     def test_episodes(self) -> Iterator[Episode]:
-        """Those of every split, and then of every probe."""
+        """Yield the test episodes of every split, and then those of every probe."""
         for tests in (self.tests, *(probe.tests for probe in self.probes)):
             for episodes in tests.values():
                 yield from episodes
 
     @cached_property
     def training_sample(self) -> list[Episode]:
-        """A few, from all over the training data."""
+        """A few episodes from all over the training data."""
         if self.train is None:
             return []
         if isinstance(self.train, Sequence):
@@ -68,7 +71,7 @@ class Data:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the test episodes and the training sample. Stored runs are known by it, so it must not change."""
+        """A hash of the test episodes and the training sample. Stored runs are known by it, so it must not change."""
         size = len(self.train) if isinstance(self.train, Sequence) else None
         tests = {split: [episode.to_row() for episode in episodes] for split, episodes in self.tests.items()}
         content = [size, [episode.to_row() for episode in self.training_sample], tests]
@@ -76,7 +79,7 @@ class Data:
 
     @cached_property
     def training_fingerprint(self) -> str | None:
-        """Of every training row, where `fingerprint` has a sample. Rows that a seed decides need none."""
+        """A hash of every training row, where `fingerprint` covers a sample. It is None if a seed decides the rows."""
         if self.is_sampled or not isinstance(self.train, Sequence):
             return None
         digest, episodes = hashlib.sha256(), iter(self.train)
@@ -110,6 +113,6 @@ class EpisodeStream:
 
 
 def information_of(episode: Episode) -> float | None:
-    """The nats in an episode's description, if its family or its dataset gives them."""
+    """Return the nats in an episode's description, or None if neither its family nor its dataset gives them."""
     nats = episode.metadata.get("info_nats")
     return round(float(nats), 4) if isinstance(nats, int | float) and nats == nats else None

@@ -1,1 +1,1 @@
-"""Building and loading models."""
+"""Build new decoders, and load pretrained models and adapters."""

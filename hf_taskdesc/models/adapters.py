@@ -1,4 +1,4 @@
-"""What peft leaves to its caller: which layers to adapt, rows for new tokens, and merging into tied weights."""
+"""Do what peft leaves to its caller: choose layers to adapt, add rows for new tokens, and merge into tied weights."""
 
 import copy
 from contextlib import nullcontext
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 4096
 def add_lora(
     model: PreTrainedModel, settings: AdapterSettings, revision: str | None = None, turn_end: int | None = None
 ) -> PreTrainedModel:
-    """The model with a new adapter. `revision` is the base's, for the adapter to record."""
+    """Return the model with a new LoRA adapter. `revision` is the base's, for the adapter to record."""
     from peft import LoraConfig
 
     is_default = settings.lora_target_modules in (None, ["all-linear"])
@@ -42,7 +42,10 @@ def add_lora(
 
 
 def with_adapter(model: PreTrainedModel, config: "PeftConfig", turn_end: int | None) -> PreTrainedModel:
-    """A base model may give the end of a turn the row of other unused tokens. LoRA then has to train that row too."""
+    """Return the model with a new adapter of this configuration.
+
+    A base model may give the end of a turn the row of other unused tokens. LoRA then has to train that row too.
+    """
     from peft import LoraConfig, get_peft_model
 
     head = _name_of(model, model.get_output_embeddings())
@@ -55,7 +58,7 @@ def with_adapter(model: PreTrainedModel, config: "PeftConfig", turn_end: int | N
 
 
 def load_adapter(model: PreTrainedModel, name: str, revision: str | None, is_trainable: bool) -> PreTrainedModel:
-    """An adapter that was trained with added tokens holds larger embeddings than its base has."""
+    """Load an adapter onto its base, first resizing the embeddings if it was trained with added tokens."""
     from peft import PeftModel, load_peft_weights
 
     weights = {
@@ -69,7 +72,7 @@ def load_adapter(model: PreTrainedModel, name: str, revision: str | None, is_tra
 
 
 def merged(model: PreTrainedModel) -> PreTrainedModel:
-    """Where the adapter changes the embeddings or the head, each gets weights of its own first."""
+    """Merge the adapter into its base. Where it changes the embeddings or the head, tied ones are untied first."""
     if model.active_peft_config.is_prompt_learning:
         raise TaskDescError("This adapter is a learnt prompt, which cannot be merged into weights.")
     base = without_adapter(model)
@@ -83,12 +86,12 @@ def merged(model: PreTrainedModel) -> PreTrainedModel:
 
 
 def without_adapter(model: PreTrainedModel) -> PreTrainedModel:
-    """The transformers model inside any peft wrapper."""
+    """Return the transformers model inside any peft wrapper."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def _default_targets(model: PreTrainedModel) -> str | list[str]:
-    """All linear layers but the head, a router that gives more than logits, and those that Mamba's kernel bypasses."""
+    """Choose every linear layer but the head, routers that give more than logits, and those Mamba's kernel bypasses."""
     layers = _linear_layers(model)
     unfit = {name for name, layer in layers.items() if "Router" in type(layer).__name__}
     if "mamba" in model.config.model_type:
@@ -98,7 +101,7 @@ def _default_targets(model: PreTrainedModel) -> str | list[str]:
 
 
 def _linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
-    """One of each name."""
+    """Return one linear layer of each name, going by the last part of its path."""
     found = ((name, part) for name, part in model.named_modules() if isinstance(part, Conv1D | torch.nn.Linear))
     return {name.rpartition(".")[2]: part for name, part in found}
 

@@ -1,4 +1,4 @@
-"""A decoder trained from scratch: a stock architecture with a tiny vocabulary."""
+"""Build a decoder to train from scratch: a stock architecture with a tiny vocabulary."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ _INNER_KEYS = ("intermediate_size", "n_inner", "ffn_dim", "moe_intermediate_size
 
 
 def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase, n_positions: int) -> PreTrainedConfig:
-    """The architecture's own defaults, with our shape, tokens and dropout, and then `config_overrides`."""
+    """Build a config from the architecture's defaults, our shape, tokens and dropout, and then `config_overrides`."""
     kind, known = settings.model_type, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if kind not in known:
         raise TaskDescError(f"transformers has no causal model_type '{kind}'.{suggestion(kind, known)}")
@@ -71,13 +71,13 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
 
 
 def count_weights(config: PreTrainedConfig) -> int:
-    """Without allocating them."""
+    """Count the weights of a model with this config, without allocating them."""
     with _explained(config.model_type), torch.device("meta"):
         return AutoModelForCausalLM.from_config(config).num_parameters()
 
 
 def build_decoder(settings: DecoderSettings, config: PreTrainedConfig, example: Encoded) -> PreTrainedModel:
-    """With random weights. `example` is a training sequence, whose layout the positions follow."""
+    """Build a decoder with random weights. `example` is a training sequence, whose layout the positions follow."""
     with _explained(config.model_type):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     if settings.init == "fan_in":
@@ -106,7 +106,7 @@ def _initialise_by_fan_in(model: PreTrainedModel) -> None:
 
 
 def _initialise_positions(weight: torch.Tensor, kind: str, example: Encoded) -> None:
-    """In place. Shared vectors shorten the slow part of learning: tying an output to its input."""
+    """Give positions shared vectors, in place. That speeds the slow part of learning: tying an output to its input."""
     positions = weight[example.roles.count(Role.DESCRIPTION) :]
     slots = example.roles.count(Role.QUERY) + example.roles.count(Role.ANSWER)
     examples, width = len(positions) // slots, weight.shape[1]

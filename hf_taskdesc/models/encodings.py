@@ -1,4 +1,4 @@
-"""Which encoding a model reads."""
+"""Choose the encoding that a model reads, or make a new one for a run's data."""
 
 import sys
 from collections.abc import Iterable
@@ -31,7 +31,10 @@ def encoding_for(
     data: Data | None = None,
     task_label: bool = True,
 ) -> Encoding:
-    """Unless the encoding is text, a tokenizer made for `data` takes the place of a pretrained one."""
+    """Return the encoding that a model reads, limited to its context and to `max_length`.
+
+    Unless the encoding is text, a tokenizer made for `data` takes the place of a pretrained one.
+    """
     mark, wanted = tokenizer.init_kwargs.get(MARK), settings.encoding
     kind: type[Encoding] = TextEncoding
     if mark not in _TEXT_MARKS:
@@ -55,13 +58,16 @@ def encoding_for(
 
 
 def new_encoding(settings: PromptSettings, data: Data, task_label: bool = True) -> Encoding:
-    """With a tokenizer that is made for the data, and no limit on length yet."""
+    """Return an encoding with a tokenizer that is made for the data, and no limit on length yet."""
     kind, episodes = new_kind(settings, data), as_written(chain(data.test_episodes(), data.all_episodes()), task_label)
     return kind(kind.new_tokenizer(episodes, vocabulary_of(data.family)), settings, sys.maxsize)
 
 
 def as_written(episodes: Iterable[Episode], task_label: bool) -> Iterable[Episode]:
-    """Without task prediction no label is ever written, and so none needs tokens. An answer stands in for it."""
+    """Return the episodes with an answer in place of each task label, unless `task_label` is set.
+
+    Without task prediction no label is ever written, and so none needs tokens.
+    """
     return episodes if task_label else (replace(episode, task=episode.answers[0]) for episode in episodes)
 
 
@@ -73,7 +79,7 @@ def add_turn_end(generation_config: GenerationConfig, encoding: Encoding) -> Non
 
 
 def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:
-    """The class of `new_encoding`: one of the family's own, or words."""
+    """Choose the class that `new_encoding` makes: one of the family's own encodings, or `WordEncoding`."""
     kinds = {kind.name: kind for kind in _own_and_words(data.family)}
     name = next(iter(kinds)) if settings.encoding == "auto" else settings.encoding
     if name not in kinds:
@@ -85,7 +91,7 @@ def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:
 
 
 def _own_and_words(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]]:
-    """Its own, and then words."""
+    """List the family's own encodings, and then `WordEncoding`."""
     kinds: list[Any] = [resolve(kind, "encoding") if isinstance(kind, str) else kind for kind in encodings_of(family)]
     for kind in kinds:
         if not issubclass(kind, Encoding) or kind.mark() in _TEXT_MARKS or kind.name in ("auto", "text"):

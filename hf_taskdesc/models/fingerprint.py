@@ -1,4 +1,4 @@
-"""Which weights a model's name stands for, without loading them or torch."""
+"""Identify the weights that a model's name stands for, without loading them or torch."""
 
 import hashlib
 import json
@@ -27,7 +27,10 @@ _SLOW_BYTES = 2e9
 
 
 def model_fingerprint(settings: PredictorSettings) -> str | None:
-    """Of a folder's contents, or a Hub model's commit, and of an adapter's base too. An endpoint's is unknown."""
+    """Hash a model folder's contents or a Hub model's commit, and an adapter's base too.
+
+    Return None if the model is missing, or if an endpoint or a user's predictor runs it.
+    """
     if not settings.is_local:
         return None
     folders = model_folders(str(settings.model.model_name_or_path), settings.model.model_revision)
@@ -39,7 +42,7 @@ def model_fingerprint(settings: PredictorSettings) -> str | None:
 
 
 def hub_commit(settings: PredictorSettings) -> str | None:
-    """Of a model that comes from the Hub."""
+    """Return the commit of a model that comes from the Hub, or None for any other."""
     name = str(settings.model.model_name_or_path)
     if not settings.is_local or Path(name).expanduser().is_dir():
         return None
@@ -48,7 +51,7 @@ def hub_commit(settings: PredictorSettings) -> str | None:
 
 
 def model_folders(name: str, revision: str | None) -> list[tuple[Path, bool]]:
-    """A model's folder and then any base's, each with whether it is the Hub's. Nothing if either is missing."""
+    """List a model's folder and then any base's, each with whether it is the Hub's, or nothing if either is missing."""
     local = Path(name).expanduser()
     folder = local if local.is_dir() else _snapshot(name, revision)
     if folder is None or not model_files(folder):
@@ -62,12 +65,12 @@ def model_folders(name: str, revision: str | None) -> list[tuple[Path, bool]]:
 
 
 def model_files(folder: Path) -> list[Path]:
-    """Those that decide a model's replies."""
+    """List the files in a folder that decide a model's replies."""
     return sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern) if file.is_file()})
 
 
 def _snapshot(name: str, revision: str | None) -> Path | None:
-    """The folder, named after its commit, in which the Hub's cache keeps the model's configuration."""
+    """Find the folder, named after its commit, in which the Hub's cache keeps the model's configuration."""
     for file in () if cannot_be_hub_id(name) else ("adapter_config.json", "config.json"):
         with suppress(Exception):  # loading the model will say what is wrong
             return Path(hf_hub_download(name, file, revision=revision)).parent

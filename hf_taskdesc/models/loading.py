@@ -1,4 +1,4 @@
-"""A model, together with the encoding that it reads."""
+"""Load or build a model to train or to score, together with the encoding that it reads."""
 
 import json
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _ADAPTER_KEYS = {
 def model_to_train(
     recipe: Recipe, data: Data, device: Device, checkpoint: Path | None = None
 ) -> tuple[PreTrainedModel, Encoding]:
-    """The recipe's pretrained model, with any adapter, or else a new decoder."""
+    """Return the recipe's pretrained model, with any adapter, or else a new decoder, and the encoding that it reads."""
     if not recipe.model.model_name_or_path:
         return _new_decoder(recipe, data, torch.device(device), checkpoint)
     source = locate(recipe.model)
@@ -49,7 +49,7 @@ def _may_add_row(checkpoint: Path | None) -> bool:
 
 
 def _tokenizer_in(checkpoint: Path | None, recipe: Recipe) -> PreTrainedTokenizerBase | None:
-    """A run that made tokens for its data goes on with those."""
+    """Load the checkpoint's tokenizer if the run made tokens for its data, so that it goes on with those."""
     makes_tokens = not recipe.model.model_name_or_path or recipe.prompt.encoding not in ("auto", "text")
     is_saved = checkpoint and (checkpoint / "tokenizer_config.json").exists()
     return AutoTokenizer.from_pretrained(checkpoint) if makes_tokens and is_saved else None
@@ -121,7 +121,7 @@ def _last_names(modules: object) -> set[str]:
 def model_to_score(
     settings: ModelSettings, prompt: PromptSettings, device: Device, data: Data | None = None
 ) -> tuple[PreTrainedModel, Encoding]:
-    """A whole model on one device, even in a sharded launch."""
+    """Load a whole model onto one device, even in a sharded launch, and return it with its encoding."""
     source = locate(settings)
     encoding = encoding_for(source.tokenizer(), source.config, prompt, data)
     with memory.unsharded():

@@ -1,4 +1,4 @@
-"""Whether a model fits, judged before its weights are downloaded."""
+"""Judge whether a model fits in memory before its weights are downloaded, and explain running out of it."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ SCORED_WHOLE = (
 
 
 def estimate(skeleton: PreTrainedModel, settings: ModelSettings, dtype: torch.dtype, training: bool) -> float:
-    """Bytes for the weights and, in training, gradients and Adam's two moments. Activations come on top."""
+    """Estimate the bytes for the weights and, in training, gradients and Adam's two moments, but not activations."""
     block_bytes = _NF4_BYTES if settings.load_in_4bit else 1 if settings.load_in_8bit else dtype.itemsize
     embeddings = {
         weight
@@ -44,13 +44,13 @@ def estimate(skeleton: PreTrainedModel, settings: ModelSettings, dtype: torch.dt
 
 
 def is_sharded() -> bool:
-    """Whether accelerate has launched this process for FSDP or DeepSpeed."""
+    """Return whether accelerate has launched this process for FSDP or DeepSpeed."""
     return any(os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true" for kind in ("FSDP", "DEEPSPEED"))
 
 
 @contextmanager
 def unsharded() -> Iterator[None]:
-    """In a sharded launch, transformers would load a part of the weights on each rank, or none at all."""
+    """Hide a sharded launch from transformers, which would load a part of the weights on each rank, or none at all."""
     # transformers has no public way to read this, and training needs it back.
     config, deepspeed._hf_deepspeed_config_weak_ref = deepspeed._hf_deepspeed_config_weak_ref, None
     try:
@@ -61,7 +61,7 @@ def unsharded() -> Iterator[None]:
 
 
 def check_host(name: str, needed: float) -> None:
-    """Before weights are sharded, each of a machine's ranks reads all of them into its memory."""
+    """Refuse a model that the machine cannot hold once for each rank, since each reads all weights before sharding."""
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
     remedy = (
         f"Each of its {ranks} ranks reads all weights first. Use fewer ranks a machine, or accelerate_configs/ddp.yaml."

@@ -1,4 +1,4 @@
-"""Which floating-point type suits a device."""
+"""Choose a default device, and the floating-point type that suits a device."""
 
 import torch
 
@@ -8,7 +8,7 @@ _MIN_WIDTH_FOR_BF16 = 512  # on a CPU or a Mac. A narrower model is scored in se
 
 
 def has_native_bf16(device: torch.device) -> bool:
-    """A T4 only emulates it, and so does a CPU without these instructions. That is slower than float32."""
+    """Return whether the device has bfloat16 instructions. Emulating them, as a T4 does, is slower than float32."""
     if device.type == "cpu":
         return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
     if device.type == "mps":
@@ -17,12 +17,12 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def scoring_dtype(device: torch.device, width: int) -> Dtype:
-    """What `dtype: auto` means for a model of this width that is not being trained."""
+    """Return what `dtype: auto` means for a model of this width that is not being trained."""
     if device.type in ("cpu", "mps"):
         return "bfloat16" if width >= _MIN_WIDTH_FOR_BF16 and has_native_bf16(device) else "float32"
     return "bfloat16" if has_native_bf16(device) else "float16"
 
 
 def default_device() -> torch.device:
-    """Where a model goes if nothing says otherwise."""
+    """Return the accelerator if one is available, and otherwise the CPU."""
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

@@ -1,4 +1,4 @@
-"""Pretrained models and adapters: finding, quantising and loading them, and saying why that failed."""
+"""Find, quantise and load pretrained models and adapters, and explain why that failed if it does."""
 
 import inspect
 import json
@@ -45,7 +45,7 @@ LOGIT_SETTINGS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Where a model's parts are. For an adapter, `base` is the model that it adapts."""
+    """The location and configuration of a model. For an adapter, `base` is the model that it adapts."""
 
     settings: ModelSettings
     name: str
@@ -61,11 +61,11 @@ class ModelSource:
 
     @property
     def width(self) -> int:
-        """Of its residual stream, or 0 where its config has another name for that."""
+        """The width of the model's residual stream, or 0 where its config has another name for that."""
         return getattr(self.config.get_text_config(), "hidden_size", 0)
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        """An adapter's own, if it has one, and otherwise its base's."""
+        """Load the model's tokenizer. An adapter that has none of its own gets its base's."""
         with _explained(self.name):
             own = not self.is_adapter or _file(self.name, "tokenizer_config.json", self.settings.model_revision)
             name, revision = (self.name, self.settings.model_revision) if own else (self.base, self.base_revision)
@@ -74,14 +74,14 @@ class ModelSource:
             )
 
     def skeleton(self, adapter: AdapterSettings | None = None) -> PreTrainedModel:
-        """The model on the meta device: every shape, and no memory."""
+        """Build the model on the meta device, where it has every shape and takes no memory."""
         with _explained(self.base), memory.unsharded(), torch.device("meta"):
             model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=self.settings.trust_remote_code)
             return add_lora(model, adapter) if adapter and (adapter.use_peft or self.is_adapter) else model
 
 
 def locate(settings: ModelSettings) -> ModelSource:
-    """Reads configuration files only."""
+    """Find a model and, if it is an adapter, its base. Only configuration files are read."""
     name = base = _absolute(str(settings.model_name_or_path))
     revision, adapter = settings.model_revision, None
     with _explained(name):
@@ -97,7 +97,7 @@ def locate(settings: ModelSettings) -> ModelSource:
 def load_pretrained(
     source: ModelSource, device: Device, training: AdapterSettings | None = None, turn_end: int | None = None
 ) -> PreTrainedModel:
-    """The weights, once they are known to fit.
+    """Load a model onto the device, after checking that it fits in memory.
 
     With `training`, any adapter is trainable, or a new one is added that can learn the token `turn_end`.
     """
@@ -129,7 +129,7 @@ def load_pretrained(
 
 
 def load_weights(source: ModelSource, options: Mapping[str, object], is_trainable: bool) -> PreTrainedModel:
-    """The model, inside its adapter if it is one. `options` are for `from_pretrained`."""
+    """Load the model, inside its adapter if the source is one. `options` are for `from_pretrained`."""
     place = {"revision": source.base_revision, "trust_remote_code": source.settings.trust_remote_code}
     with _explained(source.base):
         model = AutoModelForCausalLM.from_pretrained(source.base, **{**options, **place})
@@ -141,7 +141,7 @@ def load_weights(source: ModelSource, options: Mapping[str, object], is_trainabl
 
 
 def weights_dtype(source: ModelSource, device: torch.device, training: AdapterSettings | None) -> torch.dtype:
-    """The type that the weights are loaded in."""
+    """Choose the dtype in which the weights are loaded."""
     if source.settings.dtype != "auto":
         return getattr(torch, source.settings.dtype)
     tunes_all = training is not None and not training.use_peft and not source.is_adapter
@@ -152,12 +152,12 @@ def weights_dtype(source: ModelSource, device: torch.device, training: AdapterSe
 
 
 def takes_logits_to_keep(model: PreTrainedModel) -> bool:
-    """Whether a model can compute its logits at some positions only. Some would silently ignore the request."""
+    """Return whether a model can compute logits at some positions only. Some would silently ignore the request."""
     return "logits_to_keep" in inspect.signature(type(without_adapter(model)).forward).parameters
 
 
 def _absolute(name: str) -> str:
-    """An adapter records its base, and must find it again from any working directory."""
+    """Make a folder's path absolute, since an adapter records its base and must find it from any working directory."""
     path = Path(name).expanduser()
     if path.is_dir():
         if not any((path / file).exists() for file in ("config.json", "adapter_config.json")):

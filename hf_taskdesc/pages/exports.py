@@ -1,4 +1,4 @@
-"""A table as CSV and as LaTeX. Its text stays text in both."""
+"""Write a table as CSV and as LaTeX, escaped so that its text stays text in both."""
 
 import csv
 import re
@@ -40,7 +40,7 @@ _WIDE = 40  # characters. A column with a longer cell wraps.
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     cells = table.map(_inert).rename(columns=_inert)
     text = cells.to_csv(index=False)
     # Some spreadsheets also split at a semicolon or a tab, and what follows that may be a formula.
@@ -48,7 +48,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def one_number_a_cell(table: pd.DataFrame) -> pd.DataFrame:
-    """A page's table for a spreadsheet: a column of `0.5 ± 0.1` becomes two, and one with intervals three."""
+    """Split a table's columns for a spreadsheet: `0.5 ± 0.1` becomes two, and `0.5 [0.4, 0.6]` three."""
     columns = []
     for title, cells in table.items():
         for form, suffixes in _COMPOUNDS.items():
@@ -65,7 +65,7 @@ def one_number_a_cell(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_latex(path: Path, table: pd.DataFrame, caption: str) -> None:
-    r"""A `table` environment to `\input`. It needs the packages booktabs and graphicx."""
+    r"""Write a LaTeX `table` environment to `\input`. It needs the packages booktabs and graphicx."""
     cells = [[str(cell) for cell in row] for row in table.itertuples(index=False)]
     is_wide = [any(len(row[column]) > _WIDE for row in cells) for column in range(table.shape[1])]
     wrapped = rf"p{{{0.55 / max(sum(is_wide), 1):.2f}\linewidth}}"

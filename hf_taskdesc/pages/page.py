@@ -1,4 +1,4 @@
-"""Writing a report: one self-contained page, each figure as PNG, PDF and CSV, and each table as CSV and LaTeX."""
+"""Write a report: one self-contained page, each figure as PNG, PDF and CSV, and each table as CSV and LaTeX."""
 
 import base64
 import hashlib
@@ -74,13 +74,13 @@ def _write_page(folder: Path, page: Page) -> None:
 
 
 def write_table(folder: Path, name: str, table: Table) -> None:
-    """Into `tables/`, as CSV and LaTeX."""
+    """Write a table into the folder's `tables/`, as CSV and LaTeX."""
     write_csv(folder / "tables" / f"{name}.csv", one_number_a_cell(table.cells))
     write_latex(folder / "tables" / f"{name}.tex", table.cells, table.caption)
 
 
 def _file_names(parts: Sequence[Chart | Table]) -> dict[int, str]:
-    """By each part's `id`. A later one of the same name gets a number."""
+    """Return a file name for each part, by its `id`. A later part of the same name gets a number."""
     names, seen = {}, Counter[str]()
     for part in parts:
         name = re.sub(r"[^\w-]+", "_", part.name)[:100] or "unnamed"
@@ -90,7 +90,7 @@ def _file_names(parts: Sequence[Chart | Table]) -> dict[int, str]:
 
 
 def _write_chart(stem: Path, chart: Chart) -> str:
-    """Returns the PNG, in Base64."""
+    """Save a chart as PNG, PDF and CSV, and return the PNG in Base64."""
     for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
         with replacing(stem.with_suffix(suffix)) as temporary:
             chart.figure.savefig(temporary, dpi=170, metadata=metadata)
@@ -99,7 +99,7 @@ def _write_chart(stem: Path, chart: Chart) -> str:
 
 
 def stored_warnings(folders: list[Path]) -> list[str]:
-    """What these runs' records say of their figures."""
+    """Return the caveats and warnings in these runs' records, and one more if rescoring changed any scores."""
     records = _records(folders)
     said = (text for record in records for key in ("caveats", "warnings") for text in record.get(key, ()))
     warnings = list(dict.fromkeys(said))
@@ -112,7 +112,7 @@ def stored_warnings(folders: list[Path]) -> list[str]:
 
 
 def provenance(folders: list[Path]) -> str:
-    """A sentence for each kind of machine and precision that these runs were made on."""
+    """Return a sentence for each kind of machine and precision that these runs were made on."""
 
     def describe(record: Record) -> str:
         hardware, versions = record["hardware"], record["versions"]

@@ -1,4 +1,4 @@
-"""What all figures share: the style, the panels, and a line with its spread over seeds."""
+"""Draw what all figures share: the style, the panels, the legend, the references, and lines with their spread."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -50,7 +50,7 @@ def panels(
     shares: bool = True,
     sharey: bool = True,
 ) -> tuple[Figure, np.ndarray]:
-    """A figure and its [row, column] axes, with a column for each title. `shares` fixes y between 0 and 1."""
+    """Return a figure and its [row, column] axes, with a column for each title. `shares` fixes y between 0 and 1."""
     figure = Figure(figsize=(2.2 + 3.2 * min(len(titles), 3), 0.8 + 2.5 * rows), layout="constrained")
     axes = figure.subplots(rows, len(titles), sharex=True, sharey=sharey, squeeze=False)
     for axis, title in zip(axes[0], titles, strict=True):
@@ -67,7 +67,10 @@ def panels(
 
 
 def split_titles(rows: pd.DataFrame) -> dict[str, str]:
-    """The splits of these rows, in the order of their panels. `test` alone may hold new queries of training tasks."""
+    """Return a title for each of these rows' splits, in the order of their panels.
+
+    `test` by itself may hold new queries of training tasks, and is then not called unseen.
+    """
     titles = {split: title for split, title in SPLITS.items() if split in set(rows["split"])}
     has_tasks_held_out = "test_seen" in titles or rows["info_nats"].notna().all()
     return titles if has_tasks_held_out else dict.fromkeys(titles, "Test queries")
@@ -81,25 +84,25 @@ def split_panels(
     ylabel: str = "Query accuracy",
     shares: bool = True,
 ) -> tuple[Figure, np.ndarray, list[pd.DataFrame]]:
-    """A column of `panels` for each split that the numbers have, and each split's numbers."""
+    """Return a figure and its axes, with a column for each split that the numbers have, and each split's numbers."""
     splits = [split for split in titles if split in set(numbers["split"])]
     figure, axes = panels(rows, [titles[split] for split in splits], xlabel, ylabel, shares=shares)
     return figure, axes, [numbers[numbers["split"] == split] for split in splits]
 
 
 def reference_names(rows: pd.DataFrame) -> list[str]:
-    """The columns that are drawn as references, which the column `references` lists."""
+    """Return the names of the columns to draw as references, which the column `references` lists."""
     listed = rows["references"].dropna().unique() if "references" in rows else ()
     return [name for name in dict.fromkeys(", ".join(listed).split(", ")) if name in rows]
 
 
 def reference_label(name: str) -> str:
-    """What a legend or a table calls it."""
+    """Return what a legend or a table calls a reference."""
     return _REFERENCE_LABELS.get(name, name.replace("_", " "))
 
 
 def over_seeds(rows: pd.DataFrame, keys: list[str], value: str = "accuracy") -> pd.DataFrame:
-    """Mean, standard deviation and a band: ± one SD over seeds or, for one seed, the interval over episodes."""
+    """Return the mean, the SD and a band by `keys`: ± one SD over seeds or, for one seed, the episodes' interval."""
     groups = rows.groupby(keys)
     table = groups[value].agg(**{value: "mean", "sd": "std", "seeds": "count"})
     for side, sign in (("low", -1), ("high", 1)):
@@ -110,7 +113,7 @@ def over_seeds(rows: pd.DataFrame, keys: list[str], value: str = "accuracy") -> 
 
 
 def line(axis: Axes, numbers: pd.DataFrame, x: str, y: str = "accuracy", **style: Any) -> None:
-    """Some rows of `over_seeds`, with their band."""
+    """Draw some rows of `over_seeds` as a line, with their band."""
     numbers = numbers.sort_values(x)
     (drawn,) = axis.plot(numbers[x], numbers[y], marker="o" if len(numbers) <= 25 else None, **style)
     if len(numbers) == 1:
@@ -119,7 +122,7 @@ def line(axis: Axes, numbers: pd.DataFrame, x: str, y: str = "accuracy", **style
 
 
 def references(axis: Axes, numbers: pd.DataFrame, x: str, color: ColorType = "black") -> None:
-    """The references of some rows of `over_seeds`, as thin lines."""
+    """Draw the references of some rows of `over_seeds`, as thin lines."""
     numbers, dashes = numbers.sort_values(x), cycle(_DASHES)
     for name in reference_names(numbers):
         look: dict[str, Any] = {"color": color, "marker": "_" if len(numbers) == 1 else None, "markersize": 14}
@@ -131,7 +134,7 @@ def references(axis: Axes, numbers: pd.DataFrame, x: str, color: ColorType = "bl
 
 
 def legend(figure: Figure, title: str | None = None) -> None:
-    """One for all panels, with the references last and in no line's colour."""
+    """Add one legend for all panels, with the references last and in no line's colour."""
     lines = {str(drawn.get_label()): drawn for axis in figure.axes for drawn in axis.get_lines()}
     # A space guards users' names that start with "_".
     handles = {label.strip(): drawn for label, drawn in lines.items() if not label.startswith("_")}
@@ -146,20 +149,20 @@ def legend(figure: Figure, title: str | None = None) -> None:
 
 
 def colour(index: int) -> ColorType:
-    """For things that have no order."""
+    """Return the colour at this index of a palette for things that have no order."""
     return CATEGORIES[index] if index < len(CATEGORIES) else matplotlib.colormaps["tab20b"](index * 7 % 20)
 
 
 def ordered_colours(count: int) -> list[ColorType]:
-    """From light to dark."""
+    """Return this many colours, from light to dark."""
     return [matplotlib.colormaps["viridis"](shade) for shade in (np.linspace(0.85, 0, count) if count > 1 else [0.25])]
 
 
 def shortened(name: str, most: int = 28) -> str:
-    """A user's name, as a label."""
+    """Make a user's name for something short and printable, for use as a label."""
     return printable(cut_short(name, most))
 
 
 def spaced(items: Sequence[Item], most: int) -> list[Item]:
-    """At most this many, from first to last."""
+    """Return at most this many items, evenly spaced from the first to the last."""
     return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, most).round().astype(int))]

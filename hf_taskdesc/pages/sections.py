@@ -1,4 +1,4 @@
-"""The parts of a report, and how numbers and names are written in them."""
+"""Define the parts of a report, and format the numbers and names in them."""
 
 import re
 import textwrap
@@ -64,7 +64,7 @@ def with_paper_names(section: Section, names: Mapping[str, str]) -> Section:
 
 
 def mean_and_spread(values: pd.Series) -> str:
-    """A table's cell: the mean, ± one standard deviation if there are several values."""
+    """Format a table's cell as the mean, ± one standard deviation if there are several values."""
     values = values.dropna().astype(float)
     if values.empty:
         return "–"
@@ -72,12 +72,12 @@ def mean_and_spread(values: pd.Series) -> str:
 
 
 def logprob_cell(values: pd.Series) -> str:
-    """A mean over only those seeds that have one would not go with the accuracy beside it."""
+    """Format log-probabilities as a cell, or as a dash if a seed has none: the rest would not match the accuracy."""
     return mean_and_spread(values) if values.notna().all() else "–"
 
 
 def spread_note(rows: pd.DataFrame) -> str:
-    """For the caption of a table of `mean_and_spread`."""
+    """Return the note that explains `mean_and_spread` in a caption, or an empty string if there is only one seed."""
     return " (± one standard deviation over seeds)" if rows["seed"].nunique() > 1 else ""
 
 
@@ -85,7 +85,7 @@ _Part = TypeVar("_Part", Chart, Table)
 
 
 def of_split(part: _Part, split: str, title: str) -> _Part:
-    """One of several splits' parts, which must say which it is outside the page too. `test` has the plain name."""
+    """Label a chart or a table with its split, so that it is clear outside the page too. `test` keeps its file name."""
     if isinstance(part, Chart):
         part.figure.suptitle(title)
     name = part.name if split == "test" else f"{part.name}_{split}"
@@ -93,38 +93,38 @@ def of_split(part: _Part, split: str, title: str) -> _Part:
 
 
 def name_in_figure(chart: Chart, title: str) -> None:
-    """Above any title that it has, since its file's name has only a number to tell it from the others."""
+    """Put a title above any that the figure has, since only a number tells its file from the others."""
     lines = textwrap.wrap(title, int(chart.figure.get_figwidth() * _CHARACTERS_AN_INCH), max_lines=3, placeholder="…")
     chart.figure.suptitle("\n".join([*lines, chart.figure.get_suptitle()]).strip(), fontsize="small")
 
 
 def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:
-    """A table's lines, without the columns that are empty throughout."""
+    """Make a table of these lines, without the columns that are empty throughout."""
     cells = pd.DataFrame(lines, dtype=object).fillna("–")
     return cells.loc[:, (cells != "–").any()]
 
 
 def cut_short(text: str, most: int) -> str:
-    """With an ellipsis where it was cut."""
+    """Cut a text to at most this many characters, with an ellipsis where it was cut."""
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def count(number: int, noun: str) -> str:
-    """1 example, 2 examples"""
+    """Write a number with its noun, as in "1 example" or "2 examples"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def called(name: str) -> str:
-    """A description, in a sentence."""
+    """Return what a sentence calls a description: its name in quotes, or "no description"."""
     return "no description" if name == BASELINE else f"'{name}'"
 
 
 def listed(items: Sequence[object]) -> str:
-    """a, b and c"""
+    """Join items as in "a, b and c"."""
     *others, last = map(str, items)
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def number(value: float | None, form: str = ".2f") -> str:
-    """A dash where it is unknown."""
+    """Format a number, or return a dash if it is unknown."""
     return "–" if value is None else format(value, form)

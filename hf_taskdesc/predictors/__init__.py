@@ -1,1 +1,1 @@
-"""What answers episodes: a local model, an endpoint, or a user's own predictor."""
+"""Answer episodes with a local model, an endpoint, or a user's own predictor."""

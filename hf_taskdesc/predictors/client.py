@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible server: its retries, and what its response means."""
+"""Send one request to an OpenAI-compatible server, retry it, and read its response."""
 
 import json
 import math
@@ -34,7 +34,7 @@ _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated|only (the default
 
 @dataclass(frozen=True)
 class Completion:
-    """What a server replied, as the cache stores it."""
+    """A server's reply, as the cache stores it."""
 
     reply: str
     was_cut: bool
@@ -63,7 +63,10 @@ class _Transient(Failed):
 
 
 class Client:
-    """Raises `Failed` where one request is lost, and `TaskDescError` where all the others would be too."""
+    """A client for one endpoint.
+
+    It raises `Failed` where one request is lost, and `TaskDescError` where all the others would be too.
+    """
 
     def __init__(self, settings: EndpointSettings, count_calls: Callable[[int], None]) -> None:
         """`count_calls` gets 1 before each request, and may raise `Withheld`. It gets -1 if no server was reached."""
@@ -85,7 +88,7 @@ class Client:
         self._limit_field = "max_tokens"
 
     def complete(self, body: dict[str, object], stop: threading.Event) -> Completion:
-        """Once `stop` is set, nothing more is sent."""
+        """Send a request, with retries, and return its completion. Once `stop` is set, nothing more is sent."""
         retries = 0
         while not stop.is_set():
             sent = {self._limit_field if key == "max_tokens" else key: value for key, value in body.items()}
@@ -214,7 +217,7 @@ class Client:
 
 
 def is_openai(url: str) -> bool:
-    """Whether this is OpenAI's own host, or one of its regions', over a secure connection."""
+    """Return whether this is OpenAI's own host, or one of its regions', over a secure connection."""
     parts = urlsplit(url)
     return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
 
@@ -228,7 +231,7 @@ def _rejects(message: str, field: str) -> bool:
 
 
 def _text_of(message: dict[str, object], kind: str) -> str:
-    """A message's `text`, `refusal` or `thinking`. Its content may be a list of such parts."""
+    """Return a message's `text`, `refusal` or `thinking`. Its content may be a list of such parts."""
     content = message.get("content")
     parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
     found = [part.get(kind) for part in parts if str(part.get("type", "text")).removeprefix("output_") == kind]

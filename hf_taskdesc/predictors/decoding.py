@@ -1,4 +1,4 @@
-"""Greedy generation and candidate scoring on token ids. A prefix that many prompts share is computed once.
+"""Generate greedily and score candidates on token ids. A prefix that many prompts share is computed once.
 
 This is the fast path. `exactness.py` says which models may take it.
 """
@@ -50,11 +50,11 @@ class State:
     packed: bool = False
 
     def fork(self) -> "State":
-        """A copy to go on from, since reading more tokens changes the cache in place."""
+        """Return a copy to go on from, since reading more tokens changes the cache in place."""
         return replace(self, cache=copy.deepcopy(self.cache))
 
     def with_rows(self, rows: list[int]) -> "State":
-        """These rows, each as often as it is named. The cache changes in place."""
+        """Return the state of these rows, each as often as it is named. The cache changes in place."""
         if not self.packed:
             self.cache.batch_select_indices(torch.tensor(rows, device=self.mask.device))
         return replace(self, mask=self.mask[rows], lengths=self.lengths[rows])
@@ -67,7 +67,7 @@ def read_prompts(
     drafts: Sequence[Tokens] = (),
     room: float = math.inf,
 ) -> Iterator[tuple[list[int], State]]:
-    """Batches of prompt indices, of similar length, each with the model's state after those prompts.
+    """Yield batches of prompt indices, of similar length, each with the model's state after those prompts.
 
     A prompt's draft is a guess at its reply. It is read in the same pass, with logits for each of its tokens.
     `room` is the most tokens that will follow a prompt. Without it, no batch is packed.
@@ -86,7 +86,7 @@ def read_prompts(
 
 
 def _read_in_slices(model: PreTrainedModel, state: State | None, rows: Sequence[Tokens], keep: int) -> State:
-    """`read`, a few positions at a time on a CPU. Smaller batches would do too, but would each be decoded apart."""
+    """Call `read` on a few positions at a time on a CPU. Smaller batches would do too, but be decoded apart."""
     if model.device.type != "cpu":
         return read(model, state, rows, keep)
     size = max(keep, _MOST_ACTIVATIONS // (len(rows) * model.config.hidden_size))
@@ -104,7 +104,7 @@ def read(
     visible: Sequence[Tokens] | None = None,
     **options: object,
 ) -> State:
-    """One forward pass over `rows`, padded on the left, with logits for the last `keep` positions only.
+    """Run one forward pass over `rows`, padded on the left, with logits for the last `keep` positions only.
 
     Nothing attends to a token whose `visible` is 0, but it keeps its position.
     """
@@ -137,7 +137,7 @@ def read(
 def _read_packed(
     model: PreTrainedModel, state: State, input_ids: torch.Tensor, mask: torch.Tensor, lengths: torch.Tensor, keep: int
 ) -> State:
-    """`read`, with the padding dropped and the rows joined end to end. Each token sees its own row's tokens alone."""
+    """Do as `read` does, with no padding and the rows joined end to end. Each token sees its own row's tokens alone."""
     owners, columns = mask.nonzero(as_tuple=True)
     owned = owners == torch.arange(len(mask), device=model.device)[:, None]
     seen = torch.cat([state.mask[owners].bool(), owned[owners].tril()], dim=1)
@@ -174,7 +174,7 @@ def generate(
     is_done: Callable[[int, Tokens], bool],
     drafts: Sequence[Tokens],
 ) -> dict[int, Generated]:
-    """Greedily, until `is_done(row, reply)`. A row that is done leaves the batch.
+    """Generate each row's reply greedily, until `is_done(row, reply)`. A row that is done leaves the batch.
 
     `drafts` are those that `state` was read with. They save steps, and never change a reply.
     """
@@ -198,7 +198,7 @@ def generate(
 
 
 def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list[Generated]]:
-    """Each row's greedy tokens, up to the first that differs from its draft. The rest of the draft is then hidden."""
+    """Take each row's greedy tokens, up to the first that differs from its draft, and hide the rest of the draft."""
     kept, device = state.logprobs.shape[1], state.mask.device
     padded = torch.tensor([[0] * (kept - len(draft)) + draft for draft in drafts], device=device)
     drafted = state.logprobs.gather(2, padded[..., None])[..., 0].tolist()
@@ -214,7 +214,7 @@ def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list
 
 
 def score(model: PreTrainedModel, state: State, candidates: Sequence[Sequence[Tokens]]) -> torch.Tensor:
-    """[row, candidate] → the log-probability of that row's continuation. Rows with fewer candidates get −inf."""
+    """Return each candidate's log-probability, as [row, candidate]. Rows with fewer candidates are filled with −inf."""
     counts = torch.tensor([len(options) for options in candidates])
     columns = []
     for column in range(int(counts.max())):
@@ -229,11 +229,11 @@ def score(model: PreTrainedModel, state: State, candidates: Sequence[Sequence[To
 
 
 def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
-    """Groups of prompt indices, each with the length of the prefix that the group shares."""
+    """Group the prompts' indices by shared prefix, and return each group with that prefix's length."""
     groups = []
 
     def visit(members: list[int], inherited: int) -> list[int]:
-        """`members` are sorted by their tokens. Returns those that are left for a shorter prefix."""
+        """Group `members`, which are sorted by their tokens, and return those that are left for a shorter prefix."""
         if (len(members) - 1) * (max(len(prompts[index]) for index in members) - inherited) <= PASS_COST:
             return members
         shared = len(commonprefix([prompts[members[0]], prompts[members[-1]]]))
@@ -250,7 +250,7 @@ def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
 
 
 def by_length(members: list[int], prompts: Sequence[Tokens], batch_size: int, padding: float) -> list[list[int]]:
-    """Batches from short to long, each with at most this many tokens of padding."""
+    """Split `members` into batches from short to long, each with at most `padding` tokens of padding."""
     batches: list[list[int]] = []
     tokens = 0  # in the last batch
     for index in sorted(members, key=lambda index: len(prompts[index])):

@@ -1,4 +1,4 @@
-"""Predictions from an OpenAI-compatible endpoint: concurrent, and given room to finish."""
+"""Get predictions from an OpenAI-compatible endpoint, with concurrent requests and enough tokens for each reply."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ _CONTEXT = re.compile(r"(?:context|maximum|at most|<=)\D{0,40}(\d{2,7})")  # its
 
 
 def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: EndpointSettings) -> dict[str, Any]:
-    """A chat completion or, for a format that the server does not apply itself, a text completion."""
+    """Build the body of a chat request or, for a format that the server does not apply itself, of a text completion."""
     body: dict[str, Any] = {"model": model, "temperature": 0, "max_tokens": reply_length(episode, prompt)}
     if prompt.prompt_format in ("auto", "chat"):
         body["messages"] = wording.messages(episode)
@@ -48,7 +48,7 @@ class _Answered(NamedTuple):
 
 
 class EndpointPredictor(Predictor):
-    """The model that `endpoint` serves as `model_name_or_path`."""
+    """The built-in predictor for the model that `endpoint` serves as `model_name_or_path`."""
 
     def __init__(
         self, model_name_or_path: str, settings: PredictorSettings, count_calls: Callable[[int], None] = lambda _: None
@@ -121,7 +121,7 @@ class EndpointPredictor(Predictor):
         return replace(prediction, prompt_truncated=was_truncated, ended_at_limit=outcome.was_cut)
 
     def _was_truncated(self, episode: Episode, tokens: int | None) -> bool:
-        """Whether the server counted fewer tokens than the prompt has words, or none for its description."""
+        """Return whether the server counted fewer tokens than the prompt has words, or none for its description."""
         if not isinstance(tokens, int) or not tokens:
             return False
         said = [text for turn in wording.turns(episode) for text in (turn.question, turn.answer or "")]
@@ -134,7 +134,7 @@ class EndpointPredictor(Predictor):
         return tokens < sum(len(text.removeprefix("Input:").split()) for text in [episode.description, *said])
 
     def _reply(self, request: str, episodes: list[Episode], stop: threading.Event) -> _Answered:
-        """A reply is cached under the first request for it, however much room it then took."""
+        """Get a reply from the cache or the server. It is cached under its first request, whatever limit it needed."""
         digest = hashlib.sha256(f"{self._client.url}\n{request}".encode()).hexdigest()
         path = Path(self.settings.cache_dir or "", digest[:2], f"{digest}.json").expanduser()
         if self.settings.cache_dir:
@@ -147,7 +147,7 @@ class EndpointPredictor(Predictor):
         return _Answered(completion, 1 + len(discarded), sum(each.completion_tokens or 0 for each in discarded))
 
     def _ask(self, body: dict[str, Any], episodes: list[Episode], stop: threading.Event) -> list[Completion]:
-        """Each had more room than the one before."""
+        """Ask until a reply has enough tokens, and return every completion. Each had a higher limit than the last."""
         options = self.settings.request_options or {}
         if self.prompt.max_new_tokens or "max_tokens" in options or options.get("max_completion_tokens"):
             return [self._client.complete(body, stop)]  # the user's own limit
@@ -173,7 +173,7 @@ class EndpointPredictor(Predictor):
     def _with_more_room(
         self, body: dict[str, Any], had: int, wanted: int, prompt_tokens: int, stop: threading.Event
     ) -> tuple[list[Completion], int]:
-        """The reply with the room that is wanted, or with what a refusal says will fit, and that room.
+        """Ask with the wanted token limit, or with what a refusal says will fit, and return the reply and its limit.
 
         Where the server gives none, the reply stays cut off. As a failure it would be left out, and flatter the model.
         """

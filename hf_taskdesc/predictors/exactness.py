@@ -1,4 +1,4 @@
-"""Where `decoding.py` is known to give what a model's own `generate` and forward pass give."""
+"""Say where `decoding.py` is known to give what a model's own `generate` and forward pass give."""
 
 import math
 
@@ -16,7 +16,7 @@ ARCHITECTURES = (
 
 
 def has_known_cache(model: PreTrainedModel) -> bool:
-    """Whether the fast path is exact for this model, at least on one prompt at a time."""
+    """Return whether the fast path is exact for this model, at least on one prompt at a time."""
     adapters = getattr(model, "peft_config", {}).values()
     # An activated LoRA looks for its invocation in the tokens of each pass.
     if any(adapter.peft_type != "LORA" or getattr(adapter, "alora_invocation_tokens", None) for adapter in adapters):
@@ -32,7 +32,7 @@ def has_known_cache(model: PreTrainedModel) -> bool:
 
 
 def window_of(config: PreTrainedConfig) -> float:
-    """The most tokens that a padded batch may span. Padding takes up room in a sliding window."""
+    """Return the most tokens that a padded batch may span. Padding counts towards a sliding window."""
     limits = ["sliding_window", "window_size"]
     if config.model_type == "gpt_neo":  # its own causal mask is no larger than its context
         limits.append("max_position_embeddings")
@@ -40,11 +40,11 @@ def window_of(config: PreTrainedConfig) -> float:
 
 
 def alters_logits(generation_config: GenerationConfig) -> bool:
-    """Whether `generate` would do more than take the likeliest token, as it does under a repetition penalty."""
+    """Return whether `generate` would do more than take the likeliest token, as it does under a repetition penalty."""
     return any(getattr(generation_config, name, None) not in (None, idle) for name, idle in LOGIT_SETTINGS.items())
 
 
 def _rope_depends_on_length(config: PreTrainedConfig) -> bool:
-    """The longest prompt of a batch would then decide the others' positions."""
+    """Return whether RoPE depends on length, so that a batch's longest prompt would decide the others' positions."""
     parameters = str(getattr(config, "rope_parameters", ""))
     return "longrope" in parameters or "dynamic" in parameters

@@ -1,4 +1,4 @@
-"""Predictions from a model that is in memory."""
+"""Get predictions from a model that is in memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ _MOST_LOGITS = 2**27  # in one pass. Long answers make a batch smaller.
 
 @dataclass(frozen=True)
 class LocalPredictor:
-    """Ranks an episode's choices, or generates its reply greedily."""
+    """A predictor that ranks an episode's choices, or generates its reply greedily."""
 
     model: PreTrainedModel
     encoding: Encoding
@@ -37,7 +37,7 @@ class LocalPredictor:
     with_logprobs: bool = True  # of the right answer, where a reply is generated. Ranking has them anyway.
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Predictions:
-        """Each episode's index and prediction, as soon as it is known, and so in any order."""
+        """Yield each episode's index and prediction as soon as it is known, and so in any order."""
         rank = self._ranks(episodes)
         for start in range(0, len(episodes), _CHUNK):
             for row, prediction in self._predict(episodes[start : start + _CHUNK], rank, task_label):
@@ -48,12 +48,12 @@ class LocalPredictor:
         self.encoding.prompts(episodes, self._ranks(episodes))
 
     def scores(self, episodes: Sequence[Episode]) -> list[float]:
-        """For a quick measure that is not stored: each prediction's score."""
+        """Return each prediction's score, in any order, for a quick measure that is not stored."""
         predictions = replace(self, with_logprobs=False).predict(episodes)
         return [score.value for row, each in predictions if (score := score_of(episodes[row], each))]
 
     def logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Iterator[tuple[int, torch.Tensor]]:
-        """Each prompt's index, and the log-probabilities of its candidates."""
+        """Yield each prompt's index, and the log-probabilities of its candidates."""
         if not (self.knockout or exactness.has_known_cache(self.model)):
             for row, prompt in enumerate(prompts):
                 yield row, plain.score(self.model, prompt.input_ids, prompt.candidates)
@@ -63,7 +63,7 @@ class LocalPredictor:
             yield from zip(rows, scores, strict=True)
 
     def replies(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Iterator[tuple[int, Generated]]:
-        """Each prompt's index, and its greedy reply, as far as that is needed."""
+        """Yield each prompt's index and its greedy reply, which stops once the rest cannot matter."""
 
         def is_done(row: int, tokens: Tokens) -> bool:
             if len(tokens) >= prompts[row].reply_length or self._has_ended(prompts[row], tokens):
@@ -103,7 +103,7 @@ class LocalPredictor:
             yield row, Prediction(likeliest, answer_logprob=logprob, completion_tokens=0)
 
     def _generated(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
-        """A reply that our own limit has cut off is generated again, with more room."""
+        """Generate predictions. A reply that our own token limit has cut off is generated again with a higher one."""
         logprobs, waiting = self._undrafted_logprobs(episodes, prompts), dict(enumerate(prompts))
         while rows := list(waiting):
             for index, (tokens, logprob) in self.replies([episodes[row] for row in rows], list(waiting.values())):
@@ -123,14 +123,14 @@ class LocalPredictor:
                     yield row, replace(prediction, answer_logprob=logprob, completion_tokens=len(tokens))
 
     def _drafts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
-        """The right answers, to be read in the same pass as their prompts. Empty where that would not be exact."""
+        """Return the right answers, to read in the same pass as their prompts, or empty ones where that is inexact."""
         if not (self._wants_logprobs and self._generates_fast and self._may_pad(prompts)):
             return [[] for _ in prompts]
         limit = self.encoding.max_length
         return [each.answer if len(each.input_ids) + len(each.answer) <= limit else [] for each in prompts]
 
     def _undrafted_logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> dict[int, float | None]:
-        """Of the right answers that have no draft, each ranked as the only choice."""
+        """Return the log-probabilities of the right answers that have no draft, each ranked as the only choice."""
         if not self._wants_logprobs:
             return {}
         asked = {}
@@ -155,7 +155,7 @@ class LocalPredictor:
         return next((room for room in possible if room > prompt.reply_length), None)
 
     def _task_labels(self, episodes: Sequence[Episode]) -> dict[int, str]:
-        """Generated after the true answer, which is where training puts the label."""
+        """Generate each task label after the true answer, which is where training puts it."""
         encoded = (self.encoding.encode(episode, task_label=True) for episode in episodes)
         prompts = [Prompt(whole.before(Role.LABEL), whole.roles.count(Role.LABEL)) for whole in encoded]
         asked = [replace(each, answers=[each.task], scoring="exact", scorer=None, choices=()) for each in episodes]
@@ -190,7 +190,7 @@ class LocalPredictor:
 
     @property
     def _may_pack(self) -> bool:
-        """Other rows' tokens would take up room in a sliding window."""
+        """Whether rows may be packed: on a CPU, with no sliding window, which other rows' tokens would fill."""
         return self.model.device.type == "cpu" and exactness.window_of(self.model.config) == math.inf
 
     @property
@@ -216,7 +216,7 @@ class LocalPredictor:
         return tokens[-1] == self.encoding.turn_end and reasoning.final_part(self._text(prompt, tokens)) is not None
 
     def _is_enough(self, episode: Episode, raw: str) -> bool:
-        """Whether the rest of a reply cannot matter."""
+        """Return whether the rest of a reply cannot matter."""
         if episode.worked or not answer_text(episode, raw)[1]:
             return False
         return not (self.encoding.may_think and needs_more_room(episode, raw, may_think=True))

@@ -1,4 +1,4 @@
-"""The built-in predictor for a model's name. It imports torch, and loads the weights, only once it has to answer."""
+"""Answer episodes with a model given by name. torch is imported, and the weights loaded, only once they are needed."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 class LocalModel(Predictor):
-    """`model_name_or_path`, in this process."""
+    """The built-in predictor that runs `model_name_or_path` in this process."""
 
     def __init__(self, settings: PredictorSettings, device: "Device | None", run_data: "Data | None") -> None:
         self._settings, self._device, self._data = settings, device, run_data
 
     @cached_property
     def loaded(self) -> "LocalPredictor":
-        """With its weights in memory."""
+        """The predictor that holds the model's weights, which are loaded on first use."""
         from hf_taskdesc.models.loading import model_to_score
         from hf_taskdesc.models.precision import default_device
         from hf_taskdesc.predictors.local import LocalPredictor
@@ -48,7 +48,7 @@ class LocalModel(Predictor):
 
     @cached_property
     def _encoding(self) -> "Encoding":
-        """Without the weights."""
+        """The model's encoding, found without loading its weights."""
         from hf_taskdesc.models.encodings import encoding_for
         from hf_taskdesc.models.pretrained import locate
 

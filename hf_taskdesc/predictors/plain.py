@@ -1,4 +1,4 @@
-"""Generation and candidate scoring for any causal model: one prompt at a time, with no padding and no shared cache."""
+"""Generate and score candidates with any causal model: one prompt at a time, with no padding and no shared cache."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -13,7 +13,7 @@ from hf_taskdesc.predictors.decoding import Tokens, check_finite
 def generate(
     model: PreTrainedModel, prompt: Tokens, limit: int, ends: Collection[int], is_done: Callable[[Tokens], bool]
 ) -> Tokens:
-    """The model's own greedy `generate`, until `is_done(reply)`."""
+    """Generate a greedy reply with the model's own `generate`, until `is_done(reply)`."""
 
     def stop(input_ids: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
         return torch.tensor([is_done(input_ids[0, len(prompt) :].tolist())], device=input_ids.device)
@@ -40,7 +40,7 @@ def generate(
 
 
 def score(model: PreTrainedModel, prompt: Tokens, candidates: Sequence[Tokens]) -> torch.Tensor:
-    """The log-probability of each continuation. Those that differ in their last token alone share a pass."""
+    """Return each candidate's log-probability. Those that differ in their last token alone share a pass."""
     sharing = defaultdict(list)
     for index, candidate in enumerate(candidates):
         sharing[tuple(candidate[:-1])].append(index)

@@ -1,4 +1,4 @@
-"""The protocol of a predictor, and the wrapper that builds any predictor and checks its replies."""
+"""Define the protocol of a predictor, and the wrapper that builds any predictor and checks its replies."""
 
 import inspect
 import math
@@ -31,28 +31,28 @@ class Predictor(Protocol):
     """
 
     def predict(self, episodes: Sequence[Episode], /) -> Iterable[Reply | tuple[int, Reply]]:
-        """A reply for each episode: in their order, or as (index, reply) in any order. Each is stored as it comes.
+        """Give a reply for each episode: in order, or as (index, reply) in any order. Each is stored as it comes.
 
         The episodes hold their `answers`, which must not decide a reply. With a parameter `task_label`, it is told
         when to fill in `Prediction.task`.
         """
 
     def fingerprint(self) -> str | None:
-        """Text that changes when the model does. Stored predictions are then refused, and never mixed with new ones."""
+        """Return text that changes when the model does. Stored predictions are then refused, not mixed with new."""
         return None
 
     def preview(self, episode: Episode) -> str | None:
-        """What the model would read, for a dry run."""
+        """Return the text that the model would read, for a dry run."""
         return None
 
     def count_tokens(self, episode: Episode) -> int | None:
-        """The prompt's length, for a dry run. By default it is estimated from the preview."""
+        """Return the prompt's length in tokens, for a dry run. By default it is estimated from the preview."""
         return None
 
 
 @dataclass(frozen=True)
 class CheckedPredictor:
-    """Any predictor. It is constructed only when it is first needed, since that may load a model."""
+    """A wrapper that checks a predictor's replies. It builds the predictor on first use, as that may load a model."""
 
     name: str
     options: Mapping[str, Any]
@@ -73,7 +73,7 @@ class CheckedPredictor:
 
     @cached_property
     def instance(self) -> Predictor:
-        """The object that answers."""
+        """The wrapped predictor, which is built on first use."""
         with self._explained():
             if isinstance(self._named, type):
                 made = plugins.construct(self._named, self.options, self.offered)
@@ -88,7 +88,7 @@ class CheckedPredictor:
         return _OneAtATime(made, self.options if made is self._named else {})
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
-        """Each episode's index and prediction, once, as soon as it is known."""
+        """Yield each episode's index and prediction, once, as soon as it is known."""
         predict, waiting = self.instance.predict, set(range(len(episodes)))
         options = {"task_label": task_label} if "task_label" in inspect.signature(predict).parameters else {}
         for position, given in enumerate(self._replies(lambda: predict(episodes, **options))):
@@ -107,16 +107,16 @@ class CheckedPredictor:
             )
 
     def fingerprint(self) -> str | None:
-        """Of its model, if it gives one."""
+        """Return the fingerprint of the predictor's model, or None if it gives none."""
         found = self._optional("fingerprint")
         return None if found is None else str(found)
 
     def preview(self, episode: Episode) -> str:
-        """What the model would read or, where the predictor does not say, the episode in the plain format."""
+        """Return what the model would read or, where the predictor does not say, the episode in the plain format."""
         return self._optional("preview", episode) or wording.prompt_text(episode, wording.PLAIN)
 
     def count_tokens(self, episode: Episode) -> int:
-        """The prompt's length, which may be an estimate."""
+        """Return the prompt's length in tokens, which may be an estimate."""
         return self._optional("count_tokens", episode) or len(self.preview(episode)) // _CHARACTERS_PER_TOKEN
 
     @cached_property

@@ -1,1 +1,1 @@
-"""Episodes → token ids, each with its role in the episode."""
+"""Turn episodes into token ids, each with its role in the episode."""

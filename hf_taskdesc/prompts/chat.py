@@ -1,4 +1,4 @@
-"""A tokenizer's chat template, as the markup around each turn."""
+"""Read a tokenizer's chat template as the markup around each turn."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _TURNS = [{"role": role, "content": "@TEXT@"} for role in ("user", "assistant", 
 
 
 def chat_layout(tokenizer: "PreTrainedTokenizerBase") -> Layout:
-    """The markup that the template puts around each turn."""
+    """Return the markup that the tokenizer's chat template puts around each turn."""
     opening, ask, after, generation_ask = _markup(tokenizer)
     lead = ask[len(ask.rstrip(" ")) :]
     # A reply ends with the first special token after it or, where there is none, with its line.
@@ -35,18 +35,18 @@ def chat_layout(tokenizer: "PreTrainedTokenizerBase") -> Layout:
 
 
 def has_reasoning(tokenizer: "PreTrainedTokenizerBase") -> bool:
-    """Whether the template has a place for reasoning before the answer."""
+    """Return whether the chat template has a place for reasoning before the answer."""
     _, ask, _, generation_ask = (part.rstrip(" ") for part in _markup(tokenizer))
     return reasoning.occurs_in(generation_ask) or _before_answer(ask, generation_ask) != generation_ask
 
 
 def tells_date(tokenizer: "PreTrainedTokenizerBase") -> bool:
-    """Whether the template would put today's date into the prompt."""
+    """Return whether the chat template would put today's date into the prompt."""
     return bool(_TODAY.search(tokenizer.get_chat_template()))
 
 
 def _markup(tokenizer: "PreTrainedTokenizerBase") -> list[str]:
-    """What comes before, between and after three messages."""
+    """Return what the template puts before, between and after three messages."""
     if not tokenizer.chat_template:
         raise TaskDescError("This model's tokenizer has no chat template. Use prompt_format: plain, or vicuna.")
     try:
@@ -61,7 +61,7 @@ def _markup(tokenizer: "PreTrainedTokenizerBase") -> list[str]:
 
 
 def _around_system(tokenizer: "PreTrainedTokenizerBase") -> tuple[str, str] | None:
-    """The markup before and after a system message. None if the template refuses one, drops it or moves it."""
+    """Return the markup before and after a system message, or None if the template refuses, drops or moves one."""
     try:
         opening, *rest = _applied(tokenizer, [{"role": "system", "content": "@SYSTEM@"}, *_TURNS]).split("@TEXT@")
     except jinja2.TemplateError:
@@ -71,14 +71,14 @@ def _around_system(tokenizer: "PreTrainedTokenizerBase") -> tuple[str, str] | No
 
 
 def _applied(tokenizer: "PreTrainedTokenizerBase", said: list[dict[str, str]]) -> str:
-    """Thinking is off where the template allows."""
+    """Apply the chat template with a fixed date, and with thinking off where the template allows."""
     template = _TODAY.sub(lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
     options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
     return tokenizer.apply_chat_template(said, chat_template=template, **options)
 
 
 def _before_answer(earlier_ask: str, generation_ask: str) -> str:
-    """The markup up to the final answer, for training and ranking. Any reasoning on the way is empty."""
+    """Return the markup up to the final answer, for training and ranking. Any reasoning on the way is empty."""
     if earlier_ask.startswith(generation_ask) and earlier_ask.removeprefix(generation_ask).strip():
         return earlier_ask  # gpt-oss, for one, goes on to name its final channel
     if opening := reasoning.left_open(generation_ask):

@@ -1,4 +1,4 @@
-"""The paper's token ids for CoFE: 1–3 for the categories, 11–14 for the targets, and words from 100 up.
+"""Encode CoFE in the paper's token ids: 1–3 for the categories, 11–14 for the targets, and words from 100 up.
 
 They discard what a pretrained model knows of English. Words are lower-cased, so that an answer can be copied.
 """
@@ -18,7 +18,7 @@ from hf_taskdesc.prompts.words import word_tokenizer
 _LABELS = dict(enumerate(CATEGORIES, 1)) | dict(enumerate(TARGETS, 11))
 _IDS = {name: id for id, name in _LABELS.items()}
 _ASK, _FIRST_WORD = 4, 100
-# A description → the ids of what it names. Going by its text lets dropout and controls act on these tokens too.
+# The ids of what each description names. Going by its text lets dropout and controls act on these tokens too.
 _DESCRIPTIONS = {
     description_of(category, target, level): [_IDS[category], _IDS[target]][:said]
     for category in CATEGORIES
@@ -28,7 +28,7 @@ _DESCRIPTIONS = {
 
 
 class CofeEncoding(Encoding):
-    """`encoding: paper`, for CoFE."""
+    """The encoding that `encoding: paper` selects for CoFE."""
 
     name = "paper"
 

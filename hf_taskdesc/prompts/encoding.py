@@ -1,4 +1,4 @@
-"""What training and scoring need from an encoding."""
+"""Define what training and scoring need from an encoding, which turns episodes into tokens."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -27,13 +27,13 @@ class Encoded:
         return len(self.input_ids)
 
     def before(self, role: Role) -> list[int]:
-        """The tokens up to the first of this role."""
+        """Return the tokens that come before the first of this role."""
         return self.input_ids[: self.roles.index(role)]
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """What a model reads before it answers."""
+    """The tokens that a model reads before it answers, and what may follow them."""
 
     input_ids: list[int]
     reply_length: int  # the most tokens that may follow
@@ -50,13 +50,13 @@ Built = TypeVar("Built", Encoded, Prompt)
 
 
 def listed_ends(generation_config: GenerationConfig | None) -> list[int]:
-    """The tokens at which a model's own `generate` stops."""
+    """Return the tokens at which a model's own `generate` stops."""
     listed = getattr(generation_config, "eos_token_id", None)
     return [token for token in (listed if isinstance(listed, list) else [listed]) if token is not None]
 
 
 class Encoding(ABC):
-    """Episodes → token ids, each with its role."""
+    """A way to turn episodes into token ids, each with its role."""
 
     name: ClassVar[str]  # the value of the recipe key `encoding`
     turn_end: int | None = None  # the token that ends a turn of the prompt's format
@@ -68,55 +68,58 @@ class Encoding(ABC):
 
     @classmethod
     def mark(cls) -> str:
-        """What its tokenizer is stored with, and is known by when it is loaded."""
+        """Return the name that is stored with this encoding's tokenizer, and identifies the encoding on loading."""
         return cls.name
 
     @classmethod
     def new_tokenizer(cls, episodes: Iterable[Episode], more_words: Sequence[str] = ()) -> PreTrainedTokenizerBase:
-        """A tokenizer that covers these episodes."""
+        """Build a tokenizer that covers these episodes and `more_words`."""
         raise TaskDescError(f"encoding: {cls.name} needs a pretrained model's tokenizer.")
 
     @classmethod
     def explanation(cls, example: Episode) -> str:
-        """For a model's card: how a prompt is written, in Markdown."""
+        """Explain how a prompt is written, in Markdown, for a model's card."""
         return "`taskdesc eval` writes prompts in the tokens that the model was trained on."
 
     def positions_for(self, sample: Iterable[Episode], training: Iterable[Episode]) -> int:
-        """How long a new decoder's context must be: twice the sample's longest, since others may be longer."""
+        """Return a new decoder's context length: `max_length`, or else enough for every training episode.
+
+        The latter is at least twice the sample's longest, since others may be longer.
+        """
         if self.settings.max_length:
             return self.settings.max_length
         doubled = 2 * max(len(self.sequence(episode, True)) for episode in sample)
         return max([doubled, *(len(self.sequence(episode, True)) for episode in training)])
 
     def encode(self, episode: Episode, task_label: bool = False) -> Encoded:
-        """The training sequence: description, examples, query, answer and, if asked for, the task label."""
+        """Return the training sequence: description, examples, query, answer and, if asked for, the task label."""
         encoded = self._fitted(episode, lambda shortened: self.sequence(shortened, task_label))
         if Role.ANSWER not in encoded.roles[1:] or encoded.roles[0] == Role.ANSWER:
             raise TaskDescError(f"Episode {episode.id} has an empty prompt or an empty answer, once it is in tokens.")
         return encoded
 
     def prompt(self, episode: Episode, candidates: bool = False) -> Prompt:
-        """What the model sees before it answers."""
+        """Return what the model reads before it answers, fitted to the token limit."""
         return self._fitted(episode, lambda shortened: self.question(shortened, candidates))
 
     def prompts(self, episodes: Sequence[Episode], candidates: bool = False) -> list[Prompt]:
-        """`prompt` for each, which an encoding may do faster at once."""
+        """Return `prompt` for each episode. An encoding may override this to do them faster at once."""
         return [self.prompt(episode, candidates) for episode in episodes]
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        """A reply's text."""
+        """Turn a reply's tokens into text."""
         return self.tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def end_tokens(self, generation_config: GenerationConfig) -> set[int]:
-        """The tokens that end a reply. With none, a reply has a fixed length."""
+        """Return the tokens that end a reply. With none, a reply has a fixed length."""
         return set()
 
     def stop_token(self, generation_config: GenerationConfig) -> int | None:
-        """A token to teach after each answer, where `generate` would not stop at the answer's own end."""
+        """Return a token to teach after each answer, or None if `generate` stops at the answer's own end."""
         return None
 
     def collate(self, episodes: Sequence[Episode | Row], task_label: bool = False) -> dict[str, torch.Tensor]:
-        """Padded on the right, where a causal model needs no attention mask."""
+        """Encode episodes as one batch, padded on the right, where a causal model needs no attention mask."""
         rows = [self.encode(episode, task_label) for episode in as_episodes(episodes)]
         return {
             "input_ids": pad_sequence([torch.tensor(row.input_ids) for row in rows], batch_first=True),
@@ -126,11 +129,11 @@ class Encoding(ABC):
 
     @abstractmethod
     def sequence(self, episode: Episode, task_label: bool) -> Encoded:
-        """`encode`, however long that is."""
+        """Return the training sequence for `encode`, without regard to the token limit."""
 
     @abstractmethod
     def question(self, episode: Episode, candidates: bool) -> Prompt:
-        """`prompt`, however long that is."""
+        """Return the prompt for `prompt`, without regard to the token limit."""
 
     def _fitted(self, episode: Episode, build: Callable[[Episode], Built]) -> Built:
         """Only whole examples are ever dropped: the description is the variable under study."""

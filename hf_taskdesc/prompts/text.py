@@ -1,4 +1,4 @@
-"""Any episode for any causal language model, through the model's own tokenizer."""
+"""Encode any episode for any causal language model, through the model's own tokenizer."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from hf_taskdesc.settings.parts import PromptSettings
 
 
 class TextEncoding(Encoding):
-    """In the plain format, a chat template's or Vicuna's, which becomes the tokenizer's mark."""
+    """An encoding as text in the plain format, a chat template's or Vicuna's. The tokenizer is marked with which."""
 
     name = "text"
 
@@ -84,7 +84,7 @@ class TextEncoding(Encoding):
         return self._tokenise(wording.pieces(episode, wording.turns(episode, answer, task_label), self.layout))
 
     def _tokenise(self, pieces: list[Piece]) -> Encoded:
-        """As one text. A token has the role of the piece in which it ends."""
+        """Tokenise the pieces as one text. A token has the role of the piece in which it ends."""
         text, ends = "".join(piece.text for piece in pieces), list(accumulate(len(piece.text) for piece in pieces))
         tokens = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         input_ids, roles = [*self._start], [Role.OPENING] * len(self._start)

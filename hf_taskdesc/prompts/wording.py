@@ -1,4 +1,4 @@
-"""An episode in words: as chat messages, or as one text in a model's format. Users' text is only ever concatenated."""
+"""Write an episode as chat messages, or as one text in a model's format. Users' text is only ever concatenated."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,7 +9,10 @@ from data_builders.errors import TaskDescError
 
 
 class Role(IntEnum):
-    """In the order of a sequence. The label comes after the answer, so a causal model's answers never see it."""
+    """The part of an episode that a token belongs to, in the order of a sequence.
+
+    The label comes after the answer, so a causal model's answers never see it.
+    """
 
     PAD = 0
     OPENING = 1  # a start token or a chat template's preamble
@@ -61,13 +64,13 @@ _VICUNA_SYSTEM = (
 
 
 def vicuna(end_token: str) -> Layout:
-    """FastChat's format for Vicuna."""
+    """Return the layout of FastChat's format for Vicuna."""
     ask = " ASSISTANT:"
     return Layout(f"{_VICUNA_SYSTEM} USER: ", ask, " ", end_token, "USER: ", ask, around_system=("", " USER: "))
 
 
 def turns(episode: Episode, answer: str | None = None, task_label: bool = False) -> list[Turn]:
-    """Each example is a turn of its own, unless more than the answer is asked for."""
+    """Split an episode into turns. Each example is a turn of its own, unless more than the answer is asked for."""
     inputs = [*(given for given, _ in episode.examples), episode.query]
     *questions, query = episode.user_messages or [f"Input: {text}" for text in inputs]
     examples = [(question, output) for question, (_, output) in zip(questions, episode.examples, strict=True)]
@@ -82,7 +85,10 @@ def turns(episode: Episode, answer: str | None = None, task_label: bool = False)
 
 
 def messages(episode: Episode) -> list[dict[str, str]]:
-    """By default the description opens the first message, since a system message would displace a template's own."""
+    """Write an episode as chat messages.
+
+    By default the description opens the first message, since a system message would displace a template's own.
+    """
     system = _system_message(episode)
     said = [{"role": "system", "content": system}] if system else []
     for turn in turns(episode):
@@ -94,7 +100,7 @@ def messages(episode: Episode) -> list[dict[str, str]]:
 
 
 def pieces(episode: Episode, conversation: list[Turn], layout: Layout) -> list[Piece]:
-    """The description and the turns, with the layout's markup around them."""
+    """Return the pieces of a prompt: the description and the turns, with the layout's markup around them."""
     found = _opening(episode, layout)
     for number, turn in enumerate(conversation):
         if number:
@@ -108,7 +114,7 @@ def pieces(episode: Episode, conversation: list[Turn], layout: Layout) -> list[P
 
 
 def prompt_text(episode: Episode, layout: Layout) -> str:
-    """What a model reads before it answers."""
+    """Return the text that a model reads before it answers."""
     return "".join(piece.text for piece in pieces(episode, turns(episode), layout))
 
 

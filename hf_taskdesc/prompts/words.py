@@ -1,4 +1,4 @@
-"""A token for each word of the data, which lets a new decoder learn any family's episodes."""
+"""Give each word of the data a token, which lets a new decoder learn any family's episodes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ _SPARE_WORDS = 4  # in a reply, beyond the longest answer's
 
 
 def word_tokenizer(words: Sequence[str], mark: str, end: str = "<eos>") -> PreTrainedTokenizerBase:
-    """A word's id is its index. `<unk>` and `end` must be among the words."""
+    """Build a tokenizer in which a word's id is its index. `<unk>` and `end` must be among the words."""
     tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return PreTrainedTokenizerFast(
@@ -34,8 +34,9 @@ def word_tokenizer(words: Sequence[str], mark: str, end: str = "<eos>") -> PreTr
 
 
 class WordEncoding(Encoding):
-    """The description's words, and then `input => output <end of answer>` for each example and for the query.
+    """An encoding with one token for each word.
 
+    It writes the description, and then `input => output <end of answer>` for each example and for the query.
     For a family's own tokens, subclass it with a `name`, and override `input_words` or `output_words`.
     """
 
@@ -44,17 +45,17 @@ class WordEncoding(Encoding):
 
     @classmethod
     def description_words(cls, text: str) -> list[str]:
-        """The tokens of a description."""
+        """Split a description into its tokens."""
         return text.split()
 
     @classmethod
     def input_words(cls, text: str) -> list[str]:
-        """The tokens of an example's input, or of the query."""
+        """Split an example's input, or the query, into its tokens."""
         return [*text.split(), "=>"]
 
     @classmethod
     def output_words(cls, text: str) -> list[str]:
-        """The tokens of an answer or a task label. Without `END`, a reply is as long as the right answer."""
+        """Split an answer or a task label into its tokens. Without `END`, a reply is as long as the right answer."""
         return [*text.split(), cls.END]
 
     @classmethod

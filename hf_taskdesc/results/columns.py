@@ -1,4 +1,4 @@
-"""The columns of `predictions.parquet` and `results.jsonl`, which `docs/files.md` explains. A family may add more."""
+"""Name the columns of `predictions.parquet` and `results.jsonl` (see `docs/files.md`). A family may add more."""
 
 # Each of `reply_counts`, with what a report says of it.
 PROBLEMS = {

@@ -23,7 +23,10 @@ FAILURES_IN_A_ROW = 25  # by then the endpoint is down, and going on would only 
 
 
 class FailureWatch:
-    """Counts neighbours in the order of all prompts, since a rerun asks only those that failed, one after another."""
+    """A guard that stops the work when too many prompts in a row have failed.
+
+    It counts neighbours in the order of all prompts, since a rerun asks only those that failed, one after another.
+    """
 
     def __init__(self, has_replies: bool = False, patience: int = FAILURES_IN_A_ROW) -> None:
         self._patience = patience
@@ -53,7 +56,7 @@ class Answerer(Protocol):
     """A predictor whose replies need no more checks: a `CheckedPredictor`, or a `LocalPredictor`."""
 
     def predict(self, episodes: Sequence[Episode], task_label: bool, /) -> Iterator[tuple[int, Prediction]]:
-        """Each episode's index and prediction."""
+        """Yield each episode's index and prediction."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class EpisodeSet:
 
 @dataclass(frozen=True)
 class Progress:
-    """How to show the work. `report` is told the share that is done."""
+    """The settings of a progress bar. `report` is told the share of the work that is done."""
 
     title: str
     total: int
@@ -84,11 +87,11 @@ class Ranks:
     count: int = 1
 
     def share(self, size: int) -> range:
-        """A slice of the rows, so that none is repeated to even out the batches."""
+        """Return this rank's slice of the rows. None is repeated to even out the batches."""
         return range(size * self.index // self.count, size * (self.index + 1) // self.count)
 
     def gathered(self, predictions: list[Prediction]) -> list[Prediction]:
-        """Every rank's, in order."""
+        """Gather every rank's predictions, in order."""
         if self.count == 1:
             return predictions
         from accelerate.utils import gather_object
@@ -101,7 +104,7 @@ ALONE = Ranks()
 
 @dataclass
 class Evaluation:
-    """Asks for sets, one after another.
+    """An evaluation in progress, which asks for sets of episodes one after another.
 
     Each prediction goes into the journal as it comes, and none that is there is asked for again.
     """
@@ -116,7 +119,7 @@ class Evaluation:
     _done: int = 0
 
     def ask(self, predictor: Answerer, episode_set: EpisodeSet) -> pd.DataFrame:
-        """The set's scored predictions."""
+        """Ask for the set's predictions that the journal lacks, and return the table of all of them, scored."""
         keys = {row: _key(episode_set, row) for row in self.ranks.share(len(episode_set.episodes))}
         found = dict(_stored(self.kept, episode_set, keys))
         todo = [row for row in keys if row not in found]
@@ -153,7 +156,10 @@ def evaluating(
     ranks: Ranks = ALONE,
     patience: int = FAILURES_IN_A_ROW,
 ) -> Iterator[Evaluation]:
-    """The caller holds the folder's lock, and has checked that the episodes and the predictor are the journal's."""
+    """Start an evaluation, with its journal in the folder and a progress bar.
+
+    The caller holds the folder's lock, and has checked that the episodes and the predictor are the journal's.
+    """
     bar = progress_bar(progress.title, progress.total, disable=progress.is_hidden or ranks.index > 0)
     with bar, journal.opened(folder, ranks.index) as kept:
         if not ranks.index:

@@ -1,4 +1,4 @@
-"""The predictions table: a row for each episode and shot count, whatever the predictor and the task."""
+"""Build, write and count the predictions table: a row for each episode and number of examples, for any predictor."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -20,7 +20,10 @@ from hf_taskdesc.scoring.scorers import score_of
 def prediction_table(
     episodes: Sequence[Episode], predictions: Sequence[Prediction], place: Mapping[str, object]
 ) -> pd.DataFrame:
-    """`place` has the values of `columns.PLACE`: one for all rows, or a list. Metadata gets a column for each key."""
+    """Build the table of these episodes' scored predictions. Their metadata gets a column for each key.
+
+    `place` has the values of `columns.PLACE`: one for all rows, or a list.
+    """
     table = pd.DataFrame({key: [getattr(episode, key) for episode in episodes] for key in columns.EPISODE})
     table["answers"] = table["answers"].map(list)
     metadata = pd.DataFrame([episode.metadata for episode in episodes])
@@ -33,7 +36,7 @@ def prediction_table(
 
 
 def metadata_column(key: str, place: Collection[str]) -> str:
-    """The column that holds one key of the metadata."""
+    """Return the name of the column that holds one key of the metadata."""
     bare = re.sub("^(metadata_)+", "", key)  # so that no two keys get one column
     return f"metadata_{key}" if bare in columns.PREDICTIONS or bare in place else key
 
@@ -41,7 +44,7 @@ def metadata_column(key: str, place: Collection[str]) -> str:
 def with_predictions(
     table: pd.DataFrame, episodes: Sequence[Episode], predictions: Sequence[Prediction]
 ) -> pd.DataFrame:
-    """The table, with each row's prediction and its score."""
+    """Return the table with each row's prediction and its score."""
     added = {column: [getattr(each, name) for each in predictions] for column, name in columns.PREDICTION.items()}
     scores = [score_of(episode, prediction) for episode, prediction in zip(episodes, predictions, strict=True)]
     added["score"] = [score.value if score else None for score in scores]
@@ -52,14 +55,14 @@ def with_predictions(
 
 
 def predictions_in(table: pd.DataFrame) -> list[Prediction]:
-    """The reverse of `with_predictions`."""
+    """Read the predictions back from a table, as the reverse of `with_predictions`."""
     names = {column: name for column, name in columns.PREDICTION.items() if column in table}
     cells = table[list(names)].astype(object).rename(columns=names)
     return [Prediction(**row) for row in cells.where(cells.notna(), None).to_dict("records")]
 
 
 def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
-    """As Parquet, with the format's version."""
+    """Write the table as Parquet, with the format's version."""
     table = pa.Table.from_pandas(predictions, preserve_index=False)
     with replacing(path) as temporary:
         metadata = {**table.schema.metadata, "format_version": str(FORMAT_VERSION)}
@@ -67,7 +70,7 @@ def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
 
 
 def reply_counts(predictions: pd.DataFrame) -> dict[str, int]:
-    """How many of these predictions have each of the PROBLEMS."""
+    """Count how many of these predictions have each of the `PROBLEMS`."""
     statuses = ("unparsed", "refused", "cut_off", "failed")
     counts = {f"n_{status}": int((predictions["status"] == status).sum()) for status in statuses}
     counts["n_shortened"] = int((predictions["dropped_examples"] > 0).sum())
@@ -76,5 +79,5 @@ def reply_counts(predictions: pd.DataFrame) -> dict[str, int]:
 
 
 def count_warnings(counts: Mapping[str, object], total: int) -> list[str]:
-    """A sentence for each of `reply_counts` that is above zero."""
+    """Return a sentence for each of `reply_counts` that is above zero."""
     return [f"{counts[key]:,.0f} of {total:,} {problem}." for key, problem in PROBLEMS.items() if counts.get(key)]

@@ -1,4 +1,4 @@
-"""Stored results that another scorer gave, scored again from their replies, so that two scorers are never mixed."""
+"""Score an earlier scorer's stored results again from their replies, so that two scorers are never mixed."""
 
 import shutil
 from collections.abc import Callable, Sequence

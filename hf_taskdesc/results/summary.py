@@ -25,7 +25,7 @@ Row = dict[str, Any]  # a line of `results.jsonl`
 
 
 def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequence[str]) -> list[Row]:
-    """`references` are the columns of the predictions that the family's `references` gave."""
+    """Summarise predictions as rows of `results.jsonl`. `references` names the columns of the family's references."""
     keys = [key for key in columns.ROW_KEY if key != "task" or not family.endless]
     rows = []
     for _, asked in predictions.groupby(keys, sort=False, dropna=False):
@@ -40,13 +40,13 @@ def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequenc
 
 
 def mean_logprob(scored: pd.DataFrame) -> float | None:
-    """Of the right answers. A mean over only some of them would be biased, so then there is none."""
+    """Return the right answers' mean log-probability, or None if any lacks one: a partial mean would be biased."""
     mean = float(scored["answer_logprob"].mean(skipna=False))
     return mean if math.isfinite(mean) else None
 
 
 def mean_or_none(values: pd.Series) -> float | None:
-    """A missing value counts as 0."""
+    """Return the mean, in which a missing value counts as 0, or None if there are no values."""
     return float(values.fillna(False).mean()) if len(values) else None
 
 
@@ -71,7 +71,7 @@ def _level(asked: pd.DataFrame, family: TaskFamily) -> Row:
 
 
 def _by_query(asked: pd.DataFrame) -> Row:
-    """What a report needs in order to pair this row's queries with another row's."""
+    """Return the columns that a report needs in order to pair this row's queries with another row's."""
     queries = json.dumps(asked[["id", "query"]].to_numpy().tolist())
     row = {"queries_hash": hashlib.sha256(queries.encode()).hexdigest()[:16], "scores": _listed(asked["score"])}
     if asked["shots"].iloc[0] == 0:
@@ -110,7 +110,7 @@ def _from_family(family: TaskFamily, asked: pd.DataFrame) -> Row:
 
 
 def majority_scores(episodes: Sequence[Episode], by_task: bool) -> list[float]:
-    """Each episode's score for the commonest answer of its task or, if not `by_task`, of all these episodes."""
+    """Score each episode on the commonest answer of its task or, if not `by_task`, of all these episodes."""
     groups = [episode.task if by_task else "" for episode in episodes]
     answers = defaultdict(list)
     for group, episode in zip(groups, episodes, strict=True):
@@ -120,7 +120,7 @@ def majority_scores(episodes: Sequence[Episode], by_task: bool) -> list[float]:
 
 
 def reference_scores(family: TaskFamily, episodes: Sequence[Episode], control: str | None) -> dict[str, np.ndarray]:
-    """The family's `references`, checked. They do not see the part of an episode that a control has spoilt."""
+    """Return the family's `references`, checked. They do not see the part of an episode that a control has spoilt."""
     if not isinstance(family, HasReferences):
         return {}
     taken, source = {*columns.PREDICTIONS, *columns.RESULTS, *episodes[0].metadata}, type(family).__name__

@@ -1,4 +1,4 @@
-"""`taskdesc train` and `taskdesc eval`. Bad settings are refused before torch is imported."""
+"""Run `taskdesc train` and `taskdesc eval`. Bad settings are refused before torch is imported."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ def run_train(
 
 
 def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **overrides: Any) -> pd.DataFrame:
-    """Score `model_name_or_path` or a `predictor`, as `taskdesc eval` does. Arguments as for `run_train`.
+    """Score `model_name_or_path` or a `predictor`, as `taskdesc eval` does. It takes `run_train`'s arguments.
 
     A `dataset` that is one table is the split `test`. Without a recipe, a run or checkpoint of ours is scored on the
     data that it was trained for.
@@ -67,7 +67,7 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
 
 
 def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> dict[str, Any]:
-    """The overrides, with the `dataset_name` of a stored copy of any episodes in memory."""
+    """Store any episodes that are given in memory, and return the overrides with that copy as `dataset_name`."""
     if dataset is None:
         return overrides
     if overrides.get("dataset_name") or isinstance(dataset, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""One run: claim a folder, train if asked to, score the model, and write the results."""
+"""Carry out one run: claim a folder, train if asked to, score the model, and write the results."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ _TRAINED = "is_trained"  # a key of the record, which is true from when the mode
 
 @dataclass(frozen=True)
 class _Work:
-    """What is left to do."""
+    """The work that is left to do in a run's folder."""
 
     left: Literal["everything", "scoring", "nothing"]
     run_id: str
@@ -107,7 +107,7 @@ def execute(
 
 
 def _stored_run(folder: OutputFolder, recipe: Recipe) -> Record | None:
-    """The folder's record if it holds this run, None if it is free, and otherwise an error."""
+    """Return the folder's record if it holds this run, or None if it is free. Refuse any other folder."""
     if not (stored := folder.stored()):
         return None
     # That revision names the very weights that the run began with.
@@ -171,7 +171,7 @@ def _start_record(folder: OutputFolder, recipe: Recipe, data: Data) -> Record:
 
 
 def _earlier_training(recipe: Recipe) -> Recipe | None:
-    """How the model was trained, if we trained it. Refuses a split under which its training tasks would be unseen."""
+    """Return the recipe that we trained the model with, if any. Refuse a split that calls its tasks unseen."""
     name, revision = str(recipe.model.model_name_or_path), recipe.model.model_revision
     if not (record := recipe.predictor.is_local and runs.training_record(name, revision)):
         return None
@@ -186,7 +186,7 @@ def _check_answered(predictions: pd.DataFrame) -> None:
 
 
 def _run_columns(recipe: Recipe, data: Data, earlier: Recipe | None) -> dict[str, object]:
-    """The values of `columns.RUN`, but for the id."""
+    """Return the values of `columns.RUN`, apart from the run id."""
     kind = "decoder" if recipe.decoder.model_type == "gpt2" else f"{recipe.decoder.model_type} decoder"
     training = recipe if recipe.training.do_train else earlier
     level = _trained_level(training, recipe, data) if training and not training.probes.mixes_levels else None
@@ -204,7 +204,7 @@ def _run_columns(recipe: Recipe, data: Data, earlier: Recipe | None) -> dict[str
 
 
 def _trained_level(training: Recipe, recipe: Recipe, data: Data) -> Level | None:
-    """The level that the model was trained at, if it is one of this data's."""
+    """Return the level that the model was trained at, if it is one of this data's."""
     if training is recipe:
         return Level(data.example.condition, data.info_nats)
     if held_out.source_of(training) != held_out.source_of(recipe):

@@ -1,4 +1,4 @@
-"""Making sure that what a run scores as `test` is new to its model."""
+"""Make sure that what a run scores as `test` is new to its model."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -32,7 +32,10 @@ def check_own_split(data: Data) -> None:
 
 
 def misnamed(data: Data) -> list[str]:
-    """A report calls `test` unseen wherever the levels have nats, but such a family need not hold tasks out."""
+    """Return a warning if the levels have nats and `test` has training tasks.
+
+    A report calls `test` unseen wherever the levels have nats, but such a family need not hold tasks out.
+    """
     if data.info_nats is None or not (shared := _training_tasks_in_test(data)):
         return []
     return [f"Tasks of `test`, such as '{shared[0]}', are training tasks too. They are not unseen, as it says below."]
@@ -64,7 +67,7 @@ def check_unseen_tasks(data: Data, trained: TrainedOn, model: str) -> None:
 
 
 def rows_to_leave_out(data: Data, trained: TrainedOn) -> list[str]:
-    """The digests of the rows of `test` that the model was trained on, as queries or as examples."""
+    """Return the digests of the rows of `test` that the model was trained on, as queries or as examples."""
     if data.may_repeat or not trained.rows:
         return []
     by_task = defaultdict(list)
@@ -77,7 +80,10 @@ def rows_to_leave_out(data: Data, trained: TrainedOn) -> list[str]:
 
 
 def without_rows(data: Data, left_out: Collection[str]) -> tuple[Data, list[str]]:
-    """The data without these rows of `test`, and what to tell the user. If that is all, they are `test_seen`."""
+    """Return the data without these rows of `test`, and what to tell the user.
+
+    If no row would be left, the rows become `test_seen`, unless the data has that split already.
+    """
     if not (left_out := set(left_out)):
         return data, []
     is_new = [left_out.isdisjoint(digests_of(episode.query, episode.answers)) for episode in data.tests["test"]]
@@ -96,7 +102,7 @@ def without_rows(data: Data, left_out: Collection[str]) -> tuple[Data, list[str]
 
 
 def source_of(recipe: Recipe) -> str:
-    """Its dataset or family. A plug-in's file may be named from another folder."""
+    """Return the name of a run's dataset or family. A plug-in's folder is left out, since its path may vary."""
     return recipe.data.dataset_name or short_name(recipe.data.task_family)
 
 

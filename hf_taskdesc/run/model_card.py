@@ -1,4 +1,4 @@
-"""A trained model's README.md."""
+"""Write the model card, README.md, of a trained or a merged model."""
 
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def write_model_card(folder: Path, recipe: Recipe, data: Data, results: list[Row
 
 
 def write_merged_card(folder: Path, base: str) -> None:
-    """For a model that `taskdesc merge` has made."""
+    """Write the card of a model that `taskdesc merge` has made."""
     title = f"# {escaped(without_folder(base))}, merged with a LoRA adapter"
     write_text(
         folder / "README.md", printable(f"{_header('transformers', base)}\n\n{title}\n\n{_PURPOSE} {_BASE_LICENCE}\n")

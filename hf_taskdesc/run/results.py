@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 
 def scoring_warnings_of(data: "Data") -> list[str]:
-    """Why the scoring may flatter a model. An endless family's tasks have too few episodes each to tell."""
+    """Return warnings that the scoring may flatter a model. An endless family has too few episodes a task to tell."""
     if data.family.endless:
         return []
     return warnings_by_task(episode for episodes in data.tests.values() for episode in episodes)

@@ -24,7 +24,7 @@ from hf_taskdesc.training.config import TaskDescConfig, mixed_precision_here
 def trained_predictor(
     recipe: Recipe, folder: Path, device: Device | None, data: Data, dtype: Dtype | None
 ) -> CheckedPredictor:
-    """A trained model is read back from its folder, so that the results describe what was saved."""
+    """Load a trained model back from its folder, so that the results describe what was saved."""
     saved = replace(recipe.model, model_name_or_path=str(folder), model_revision=None)
     return CheckedPredictor.of(replace(recipe.predictor, model=saved).in_dtype(dtype), device, data)
 
@@ -32,7 +32,7 @@ def trained_predictor(
 def score(
     predictor: CheckedPredictor, recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[[float], object]
 ) -> pd.DataFrame:
-    """The run's predictions table, with the baselines' scores on the same episodes."""
+    """Score the model, and return the run's predictions table with the baselines' scores on the same episodes."""
     episode_sets, baselines = zip(*_episode_sets(recipe, data), strict=True)
     progress = Progress("Scoring", sum(len(each.episodes) for each in episode_sets), args.disable_tqdm, report)
     with evaluating(Path(args.output_dir), progress, Ranks(args.process_index, args.world_size)) as evaluation:
@@ -42,13 +42,13 @@ def score(
 
 
 def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, dict[str, object]]]:
-    """Each set, with its baselines' columns. The longest prompts come first: if any do not fit, these will not."""
+    """Yield each set with its baselines' columns, longest prompts first: if any do not fit, those will not."""
     every_count, most = recipe.eval_shots[::-1], recipe.eval_shots[-1:]
     asked: list[tuple[str | None, str | None, Tests, list[int]]] = [
         (None, recipe.probes.control, data.tests, every_count)
     ]
     for probe in data.probes:
-        # A model that was trained on a mix has no level of its own, so each level gets every shot count.
+        # A model that was trained on a mix has no level of its own, so each level gets every number of examples.
         counts = every_count if recipe.probes.mixes_levels and probe.name == OTHER_LEVEL else most
         asked.append((probe.name, probe.control, probe.tests, counts))
 
@@ -66,7 +66,7 @@ def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, dict
 
 
 def precision_here(recipe: Recipe) -> Record:
-    """Give the parts of a run's record that say what this machine would choose."""
+    """Return the precisions that this machine would choose for training and scoring, as keys of a run's record."""
     device = torch.device("cpu") if recipe.training.use_cpu else None
     return {MIXED_PRECISION: mixed_precision_here(recipe.training), SCORING_DTYPE: dtype_of_run(recipe, {}, device)}
 

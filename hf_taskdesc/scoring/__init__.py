@@ -1,1 +1,1 @@
-"""Reading replies, scoring them, and the tables of predictions and results."""
+"""Read replies, and score them."""

@@ -1,4 +1,4 @@
-"""The scorer `number`: whether a reply ends on the number that the answer ends on."""
+"""Define the scorer `number`, which checks that a reply ends on the number that the answer ends on."""
 
 import re
 from contextlib import suppress
@@ -35,8 +35,9 @@ _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 
 @dataclass(frozen=True)
 class FinalNumber:
-    """Right if it is within `tolerance` of the answer's, or within `relative_tolerance` as a share of that.
+    """The scorer `number`, which compares a reply's final number with the answer's.
 
+    It is right within `tolerance`, or within `relative_tolerance` as a share of the answer.
     With neither, it may be off by a millionth of the answer, and never by more than 0.000001.
     """
 
@@ -72,7 +73,7 @@ class FinalNumber:
 
 
 def final_number(text: str) -> Fraction | None:
-    """The one after the last `####`, `\\boxed` or "answer is" if it is left to stand, and otherwise the last of all."""
+    """Return the number after the last `####`, `\\boxed` or "answer is" if it is left to stand, or else the last."""
     text = _LATEX_THOUSANDS.sub(",", _DASH.sub("-", text).replace("\\$", "$"))
     text = _FRACTION.sub(r"\1/\2", text)
     for marker in reversed(list(_MARKER.finditer(text))):
@@ -84,7 +85,7 @@ def final_number(text: str) -> Fraction | None:
 
 
 def _stated(rest: str) -> Fraction | None:
-    """The number in the box or the clause that follows a marker. Of an equation, it is the last side that is no sum."""
+    """Read the number in the box or clause after a marker. Of an equation, take the last side that is no sum."""
     box = _BOX.match(rest)
     clause = box[0] if box else _CLAUSE_END.split(rest[:500], maxsplit=1)[0]
     for side in reversed(clause.split("=")):

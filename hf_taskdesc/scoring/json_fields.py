@@ -1,4 +1,4 @@
-"""The scorer `json`: the share of an answer's fields that a reply has right."""
+"""Define the scorer `json`, which gives the share of an answer's fields that a reply has right."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 
 def score(prediction: str, answers: list[str]) -> Score:
-    """Keys may come in any order, and those that the answer lacks are ignored."""
+    """Score the share of fields that are right. Keys may come in any order, and those the answer lacks are ignored."""
     fields = compare_fields(prediction, answers)
     wrong = [field for field in fields if field.given != field.wanted]
     if all(field.given is None for field in fields):
@@ -37,7 +37,7 @@ score.reads = "reply"  # type: ignore[attr-defined]
 
 
 def compare_fields(prediction: str, answers: Sequence[str]) -> list[Field]:
-    """The fields of the accepted answer that the reply comes nearest to."""
+    """Compare a reply, field by field, with the accepted answer that it comes nearest to."""
     compared = []
     for answer in answers:
         try:
@@ -54,14 +54,14 @@ def _share_right(fields: Sequence[Field]) -> float:
 
 
 def _stated(reply: str, wanted: object) -> list[Any]:
-    """The reply's one value, if it has any: that which it opens with, or else its last fenced one, or else its last."""
+    """Find the reply's one value, if any: the one that it opens with, or else its last fenced one, or else its last."""
     fenced = [value for block in _FENCED.findall(reply) for value in _value_in(block.strip(), wanted)]
     text = _FENCE.sub("", reply).strip()
     return fenced[-1:] if fenced and not _START.match(text) else _value_in(text, wanted)
 
 
 def _value_in(text: str, wanted: object) -> list[Any]:
-    """That which the text opens with, or else its last, of the wanted type."""
+    """Find the value of the wanted type that the text opens with, or else its last one."""
     if not isinstance(wanted, dict | list):  # a number or a word could be found in any sentence
         try:
             return [_DECODER.decode(text)]
@@ -93,7 +93,7 @@ def _leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
 
 
 def _number(written: str) -> int | float:
-    """So that 2.0 is 2."""
+    """Parse a number so that 2.0 is 2."""
     value = float(written)
     return int(value) if value.is_integer() else value
 

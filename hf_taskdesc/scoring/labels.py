@@ -1,4 +1,4 @@
-"""What a task's outputs, taken together, mean for scoring it."""
+"""Find a task's labels among its outputs, and warn where those outputs do not suit the scorer."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ _ECHO_SAMPLE = 2000
 
 
 def label_set(outputs: Sequence[Sequence[str]]) -> list[str]:
-    """A classification task's labels, from each row's accepted outputs. For any other task, nothing.
+    """Return a classification task's labels, given each row's accepted outputs. Any other task has none.
 
     Numbers are never labels, since a worked reply names many of them.
     """
@@ -26,7 +26,7 @@ def label_set(outputs: Sequence[Sequence[str]]) -> list[str]:
 
 
 def with_label_sets(episodes: Sequence[Episode]) -> list[Episode]:
-    """The episodes, each with its task's `label_set`, going by these episodes' answers and examples."""
+    """Give each episode under `contains` its task's `label_set`, going by these episodes' answers and examples."""
     outputs: dict[str, dict[str, Sequence[str]]] = defaultdict(dict)  # by task, and then by input
     for episode in episodes:
         if episode.scoring == "contains":
@@ -37,7 +37,7 @@ def with_label_sets(episodes: Sequence[Episode]) -> list[Episode]:
 
 
 def warnings_by_task(episodes: Iterable[Episode]) -> list[str]:
-    """`scoring_warnings` for each task."""
+    """Return the `scoring_warnings` of each task, with the task's name in front."""
     rows = defaultdict(list)
     for episode in episodes:
         rows[episode.task, episode.scoring].append((episode.query, episode.answers))
@@ -45,7 +45,7 @@ def warnings_by_task(episodes: Iterable[Episode]) -> list[str]:
 
 
 def scoring_warnings(rows: Sequence[tuple[str, Sequence[str]]], scoring: str) -> list[str]:
-    """Why this scoring may flatter a model on these inputs and their accepted outputs."""
+    """Return the reasons why this scoring may flatter a model on these inputs and their accepted outputs."""
     warnings: list[str] = []
     if scoring not in MATCHINGS:  # a user's own scorer may be costly to call
         return warnings
@@ -65,7 +65,7 @@ def scoring_warnings(rows: Sequence[tuple[str, Sequence[str]]], scoring: str) ->
 
 
 def example_warnings(outputs: Sequence[Sequence[str]], scorer: CheckedScorer) -> list[str]:
-    """An example shows its first output as a reply, which teaches the wrong thing where that is a pattern."""
+    """Warn if a row's first output is a pattern. An example shows it as a reply, which teaches the wrong thing."""
     if scorer.name != "regex":
         return []
     wrong = next((accepted[0] for accepted in outputs if scorer(accepted[0], list(accepted)).value < 1), None)
@@ -78,7 +78,7 @@ def example_warnings(outputs: Sequence[Sequence[str]], scorer: CheckedScorer) ->
 
 
 def _equated(rows: Sequence[tuple[str, Sequence[str]]], scoring: str) -> tuple[str, str] | None:
-    """Two outputs that the scoring cannot tell apart, unless some row accepts both."""
+    """Find two outputs that the scoring cannot tell apart, unless some row accepts both."""
     if scoring == "exact":
         return None
     first_seen: dict[object, Sequence[str]] = {}

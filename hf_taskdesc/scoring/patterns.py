@@ -1,4 +1,4 @@
-"""The scorer `regex`: the outputs are patterns, or one pattern finds the answer in a reply."""
+"""Define the scorer `regex`: the outputs are patterns, or one pattern finds the answer in a reply."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,9 @@ _LONGEST_SEARCH = 5  # seconds
 
 @dataclass(frozen=True)
 class Pattern:
-    """Without `pattern`, a reply is right if an accepted output, as a regular expression, is found in it.
+    """The scorer `regex`.
 
+    Without `pattern`, a reply is right if an accepted output, as a regular expression, is found in it.
     With it, the answer is the first group of its last match, which is compared as under `normalised`.
     """
 

@@ -1,4 +1,4 @@
-"""What a predictor gives for an episode."""
+"""Define `Prediction`, which is what a predictor gives for an episode."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -41,5 +41,5 @@ class Prediction:
     completion_tokens: int | None = field(default=None, compare=False)
     stopped_early: bool = field(default=False, compare=False)  # we ended it, once the rest could not matter
     seconds: float | None = field(default=None, compare=False)
-    calls: int = field(default=1, compare=False)  # 0 if it was paid for before, and more if it needed more room
-    discarded_tokens: int = field(default=0, compare=False)  # of the replies before it, which had too little room
+    calls: int = field(default=1, compare=False)  # 0 if it was paid for before, and more if its token limit rose
+    discarded_tokens: int = field(default=0, compare=False)  # of the replies before it, whose limits were too low

@@ -1,4 +1,4 @@
-"""The marks that thinking models put around their reasoning."""
+"""Recognise the marks that thinking models put around their reasoning."""
 
 import re
 
@@ -8,27 +8,27 @@ _CLOSING = re.compile("|".join(map(re.escape, _CLOSES)))
 
 
 def is_mark(token: str) -> bool:
-    """Whether a special token must stay in a decoded reply, for its reasoning to be told from its answer."""
+    """Return whether a special token must stay in a decoded reply, for its reasoning to be told from its answer."""
     return token in (*_OPENS, *_CLOSES, "<|message|>")
 
 
 def occurs_in(text: str) -> bool:
-    """Whether a text, such as a chat template, has any of the marks."""
+    """Return whether a text, such as a chat template, has any mark that opens or closes reasoning."""
     return any(mark in text for mark in (*_OPENS, *_CLOSES))
 
 
 def final_part(reply: str) -> str | None:
-    """What follows the reasoning, or None while it goes on. A reply may have the closing mark alone."""
+    """Return what follows a reply's reasoning, or None while that goes on. A reply may have the closing mark alone."""
     rest = _CLOSING.split(reply)[-1]
     return None if rest.lstrip().startswith(_OPENS) else rest
 
 
 def left_open(markup: str) -> str:
-    """The opening mark that a chat template ends on, if any, with its spacing."""
+    """Return the opening mark that a chat template's markup ends on, with its spacing, or "" if there is none."""
     return next((markup[markup.rindex(mark) :] for mark in _OPENS[:3] if markup.rstrip().endswith(mark)), "")
 
 
 def closing_for(opening: str) -> str:
-    """What makes that opening into empty reasoning."""
+    """Return the text that closes this opening mark, and so leaves the reasoning empty."""
     mark = _CLOSES[_OPENS.index(opening.strip())]
     return f"\n{mark}\n\n" if opening.endswith("\n") else mark

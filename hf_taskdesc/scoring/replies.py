@@ -28,8 +28,9 @@ _WORKED_LENGTH = 512
 
 
 def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction:
-    """`unparsed` is a reply that is empty or, where the answers are a closed set, names no single one of them.
+    """Read the answer in a reply, and return it as a prediction with a status.
 
+    `unparsed` is a reply that is empty or, where the answers are a closed set, names no single one of them.
     `was_cut` says that a token limit ended the reply. It is then `cut_off`, if the rest could have changed its score.
     """
     if was_cut and not _is_settled(episode, raw):
@@ -49,7 +50,7 @@ def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction
 
 
 def read_again(episode: Episode, stored: Prediction) -> Prediction:
-    """A prediction that another scorer has made, as today's would have."""
+    """Read a stored prediction's reply again for the episode's scorer, since another scorer may have read it first."""
     if stored.raw is None or stored.status not in ("ok", "unparsed"):
         return stored
     found = parse_reply(episode, stored.raw)
@@ -57,7 +58,7 @@ def read_again(episode: Episode, stored: Prediction) -> Prediction:
 
 
 def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:
-    """The part of a reply that is scored, and whether the reply has gone past it.
+    """Return the part of a reply that is scored, and whether the reply has gone past it.
 
     Reasoning, a heading, a code fence and an invented next turn are dropped, unless an answer has the like itself.
     """
@@ -90,12 +91,12 @@ def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:
 
 
 def _may_span_lines(answer: str) -> bool:
-    """A JSON object may be laid out over several."""
+    """Return whether an answer may take several lines, as a JSON object may."""
     return "\n" in answer or answer.startswith('{"')
 
 
 def _is_settled(episode: Episode, raw: str) -> bool:
-    """Whether the start of a reply decides its score."""
+    """Return whether the start of a reply decides its score."""
     if episode.worked:
         return False
     scorer, (text, has_ended) = scorer_of(episode), answer_text(episode, raw)
@@ -138,7 +139,7 @@ def _choice(text: str, choices: Sequence[str]) -> str | None:
 
 
 def stated(name: str, text: str) -> str | None:
-    """The last whole number given as `name = 3`, `name: 3` or `name is 3`. Of `name = 2 + 1 = 3`, it is the end."""
+    """Return the last whole number given as `name = 3`, `name: 3` or `name is 3`. `name = 2 + 1 = 3` gives 3 too."""
     text = re.sub(r"(=[ $]*)?\\boxed", lambda box: box[1] or " answer = ", text)
     text = _MARKUP.sub(" ", text).replace("−", "-").replace("\\equiv", "=").replace("≡", "=")
     starts = re.finditer(rf"(?<![-+/×] )(?<![-+/×])\b{name}\b *(?:=|:|is\b:?|\n)\s*", text, re.IGNORECASE)
@@ -150,7 +151,7 @@ def stated(name: str, text: str) -> str | None:
 
 
 def reply_length(episode: Episode, settings: PromptSettings) -> int:
-    """The first limit on a reply, in tokens, of which a text never has more than it has bytes."""
+    """Return a reply's first token limit. It goes by the answers' bytes, since no text has more tokens than bytes."""
     if settings.max_new_tokens:
         return settings.max_new_tokens
     if episode.worked:
@@ -160,7 +161,7 @@ def reply_length(episode: Episode, settings: PromptSettings) -> int:
 
 
 def needs_more_room(episode: Episode, raw: str, may_think: bool) -> bool:
-    """Whether a reply that our own limit ended should be asked for again, with a higher one.
+    """Return whether a reply that our own token limit ended should be asked for again, with a higher one.
 
     A model that `may_think` can send its reasoning with no opening mark, so any wrong reply may be the start of that.
     """

@@ -1,4 +1,4 @@
-"""The built-in scorers, and calling any scorer on a prediction."""
+"""Define the scorers that match text, and load, check and call any scorer."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ READS = ("line", "answer", "reply")
 
 @dataclass(frozen=True)
 class _Matcher:
-    """Right or wrong, by the `evaluate` metric's rules."""
+    """A scorer that gives 1 or 0, by the rules of the `evaluate` metric."""
 
     scoring: str
     reads: str
@@ -37,7 +37,7 @@ contains = _Matcher("contains", "reply")
 
 @dataclass(frozen=True)
 class CheckedScorer:
-    """Any scorer, with its optional parts filled in and its values checked."""
+    """A wrapper around any scorer, which fills in its optional parts and checks its values."""
 
     name: str
     function: Callable[..., Any]
@@ -46,7 +46,7 @@ class CheckedScorer:
 
     @classmethod
     def named(cls, name: str, options: Mapping[str, object] | None = None) -> "CheckedScorer":
-        """This imports it, so the name must be the user's own. `options` go to a class's constructor."""
+        """Import and wrap a scorer, so the name must be the user's own. `options` go to a class's constructor."""
         function = plugins.resolve(name, "scoring", SCORERS)
         if isinstance(function, type):
             function = plugins.construct(function, options or {}, {})
@@ -59,17 +59,17 @@ class CheckedScorer:
 
     @property
     def is_built_in(self) -> bool:
-        """As against the user's own code."""
+        """Whether the scorer is built in, and not the user's own code."""
         return self.name in SCORERS
 
     @property
     def is_matcher(self) -> bool:
-        """Whether it is one of the matching rules, for which the start of a reply may settle the score."""
+        """Whether the scorer is one of the matching rules, for which the start of a reply may settle the score."""
         return isinstance(self.function, _Matcher)
 
     @property
     def fingerprint(self) -> str:
-        """Of its code."""
+        """A fingerprint of the scorer's source code."""
         return plugins.source_fingerprint(self.name, "scoring")
 
     def check_answers(self, answers: Iterable[Sequence[str]]) -> None:
@@ -99,7 +99,7 @@ _BUILT_IN: dict[str, CheckedScorer] = {}
 
 
 def scorer_of(episode: Episode) -> CheckedScorer:
-    """The scorer that was attached to the episode, or else the built-in one that it names. Nothing is imported."""
+    """Return the scorer attached to the episode, or else the built-in one that it names. No user's code is imported."""
     if isinstance(episode.scorer, CheckedScorer):
         return episode.scorer
     if episode.scoring not in _BUILT_IN:
@@ -113,7 +113,10 @@ def scorer_of(episode: Episode) -> CheckedScorer:
 
 
 def score_of(episode: Episode, prediction: Prediction) -> Score | None:
-    """None for a request that failed. A reply that was cut off scores 0: leaving it out would flatter the model."""
+    """Score a prediction, or return None if its request failed.
+
+    A reply that was cut off scores 0: leaving it out would flatter the model.
+    """
     if prediction.status == "failed":
         return None
     if prediction.answer is None or prediction.status == "cut_off":
@@ -122,11 +125,11 @@ def score_of(episode: Episode, prediction: Prediction) -> Score | None:
 
 
 def is_right(episode: Episode, prediction: Prediction) -> bool:
-    """Whether it gets the full score."""
+    """Return whether the prediction gets the full score."""
     score = score_of(episode, prediction)
     return score is not None and score.value == 1
 
 
 def labels_of(episode: Episode) -> Sequence[str]:
-    """The closed set of outputs, if the episode has choices or its task is a classification."""
+    """Return the closed set of outputs, if the episode has choices or its task is a classification."""
     return episode.choices or episode.label_set

@@ -1,4 +1,4 @@
-"""The hard limit on a search's calls. Each is written down as it is made, so the limit holds over interruptions."""
+"""Enforce the hard limit on a search's calls. Each is written down as it is made, so the limit survives a restart."""
 
 import json
 import threading
@@ -27,7 +27,7 @@ MORE_CALLS = "To go on, run the same command with a higher max_calls."
 
 
 class Budget:
-    """Calls are granted until there have been `limit` in all."""
+    """A count of a search's calls, which grants them until there have been `limit` in all."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.limit, self._path, self._lock = limit, folder / CALLS, threading.Lock()
@@ -38,7 +38,7 @@ class Budget:
 
     @property
     def left(self) -> int:
-        """Under the present limit."""
+        """The number of calls that the present limit still allows."""
         return max(0, self.limit - self.made.total())
 
     def spend(self, role: Role, calls: int = 1) -> None:
@@ -51,7 +51,7 @@ class Budget:
             self.made[role] += calls
 
     def metered(self, predictor: Answerer, role: Role) -> Answerer:
-        """For an endpoint, every request counts, with retries and replies that are asked for again."""
+        """Return a predictor that spends this budget. At an endpoint, retries and repeated requests count too."""
         if isinstance(predictor, CheckedPredictor) and predictor.name == "endpoint":
             return replace(predictor, offered={**predictor.offered, "count_calls": partial(self.spend, role)})
         return _ACallAPrompt(predictor, self, role)
@@ -73,5 +73,5 @@ class _ACallAPrompt:
 
 
 def was_not_sent(table: pd.DataFrame) -> pd.Series:
-    """For each prediction, whether the budget held it back."""
+    """Say, for each prediction, whether the budget held it back."""
     return (table["status"] == "failed") & table["raw"].fillna("").str.endswith(NO_CALLS_LEFT)

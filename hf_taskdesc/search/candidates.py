@@ -1,4 +1,4 @@
-"""The descriptions that a search tries, and the cheap edits that make new ones from old."""
+"""Keep the descriptions that a search tries, and make new ones from old by cheap edits."""
 
 import hashlib
 import re
@@ -33,28 +33,28 @@ class Candidate:
 
     @property
     def digest(self) -> str:
-        """What the journal knows it by."""
+        """A hash of the description, which identifies the candidate in the journal."""
         return hashlib.sha256(repr(self.description).encode()).hexdigest()[:16]
 
     def saying(self, words: str, origin: Origin, *other_parents: str) -> "Candidate":
-        """A child with other words. A whole prompt keeps its user template."""
+        """Return a child of this candidate with other words. A whole prompt keeps its user template."""
         description = words if isinstance(self.description, str) else replace(self.description, system=words)
         return Candidate(description, origin, (self.name, *other_parents))
 
     def as_text(self) -> Text:
-        """For `search.json`."""
+        """Return the name and the text, in the form that `search.json` holds."""
         text = Text(name=self.name, text=str(self.description))
         if isinstance(self.description, WholePrompt):
             text["system"], text["user"] = self.description.system, self.description.user
         return text
 
     def as_tried(self) -> Tried:
-        """The same, with how it fared."""
+        """Return the name and the text for `search.json`, with where the candidate came from and how it fared."""
         return {**self.as_text(), "origin": self.origin, "parents": list(self.parents), "rounds": self.rounds}
 
 
 def baseline_of(described: Mapping[str, Description]) -> Candidate:
-    """What a search has to beat: the user's first description, or else none."""
+    """Return the candidate that a search has to beat: the user's first description, or else no description."""
     for name, description in described.items():
         return Candidate(description, "yours", name=name)
     return Candidate("", "none", name=BASELINE)
@@ -69,12 +69,12 @@ def check_distinct(described: Mapping[str, Description]) -> None:
 
 
 def description_of(text: Text) -> Description:
-    """The reverse of `as_text`."""
+    """Return the description in a stored text. This reverses `Candidate.as_text`."""
     return WholePrompt(text["system"], text["user"]) if "system" in text else text["text"]
 
 
 def gist(description: Description) -> str:
-    """The same for texts that differ only in case, spacing and sentence punctuation."""
+    """Return a key that is the same for texts that differ only in case, spacing and sentence punctuation."""
     return " ".join(re.sub(r"[.,;:!?\"'`*]+(?=\s|$)|(?<!\S)[\"'`*]+", " ", str(description).casefold()).split())
 
 
@@ -86,11 +86,11 @@ class Field:
         self._gists: set[str] = set()
 
     def is_new(self, candidate: Candidate) -> bool:
-        """Whether no other says the same."""
+        """Say whether a candidate's gist differs from that of every candidate so far."""
         return gist(candidate.description) not in self._gists
 
     def add(self, candidate: Candidate) -> Candidate:
-        """With a name such as `induced 3`, unless it has one."""
+        """Add a candidate and return it, with a name such as `induced 3` unless it has one."""
         taken = {each.name for each in self.candidates}
         numbered = (f"{candidate.origin} {number}" for number in range(1, len(taken) + 2))
         named = replace(candidate, name=candidate.name or next(name for name in numbered if name not in taken))
@@ -99,7 +99,7 @@ class Field:
         return named
 
     def add_new(self, candidates: Iterable[Candidate], most: int) -> list[Candidate]:
-        """The first of those that are new."""
+        """Add the first `most` of these candidates that are new, and return them."""
         added: list[Candidate] = []
         for candidate in candidates:
             if len(added) < most and self.is_new(candidate):
@@ -108,7 +108,7 @@ class Field:
 
 
 def without_sentences(parent: Candidate, most: int | None = None) -> Iterator[Candidate]:
-    """It without each sentence or, where that would make more than `most`, without each run of sentences."""
+    """Yield the parent without each sentence or, if that would make more than `most`, without each run of sentences."""
     total = len(without_each_sentence(parent.description))
     runs = min(total, most or total)
     for run in range(runs):
@@ -122,7 +122,7 @@ def without_sentences(parent: Candidate, most: int | None = None) -> Iterator[Ca
 
 
 def combined(first: Candidate, second: Candidate) -> Candidate:
-    """The first, followed by those of the second's sentences that it neither has nor has dropped."""
+    """Return the first candidate, followed by those of the second's sentences that it neither has nor has dropped."""
     sentences = (second.words[place] for place in sentences_in(second.words))
     text = str(first.description)
     known = {gist(sentence) for sentence in [*(text[place] for place in sentences_in(text)), *first.left_out]}
@@ -132,7 +132,7 @@ def combined(first: Candidate, second: Candidate) -> Candidate:
 
 
 def with_form(parent: Candidate) -> Candidate:
-    """With a last sentence that asks for nothing but the answer."""
+    """Return the parent with a last sentence that asks for nothing but the answer, unless it has that sentence."""
     added = [] if gist(ON_FORM) in gist(parent.description) else [ON_FORM]
     return parent.saying(_joined(parent.words, added), "combined")
 

@@ -130,7 +130,7 @@ def run_search(
 
 
 def _stored_search(folder: OutputFolder) -> Record | None:
-    """Its record. None if the folder is free, or its search never got a reply."""
+    """Return the record of the folder's search, or None if the folder is free or its search never got a reply."""
     if (folder.path / DESCRIPTIONS).exists() and not (folder.path / _SELECTION).exists():
         raise TaskDescError(f"A search would overwrite {folder.path / DESCRIPTIONS}. Choose another output_dir.")
     stored = folder.stored()
@@ -179,7 +179,10 @@ def _search(
 
 
 def write_descriptions(folder: OutputFolder, search: Search) -> None:
-    """For an audit, with the one to use first. All the user's are kept, since their templates decide the inputs."""
+    """Write `descriptions.yaml` for an audit, with the description to use first.
+
+    All of the user's descriptions are kept, since their templates decide the inputs.
+    """
     challenger, is_confirmed = search["challenger"], search["verdict"] == "helps"
     own: dict[str, Text] = {each["name"]: each for each in search["candidates"] if each["origin"] == "yours"}
     name = challenger["name"]
@@ -202,7 +205,7 @@ def _as_written(text: Text) -> str | dict[str, object]:
 def preview(
     plan: Plan, described: Mapping[str, Description], model: CheckedPredictor, proposer: str | None
 ) -> SearchCost:
-    """Print it, and return the most `calls`, those of the test, and about how many prompt `tokens` they take."""
+    """Print the plan and sample prompts. Return the most `calls`, the `test_calls` and the rough prompt `tokens`."""
     baseline = baseline_of(described)
     name, description = baseline.name, baseline.description
     episodes = [plan.open.episode(call, name, description) for call in range(len(plan.open.schedule))[:_MEASURED]]

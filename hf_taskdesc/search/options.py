@@ -1,4 +1,4 @@
-"""A search's options, parsed into typed parts."""
+"""Parse a search's options into typed parts."""
 
 from dataclasses import dataclass
 

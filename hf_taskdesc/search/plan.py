@@ -1,4 +1,4 @@
-"""How a search divides its rows and its calls, before it asks anything."""
+"""Divide a search's rows and its calls, before it asks anything."""
 
 import hashlib
 import json
@@ -36,7 +36,10 @@ _ALWAYS_ENTERED = 6  # beside the user's own: none, three edits and two proposal
 
 @dataclass(frozen=True)
 class Plan:
-    """`open` is all that proposer and selection see. `sealed` has the other queries, with examples from open rows."""
+    """The division of a search's rows and calls.
+
+    `open` is all that the proposer and the selection see. `sealed` has the other queries, with examples from open rows.
+    """
 
     open: Questions
     sealed: Questions
@@ -48,7 +51,10 @@ class Plan:
 
     @classmethod
     def of(cls, task: str, pairs: list[Pair], settings: SearchSettings, rank: bool) -> "Plan":
-        """The rows and the seed alone decide what is sealed, so another budget does not unseal any."""
+        """Divide the rows and the calls.
+
+        The rows, `sealed_share` and the seed alone decide what is sealed, so another budget does not unseal any.
+        """
         shots, max_calls = _required(settings)
         rng = np.random.default_rng(settings.seed)
         open_rows, sealed_rows = _divided(pairs, settings.sealed_share, shots, rng)
@@ -73,27 +79,27 @@ class Plan:
 
     @property
     def test_calls(self) -> int:
-        """For both sides of the sealed test."""
+        """The number of calls for both sides of the sealed test."""
         return 2 * len(self.sealed.schedule)
 
     @property
     def selection_calls(self) -> int:
-        """For proposing and choosing."""
+        """The number of calls for proposing candidates and choosing among them."""
         return self.max_calls - self.test_calls - max(_FEWEST_SPARE, int(self.max_calls * _SPARE_SHARE))
 
     @property
     def smallest_gain(self) -> float:
-        """What the test confirms four times in five, if accuracy is near a half and each query is asked once."""
+        """The gain that the test confirms four times in five, if accuracy is near 0.5 and each query is asked once."""
         return min(1.0, 2.8 * math.sqrt(0.5 / len(self.sealed.queries)))
 
     @property
     def fingerprint(self) -> str:
-        """Of every row, in its share."""
+        """A hash of every row, and of whether it is open or sealed."""
         shares = [[[pair.input, pair.outputs] for pair in rows] for rows in (self.open_rows, self.sealed_rows)]
         return hashlib.sha256(json.dumps(shares).encode()).hexdigest()[:16]
 
     def check(self, described: Mapping[str, Description]) -> None:
-        """Of both shares' rows, as `Questions.check`."""
+        """Refuse an open or a sealed row that the scorer or a template cannot take."""
         for questions in (self.open, self.sealed):
             questions.check(described.values())
 
@@ -114,7 +120,7 @@ def _required(settings: SearchSettings) -> tuple[int, int]:
 
 
 def _divided(pairs: list[Pair], share: float, shots: int, rng: np.random.Generator) -> tuple[list[Pair], list[Pair]]:
-    """Open and sealed rows, each shuffled. Inputs that differ only in case or spacing stay together."""
+    """Return the open and the sealed rows, each shuffled. Inputs that differ only in case or spacing stay together."""
     groups = sorted({pair.group for pair in pairs})
     sealed = {groups[index] for index in rng.permutation(len(groups))[: round(share * len(groups))]}
     n_open, fewest_open = len(groups) - len(sealed), max(_FEWEST_QUERIES, shots + 1)
@@ -137,12 +143,15 @@ class Generation(NamedTuple):
 
 
 def first_generation(total: int) -> Generation:
-    """Of a search that has this many calls for choosing."""
+    """Size the first generation of a search that has `total` calls for choosing."""
     return _within(min(total, int(total / _planned(total) * _FIRST_SHARE)), _FIRST_CALLS, finalists=5)
 
 
 def later_generation(number: int, total: int, left: int) -> Generation | None:
-    """None once too few calls are left. With few rows a race ends early, and so leaves calls for further ones."""
+    """Size a later generation, or return None once too few calls are left.
+
+    With few rows a race ends early, and so leaves calls for further ones.
+    """
     calls = left // max(_planned(total) - number, 1)
     return _within(calls, _LATER_CALLS, finalists=3) if calls >= _FEWEST_ENTRANTS * _LATER_CALLS else None
 
@@ -161,14 +170,14 @@ def _planned(total: int) -> int:
 
 
 def _within(calls: int, each: int, finalists: int) -> Generation:
-    """The largest race in which every entrant gets `each` calls."""
+    """Return the largest race in which every entrant gets `each` calls, or else the smallest race allowed."""
     sizes = range(_FEWEST_ENTRANTS, _MOST_ENTRANTS + 1)
     affordable = (size for size in sizes if size * each * len(round_sizes(size, finalists)) <= calls)
     return Generation(calls, max(affordable, default=_FEWEST_ENTRANTS), finalists)
 
 
 def round_sizes(entrants: int, finalists: int) -> list[int]:
-    """Each round has half the candidates of the one before, and the last has `finalists` at most."""
+    """Return the number of candidates in each round. It halves each time, until it is `finalists` at most."""
     sizes = [entrants]
     while sizes[-1] > finalists:
         sizes.append(math.ceil(sizes[-1] / 2))

@@ -1,4 +1,4 @@
-"""What a proposer is asked, and how its reply becomes a description or is discarded."""
+"""Write the requests for a proposer, and turn each reply into a description or discard it."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -56,13 +56,13 @@ class Request:
 
 
 def to_induce(rows: Sequence[Pair], number: int) -> Request:
-    """An instruction from examples alone. `number` chooses the wording."""
+    """Return a request for a description from examples alone. `number` chooses the wording."""
     listed = "\n\n".join(f"Input: {_cell(row.input)}\nOutput: {_cell(row.outputs[0])}" for row in rows)
     return Request(_TO_INDUCE[number % len(_TO_INDUCE)].format(rows=listed), rows)
 
 
 def to_rewrite(instruction: str, failures: Sequence[tuple[Pair, str]]) -> Request:
-    """A better instruction, from rows with the wrong replies that this one got."""
+    """Return a request for a better description, which shows the rows that this one got wrong and their replies."""
     listed = "\n\n".join(
         f"Input: {_cell(row.input)}\nWrong output: {_cell(reply)}\nRight output: {_cell(row.outputs[0])}"
         for row, reply in failures
@@ -78,14 +78,17 @@ def _cell(text: str) -> str:
 
 @dataclass(frozen=True)
 class Reader:
-    """`rows` are the open ones. `labels` and the user's `own_text` may be quoted, since they give nothing away."""
+    """A reader of the proposer's replies, which keeps the answers of the open `rows` out of a description.
+
+    `labels` and the user's `own_text` may be quoted, since they give nothing away.
+    """
 
     rows: Sequence[Pair]
     labels: Collection[str]
     own_text: str
 
     def read(self, request: Request, reply: str, was_cut: bool) -> tuple[str, str | None]:
-        """The description in a reply and, if it is of no use, the reason."""
+        """Return the description in a reply, and the reason to discard it, which is None if it can be used."""
         text = _instruction_in(reply, was_cut, request.rewritten)
         # Small models often state the rule, and then go through the examples.
         beginnings = [text[: place.stop] for place in sentences_in(text)]
@@ -104,7 +107,7 @@ class Reader:
         return harmless, None
 
     def _quotes(self, text: str, shown: Sequence[Pair]) -> bool:
-        """An answer that the proposer was shown, or any open row's input together with its answer."""
+        """Say whether a text quotes an answer that the proposer was shown, or any open row's input with its answer."""
         said = _words(text)
 
         def is_new(part: str) -> bool:
@@ -127,13 +130,13 @@ class Reader:
 
 
 def _words(text: str) -> str:
-    """With a space on each side of every word, so that `in` finds whole words only."""
+    """Return a text's words with a space on each side of every one, so that `in` finds whole words only."""
     words = re.findall(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+", text.casefold())
     return f" {' '.join(words)} "
 
 
 def _instruction_in(reply: str, was_cut: bool, rewritten: str) -> str:
-    """Without reasoning, chatter, fences, quotation marks, examples, repeats and an unfinished sentence."""
+    """Strip a reply of reasoning, chatter, fences, quotation marks, examples, repeats and an unfinished sentence."""
     text = (reasoning.final_part(reply) or "").strip()
     if was_cut and (places := sentences_in(text)):
         text = text[: places[-1].start]

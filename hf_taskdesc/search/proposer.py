@@ -1,4 +1,4 @@
-"""The model that writes descriptions: its settings, and asking it."""
+"""Set up a search's two models: the one that answers queries, and the proposer, which writes descriptions."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ LOCAL = "local"  # as `proposer_endpoint`
 _OTHER_KEY = "PROPOSER_API_KEY"
 _PROPOSER_DTYPE = "proposer_dtype"  # a key of the record
 _LIMITS = ("max_tokens", "max_completion_tokens", "stop", "response_format")  # these are meant for answers
-# Tokens. Only room that is used is paid for at an endpoint, while a small local model fills whatever it gets.
+# Token limits. An endpoint charges only for the tokens that are used, while a small local model uses all it gets.
 _REMOTE_ROOM, _LOCAL_ROOM = 2048, 64
 _CHARACTERS_PER_TOKEN = 3
 # A reply is ended at "Input:" unless its answer has the like, and `contains` reads all of the rest.
@@ -72,7 +72,7 @@ class Models:
 
     @classmethod
     def of(cls, settings: PredictorSettings, proposer: PredictorSettings | None, stored: Record) -> "Models":
-        """Choose each in the precision that the search began in."""
+        """Choose each model's predictor, in the precision that the search began in."""
         dtype = dtype_for(settings, stored.get(runs.SCORING_DTYPE))
         answering = CheckedPredictor.of(settings.in_dtype(dtype))
         record: Record = {**predictor_fingerprints(answering), runs.SCORING_DTYPE: dtype}
@@ -102,7 +102,7 @@ class _SameWeights:
 
 
 def as_episode_set(requests: Sequence[Request]) -> EpisodeSet:
-    """Each prompt as one user message."""
+    """Turn requests for the proposer into episodes, each with its prompt as one user message."""
     episodes = [
         Episode(task="proposal", query=each.prompt, user_messages=[each.prompt], **_READ_WHOLE) for each in requests
     ]

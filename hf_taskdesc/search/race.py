@@ -1,4 +1,4 @@
-"""Successive halving: candidates answer the same open queries, and the worse half goes out after each round."""
+"""Race candidates by successive halving: all answer the same open queries, and each round drops the worse half."""
 
 import math
 from collections import defaultdict
@@ -32,7 +32,7 @@ class _Reply(NamedTuple):
 
 
 class Track:
-    """Where the races are run. It knows every reply so far, and never asks for one twice."""
+    """The runner of a search's races. It keeps every reply so far, and never asks for one twice."""
 
     def __init__(self, questions: Questions, model: Answerer, evaluation: Evaluation) -> None:
         self.questions, self._model, self._evaluation = questions, model, evaluation
@@ -43,7 +43,7 @@ class Track:
         self._start = self._rounds = 0
 
     def race(self, entrants: list[Candidate], calls: int, finalists: int) -> None:
-        """Spend at most this many calls. A race starts where the last one ended, so that old luck does not count."""
+        """Rank the entrants within `calls` calls. A race starts where the last ended, so old luck does not count."""
         sizes, limit, length = round_sizes(len(entrants), finalists), self.asked + calls, len(self.questions.schedule)
         seen = 0
         for number, size in enumerate(sizes):
@@ -59,7 +59,7 @@ class Track:
         self._start += seen
 
     def failures(self, candidate: Candidate) -> list[tuple[Pair, str]]:
-        """The rows that it got wrong, each with its reply."""
+        """Return the rows that a candidate got wrong, each with its reply."""
         wrong = ((call, reply) for call, reply in self._replies[candidate.name].items() if reply.score < 1)
         by_query = {self.questions.query_of(call).input: (self.questions.query_of(call), r.text) for call, r in wrong}
         return list(by_query.values())
@@ -78,7 +78,7 @@ class Track:
             self._replies[each.name][call] = _Reply(*reply)
 
     def _ranked(self, entrants: list[Candidate], window: Sequence[int]) -> list[Candidate]:
-        """Ties keep their order, in which the user's own texts and their edits come first."""
+        """Rank the entrants and note their standings. Ties keep their order: the user's texts and their edits first."""
         replies = [[self._replies[each.name][call] for call in window] for each in entrants]
         scores = np.array([[reply.score for reply in row] for row in replies])
         logprobs = np.array([[reply.logprob for reply in row] for row in replies])
@@ -103,7 +103,7 @@ class Track:
 
 
 def ask_for_good(evaluation: Evaluation, predictor: Answerer, episode_set: EpisodeSet) -> pd.DataFrame:
-    """The set's predictions, which a resumed search gets exactly again, failures included."""
+    """Return the set's predictions, and keep them so that a resumed search gets the same ones, failures included."""
     table = evaluation.ask(predictor, episode_set)
     if was_not_sent(table).any():
         raise OutOfCalls
@@ -112,7 +112,7 @@ def ask_for_good(evaluation: Evaluation, predictor: Answerer, episode_set: Episo
 
 
 def merits(scores: np.ndarray, logprobs: np.ndarray) -> np.ndarray:
-    """For each candidate. Both arrays are [candidate, call], with NaN for what is not known.
+    """Return the merit that ranks each candidate. Both arrays are [candidate, call], with NaN for what is not known.
 
     A few right-or-wrong scores tell little, so where every call has the right answer's log-probability, a candidate's
     mean rank in that is added. It also credits mere form, so it only settles what is within the noise of accuracy.
@@ -129,5 +129,5 @@ def merits(scores: np.ndarray, logprobs: np.ndarray) -> np.ndarray:
 
 
 def has_logprobs(logprobs: np.ndarray) -> bool:
-    """Whether they can rank the candidates."""
+    """Say whether every log-probability is known, so that they can rank the candidates."""
     return not np.isnan(logprobs).any()

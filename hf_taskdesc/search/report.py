@@ -1,4 +1,4 @@
-"""A search's page: the verdict, what was changed, and how each candidate fared."""
+"""Write a search's report: the verdict, what was changed, and how each candidate fared."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _MOST_CHANGES = 200  # on the page
 
 
 def write_search_report(folder: Path) -> Path:
-    """Print the verdict and the description, and return the path of the page."""
+    """Write a search's report, print the verdict and the description, and return the path of the page."""
     search = cast(Search, read_json(folder / runs.SEARCH))
     answer, test, label, shown = _answer(search), _test(search), _label(search), _shown(search["challenger"])
     warnings = [*search["selection_warnings"], *search["warnings"], *stored_warnings([folder])]
@@ -38,14 +38,14 @@ def write_search_report(folder: Path) -> Path:
 
 
 def _shown(text: Text) -> str:
-    """A whole prompt's parts go into different messages."""
+    """Return a text for display. A whole prompt's parts are labelled, since they go into different messages."""
     if "system" in text:
         return "\n".join(f"[{part}]\n{text.get(part)}" for part in PARTS if text.get(part))
     return text["text"] or "(none)"
 
 
 def _is_new(search: Search) -> bool:
-    """Whether the search wrote the challenger."""
+    """Say whether the search wrote the challenger."""
     origins = {each["name"]: each["origin"] for each in search["candidates"]}
     return origins[search["challenger"]["name"]] not in ("none", "yours")
 
@@ -99,7 +99,7 @@ def _choosing(search: Search) -> list[str]:
 
 
 def _edits(search: Search) -> Iterator[tuple[str, str]]:
-    """The challenger's text as stretches that are `kept`, `removed` from the baseline's, or `added`."""
+    """Yield the challenger's text as stretches that are `kept`, `removed` from the baseline's, or `added`."""
     old, new = (re.findall(r"\s+|\w+|\S", text["text"]) for text in (search["baseline"], search["challenger"]))
     matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
     # Texts that share little would be shown as a litter of spaces and short words.

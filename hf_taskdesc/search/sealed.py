@@ -1,4 +1,4 @@
-"""The one test of a search: its challenger against the baseline, on queries that took no part in choosing it."""
+"""Run a search's one test: its challenger against the baseline, on queries that took no part in choosing it."""
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ _HARDLY_ANY = 0.05
 def ask_sealed(
     questions: Questions, challenger: Text, baseline: Text, model: Answerer, evaluation: Evaluation
 ) -> pd.DataFrame:
-    """The predictions of both sides, for the calls that both were granted."""
+    """Ask both sides the sealed queries, and return the predictions for the calls that both were granted."""
     tables, sides = [], {"challenger": challenger, "baseline": baseline}
     for start in range(0, len(questions.schedule), _CALLS_AT_ONCE):
         calls = range(len(questions.schedule))[start : start + _CALLS_AT_ONCE]
@@ -32,7 +32,7 @@ def ask_sealed(
 
 
 def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, planned_calls: int) -> dict[str, object]:
-    """The test's part of `search.json`. It is an audit's comparison, with nothing to correct for."""
+    """Return the test's part of `search.json`. The test is an audit's comparison, with nothing to correct for."""
     sides = _compared(predictions, challenger, baseline)
     warnings = [f"In the test, {each}" for each in count_warnings(reply_counts(predictions), len(predictions))]
     if len(failed := predictions["condition"][predictions["status"] == "failed"]):
@@ -70,7 +70,7 @@ def _compared(predictions: pd.DataFrame, challenger: Text, baseline: Text) -> Si
 
 
 def _covering(sides: Sides, other: Sides) -> Sides:
-    """With a verdict only where both give it."""
+    """Widen a comparison to cover another, with a verdict only where both give it."""
     have_one_sign = (sides["difference"] or 0) * (other["difference"] or 0) > 0
     return {
         **sides,

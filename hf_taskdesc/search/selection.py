@@ -1,4 +1,4 @@
-"""Choosing a challenger on the open rows. Each generation is bred from the last one's leaders, and raced."""
+"""Choose a challenger on the open rows. Each generation is bred from the last one's leaders, and raced."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -24,7 +24,7 @@ _NO_PROPOSAL = {"failed": "the request failed", "refused": "the proposer refused
 
 
 class Selector:
-    """It keeps the plan's open share alone."""
+    """The part of a search that chooses the challenger. It keeps only the plan's open share, never the sealed one."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Selector:
         self._discarded: list[Discarded] = []
 
     def select(self) -> Selection:
-        """Race until the calls or the ideas run out."""
+        """Race until the calls or the ideas run out, and return the challenger with how it was chosen."""
         warnings = []
         try:
             self._race()
@@ -74,7 +74,7 @@ class Selector:
             self._track.race(entrants, wanted.calls - (self._proposals - proposed_before), wanted.finalists)
 
     def _first(self, wanted: Generation) -> list[Candidate]:
-        """The user's texts, none, edits of the first text, and instructions induced from examples.
+        """Return the first entrants: the user's texts, none, edits of the baseline, and proposals from examples.
 
         Edits get up to two thirds of the free places, and proposals the rest. Each kind gets at least two.
         """
@@ -88,7 +88,10 @@ class Selector:
         return list(field.candidates)
 
     def _bred(self, wanted: Generation) -> list[Candidate]:
-        """The leaders, and edits and rewrites of the best. Edits get half the free places, or more to narrow a drop."""
+        """Return the next entrants: the leaders, and edits and rewrites of the best.
+
+        Edits get half the free places, or more to narrow a drop.
+        """
         leaders, room = self._track.ranking[:_LEADERS], wanted.entrants - _LEADERS
         parent = next(each for each in leaders if each is not self._none)
         other = next(each for each in leaders if each is not parent)
@@ -99,12 +102,12 @@ class Selector:
         return [*leaders, *added, *self._propose(self._to_rewrite(parent, room - len(added)), parent)]
 
     def _narrower_drops(self, parent: Candidate) -> list[Candidate]:
-        """Where it lacks a run of sentences, only one of them may have done harm."""
+        """Where the parent lacks a run of sentences, drop each one alone, since only one may have done harm."""
         source = next((each for each in self._field.candidates if each.name in parent.parents), parent)
         return [each for each in without_sentences(source) if set(each.left_out) < set(parent.left_out)]
 
     def _merit_of_dropping(self, candidate: Candidate) -> float:
-        """What was scored without the same sentence before. One that was never dropped comes first."""
+        """Return the best score so far without the same sentence, or 1 so that one never dropped comes first."""
         earlier = (each for each in self._field.candidates if set(candidate.left_out) & set(each.left_out))
         return max((each.rounds[-1]["accuracy"] for each in earlier if each.rounds), default=1.0)
 
@@ -117,7 +120,7 @@ class Selector:
         return requests
 
     def _to_rewrite(self, parent: Candidate, number: int) -> list[Request]:
-        """Each shows other failures. Where those run out, or there are no words to rewrite, it induces anew."""
+        """Return requests that each show other failures. Induce anew if those run out or the parent has no words."""
         failures = self._track.failures(parent)
         if not failures:
             return []
@@ -127,7 +130,7 @@ class Selector:
         return requests + self._to_induce(number - len(requests))
 
     def _propose(self, requests: Sequence[Request], parent: Candidate) -> list[Candidate]:
-        """The usable proposals, as candidates in the parent's form."""
+        """Ask the proposer, and return its usable proposals as candidates in the parent's form."""
         if not (self._proposer and requests):
             return []
         status(f"Asking for {count(len(requests), 'proposal')}.")

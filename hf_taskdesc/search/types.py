@@ -1,4 +1,4 @@
-"""What `search.json` holds. `docs/files.md` explains the keys."""
+"""Define what `search.json` holds. `docs/files.md` explains the keys."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -8,7 +8,7 @@ Origin = Literal["none", "yours", "dropped", "combined", "induced", "rewritten"]
 
 
 class Text(TypedDict):
-    """A description. Only a whole prompt has `system` and `user`."""
+    """A named description. Only a whole prompt has `system` and `user`."""
 
     name: str
     text: str
@@ -17,7 +17,7 @@ class Text(TypedDict):
 
 
 class Standing(TypedDict):
-    """A candidate after a round, on the `calls` that it has had in that round's race."""
+    """A candidate's rank and accuracy after a round, on the `calls` that it has had in that round's race."""
 
     round: int
     rank: int
@@ -79,7 +79,7 @@ class Search(Selection):
 
 
 class SearchCost(TypedDict):
-    """What a dry run returns."""
+    """The result of a dry run: the most calls of a search, those of its test, and about how many prompt tokens."""
 
     calls: int
     test_calls: int

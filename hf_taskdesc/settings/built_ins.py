@@ -1,4 +1,4 @@
-"""The families, scorers and predictors that have short names. They are imported only when they are used."""
+"""List the built-in families, scorers and predictors, and their recipe keys. Each is imported only when it is used."""
 
 FAMILIES = {
     "synthetic": "hf_taskdesc.synthetic.family:Synthetic",

@@ -33,7 +33,7 @@ def check_sizes(data: DataSettings, decoder: DecoderSettings, episodes_a_step: i
 
 
 def _check_sample_sizes(data: DataSettings, episodes_a_step: int) -> None:
-    """For an endless family, nothing else bounds these."""
+    """Refuse samples that are too large. For an endless family, nothing else bounds them."""
     length = data.shots + 1
     check_limit("examples to score", data.max_eval_samples * length, "max_eval_samples × (shots + 1)")
     rows, source = data.max_train_samples or episodes_a_step, "max_train_samples" if data.max_train_samples else "batch"

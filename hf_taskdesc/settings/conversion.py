@@ -27,12 +27,12 @@ _TRAINING_LIMITS: dict[str, dict[str, Any]] = {
 
 
 def takes_lists(field: Field[Any]) -> bool:
-    """Whether a list is one value of this key, and so no axis of a grid."""
+    """Return whether a list is one value of this key, and so no axis of a grid."""
     return "list[" in str(field.type)
 
 
 def coerce(field: Field[Any], value: object) -> Any:
-    """The value as the field's type, in a form that JSON holds. Text from the command line is converted too."""
+    """Convert a value to the field's type, in a form that JSON holds. Text from the command line is converted too."""
     adapter = _adapter(field)
     if isinstance(value, os.PathLike) or (field.name == "resume_from_checkpoint" and isinstance(value, bool)):
         value = str(value)
@@ -52,7 +52,7 @@ def coerce(field: Field[Any], value: object) -> Any:
 
 
 def values_for(groups: Iterable[Any], given: Values, earlier_defaults: Values | None = None) -> dict[str, Any]:
-    """Every key of these settings classes, defaults included."""
+    """Return a checked value for every key of these settings classes, defaults included."""
     earlier = dict(earlier_defaults or {})
     given = without_removed(given, earlier)
     known = {field.name: field for group in groups for field in fields(group)}
@@ -63,12 +63,12 @@ def values_for(groups: Iterable[Any], given: Values, earlier_defaults: Values | 
 
 
 def plugin_names(**plugins: object) -> list[str]:
-    """The names of those that are given, by their recipe keys."""
+    """Return the names of the plug-ins that are given, skipping None. Each keyword is a recipe key."""
     return [_plugin_name(key, value) for key, value in plugins.items() if value is not None]
 
 
 def _plugin_name(key: str, value: object) -> str:
-    """A built-in's name, or that of something to import. In Python, the value may be the thing itself."""
+    """Return a built-in's name, or that of something to import. In Python, the value may be the thing itself."""
     name = name_of(value, key) if callable(value) or hasattr(value, "predict") else str(value)
     if not isinstance(value, str) and not is_plugin_name(name):
         hint = " Pass the family's class, and its options as task_options." if key == "task_family" else ""
@@ -89,7 +89,7 @@ def _adapter(field: Field[Any]) -> pydantic.TypeAdapter[Any]:
 
 
 def _checked_choice(field: Field[Any], value: object) -> Any:
-    """TrainingArguments' choices accept any string as far as their types go."""
+    """Refuse a value that is none of its key's choices, since TrainingArguments' types accept any string."""
     for kind in getattr(field.type, "__args__", ()):
         if isinstance(kind, type) and issubclass(kind, Enum):
             choices = [member.value for member in kind]

@@ -1,4 +1,4 @@
-"""Settings → a task family, and the levels and controls that a run asks of it."""
+"""Make the task family that settings name, and work out the levels and controls that a run asks of it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ OTHER_LEVEL = "other_level"  # the name of a probe that changes only the descrip
 
 @dataclass(frozen=True)
 class Designs:
-    """A run's episodes. A probe asks its test queries again, at another level or under a control, and has a name."""
+    """The designs of a run's episodes. Each named probe asks the test queries at another level or under a control."""
 
     train: Design
     test: Design
@@ -23,7 +23,7 @@ class Designs:
 
 
 def family_class(name: str) -> type[TaskFamily]:
-    """A built-in or a user's family. One that does not subclass the protocol is given its optional parts."""
+    """Return a built-in or a user's family class. One that does not subclass the protocol gets its optional parts."""
     found = plugins.resolve(name, "task_family", FAMILIES)
     if not isinstance(found, type):
         raise TaskDescError(f"task_family must name a class, and {name} is none. Its options go in task_options.")
@@ -33,7 +33,7 @@ def family_class(name: str) -> type[TaskFamily]:
 
 
 def make_family(name: str, options: Mapping[str, object], seed: int) -> TaskFamily:
-    """The family of this name, constructed and checked."""
+    """Construct the family of this name, and check it."""
     with plugins.explained(f"The task family {name}"):
         family = plugins.construct(family_class(name), options, {"seed": seed})
     check_family(family)

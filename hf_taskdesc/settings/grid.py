@@ -1,4 +1,4 @@
-"""YAML and overrides → a checked recipe for each run of a grid."""
+"""Turn YAML and overrides into a checked recipe for each run of a grid."""
 
 import itertools
 import math
@@ -60,17 +60,17 @@ class Grid:
         return sum(math.prod(map(len, axes.values())) for axes in self._crossed())
 
     def cells(self) -> Iterator[dict[str, Any]]:
-        """Each combination, the last axis changing fastest."""
+        """Yield each combination of the swept values, with the last axis changing fastest."""
         for axes in self._crossed():
             yield from (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
 
     def _crossed(self) -> Iterator[dict[str, Sequence[Any]]]:
-        """Each part's own axes, followed by the shared ones that it does not replace."""
+        """Yield each part's own axes, followed by the shared ones that it does not replace."""
         for part in self.parts or [{}]:
             yield part | {key: values for key, values in self.axes.items() if key not in part}
 
     def recipes(self) -> list[Recipe]:
-        """Combinations that are the same run count once."""
+        """Return a checked recipe for each cell. Combinations that are the same run count once."""
         families: dict[str, TaskFamily] = {}
         recipes = [_resolve(self.base | cell, self.earlier_defaults, families) for cell in self.cells()]
         _check_plugins_differ(recipes)
@@ -79,7 +79,7 @@ class Grid:
 
 
 def load_grid(config: Config, overrides: Mapping[str, object], kind: Kind = "sweep") -> Grid:
-    """Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
+    """Load a grid. Overrides beat the recipe, which beats the recipe that it `extends`, which beats the defaults."""
     layers = [*_layers(config), dict(overrides)]
     output_dir = next((layer["output_dir"] for layer in reversed(layers) if "output_dir" in layer), None)
     grid = Grid({}, {}, earlier_defaults=stored_defaults(output_dir, kind))
@@ -95,7 +95,7 @@ def load_grid(config: Config, overrides: Mapping[str, object], kind: Kind = "swe
 
 
 def load_recipe(config: Config, overrides: Mapping[str, object]) -> Recipe:
-    """A single run: where the recipe has a grid, its first cell."""
+    """Load the settings of a single run. Where the recipe has a grid, take its first cell."""
     grid = load_grid(config, overrides, "run")
     first, *others = grid.cells()
     swept = [key for key in first if any(cell.get(key) != first[key] for cell in others)]
@@ -114,7 +114,7 @@ def _find_recipe(path: Folder) -> Path:
 
 
 def _layers(config: Config, children: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
-    """The recipe's settings, after those of the recipes that it extends."""
+    """Return the recipe's settings, after those of the recipes that it extends."""
     if config is None or isinstance(config, Mapping):
         values, folder = dict(config or {}), Path()
     else:
@@ -243,7 +243,7 @@ def _check_own_keys(given: Values) -> None:
 
 
 def _check_plugins_differ(recipes: Sequence[Recipe]) -> None:
-    """A run's id does not say where a plug-in's file lies."""
+    """Refuse plug-ins that differ only in their folder, since a run's id does not say where a plug-in's file lies."""
     known: dict[str, str] = {}
     for name in (name for recipe in recipes for name in recipe.plugins):
         if (other := known.setdefault(short_name(name), name)) != name:
@@ -251,7 +251,7 @@ def _check_plugins_differ(recipes: Sequence[Recipe]) -> None:
 
 
 def _check_secrets_agree(recipes: Sequence[Recipe]) -> None:
-    """Nor does it hold what may be a secret, so such cells would be taken for one."""
+    """Refuse cells that differ only in what may be a secret. A run's id omits that, so they would be taken for one."""
     known: dict[str, Recipe] = {}
     for recipe in recipes:
         other = known.setdefault(recipe.digest, recipe)

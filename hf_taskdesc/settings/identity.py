@@ -1,4 +1,4 @@
-"""Which settings make a run, an audit or a search the one that it is, and under which defaults a stored one goes on."""
+"""Decide which settings identify a run, an audit or a search, and under which defaults a stored one goes on."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ _REMOVED = {
 
 
 def identity_of(values: Values) -> dict[str, Any]:
-    """The settings that decide the outcome. A plug-in's file may lie anywhere."""
+    """Return the settings that decide the outcome. A plug-in's file may lie anywhere."""
     return {
         key: short_name(value) if key in PLUGIN_KEYS and is_plugin_name(value) else value
         for key, value in without_secrets(values).items()
@@ -50,7 +50,7 @@ def identity_of(values: Values) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Parsed:
-    """What the settings of runs, audits and searches have in common. Each subclass adds its typed parts.
+    """The base class of the settings of runs, audits and searches. Each subclass adds its typed parts.
 
     The flat values are for storing, comparing and showing settings. Code that acts on one reads it from a part.
     """
@@ -82,7 +82,7 @@ def differences(stored: Values, wanted: Values, free: Collection[str] = ()) -> l
 
 
 def stored_defaults(output_dir: object, kind: Kind) -> dict[str, Any]:
-    """The defaults that the work in this folder began with. It goes on under them, whatever today's are."""
+    """Return the defaults that the work in this folder began with. It goes on under them, whatever today's are."""
     if not output_dir:
         return {}
     record = OutputFolder(Path(str(output_dir)).expanduser(), kind).read()
@@ -90,7 +90,7 @@ def stored_defaults(output_dir: object, kind: Kind) -> dict[str, Any]:
 
 
 def without_removed(given: Values, earlier: Values) -> dict[str, Any]:
-    """A removed key may only repeat the `earlier` defaults, as it does among a stored record's own settings."""
+    """Drop removed keys, and refuse one unless it repeats the `earlier` defaults, as a record's own settings do."""
     for key in _REMOVED.keys() & given.keys():
         if key not in earlier or given[key] != earlier[key]:
             raise TaskDescError(f"'{key}' has been removed. {_REMOVED[key]}")

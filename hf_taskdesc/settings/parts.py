@@ -1,4 +1,4 @@
-"""The typed parts of a command's settings. Each field is a recipe key or an option, and `--help` prints its text.
+"""Declare the typed parts of a command's settings. Each field is a recipe key or an option, with its `--help` text.
 
 To add a key, add a field to the part that it belongs to. Its default must do what was done without it, since a stored
 run that lacks the key gets that default. If the key changes no result, list it in `identity.INCIDENTAL` too.
@@ -22,7 +22,7 @@ LIMITS_OF: dict[object, dict[str, float]] = {}  # by field. HfArgumentParser wou
 
 
 def setting(default: Any, help: str, **limits: float) -> Any:
-    """A dataclass field with help text and pydantic's numeric limits (`ge`, `gt`, `le`, `lt`)."""
+    """Make a dataclass field with help text and pydantic's numeric limits (`ge`, `gt`, `le`, `lt`)."""
     made = field(default=default, metadata={"help": help})
     LIMITS_OF[made] = limits
     return made
@@ -200,7 +200,7 @@ class PredictorSettings:
 
     @classmethod
     def of(cls, values: Values) -> "PredictorSettings":
-        """Collect it from flat values."""
+        """Collect a predictor's settings from flat values."""
         return cls(
             part_of(ModelSettings, values),
             part_of(PromptSettings, values),
@@ -218,7 +218,7 @@ class PredictorSettings:
 
     @property
     def is_local(self) -> bool:
-        """Whether it names weights that we load ourselves."""
+        """Whether the settings name weights that we load ourselves."""
         return bool(self.model.model_name_or_path) and not (self.server.endpoint or self.is_plugin)
 
     @property
@@ -229,12 +229,12 @@ class PredictorSettings:
 
     @property
     def name(self) -> str | None:
-        """What the results call it. A new decoder has no name yet."""
+        """The predictor's name in the results. A new decoder has no name yet."""
         model, plugin = self.model.model_name_or_path, self.is_plugin and short_name(str(self.plugin.predictor))
         return f"{model} through {plugin}" if model and plugin else plugin or model
 
     def in_dtype(self, dtype: Dtype | None) -> "PredictorSettings":
-        """Fix the type of the weights, if one is given."""
+        """Return these settings with the type of the weights fixed, if one is given."""
         return replace(self, model=replace(self.model, dtype=dtype)) if dtype else self
 
 

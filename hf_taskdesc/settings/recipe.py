@@ -1,4 +1,4 @@
-"""A run's settings, parsed into typed parts."""
+"""Parse a run's settings into typed parts, and give each recipe key's field and default."""
 
 import copy
 import hashlib
@@ -118,7 +118,7 @@ class Recipe(Parsed):
 
     @property
     def family_options(self) -> dict[str, Any]:
-        """What the family is constructed with, apart from the seed."""
+        """The options that the family is constructed with, apart from the seed."""
         keys = FAMILY_KEYS.get(self.data.task_family, {})
         return {option: self.flat[key] for option, key in keys.items()} | (self.data.task_options or {})
 
@@ -163,7 +163,7 @@ def output_folder(output_dir: str | None) -> Path:
 
 
 def confirmed_name(stored: str, named: Collection[str]) -> str | None:
-    """The user's name for a plug-in that a folder names. Its file may have moved, or be named from elsewhere."""
+    """Return the user's name for a plug-in that a folder names, or None. Its file may be at another path now."""
     if stored in named:
         return stored
     return next((name for name in named if short_name(name) == short_name(stored)), None)
@@ -171,7 +171,7 @@ def confirmed_name(stored: str, named: Collection[str]) -> str | None:
 
 @cache
 def defaults() -> dict[str, Any]:
-    """Every recipe key's default."""
+    """Return every recipe key's default."""
 
     def default(field: Field[Any]) -> Any:
         value = field.default if field.default_factory is MISSING else field.default_factory()
@@ -182,7 +182,7 @@ def defaults() -> dict[str, Any]:
 
 @cache
 def known_fields() -> dict[str, Field[Any]]:
-    """Every recipe key's field. The first call imports transformers."""
+    """Return every recipe key's field. The first call imports transformers."""
     from transformers import TrainingArguments
 
     # Copies with the declared types, since an HfArgumentParser anywhere in the process narrows the fields' own.

@@ -1,4 +1,4 @@
-"""Inference on replies that share queries and draws of examples.
+"""Compute intervals and p-values for replies that share queries and draws of examples.
 
 Their mean is uncertain for two reasons: other queries could have been asked, and other examples drawn. Each of those
 parts of the variance gets the t quantile of its own degrees of freedom (Banerjee's interval), because pooling them
@@ -31,7 +31,7 @@ class Crossed:
 
     @classmethod
     def of(cls, values: np.ndarray, queries: np.ndarray, draws: np.ndarray, bounds: Bounds) -> "Crossed":
-        """Each value comes with the numbers of its query and its draw. There are two or more queries."""
+        """Estimate the mean of values from two or more queries. Each comes with the numbers of its query and draw."""
         queries, draws = _renumbered(queries), _renumbered(draws)
         shape = queries.max() + 1, draws.max() + 1
         if len(values) < shape[0] * shape[1]:
@@ -42,7 +42,7 @@ class Crossed:
 
     @classmethod
     def _of_table(cls, scores: np.ndarray, bounds: Bounds) -> "Crossed":
-        """Every query has met every draw: a two-way analysis of variance."""
+        """Split the variance by a two-way analysis of variance, where every query has met every draw."""
         queries, draws = scores.shape
         mean, by_query, by_draw = scores.mean(), scores.mean(axis=1), scores.mean(axis=0)
         between_queries = np.append(by_query, bounds or ()).var(ddof=1) / queries
@@ -54,7 +54,7 @@ class Crossed:
 
     @classmethod
     def _of_clusters(cls, values: np.ndarray, queries: np.ndarray, draws: np.ndarray, bounds: Bounds) -> "Crossed":
-        """Each draw has met some of the queries: the variance is clustered both ways, by the jackknife."""
+        """Cluster the variance both ways by the jackknife, where each draw has met only some of the queries."""
         size, mean = len(values), values.mean()
 
         def clustered(numbers: np.ndarray) -> tuple[float, int]:
@@ -73,12 +73,12 @@ class Crossed:
         return cls(float(mean), parts, bounds, continuity=0.5 / (query_freedom + 1) if bounds else 0.0)
 
     def estimate(self, alpha: float = ALPHA) -> Estimate:
-        """The mean with its interval, cut to the bounds."""
+        """Return the mean with its interval, cut to the bounds."""
         margin, (lowest, highest) = self._margin(alpha), self.bounds or (-np.inf, np.inf)
         return Estimate(self.mean, max(self.mean - margin, lowest), min(self.mean + margin, highest))
 
     def p_value(self) -> float:
-        """For a true mean of 0: the alpha at which the interval just touches it."""
+        """Return the p-value for a true mean of 0, which is the alpha at which the interval just touches 0."""
         lowest = -30.0
 
         def gap(log_alpha: float) -> float:
@@ -97,5 +97,5 @@ def _t_quantile(freedom: int, alpha: float) -> float:
 
 
 def _renumbered(numbers: np.ndarray) -> np.ndarray:
-    """From 0 up, with no gaps."""
+    """Renumber from 0 up, with no gaps."""
     return (np.cumsum(np.bincount(numbers) > 0) - 1)[numbers]

@@ -1,4 +1,4 @@
-"""Intervals for mean scores and for their differences."""
+"""Compute intervals for mean scores and for their differences, and the verdict that an interval gives."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     high: float
 
     def bracketed(self, digits: int) -> str:
-        """Write it as in +0.12 [+0.03, +0.21]."""
+        """Format the value and its interval, as in +0.12 [+0.03, +0.21]."""
         return f"{self.value:+z.{digits}f} [{self.low:+z.{digits}f}, {self.high:+z.{digits}f}]"
 
 
@@ -38,12 +38,12 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        """What the interval shows, which is nothing unless it excludes 0."""
+        """The verdict that the interval gives, which is `inconclusive` unless it excludes 0."""
         return "helps" if self.difference.low > 0 else "hurts" if self.difference.high < 0 else "inconclusive"
 
 
 def mean_score(mean: float, sd: float, n: int, alpha: float = ALPHA) -> Estimate:
-    """The mean of `n` scores from 0 to 1, with Wilson's interval. `sd` is their standard deviation, over n.
+    """Return the mean of `n` scores from 0 to 1, with Wilson's interval. `sd` is their standard deviation (ddof=0).
 
     Graded scores vary less than right-or-wrong ones of the same mean, and so count as more of them. A few imagined
     scores at each bound keep a sample that happens to agree from looking certain.
@@ -60,13 +60,13 @@ def mean_score(mean: float, sd: float, n: int, alpha: float = ALPHA) -> Estimate
 
 
 def pooled_sd(means: np.ndarray, sds: np.ndarray, sizes: np.ndarray) -> float:
-    """The standard deviation of several groups' scores, taken together."""
+    """Return the standard deviation of several groups' scores, taken together."""
     variance = np.average(sds**2 + means**2, weights=sizes) - np.average(means, weights=sizes) ** 2
     return math.sqrt(max(variance, 0))
 
 
 def difference_of_means(first: Estimate, second: Estimate) -> Estimate:
-    """Newcombe's interval for first − second. It ignores pairing, so it is wide when both saw the same queries."""
+    """Return first − second with Newcombe's interval. It ignores pairing, so is wide if both saw the same queries."""
     value = first.value - second.value
     return Estimate(
         value,
@@ -76,12 +76,12 @@ def difference_of_means(first: Estimate, second: Estimate) -> Estimate:
 
 
 def mean_of(values: np.ndarray, alpha: float = ALPHA) -> Estimate:
-    """The mean of two or more differences of shares, one for each seed, with its t interval cut to −1..1."""
+    """Return the mean of two or more differences of shares, one for each seed, with its t interval cut to −1..1."""
     mean = float(values.mean())
     margin = float(scipy.stats.t.ppf(1 - alpha / 2, len(values) - 1) * scipy.stats.sem(values))
     return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0))
 
 
 def above_chance(accuracy: float, chance: float, n: int) -> bool:
-    """By more than three standard errors, so that few of a sweep's many runs pass by luck."""
+    """Say whether accuracy beats chance by over three standard errors, so that few of a sweep's runs pass by luck."""
     return accuracy > chance + 3 * math.sqrt(chance * (1 - chance) / n)

@@ -32,7 +32,7 @@ class Sides(TypedDict):
 
 
 class Information(TypedDict):
-    """What a text adds to the log-probability of the right answer."""
+    """The nats that a text adds to the log-probability of the right answer, with their interval."""
 
     nats: float
     ci_low: float
@@ -41,7 +41,7 @@ class Information(TypedDict):
 
 @dataclass(frozen=True)
 class Replies:
-    """An arm's, in the order of its schedule. One that failed or was cut off has NaN for a score."""
+    """An arm's replies, in the order of its schedule. One that failed or was cut off has NaN for a score."""
 
     scores: np.ndarray
     logprobs: np.ndarray  # of the right answers, or NaN
@@ -50,7 +50,7 @@ class Replies:
 
     @classmethod
     def of(cls, predictions: pd.DataFrame) -> "Replies":
-        """From an arm's rows."""
+        """Read the replies from an arm's rows of the predictions."""
         scores, logprobs = (predictions[key].to_numpy(float) for key in ("score", "answer_logprob"))
         queries = predictions["id"].str.removeprefix("query-").to_numpy(int)
         return cls(scores, logprobs, queries, predictions["draw"].to_numpy(int))
@@ -63,27 +63,27 @@ class Replies:
 
     @property
     def n_queries(self) -> int:
-        """The number of different ones."""
+        """The number of different queries among the replies."""
         return int(np.count_nonzero(np.bincount(self.queries)))
 
     def of_queries(self, numbers: np.ndarray) -> "Replies":
-        """Only the replies to these."""
+        """Return only the replies to the queries with these numbers."""
         return self[np.isin(self.queries, numbers)]
 
     def mean_of(self, values: np.ndarray, bounds: Bounds) -> Crossed:
-        """Of a value for each of these replies."""
+        """Return the mean of `values`, one for each reply, with its variance over queries and draws."""
         return Crossed.of(values, self.queries, self.draws, bounds)
 
 
 def complete(*arms: Replies) -> list[Replies]:
-    """A query with a missing score in any of the arms is left out of all."""
+    """Return each arm's replies, without any query that lacks a score in one of the arms."""
     missing = np.concatenate([arm.queries[np.isnan(arm.scores)] for arm in arms])
     return [arm[~np.isin(arm.queries, missing)] for arm in arms] if len(missing) else list(arms)
 
 
 @dataclass(frozen=True)
 class Paired:
-    """first − second. The interval and the p-value have the same correction, so they always agree."""
+    """A paired comparison, first − second. Its interval and p-value have the same correction, so they always agree."""
 
     first: Replies
     second: Replies
@@ -92,13 +92,13 @@ class Paired:
 
     @classmethod
     def of(cls, first: Replies, second: Replies, correction: float = 1) -> "Paired":
-        """Both have followed one schedule equally far."""
+        """Pair the replies of two arms, which must have followed one schedule equally far."""
         kept_first, kept_second = complete(first, second)
         return cls(kept_first, kept_second, len(first), correction)
 
     @classmethod
     def followed(cls, first: Replies, second: Replies, looks: list[int], family: int, min_effect: float) -> "Paired":
-        """As it stood at the first look that ends it, or else at the last that both sides have reached."""
+        """Return the comparison at the first look that ends it, or else at the last that both sides have reached."""
         for calls in looks:
             if calls <= min(len(first), len(second)):
                 paired = cls.of(first[:calls], second[:calls], family / share_of_alpha(calls, looks))
@@ -108,7 +108,7 @@ class Paired:
 
     @cached_property
     def comparison(self) -> Comparison:
-        """The two sides' scores. With fewer than two queries, the interval covers every difference."""
+        """The two mean scores and their difference. With fewer than two queries, the interval runs from −1 to 1."""
         if not self._difference:
             return _UNKNOWN
         first, second = float(self.first.scores.mean()), float(self.second.scores.mean())
@@ -139,7 +139,10 @@ class Paired:
         }
 
     def information(self) -> Information | None:
-        """A mean over only some of the replies would be biased, so then there is none."""
+        """Return the nats that the first side adds, or None if a reply has no finite log-probability.
+
+        A mean over only some of the replies would be biased.
+        """
         if not (self._difference and np.isfinite([self.first.logprobs, self.second.logprobs]).all()):
             return None
         added = self.first.mean_of(self.first.logprobs - self.second.logprobs, None)
@@ -154,9 +157,9 @@ class Paired:
 
 
 def paired_values(first: pd.DataFrame, second: pd.DataFrame, column: str) -> list[np.ndarray]:
-    """For each seed of both, a [side, query] array of a column of `BY_QUERY`. Empty where some seed cannot be paired.
+    """Return a [side, query] array of a `BY_QUERY` column for each seed that both sides have.
 
-    A query that has no value on one side is left out of both.
+    The list is empty if some seed cannot be paired. A query that has no value on one side is left out of both.
     """
     by_seed = []
     for seed in sorted(set(first["seed"]) & set(second["seed"])):
@@ -173,7 +176,7 @@ def paired_values(first: pd.DataFrame, second: pd.DataFrame, column: str) -> lis
 
 
 def paired_difference(by_seed: list[np.ndarray], bounds: Bounds, alpha: float) -> Estimate:
-    """The first side minus the second, in `paired_values` that are not empty.
+    """Estimate the first side minus the second, from a result of `paired_values` that is not empty.
 
     Seeds may share their queries, so more seeds do not narrow the interval: it is the mean of theirs.
     """

@@ -1,4 +1,4 @@
-"""Which query is asked with which draw of examples, in what order, and when the results are looked at."""
+"""Decide which query is asked with which draw of examples, in what order, and when the results are looked at."""
 
 import math
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ _NEAR_THE_END = 0.8  # a look this late would save too little for the share of t
 
 @dataclass(frozen=True)
 class Schedule:
-    """The calls of one description at one shot count. All descriptions and models follow the same one."""
+    """The calls of one description with one number of examples. All descriptions and models follow the same calls."""
 
-    queries: np.ndarray  # each call's, by its number
+    queries: np.ndarray  # the number of each call's query
     draws: np.ndarray
     looks: list[int]  # the numbers of calls after which a verdict may fall. The last is all of them.
 
     @classmethod
     def shared(cls, queries: int, draws: int, sequential: bool = False) -> "Schedule":
-        """Every query with every draw."""
+        """Schedule every query with every draw."""
         query_numbers, draw_numbers = np.indices((queries, draws))
         if sequential:  # query by query, so that every look sees all draws
             first_look = draws * max(math.ceil(_FIRST_LOOK / draws), 2)
@@ -32,7 +32,7 @@ class Schedule:
 
     @classmethod
     def spread(cls, queries: int, repeats: int, rng: np.random.Generator, sequential: bool = False) -> "Schedule":
-        """Each pass over the queries deals them out anew, to draws that no other pass has."""
+        """Schedule `repeats` passes over the queries. Each deals them out anew, to draws that no other pass has."""
         most = _SEQUENTIAL_QUERIES_A_DRAW if sequential else _MOST_QUERIES_A_DRAW
         calls = queries * repeats
         wanted = min(max(calls // _FEWEST_QUERIES_A_DRAW, _FEWEST_DRAWS), _ENOUGH_DRAWS)
@@ -43,11 +43,11 @@ class Schedule:
 
     @classmethod
     def in_order(cls, queries: np.ndarray, queries_a_draw: int) -> "Schedule":
-        """These queries as they come, with a new draw after every few."""
+        """Schedule these queries as they come, with a new draw after every `queries_a_draw`."""
         return cls(queries, np.arange(len(queries)) // queries_a_draw, [len(queries)])
 
     def first(self, calls: int) -> "Schedule":
-        """At most this many of its calls, with one look at the end."""
+        """Return the schedule cut to at most this many calls, with one look at the end."""
         return Schedule(self.queries[:calls], self.draws[:calls], [min(calls, len(self))])
 
     def __len__(self) -> int:
@@ -55,14 +55,17 @@ class Schedule:
 
 
 def share_of_alpha(calls: int, looks: list[int]) -> float:
-    """The last look has half of the error rate, and the others share the rest. So all their intervals hold at once."""
+    """Return the share of the error rate for the look after this many calls.
+
+    The last of several looks has half, and the others share the rest, so that all their intervals hold at once.
+    """
     if len(looks) == 1:
         return 1.0
     return 0.5 if calls == looks[-1] else 0.5 / (len(looks) - 1)
 
 
 def _looks(calls: int, first: int) -> list[int]:
-    """Each has twice the calls of the one before."""
+    """Return the calls at each look. They double from `first`, and the last look has all of them."""
     looks, size = [], first
     while size < _NEAR_THE_END * calls:
         looks.append(size)

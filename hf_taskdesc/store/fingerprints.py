@@ -1,4 +1,4 @@
-"""What a result rests on: the data, the weights, the code and the precision. A stale result is never reported."""
+"""Identify what a result rests on (data, weights, code and precision), so that a stale result is never reported."""
 
 import hashlib
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ SCORER, PROPOSER = "scorer_fingerprint", "proposer_fingerprint"
 
 
 def run_fingerprints(recipe: Recipe, data: "Data | None", predictor: CheckedPredictor) -> Fingerprints:
-    """Of all that a run depends on. Without `data`, that is left out."""
+    """Return the fingerprints of all that a run depends on. Without `data`, the data and its scorers are left out."""
     found: Fingerprints = {
         "data_fingerprint": data.fingerprint if data else None,
         "training_fingerprint": data.training_fingerprint if data else None,
@@ -36,7 +36,7 @@ def run_fingerprints(recipe: Recipe, data: "Data | None", predictor: CheckedPred
 
 
 def predictor_fingerprints(predictor: CheckedPredictor) -> Fingerprints:
-    """Of its model and, if it is the user's own, of its code."""
+    """Return the fingerprints of a predictor's model and, if the predictor is the user's own, of its code."""
     found = {"model_fingerprint": predictor.fingerprint()}
     if is_plugin_name(predictor.name):
         found["predictor_fingerprint"] = source_fingerprint(predictor.name, "predictor")
@@ -44,7 +44,7 @@ def predictor_fingerprints(predictor: CheckedPredictor) -> Fingerprints:
 
 
 def scorer_fingerprints(scorer: CheckedScorer) -> Fingerprints:
-    """Of its code, if it is the user's own."""
+    """Return the fingerprint of a scorer's code, if the scorer is the user's own."""
     return {} if scorer.is_built_in else {SCORER: scorer.fingerprint}
 
 

@@ -1,4 +1,4 @@
-"""Predictions, written down as they come, so that interrupted work keeps what it has paid for."""
+"""Write predictions down as they come, so that interrupted work keeps what it has paid for."""
 
 import json
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class Journal:
 
 @contextmanager
 def opened(folder: Path, rank: int = 0) -> Iterator[Journal]:
-    """This rank's journal in the folder, with what it holds already."""
+    """Open this rank's journal in the folder, with the predictions that it holds already."""
     path = folder / (f"journal-{rank}.jsonl" if rank else JOURNAL)
     known: dict[str, Prediction] = {}
     outdated: dict[str, Prediction] = {}

@@ -1,4 +1,4 @@
-"""The result files of an output folder, the record of a trained model, and where some work was done."""
+"""Name an output folder's result files, find a trained model's record, and describe the software and hardware."""
 
 import json
 import os
@@ -28,24 +28,24 @@ _LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", 
 
 
 def is_finished(folder: Path) -> bool:
-    """Whether the folder has its results."""
+    """Return whether the folder has its results."""
     return (folder / RESULTS).exists()
 
 
 def has_replies_to_retry(folder: Path) -> bool:
-    """Such a run has results, but running it again asks for those replies."""
+    """Return whether some of a finished run's requests failed. Running it again asks for those replies."""
     return any(row.get("n_failed") for row in read_rows(folder / RESULTS))
 
 
 def file_of_run(model: str, revision: str | None, name: str) -> Path | None:
-    """A file of the run that made a model. For a checkpoint, that is in the folder above."""
+    """Find a file of the run that made a model, or return None. For a checkpoint, it is in the folder above."""
     folder = Path(model).expanduser()
     is_checkpoint = folder.is_dir() and folder.name.startswith("checkpoint-")
     return file_of_model(str(folder.absolute().parent) if is_checkpoint else model, revision, name)
 
 
 def file_of_model(model: str, revision: str | None, name: str) -> Path | None:
-    """A file in a model's folder or Hub repo. None if there is none."""
+    """Find a file in a model's folder or Hub repo. Return None if there is none."""
     if (folder := Path(model).expanduser()).is_dir() or cannot_be_hub_id(model):
         return folder / name if (folder / name).is_file() else None
     try:
@@ -68,7 +68,7 @@ def _is_cached_and_ours(model: str, revision: str | None) -> bool:
 
 
 def training_record(model: str, revision: str | None = None) -> Record | None:
-    """The record of how a model was trained, if we trained it."""
+    """Return the record of how a model was trained, or None unless we trained it."""
     if not (path := file_of_run(model, revision, RUN)):
         return None
     try:
@@ -81,7 +81,7 @@ def training_record(model: str, revision: str | None = None) -> Record | None:
 
 
 def provenance() -> Record:
-    """The versions, the commit and the hardware of this process."""
+    """Return the versions, the commit and the hardware of this process."""
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -102,7 +102,7 @@ def _cpu_name() -> str:
 
 
 def _git_commit() -> str | None:
-    """This package's commit, not that of whichever repository it is run from."""
+    """Return this package's commit, not that of whichever repository it is run from."""
     root = Path(__file__).parent.parent
     with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
         if (root / ".git").exists():

@@ -1,4 +1,4 @@
-"""What a model was trained on, so that none of it is ever scored as held out."""
+"""Keep track of what a model was trained on, so that none of it is ever scored as held out."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -24,12 +24,12 @@ _SAMPLE = 2000  # episodes of an endless family
 
 
 def digest(*texts: str) -> str:
-    """Of a task's label, or of an input with its output."""
+    """Return a short hash of a task's label, or of an input with its output."""
     return hashlib.sha256(repr([bare(str(text)) for text in texts]).encode()).hexdigest()[:16]
 
 
 def digests_of(given: str, outputs: Iterable[str]) -> set[str]:
-    """Of a row, with each of its accepted outputs."""
+    """Return the digests of an input with each of its accepted outputs."""
     return {digest(given, output) for output in outputs}
 
 
@@ -42,7 +42,7 @@ class TrainedOn:
 
     @classmethod
     def of_data(cls, data: "Data") -> "TrainedOn":
-        """Of an endless family, only the tasks of a sample."""
+        """Collect the digests of the training data. For an endless family, take only the tasks of a sample."""
         assert data.train is not None
         if not isinstance(data.train, Sequence):
             return cls(_tasks(data.train.batch("train", _SAMPLE)))
@@ -56,7 +56,7 @@ class TrainedOn:
 
     @classmethod
     def of_model(cls, settings: PredictorSettings) -> "TrainedOn":
-        """Of the model that these settings name. Nothing, unless we trained it."""
+        """Find what the model of these settings was trained on. The result is empty unless we trained it."""
         model = str(settings.model.model_name_or_path), settings.model.model_revision
         if not settings.may_be_ours or not (record := runs.training_record(*model)):
             return cls()
@@ -75,7 +75,7 @@ class TrainedOn:
         return TrainedOn(self.tasks | other.tasks, self.rows | other.rows)
 
     def write(self, folder: Path) -> None:
-        """Beside the model."""
+        """Write the digests into the model's folder."""
         write_json(folder / TRAINED_ON, {"tasks": sorted(self.tasks), "rows": sorted(self.rows)})
 
 

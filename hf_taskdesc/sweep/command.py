@@ -1,4 +1,4 @@
-"""A grid of runs, side by side, and then its report."""
+"""Run a grid's cells side by side and then write their report, for `taskdesc sweep`."""
 
 import threading
 from collections.abc import Callable, Mapping

@@ -51,7 +51,7 @@ def preview(recipes: list[Recipe], axes: list[str], sweep: SweepRecord | None) -
 
 @dataclass
 class _Counter:
-    """Counts the cells' prompts and tokens. It keeps the data and the encodings that they share."""
+    """A counter of the cells' prompts and tokens. It keeps the data and the encodings that they share."""
 
     failures: list[str] = field(default_factory=list)  # one for each cell that cannot be loaded
     _data: dict[str, Data] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class _Counter:
     _found: set[ModelSettings] = field(default_factory=set)
 
     def count(self, recipe: Recipe) -> dict[str, float]:
-        """Count one cell's. Where its data cannot be loaded, its tokens are NaN."""
+        """Count one cell's prompts and tokens. Where its data cannot be loaded, its tokens are NaN."""
         try:
             data = self._data_like(recipe)
         except TaskDescError as error:

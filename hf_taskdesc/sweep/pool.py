@@ -1,4 +1,4 @@
-"""A sweep's cells on this machine, in processes that import the libraries once for each core or GPU."""
+"""Run a sweep's cells on this machine, in processes that import the libraries once for each core or GPU."""
 
 import json
 import os
@@ -55,7 +55,7 @@ class Worker:
         return f"Its process ended with status {status}.{hint}"
 
     def stop(self) -> None:
-        """A cell in training saves a checkpoint first."""
+        """Ask the process to end. A cell in training saves a checkpoint first."""
         self.stopped = True
         if self.process is not None:
             self.process.terminate()
@@ -113,7 +113,7 @@ def run_cells(
 
 
 def available_cores() -> int:
-    """Those that this process may use."""
+    """Count the cores that this process may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # a container may be allowed fewer than it sees
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
@@ -122,7 +122,7 @@ def available_cores() -> int:
 
 
 def workers_for(recipes: list[Recipe], workers: int | None) -> list[Worker]:
-    """One for each GPU or, without any, for each core. No process starts until it is given a cell."""
+    """Make `workers` workers, by default one for each GPU or else each core. No process starts until it has a cell."""
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -1,4 +1,4 @@
-"""A sweep's record: which cells its folder holds, and how each has fared. Several sweeps may share one."""
+"""Keep a sweep's record of its cells and how each has fared, and check and gather them. Sweeps may share a folder."""
 
 import re
 import uuid
@@ -51,7 +51,7 @@ class SweepRecord:
 
     @classmethod
     def stored(cls, path: Path) -> "SweepRecord":
-        """As its record has it."""
+        """Read the sweep that this folder's record describes."""
         folder = OutputFolder(path, "sweep")
         record = folder.read()
         return cls(folder, record["axes"], record["cells"], {}, {})
@@ -71,7 +71,7 @@ class SweepRecord:
     @classmethod
     @contextmanager
     def joined(cls, path: Path, axes: list[str], recipes: list[Recipe]) -> Iterator["SweepRecord"]:
-        """`open` and save, and show other sweeps that this one is alive."""
+        """Open the sweep as `open` does, save its record, and show other sweeps that this one is alive."""
         folder, alive = OutputFolder(path, "sweep"), FileLock(path / f".sweep-{uuid.uuid4().hex}.lock")
         folder.stored()  # refuses a foreign folder before a lock is put into it
         try:
@@ -86,7 +86,7 @@ class SweepRecord:
 
     @contextmanager
     def editing(self) -> Iterator[None]:
-        """One sweep at a time, on what the others have written meanwhile."""
+        """Lock the record, take in what other sweeps have written meanwhile, and save the cells on leaving."""
         with self.folder.claimed(wait=True):
             stored = self.folder.read()
             self.axes, self.cells = stored["axes"], self.cells | stored["cells"]
@@ -94,24 +94,24 @@ class SweepRecord:
             self.folder.update(cells=self.cells)
 
     def id_of(self, recipe: Recipe) -> str:
-        """The run id of one of the recipes that the sweep was opened with."""
+        """Return the run id of one of the recipes that the sweep was opened with."""
         return self.ids[recipe.digest]
 
     def folder_of(self, run_id: str) -> Path:
-        """A cell's own folder."""
+        """Return a cell's own folder."""
         return self.folder.path / self.cells[run_id]["folder"]
 
     def started(self) -> list[OutputFolder]:
-        """The folders of the cells that have begun, in this sweep or an earlier one."""
+        """Return the folders of the cells that have begun, in this sweep or an earlier one."""
         folders = (OutputFolder(self.folder_of(run_id), "run") for run_id in self.cells)
         return [folder for folder in folders if folder.record_path.exists()]
 
     def log_of(self, run_id: str) -> Path:
-        """Where a cell's output goes."""
+        """Return the file that a cell's output goes to."""
         return self.folder_of(run_id) / "run.log"
 
     def values_of(self, recipe: Recipe) -> dict[str, Any]:
-        """What a worker needs in order to run this cell."""
+        """Return the settings that a worker needs in order to run this cell."""
         run_id = self.id_of(recipe)
         values = dict(recipe.flat) | {"output_dir": str(self.folder_of(run_id)), "disable_tqdm": True}
         if recipe.training.push_to_hub:
@@ -119,7 +119,7 @@ class SweepRecord:
         return values
 
     def has_work(self, run_id: str) -> bool:
-        """Whether a cell is unfinished, or has replies to ask for again."""
+        """Return whether a cell is unfinished, or has replies to ask for again."""
         return not runs.is_finished(self.folder_of(run_id)) or runs.has_replies_to_retry(self.folder_of(run_id))
 
     def record(self, run_id: str, error: str | None = None) -> None:
@@ -129,7 +129,7 @@ class SweepRecord:
         cell["error"] = error
 
     def gather(self) -> None:
-        """The finished cells' results, curves and attention, in one file each."""
+        """Gather the finished cells' results, curves and attention into one file each."""
         results, curves, attention = [], [], []
         for run_id in self.cells:
             if runs.is_finished(cell := self.folder_of(run_id)):
@@ -172,7 +172,10 @@ class SweepRecord:
 
 
 def agreed_precision(recipe: Recipe, proposed: Record) -> Record:
-    """The first cell to begin decides for all like it, so that no comparison mixes two machines' precisions."""
+    """Return the precisions for a cell to use, which are the `proposed` ones unless a cell like it began earlier.
+
+    The first cell to begin decides for all like it, so that no comparison mixes two machines' precisions.
+    """
     folder, key = OutputFolder(output_folder(recipe.training.output_dir).parent.parent, "sweep"), _precision_key(recipe)
     with folder.claimed(wait=True):
         if key not in (agreed := folder.read().get("precisions", {})):
@@ -187,7 +190,7 @@ def _precision_key(recipe: Recipe) -> str:
 
 
 def _cell_name(recipe: Recipe, axes: list[str]) -> str:
-    """Its values of the swept keys, and its run id. A list of grids has axes that most of its cells do not set."""
+    """Name a cell by its run id and the swept keys that it sets. In a list of grids, most cells set only some."""
     shown = without_secrets(recipe.flat)
     values = ",".join(f"{key}={shown[key]}" for key in axes if key in recipe.given)
     name = re.sub(r"[^\w.=,-]+", "_", values)[:100]
@@ -235,7 +238,7 @@ def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str 
 
 
 def _changeable_data(recipe: Recipe) -> list[object]:
-    """The settings that select the recipe's data, if it or its scorer can change while they stay the same."""
+    """Return the settings that select the recipe's data, if it or its scorer can change while they stay the same."""
     # Of CoFE's variants, only the first has a checksum.
     has_unknown_files = recipe.data.dataset_name or "cofe_variant" in recipe.changed
     if not (has_unknown_files or is_plugin_name(recipe.data.task_family) or is_plugin_name(recipe.data.scoring)):

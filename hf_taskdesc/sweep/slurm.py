@@ -1,4 +1,4 @@
-"""A sweep's cells as a Slurm job array, through submitit. A job that is pre-empted or out of time is queued again."""
+"""Run a sweep's cells as a Slurm job array, through submitit. A job that is pre-empted or out of time is requeued."""
 
 import getpass
 import subprocess
@@ -36,21 +36,21 @@ class Job:
         return error
 
     def checkpoint(self, values: dict[str, object], log: str) -> "DelayedSubmission":
-        """What submitit queues in this job's place: the same call, which resumes."""
+        """Return what submitit queues in this job's place: the same call, which resumes."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self, values, log)
 
 
 class Queue:
-    """Which jobs have left Slurm's queue. submitit asks only the accounting, which a cluster need not have."""
+    """A watch on which jobs have left Slurm's queue. submitit asks only the accounting, which a cluster may lack."""
 
     def __init__(self) -> None:
         self._next_look = 0.0
         self._absent: set[str] = set()
 
     def gone(self, job_ids: Iterable[str]) -> set[str]:
-        """Those that were absent at this look and the last. A queue that cannot be read says nothing."""
+        """Return the jobs that were absent at this look and the last. A queue that cannot be read gives none."""
         if time.monotonic() < self._next_look:
             return set()
         self._next_look = time.monotonic() + _QUEUE_SECONDS
@@ -64,7 +64,7 @@ class Queue:
 
 
 def executor_for(folder: Path, options: Mapping[str, Any], workers: int | None) -> "AutoExecutor":
-    """`cluster: local` runs the jobs on this machine, all at once."""
+    """Make a submitit executor from the job options. `cluster: local` runs the jobs on this machine, all at once."""
     if not isinstance(options, Mapping):
         raise TaskDescError("slurm maps job options to values, as in `{partition: gpu, gpus_per_node: 1}`.")
     if not find_spec("submitit"):

@@ -1,4 +1,4 @@
-"""The process that runs a sweep's cells, one after another."""
+"""Run a sweep's cells one after another, as a worker process."""
 
 import gc
 import json
@@ -20,7 +20,7 @@ GRACE_SECONDS = 60  # for a checkpoint, once a worker is told to stop
 
 
 def run_cell(values: dict[str, object], log: str, report: Callable[[float], object] = lambda _: None) -> str | None:
-    """Returns why the cell failed, if it did. From here on, this process's output goes to `log`."""
+    """Run one cell, and return why it failed, if it did. From here on, this process's output goes to `log`."""
     from data_builders.errors import TaskDescError
     from data_builders.store.folder import FolderInUse
     from hf_taskdesc.run.execution import execute
@@ -49,7 +49,7 @@ def run_cell(values: dict[str, object], log: str, report: Callable[[float], obje
 
 @contextmanager
 def kept_environment() -> Iterator[None]:
-    """TrainingArguments adds variables to it, and the next cell would read those."""
+    """Remove new environment variables on leaving. TrainingArguments adds some, and the next cell would read them."""
     before = set(os.environ)
     try:
         yield

@@ -1,1 +1,1 @@
-"""What the synthetic family needs torch or figures for: its tokens, worked replies, results and theory."""
+"""Add what the synthetic family needs torch or figures for: its tokens, worked replies, results and theory."""

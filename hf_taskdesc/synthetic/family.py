@@ -1,4 +1,4 @@
-"""The synthetic family with its tokens and its part of the report, and how a model is asked for a and b."""
+"""Give the synthetic family its tokens and its part of the report, and define how a model is asked for a and b."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from hf_taskdesc.pages.sections import Section
 
-_NUMBERS_IN_A_CITATION = 5  # x, y and r, and room for two of a, b and p
+_NUMBERS_IN_A_CITATION = 5  # x, y and r, and up to two of a, b and p
 
 
 class Synthetic(ModularArithmetic):
@@ -58,7 +58,7 @@ class Synthetic(ModularArithmetic):
 
 @dataclass(frozen=True)
 class FindCoefficients:
-    """`reply: task_and_answer` or, if it `explains`, `reply: explanation`."""
+    """The worked reply that finds a and b: for `reply: task_and_answer` or, if it `explains`, `reply: explanation`."""
 
     explains: bool
 
@@ -76,7 +76,7 @@ class FindCoefficients:
 
 
 def cites_example(episode: Episode, explanation: str) -> bool:
-    """Whether some example's x, y and r occur in that order, close together, among the explanation's numbers."""
+    """Return whether some example's x, y and r occur in that order, close together, among the explanation's numbers."""
     numbers = re.findall(r"\d+", explanation)
     for inputs, output in episode.examples:
         for start in range(len(numbers)):

@@ -1,4 +1,4 @@
-"""The synthetic family's own sections of a report: kinds of task, and the paper's theory."""
+"""Write the synthetic family's own sections of a report, on kinds of task and on the paper's theory."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,7 +30,7 @@ _SIDES = {
 
 
 def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iterator[Section]:
-    """For one model's rows of results and of attention."""
+    """Yield the report's sections for one model's rows of results and of attention."""
     rows = at_most_shots(results[results["split"] == "test"])
     if not rows.empty:
         # To a model that was never trained here, no task is leaked.
@@ -60,7 +60,7 @@ def _leakage(rows: pd.DataFrame) -> list[str]:
 
 
 def _clean_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """A trained model's rows as they would be with no leaked task. None, if none is leaked."""
+    """Return a trained model's rows as they would be with no leaked task. There are no rows if no task is leaked."""
     rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] >= _FEWEST_CLEAN)]
     rows = rows.assign(**{key: rows[f"{key}_clean"] for key in ("n", "accuracy", "bayes", "memoriser")})
     rows = rows.assign(score_sd=np.sqrt(rows["accuracy"] * (1 - rows["accuracy"])))
@@ -116,7 +116,7 @@ def _by_kind(rows: pd.DataFrame) -> list[Chart]:
 
 
 def theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
-    """The description's measured share of attention, and the curves that the theorems give."""
+    """Chart the description's measured share of attention, and the curves that the theorems give."""
     inputs = (p - 1) ** 2
     curve = pd.DataFrame({"info_nats": np.linspace(0, np.log(inputs), 61)})
     arguments = [(inputs / np.exp(nats), shots, inputs) for nats in curve["info_nats"]]
@@ -147,7 +147,7 @@ def theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
 
 
 def bounds_section(p: int) -> Section | None:
-    """Both sides of Equations 3 to 5, at every width of window. None where p is too large."""
+    """Chart both sides of Equations 3 to 5 at every width of window, as a section. Return None if p is too large."""
     if p > _MAX_P:
         return None
     numbers = _both_sides(p)

@@ -1,4 +1,4 @@
-"""The synthetic family's own columns of the results."""
+"""Compute the synthetic family's own columns of the results."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ COLUMNS = (
 
 
 def summarise(asked: pd.DataFrame) -> dict[str, float | None]:
-    """From the predictions of one row of results."""
+    """Compute the family's columns for one row of results, from that row's predictions."""
     p, scored = int(asked["p"].iloc[0]), asked[asked["score"].notna()]
     information = round(references.true_information(p, asked["window"].tolist()), 4)
     row: dict[str, float | None] = {"p": p, "chance": references.chance(p)}
@@ -37,7 +37,7 @@ def summarise(asked: pd.DataFrame) -> dict[str, float | None]:
 
 
 def complete(results: pd.DataFrame) -> pd.DataFrame:
-    """With all of COLUMNS, and `is_exact`."""
+    """Return the results with all of `COLUMNS`, and with `references`, `resampled` and `is_exact`."""
     results = results.assign(**results.reindex(columns=COLUMNS).astype(float))
     return results.assign(
         references=[list(_REFERENCES)] * len(results),

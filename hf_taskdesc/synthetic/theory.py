@@ -1,4 +1,4 @@
-"""The paper's theory, computed exactly: the two theorems of Appendix F, and both sides of Equations 3 to 5, in nats.
+"""Compute the paper's theory exactly: the two theorems of Appendix F, and both sides of Equations 3 to 5, in nats.
 
 The theorems are for a one-layer model with one token each for description and examples. In them, `candidates` is
 Ra·Rb, `examples` is n_e, and `inputs` is S_e, the number of possible inputs: 100 at p = 11.
@@ -15,32 +15,35 @@ from data_builders.synthetic.tasks import OPERATORS, apply
 
 
 def relative_gains(candidates: float, examples: int, inputs: int = 100) -> tuple[float, float]:
-    """Theorem 1: the description's attention gain over the examples, and theirs over the description."""
+    """Return Theorem 1's attention gains: the description's over the examples, and theirs over the description."""
     ratio = _ratio(candidates, examples, inputs)
     return ratio**2 - 1, ratio**-2 - 1
 
 
 def description_share(candidates: float, examples: int, inputs: int = 100) -> float:
-    """What Theorem 1 implies for the description's part of the attention on description and examples."""
+    """Return the description's share of the attention on description and examples, as Theorem 1 implies it."""
     ratio = _ratio(candidates, examples, inputs)
     return ratio / (1 + ratio)
 
 
 def learning_speeds(candidates: float, examples: int, inputs: int = 100) -> tuple[float, float]:
-    """Theorem 2: how fast the attention logits of description and examples move, up to a common factor.
+    """Return how fast the attention logits of description and examples move by Theorem 2, up to a common factor.
 
-    As printed, which is Ra·Rb times what the proof's own substitution gives.
+    This is the theorem as printed, which is Ra·Rb times what the proof's own substitution gives.
     """
     return (1 - candidates**2) / candidates**3, examples**2 / (candidates * inputs**2)
 
 
 def _ratio(candidates: float, examples: int, inputs: int) -> float:
-    """P(d|n) / P(e|n)"""
+    """Return P(d|n) / P(e|n)."""
     return inputs / (candidates * examples)
 
 
 def joint_distribution(p: int, level: WindowLevel) -> np.ndarray:
-    """[description, (a, b)] → their probability, for any one operator. Pairs are uniform, and windows the sampler's."""
+    """Return the joint probabilities, as [description, (a, b)], for any one operator.
+
+    Pairs are uniform, and the windows are the sampler's.
+    """
 
     def windows(width: int) -> np.ndarray:
         return window_likelihood(p, np.arange(1, p - width + 1), np.arange(width, p))
@@ -52,8 +55,9 @@ def joint_distribution(p: int, level: WindowLevel) -> np.ndarray:
 
 
 def information_bounds(p: int, level: WindowLevel) -> dict[str, float]:
-    """Equation 5 is 0 ≤ `information` ≤ `entropy`, and Equation 4 is `reconstruction` ≤ `reconstruction_bound`.
+    """Return both sides of Equations 4 and 5 at this level.
 
+    Equation 5 is 0 ≤ `information` ≤ `entropy`, and Equation 4 is `reconstruction` ≤ `reconstruction_bound`.
     The task is (a, b), since the operator is always given. Equation 4 holds for any decoder p(t, d). This one takes
     all descriptions, and all tasks inside one, as equally likely, as Equation 6 does.
     """
@@ -70,10 +74,10 @@ def information_bounds(p: int, level: WindowLevel) -> dict[str, float]:
 
 
 def likelihood_bounds(p: int, level: WindowLevel, examples: Sequence[tuple[int, int]] = ()) -> dict[str, float]:
-    """Equation 3 is `log_likelihood` ≥ `elbo`, with examples on these inputs. `least_slack` is the closest case.
+    """Return both sides of Equation 3, `log_likelihood` ≥ `elbo`, with examples on these inputs.
 
     A task decides its answer, so the bound is finite only if the guess q(t) rules out every task with another answer.
-    This guess is uniform over the tasks that are left.
+    This guess is uniform over the tasks that are left. `least_slack` is the gap in the closest case.
     """
     joint, n = joint_distribution(p, level), p - 1
     a, b = np.indices((n, n)).reshape(2, -1, 1) + 1

@@ -1,4 +1,4 @@
-"""A new decoder's tokens for the synthetic task: `a_low a_high b_low b_high op`, the equations, and `a b op`.
+"""Encode the synthetic task for a new decoder, as `a_low a_high b_low b_high op`, the equations, and `a b op`.
 
 An equation is `2 3 5` in the paper's encoding, `2,3 5` as pairs, and `2,3 2,3=5` as equations. The slow part of
 learning is tying each r to its x and y, and the last two leave less of that to learn.
@@ -25,12 +25,12 @@ _SPECIAL = ("<unk>", "<eos>")
 
 
 def _are_alike(episodes: Sequence[Episode]) -> bool:
-    """Whether they fit into one array."""
+    """Return whether the episodes fit into one array."""
     return len({(episode.metadata.get("p"), len(episode.examples)) for episode in episodes}) == 1
 
 
 class PaperTokens(Encoding):
-    """A number's id is the number itself. The operators follow it, and then any further tokens."""
+    """The paper's encoding, in which a number's id is the number. The operators follow, and then any further tokens."""
 
     name = "paper"
     FORM = ("x y", "r")
@@ -97,11 +97,11 @@ class PaperTokens(Encoding):
         return []
 
     def _equations(self, equations: np.ndarray) -> np.ndarray:
-        """[episode, equation, (x, y, r)] → [episode, equation, token]. The last token is the answer's."""
+        """Encode equations: [episode, equation, (x, y, r)] → [episode, equation, token]. The answer's token is last."""
         return equations
 
     def _tokens(self, batch: SyntheticBatch, task_label: bool) -> tuple[np.ndarray, list[int]]:
-        """The token ids, as [episode, token], and the roles that all episodes share."""
+        """Return the token ids, as [episode, token], and the roles that all episodes share."""
         if batch.p != self.p:
             raise TaskDescError(f"The model's tokens are for p = {self.p}, but the data has p = {batch.p}.")
         label = batch.task + np.array([0, 0, self.p])
@@ -117,7 +117,7 @@ class PaperTokens(Encoding):
 
 
 class PairTokens(PaperTokens):
-    """One token for x and y together."""
+    """An encoding with one token for x and y together."""
 
     name = "pairs"
     FORM = ("x,y", "r")
@@ -142,7 +142,7 @@ class PairTokens(PaperTokens):
 
 
 class EquationTokens(PairTokens):
-    """The answer's token names x and y too."""
+    """An encoding in pairs, in which the answer's token names x and y too."""
 
     name = "equations"
     FORM = ("x,y", "x,y=r")

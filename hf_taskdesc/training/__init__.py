@@ -1,1 +1,1 @@
-"""The Trainer subclass, its optimiser and its checkpoints."""
+"""Train models on episodes, with a Trainer subclass, its optimiser and its checkpoints."""

@@ -1,4 +1,4 @@
-"""What `TaskDescTrainer` accepts beyond `Trainer`: a model's name, a peft config, and DataFrames."""
+"""Handle what `TaskDescTrainer` accepts beyond `Trainer`: a model's name, a peft config, and DataFrames."""
 
 import inspect
 import json
@@ -26,7 +26,10 @@ Adapt = Callable[[PreTrainedModel], PreTrainedModel]
 
 
 def loaded_model(model: str | PreTrainedModel, args: TaskDescConfig, adapt: Adapt | None) -> PreTrainedModel:
-    """A name is loaded with `model_init_kwargs`, in float32 unless they say otherwise."""
+    """Return the model to train, with any new adapter.
+
+    A name is loaded with `model_init_kwargs`, in float32 unless they say otherwise.
+    """
     if isinstance(model, str):
         if "torch_dtype" in _options(args):
             raise TaskDescError("model_init_kwargs: torch_dtype is now called dtype.")
@@ -40,7 +43,7 @@ def loaded_model(model: str | PreTrainedModel, args: TaskDescConfig, adapt: Adap
 
 
 def adapted_init(model_init: ModelInit, adapt: Adapt | None) -> ModelInit:
-    """A `model_init` whose every model gets a new adapter, if there is to be one."""
+    """Wrap a `model_init` so that each of its models gets a new adapter, if there is to be one."""
     if adapt is None:
         return model_init
     takes_trial = bool(inspect.signature(model_init).parameters)
@@ -54,7 +57,7 @@ def adapted(
     tokenizer: PreTrainedTokenizerBase | None,
     encoding: Encoding | None,
 ) -> PreTrainedModel:
-    """The model with a new adapter."""
+    """Return the model with a new adapter, and refuse one that has an adapter already."""
     if without_adapter(model) is not model:
         raise TaskDescError("The model has an adapter already. Leave out peft_config to train that one, or merge it.")
     encoding = encoding or encoding_for(tokenizer or tokenizer_of(model, args), model.config, PromptSettings())
@@ -62,7 +65,7 @@ def adapted(
 
 
 def tokenizer_of(model: str | PreTrainedModel, args: TaskDescConfig) -> PreTrainedTokenizerBase:
-    """From where the model was loaded."""
+    """Load a model's tokenizer from where the model came from."""
     name = model if isinstance(model, str) else model.config.name_or_path
     if not name:
         raise TaskDescError("This model was not loaded from anywhere, so pass its tokenizer as processing_class.")
@@ -70,7 +73,7 @@ def tokenizer_of(model: str | PreTrainedModel, args: TaskDescConfig) -> PreTrain
 
 
 def as_rows(dataset: object) -> Any:
-    """A DataFrame as a list of rows, also where it is one of several datasets. Any other is left as it is."""
+    """Turn a DataFrame into a list of rows, also where it is one of several datasets. Leave any other as it is."""
     if isinstance(dataset, pd.DataFrame):
         return [episode.to_row() for episode in episodes_in(dataset)]
     if isinstance(dataset, Mapping):

@@ -1,4 +1,4 @@
-"""Telling whole checkpoints from damaged ones. Trainer alone would resume from either, and silently diverge."""
+"""Tell whole checkpoints from damaged ones. Trainer alone would resume from either, and silently diverge."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ MANIFEST = "manifest.json"
 
 
 class SealCheckpoints(TrainerCallback):
-    """Lists a checkpoint's files with their checksums, once every rank has written its own.
+    """A callback that lists a checkpoint's files with their checksums, once every rank has written its own.
 
     Only then do older checkpoints go. Trainer would remove them sooner, and count damaged ones among those it keeps.
     """
@@ -41,12 +41,12 @@ class SealCheckpoints(TrainerCallback):
 
 
 def step_of(checkpoint: Path) -> int:
-    """From its folder's name."""
+    """Return a checkpoint's step, from its folder's name."""
     return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
 def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
-    """The newest whole checkpoint, unless `resume_from_checkpoint` names another one, or is false."""
+    """Return the newest whole checkpoint, unless `wanted` (`resume_from_checkpoint`) names another, or is false."""
     checkpoints = _newest_first(folder)
     if str(wanted).lower() == "false":
         return None
@@ -62,7 +62,7 @@ def choose_checkpoint(folder: Path, wanted: str | None) -> Path | None:
 
 
 def is_whole(checkpoint: Path) -> bool:
-    """Whether every file in its manifest has its checksum."""
+    """Return whether every file in a checkpoint's manifest still has its checksum."""
     try:
         return all(
             checksum(checkpoint / name) == crc for name, crc in read_json(checkpoint / MANIFEST)["crc32"].items()

@@ -1,4 +1,4 @@
-"""Episodes → a training batch: the tokens to read, the positions that are scored, and which loss each is in."""
+"""Turn episodes into a training batch: the tokens to read, the positions that are scored, and which loss each is in."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def collate(
     all_tokens: bool,
     stop_token: int | None = None,
 ) -> Batch:
-    """Finds the scored positions here, on the CPU, so that a step's shapes never depend on a GPU's values."""
+    """Build a batch. Scored positions are found here, on the CPU, so a step's shapes never depend on a GPU's values."""
     batch = encoding.collate(episodes, task_label)
     input_ids, roles = batch["input_ids"].numpy(), batch["roles"].numpy()
     if stop_token is None:
@@ -44,24 +44,24 @@ def collate(
 
 
 def _is_written(roles: np.ndarray) -> np.ndarray:
-    """Whether these are the model's to write."""
+    """Return whether each token is the model's to write."""
     return (roles == Role.EXAMPLE_ANSWER) | (roles >= Role.ANSWER)
 
 
 def _with_stops(input_ids: np.ndarray, roles: np.ndarray, stop_token: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each position's target and its role. After an answer that is the stop token, which no prompt ever holds."""
+    """Return each position's target and its role. After an answer it is the stop token, which no prompt ever holds."""
     targets, next_roles = (np.pad(array[:, 1:], ((0, 0), (0, 1))) for array in (input_ids, roles))
     ends = _is_written(roles) & (next_roles != roles)
     return np.where(ends, stop_token, targets), np.where(ends, roles, next_roles)
 
 
 def read_tokens(batch: Batch) -> torch.Tensor:
-    """An attention mask: 1 up to each row's last scored position, and 0 at the padding after it."""
+    """Return an attention mask that is 1 up to each row's last scored position, and 0 at the padding after it."""
     last = (batch["positions"] * batch["in_loss"].any(dim=-1)).amax(dim=1, keepdim=True)
     return (torch.arange(batch["input_ids"].shape[1], device=last.device) <= last).long()
 
 
 def summed_losses(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-    """[row, 2]: the sums of the answers' and of the task label's cross-entropy. `logits` are at `positions`."""
+    """Sum the answers' and the task label's cross-entropy, as [row, 2]. `logits` are at the batch's `positions`."""
     losses = functional.cross_entropy(logits.float().flatten(0, 1), batch["targets"].flatten(), reduction="none")
     return (losses.view_as(batch["targets"])[..., None] * batch["in_loss"]).sum(dim=1)

@@ -1,4 +1,4 @@
-"""TrainingArguments with our loss and optimiser."""
+"""Extend `TrainingArguments` with our loss and optimiser, and fit a recipe's arguments to this machine."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
 
 @dataclass
 class TaskDescConfig(ObjectiveSettings, TrainingArguments):
-    """`TrainingArguments`, the fields of `ObjectiveSettings`, and `optim="muon"`.
+    """The arguments of `TaskDescTrainer`: `TrainingArguments`, the fields of `ObjectiveSettings`, and `optim="muon"`.
 
     Attributes:
         task_prediction: Append the task label after the query's answer, and train on it too.
@@ -50,12 +50,12 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
             self.optim = "muon"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Trainer pickles these arguments beside the model, which may be published."""
+        """Leave out the Hub token, since Trainer pickles these arguments beside the model, which may be published."""
         return vars(self) | {"hub_token": None}
 
 
 def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
-    """The recipe's training arguments, as far as this machine can follow them.
+    """Build the recipe's training arguments, as far as this machine can follow them.
 
     `began_in` is the mixed precision of a run that is to be continued, or of the sweep that it joins.
     """
@@ -81,12 +81,12 @@ def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
 
 
 def is_on_cpu(training: TrainingSettings) -> bool:
-    """Whether a run with these settings would use no accelerator here."""
+    """Return whether a run with these settings would use no accelerator here."""
     return training.use_cpu or not torch.accelerator.is_available()
 
 
 def mixed_precision_here(training: TrainingSettings) -> str | None:
-    """What a new run with these settings would train in on this machine. None if it does not train."""
+    """Return the mixed precision that a new run would train in on this machine, or None if it does not train."""
     if not training.do_train:
         return None
     if is_on_cpu(training):
@@ -95,7 +95,7 @@ def mixed_precision_here(training: TrainingSettings) -> str | None:
 
 
 def _kept_precision(training: TrainingSettings, began_in: str | None) -> dict[str, object]:
-    """Turns mixed precision off where the run began without it, or where a new run's CPU would only emulate it."""
+    """Turn mixed precision off where the run began without it, or where a new run's CPU would only emulate it."""
     on_cpu = is_on_cpu(training)
     is_emulated = on_cpu and not has_native_bf16(torch.device("cpu"))
     if not (training.bf16 or training.fp16):
@@ -123,7 +123,7 @@ def _cpu_fallbacks(training: TrainingSettings) -> dict[str, object]:
 
 
 def _without_missing_compiler(training: TrainingSettings) -> dict[str, object]:
-    """For a CPU, torch's default backend writes C++."""
+    """Turn `torch_compile` off if there is no C++ compiler, which torch's default backend needs for a CPU."""
     off = {"torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None}
     compiler = os.environ.get("CXX") or {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
     needs_it = any(getattr(training, key) for key in off) and training.torch_compile_backend in (None, "inductor")

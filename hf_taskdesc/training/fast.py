@@ -1,4 +1,4 @@
-"""The trainer that recipes use: `TaskDescTrainer`'s updates, sooner. It matters for small decoders on a CPU.
+"""Make `TaskDescTrainer`'s updates sooner, in the trainer that recipes use. It matters for small decoders on a CPU.
 
 It overrides private methods of `Trainer`. `tests/training/test_fast_path.py` fails if one is no longer called.
 """
@@ -28,7 +28,7 @@ _VECTOR = 32  # torch's softmax in bfloat16 is up to eight times slower on rows 
 
 
 def keep_freed_memory() -> None:
-    """glibc hands a step's tensors back to the system, and faulting them in again takes a fifth of a small step.
+    """Stop glibc from handing a step's tensors back to the system. Faulting them in takes a fifth of a small step.
 
     Keeping them can double a run's peak memory, so it is for small models alone.
     """
@@ -38,9 +38,9 @@ def keep_freed_memory() -> None:
 
 
 class _LeanSteps(Trainer):
-    """Trainer walks over all of a model's modules several times a step, which takes a tenth of a small model's.
+    """A Trainer that does not walk over all modules several times a step, which takes a tenth of a small model's.
 
-    These make the same updates without that, and fall back to Trainer's code wherever it has more to do.
+    It makes the same updates, and falls back to Trainer's code wherever that has more to do.
     """
 
     def training_step(
@@ -82,7 +82,7 @@ class _LeanSteps(Trainer):
 
 
 class FastTrainer(TaskDescTrainer, _LeanSteps):
-    """With lean steps, GPT-2's shortcut and glibc's allocator setting. It trains one model, once."""
+    """A trainer with lean steps, GPT-2's shortcut and glibc's allocator setting. It trains one model, once."""
 
     _has_shortcut = False
 
@@ -108,7 +108,7 @@ class FastTrainer(TaskDescTrainer, _LeanSteps):
 
 
 def has_shortcut(model: PreTrainedModel) -> bool:
-    """Whether this is a plain GPT-2, with nothing added that the shortcut would pass by."""
+    """Return whether this is a plain GPT-2 on a CPU, with nothing added that `scored_logits` would pass by."""
     if type(model).__name__ != "GPT2LMHeadModel" or model.device.type != "cpu" or model.is_activation_checkpointing:
         return False
     config, modules = model.config, list(model.modules())

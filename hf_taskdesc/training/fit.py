@@ -1,4 +1,4 @@
-"""Training as a recipe describes it, up to the saved model and its learning curves."""
+"""Train as a recipe describes, and save the model and its learning curves."""
 
 import itertools
 import math
@@ -49,7 +49,7 @@ def trainer_for(
     callbacks: Sequence[TrainerCallback] = (),
     checkpoint: Path | None = None,
 ) -> FastTrainer:
-    """With the recipe's model, and its episodes as datasets."""
+    """Build a trainer with the recipe's model, and with its episodes as datasets."""
     set_seed(args.seed)
     model, encoding = model_to_train(recipe, data, args.device, checkpoint)
     # A prompt that does not fit should stop the run now, and not once it has been trained.
@@ -120,7 +120,7 @@ def fit(
 
 
 def _save(trainer: FastTrainer) -> None:
-    """Through a staging folder, so that the record lists just the files that are ours."""
+    """Save the model through a staging folder, so that the record lists just the files that are ours."""
     folder = OutputFolder(Path(trainer.args.output_dir), "run")
     with folder.writing(MODEL_FILES, whole=True) if trainer.args.should_save else nullcontext():
         trainer.accelerator.wait_for_everyone()
@@ -131,7 +131,7 @@ def _save(trainer: FastTrainer) -> None:
 
 
 def _free_shards(trainer: FastTrainer) -> None:
-    """DeepSpeed's hooks keep the model and its optimiser alive, and scoring needs their room."""
+    """Free the model and its optimiser, which DeepSpeed's hooks keep alive, since scoring needs their memory."""
     for weight in trainer.model.parameters():
         weight.data, weight.ds_tensor = weight.data.new_empty(0), None
     vars(trainer.deepspeed.optimizer).clear()

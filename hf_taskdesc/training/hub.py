@@ -1,4 +1,4 @@
-"""`push_to_hub`. Trainer would upload all of `output_dir`, with whatever else lies there."""
+"""Push a model and its run's files to the Hub. Trainer would upload all of `output_dir`, whatever else lies there."""
 
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ _TRAINING_STATE = (
 
 
 class ListedPushes(Trainer):
-    """Uploads only the files that it has saved, and removes those of the repo's earlier model in the same commit."""
+    """A Trainer that uploads only the files it has saved, and removes the repo's earlier model in the same commit."""
 
     push_in_progress: PushInProgress | None
     record_files: tuple[str, ...] = ()  # of a recipe's run, which go with each checkpoint's model
@@ -89,7 +89,7 @@ class ListedPushes(Trainer):
 
 
 def create_repo(recipe: Recipe, args: TrainingArguments) -> str:
-    """With its branch. It is called before training, so that a missing login costs no time."""
+    """Create the repo with its branch, and return its id. It runs before training, so a missing login costs no time."""
     if recipe.model.model_name_or_path:
         source = locate(recipe.model)
         if source.is_adapter or recipe.adapter.use_peft:
@@ -103,7 +103,7 @@ def create_repo(recipe: Recipe, args: TrainingArguments) -> str:
 
 
 def upload_run(folder: OutputFolder, repo: str, args: TrainingArguments) -> None:
-    """The model, its card, its record and its results."""
+    """Upload a run's model, card, record and results."""
     files = {*folder.read()["files"], *_ABOUT_THE_RUN} - set(files_matching(folder.path, REPORT_FILES))
     with hub.hub_errors(
         f"Cannot upload to {repo}", f"The run is whole in {folder.path}, and the same command uploads it."

@@ -1,4 +1,4 @@
-"""What is checked of the training episodes beforehand, and what is measured on test episodes during training."""
+"""Check the training episodes beforehand, and measure accuracy on test episodes during training."""
 
 import math
 from collections.abc import Iterable, Mapping, Sized
@@ -26,13 +26,13 @@ _MANY_ROWS = 5000
 
 
 def holds_episodes(dataset: Iterable[object]) -> bool:
-    """Going by its first item."""
+    """Return whether a dataset holds episodes, going by its first item."""
     first = next(iter(dataset), None)
     return isinstance(first, Episode) or (isinstance(first, Mapping) and all(key in first for key in COLUMNS))
 
 
 def check_rows(dataset: Any, encoding: Encoding, args: TaskDescConfig) -> None:
-    """Every row of a training set that has an end."""
+    """Refuse a training set that has a malformed or overlong row. A stream of episodes is not checked."""
     if not isinstance(dataset, Sized) or isinstance(dataset, EpisodeStream | IterableDataset):
         return
     size = len(dataset)
@@ -55,7 +55,7 @@ def query_accuracy(
     args: TrainingArguments,
     scoring: str | None,
 ) -> float:
-    """The mean score, as in a finished run, or NaN if there are none. Each rank takes its share."""
+    """Return the mean score, as in a finished run, or NaN if there are no scores. Each rank takes its share."""
     episodes = as_episodes(dataset)
     if scoring:
         scorer = CheckedScorer.named(scoring)
@@ -66,6 +66,6 @@ def query_accuracy(
 
 
 def token_accuracy(evaluation: EvalPrediction) -> dict[str, float]:
-    """The share of queries whose answer, and what ends it, is the likeliest token at each of its positions."""
+    """Return the share of queries whose answer, and what ends it, is the likeliest token at each of its positions."""
     matches = (evaluation.predictions == evaluation.label_ids) | (evaluation.label_ids == IGNORE)
     return {"token_accuracy": float(matches.all(axis=1).mean())}

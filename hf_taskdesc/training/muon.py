@@ -1,4 +1,4 @@
-"""Muon for the blocks' matrices and AdamW for the rest, as one optimiser.
+"""Combine Muon for the blocks' matrices and AdamW for the rest in one optimiser.
 
 `torch.optim.Muon` works in bf16 and one matrix at a time, which is slow on a CPU, and it takes GPT-2's transposed
 weights for ordinary ones.
@@ -21,7 +21,7 @@ ROUNDS = 5
 
 
 def orthogonalise(matrices: torch.Tensor) -> torch.Tensor:
-    """[count, rows, columns] → nearly orthogonal matrices with the same singular vectors."""
+    """Return nearly orthogonal matrices with the same singular vectors as these. Both are [count, rows, columns]."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
@@ -33,7 +33,10 @@ def orthogonalise(matrices: torch.Tensor) -> torch.Tensor:
 
 
 class MuonWithAdamW(torch.optim.AdamW):
-    """Groups with a `muon_scale` take Muon's update. Each holds matrices of one shape, so they update together."""
+    """An AdamW whose groups with a `muon_scale` take Muon's update.
+
+    Each such group holds matrices of one shape, so they update together.
+    """
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -64,7 +67,7 @@ class MuonWithAdamW(torch.optim.AdamW):
 
 
 def build_muon(model: PreTrainedModel, args: TaskDescConfig, decayed: list[str]) -> MuonWithAdamW:
-    """`decayed` names the parameters to which AdamW applies `args.weight_decay`."""
+    """Build a model's optimiser. `decayed` names the parameters to which AdamW applies `args.weight_decay`."""
     matrices = defaultdict(list)
     for name, module in model.named_modules():
         is_matrix = isinstance(module, Conv1D | nn.Linear) and module is not model.get_output_embeddings()

@@ -1,4 +1,4 @@
-"""Holding a signal back until the step is over and a checkpoint is saved. Trainer's own way can save in mid-step."""
+"""Hold a signal back until the step is over and a checkpoint is saved. Trainer's own way can save in mid-step."""
 
 import os
 import signal
@@ -20,7 +20,10 @@ _LAUNCHER = os.getppid() if {"TORCHELASTIC_RUN_ID", "ACCELERATE_USE_CPU"} & os.e
 
 
 class SaveOnSignal(TrainerCallback):
-    """After the checkpoint, the signal takes its usual course, on every rank. A second Ctrl-C does not wait."""
+    """A callback that saves a checkpoint when a signal comes.
+
+    After the checkpoint, the signal takes its usual course, on every rank. A second Ctrl-C does not wait.
+    """
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator = accelerator

@@ -1,4 +1,4 @@
-"""The training losses since the last log. A checkpoint keeps them, so a resumed run logs what an unbroken one does."""
+"""Sum the training losses between logs. Checkpoints keep the sums, so a resumed run logs what an unbroken one does."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,7 @@ _NAMES = ("answer_loss", "task_loss", "n_shortened", "loss")  # in the file's or
 
 
 class RunningSums(TrainerCallback):
-    """They stay on the device until they are logged, so that a step never waits for it."""
+    """The sums of the losses since the last log. They stay on the device until then, so a step never waits for it."""
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.steps, self._accelerator = 0, accelerator
@@ -21,12 +21,12 @@ class RunningSums(TrainerCallback):
         self._by_name = dict(zip(_NAMES, self._totals, strict=True))
 
     def add(self, **values: torch.Tensor) -> None:
-        """Each value is this rank's part of one step."""
+        """Add to the named sums. Each value is this rank's part of one step."""
         for name, value in values.items():
             self._by_name[name].add_(value.detach().to(self._totals.device))
 
     def take(self) -> dict[str, float]:
-        """Each loss's mean over ranks and steps, and the count `n_shortened`. The sums start again."""
+        """Return each loss's mean over ranks and steps, and the count `n_shortened`, and start the sums again."""
         totals = dict(zip(_NAMES, self._over_ranks(), strict=True))
         means = {name: total / max(self.steps, 1) for name, total in totals.items()}
         self._totals.zero_()
@@ -34,7 +34,7 @@ class RunningSums(TrainerCallback):
         return means | {"n_shortened": round(totals["n_shortened"] * self._accelerator.num_processes)}
 
     def restore(self, checkpoint: str | bool | None, output_dir: str) -> None:
-        """From what `Trainer.train` is given as `resume_from_checkpoint`."""
+        """Load the sums from a checkpoint, given as for `resume_from_checkpoint` in `Trainer.train`."""
         if checkpoint is True and Path(output_dir).is_dir():
             checkpoint = get_last_checkpoint(output_dir)
         if checkpoint and (path := Path(str(checkpoint), _FILE)).exists():

@@ -1,4 +1,4 @@
-"""A Trainer for episodes: the answer loss, the task-prediction loss, and query accuracy while training.
+"""Define a Trainer for episodes, with the answer loss, the task-prediction loss, and query accuracy while training.
 
 This file overrides only public methods of `Trainer`. The speed tricks are in `fast.py`.
 """
@@ -42,7 +42,7 @@ _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
 class TaskDescTrainer(ListedPushes):
-    """Trains a causal language model on episodes.
+    """A `Trainer` that trains a causal language model on episodes.
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
     run, and `token_accuracy`: the share of queries whose answer is the likeliest token at each of its positions.
@@ -142,7 +142,10 @@ class TaskDescTrainer(ListedPushes):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[Batch], torch.Tensor | None]:
-        """Each loss is a mean over its own tokens, so each needs its own count over all micro-batches and ranks."""
+        """Return a step's micro-batches, and each loss's count of tokens over all of them and all ranks.
+
+        Each loss is a mean over its own tokens, so each needs its own count.
+        """
         # Resumed from its last step in the middle of an epoch, Trainer would take one step more.
         if 0 < self.state.max_steps <= self.state.global_step:
             self.control.should_training_stop = True
@@ -170,7 +173,7 @@ class TaskDescTrainer(ListedPushes):
         return_outputs: bool = False,
         num_items_in_batch: torch.Tensor | None = None,
     ) -> Any:
-        """The mean answer loss, plus `task_loss_weight` times the mean loss on the task label."""
+        """Return the mean answer loss, plus `task_loss_weight` times the mean loss on the task label."""
         outputs = self.scored_outputs(model, inputs)
         sums = summed_losses(outputs.logits, inputs).sum(dim=0)
         if num_items_in_batch is None:
@@ -192,7 +195,7 @@ class TaskDescTrainer(ListedPushes):
         return (loss, outputs) if return_outputs else loss
 
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
-        """The model's outputs, with logits at the scored positions only."""
+        """Run the model, and return its outputs with logits at the scored positions only."""
         input_ids, positions = inputs["input_ids"], inputs["positions"]
         options: dict[str, Any] = {"use_cache": False}
         if self._has_virtual_tokens or self._balancing_weight:  # padding must not count in the experts' load
@@ -236,7 +239,10 @@ class TaskDescTrainer(ListedPushes):
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> EvalLoopOutput:
-        """Trainer's loss is a mean of batches' means, which depends on the batch size and the number of ranks."""
+        """Evaluate with a loss that is a mean over all tokens, and add `accuracy`.
+
+        Trainer's loss is a mean of batches' means, which depends on the batch size and the number of ranks.
+        """
         self._evaluated.zero_()
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         if type(self).compute_loss is TaskDescTrainer.compute_loss:  # a subclass's loss may have other terms
@@ -251,7 +257,7 @@ class TaskDescTrainer(ListedPushes):
     def prediction_step(
         self, model: PreTrainedModel, inputs: Batch, prediction_loss_only: bool, *_: object, **__: object
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        """Token ids in place of logits, which would otherwise be kept for the whole evaluation set."""
+        """Return token ids in place of logits, which would otherwise be kept for the whole evaluation set."""
         inputs = send_to_device(inputs, self.args.device)
         # A compiled model would be compiled again for each shape of batch here.
         with torch.no_grad(), self.compute_loss_context_manager(), self._uncompiled():
@@ -279,7 +285,7 @@ class TaskDescTrainer(ListedPushes):
 
 
 def _balancing_weight(model: PreTrainedModel) -> float:
-    """Of the loss that spreads tokens over experts, where the model's config asks for that loss."""
+    """Return the weight of the loss that spreads tokens over experts, or 0 unless the model's config asks for it."""
     config = model.config.get_text_config()
     names = ("router_aux_loss_coef", "aux_loss_coef")
     weights = [getattr(holder, name) for holder in (model, config) for name in names if hasattr(holder, name)]

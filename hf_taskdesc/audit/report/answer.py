@@ -1,4 +1,4 @@
-"""The sentences that an audit opens with: which prompt to use, which ones hurt, and what fails the gate."""
+"""Write the sentences that an audit opens with: which prompt to use, which ones hurt, and what fails the gate."""
 
 from collections import defaultdict
 
@@ -11,7 +11,7 @@ _MOST_NAMED = 4
 
 
 def answer(audit: Audit) -> list[str]:
-    """A description is advised only where its own verdict is `helps`. What fails the minimum comes before that."""
+    """Return the opening sentences, with what fails the minimum first. A description is advised only if it `helps`."""
     sentences = [_advice(audit), *_better_model(audit)]
     if hurting := _with_verdict(audit, "hurts", "description"):
         against = "" if audit["baseline"] == BASELINE else f" against '{audit['baseline']}'"
@@ -27,7 +27,10 @@ def answer(audit: Audit) -> list[str]:
 
 
 def winner(audit: Audit) -> Compared | None:
-    """The recommendation if it helps. Otherwise the best that helps, unless the baseline does better somewhere else."""
+    """Return the comparison of the prompt to advise, or None.
+
+    That is the recommendation if it helps, or else the best that helps, unless the baseline does better somewhere else.
+    """
     helping, best = _helping(audit), audit["recommendation"]
     if best and (recommended := [row for row in helping if arm_of(row) == arm_of(best)]):
         return recommended[0]
@@ -59,7 +62,7 @@ def _advice(audit: Audit) -> str:
 
 
 def _as_good(audit: Audit, leader: Compared) -> list[Compared]:
-    """The others that help in the same setting, and may help as much."""
+    """Return the other comparisons that help on the leader's model and number of examples, and may help as much."""
     return [
         row
         for row in _helping(audit)
@@ -70,7 +73,7 @@ def _as_good(audit: Audit, leader: Compared) -> list[Compared]:
 
 
 def _better_model(audit: Audit) -> list[str]:
-    """Where no prompt is advised, which would name its model: any model that won a comparison and lost none."""
+    """Advise any model that won a comparison and lost none, unless a prompt is advised, which names its own model."""
     won, lost = set(), set()
     for row in audit["between_models"]:
         if row["verdict"] != "inconclusive":
@@ -96,7 +99,7 @@ def _with_verdict(audit: Audit, verdict: str, *kinds: str) -> list[Compared]:
 
 
 def _clauses(audit: Audit, rows: list[Compared], verb: str) -> str:
-    """As in "'short' hurts with 0 and 2 examples"."""
+    """Join the rows into clauses such as "'short' hurts with 0 and 2 examples"."""
     counts = defaultdict(list)
     for row in rows:
         counts[row["description"], row["model"]].append(row["shots"])

@@ -1,4 +1,4 @@
-"""The queries on which a description and what it is compared with differ, with a reply of each."""
+"""Find the queries that score differently on the two sides of a comparison, with a reply from each side."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _COLUMNS = ["Description", "Shots", "Change", "Draws", "Query", "Answer", "Reply
 
 @dataclass(frozen=True)
 class Changes:
-    """One comparison's, with those that broke first."""
+    """The queries whose score changed in one comparison. Those that broke come first."""
 
     compared: Compared
     caption: str
@@ -24,7 +24,7 @@ class Changes:
 
 
 def changes_in(audit: Audit, predictions: pd.DataFrame) -> list[Changes]:
-    """For each description against the baseline, and each ablation against its description."""
+    """Find the changed queries of each description against the baseline, and each ablation against its description."""
     scored = predictions.dropna(subset="score")
     # A refusal, or a reply with no answer in it, is shown as it came.
     arms = by_arm(scored.assign(prediction=scored["prediction"].fillna(scored["raw"]).fillna("")))
@@ -41,7 +41,7 @@ def changes_in(audit: Audit, predictions: pd.DataFrame) -> list[Changes]:
 
 
 def as_one_table(audit: Audit, changes: list[Changes]) -> pd.DataFrame:
-    """`changed_queries.csv`: those of the user's own descriptions."""
+    """Return the table for `changed_queries.csv`, which has the changes of the user's own descriptions."""
     own = [each for each in changes if each.compared["kind"] == "description"]
     columns = ["Model", *_COLUMNS] if len(audit["models"]) > 1 else _COLUMNS
     parts = [each.queries.assign(Model=each.compared["model"]) for each in own]
@@ -52,7 +52,7 @@ def as_one_table(audit: Audit, changes: list[Changes]) -> pd.DataFrame:
 
 
 def for_the_page(changes: list[Changes]) -> Iterator[tuple[Changes, pd.DataFrame]]:
-    """Each comparison with as many of its queries as keep the page small."""
+    """Yield each comparison with as many of its queries as keep the page small."""
     all_fit = sum(len(each.queries) for each in changes) <= _MOST_ON_THE_PAGE
     for each in changes:
         most = _MOST_ON_THE_PAGE if all_fit else max(_MOST_ON_THE_PAGE // (2 * len(changes)), 1)
@@ -60,7 +60,7 @@ def for_the_page(changes: list[Changes]) -> Iterator[tuple[Changes, pd.DataFrame
 
 
 def _changed(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """A row for each query that scores more over its draws, or less."""
+    """Return a row for each query whose score, summed over its draws, differs between the two sides."""
     other = second[["id", "draw", "score", "prediction"]].set_axis(["id", "draw", "other_score", "other"], axis=1)
     pairs = first[["id", "draw", "score", "prediction", "condition", "shots", "query", "answers"]].merge(other)
     pairs["gain"] = pairs["score"] - pairs["other_score"]

@@ -1,4 +1,4 @@
-"""The figures that an audit's page draws itself, so that their text wraps: the differences, and shaded descriptions."""
+"""Lay out the difference plots and the shaded descriptions. An audit's page draws them itself, so their text wraps."""
 
 import math
 from collections import defaultdict, deque
@@ -16,7 +16,7 @@ _FAINTEST_CLEAR, _DARKEST_CLEAR, _DARKEST_UNCLEAR = 0.25, 0.55, 0.16
 
 
 class Line(NamedTuple):
-    """One comparison. `places` are the interval's ends and its middle, in per cent of the axis."""
+    """One comparison in a plot. `places` are the interval's low end, middle and high end, in per cent of the axis."""
 
     name: str
     setting: str
@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 
 class Plot(NamedTuple):
-    """Its axis runs from −`reach` to +`reach`."""
+    """A plot of differences, whose axis runs from −`reach` to +`reach`."""
 
     title: str
     reach: float
@@ -35,7 +35,7 @@ class Plot(NamedTuple):
 
 
 def difference_plots(audit: Audit) -> Iterator[Plot]:
-    """One for each kind of comparison, all on one scale."""
+    """Yield a plot for each kind of comparison, all on one scale."""
     own = [row for row in audit["comparisons"] if row["kind"] in ("description", "baseline")]
     parts = {
         f"Change in accuracy against {called(audit['baseline'])}": own,
@@ -82,7 +82,7 @@ class Shaded(NamedTuple):
 
 
 def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
-    """The user's own, and any controls."""
+    """Yield the user's descriptions and any controls, with each ablated sentence shaded by its effect."""
     results = defaultdict(list)
     for row in audit["against_description"]:
         if row["difference"] is not None:
@@ -99,7 +99,7 @@ def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
 def _stretches(
     audit: Audit, text: str, ablations: deque[Text], results: dict[str, list[Compared]]
 ) -> Iterator[Stretch]:
-    """`ablations` are in the order of their sentences, and are used up."""
+    """Split a text at its ablated sentences. `ablations` are in the order of their sentences, and are used up."""
     done = 0
     for place in sentences_in(text):
         if ablations and ablations[0]["left_out"] == text[place] and (rows := results[ablations.popleft()["name"]]):
@@ -110,7 +110,7 @@ def _stretches(
 
 
 def _shaded(audit: Audit, sentence: str, rows: list[Compared]) -> Stretch:
-    """By its largest clear effect or, faintly, by its mean effect where none is clear."""
+    """Shade a sentence by its largest clear effect or, faintly, by its mean effect where none is clear."""
 
     def effect(row: Compared) -> float:
         return -(row["difference"] or 0)

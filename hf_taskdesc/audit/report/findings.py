@@ -1,4 +1,4 @@
-"""What an audit says after its answer: its other findings, its method and its warnings."""
+"""Write what an audit says after its opening sentences: its other findings, its method and its warnings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ _MOST_CLASSES = 3
 
 
 def findings(audit: Audit) -> list[str]:
-    """For the terminal, the page and the summary alike."""
+    """Return the findings, as sentences that the terminal, the page and the summary all show."""
     return [*_lost_classes(audit), *_derived(audit), *_models(audit), *_missed(audit), *_choice(audit), _usage(audit)]
 
 
 def method(audit: Audit) -> Iterator[str]:
-    """How the figures came about."""
+    """Yield the sentences that say how the audit's numbers came about."""
     asked, reasons = f"{audit['queries']} queries", "other queries"
     if any(row["shots"] for row in audit["accuracies"]):
         asked += f", each with {audit['repeats']} of {count(audit['draws'], 'draw')} of examples"
@@ -43,7 +43,7 @@ def method(audit: Audit) -> Iterator[str]:
 
 
 def warnings(audit: Audit) -> Iterator[str]:
-    """Of replies that were not scored in the usual way."""
+    """Yield warnings about replies that were not scored in the usual way, and one if no reply was right."""
     yield from count_warnings(audit, audit["calls"])
     if {row["accuracy"] for row in audit["accuracies"]} - {None} == {0} and not audit["n_cut_off"]:
         is_strict = audit["scoring"] in MATCHINGS and audit["scoring"] != "contains"
@@ -52,7 +52,7 @@ def warnings(audit: Audit) -> Iterator[str]:
 
 
 def right_of(row: Recall) -> str:
-    """As in "5 of 7". A query that was asked several times may be right in part."""
+    """Say how many queries were right, as in "5 of 7". A query that was asked several times may be right in part."""
     return f"{round(row['recall'] * row['n'], 1):g} of {row['n']}"
 
 

@@ -28,7 +28,7 @@ _LIVE = re.compile(r"[@#](?=\w)|:(?=//)|\bwww(?=\.)")
 
 
 def write_audit_report(folder: Path) -> Path:
-    """Print the verdicts, and return the path of the page."""
+    """Write an audit's report, print its verdicts, and return the path of the page."""
     audit = cast(Audit, read_json(folder / runs.AUDIT))
     title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
     warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))
@@ -88,7 +88,7 @@ def _against_shots(audit: Audit) -> Chart:
 def summary(
     title: str, answer: Sequence[str], warnings: Sequence[str], tables: Sequence[Table], notes: Sequence[str]
 ) -> str:
-    """Users' text is shown as it is."""
+    """Return the Markdown of `summary.md`, escaped so that the user's text is shown as it is."""
     parts = [f"### {escaped(title)}", f"**{escaped(' '.join(answer))}**"]
     parts += [f"> Warning: {escaped(warning)}" for warning in warnings]
     for table in tables:

@@ -1,4 +1,4 @@
-"""An audit's tables."""
+"""Build the tables of an audit's report."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ _LONGEST_LABEL = 80
 
 
 def verdict_tables(audit: Audit) -> list[Table]:
-    """First that against the baseline, and then any others."""
+    """Return the table of comparisons with the baseline, and then one for each other kind of comparison."""
     baseline = "None" if audit["baseline"] == BASELINE else "Baseline"
     parts = [
         ("verdicts", f"Each description against {called(audit['baseline'])}", audit["comparisons"], baseline),
@@ -49,7 +49,7 @@ def _verdict(audit: Audit, row: Compared, other: str) -> dict[str, object]:
 
 
 def accuracies(audit: Audit) -> Table:
-    """Of each arm by itself."""
+    """Return the table of each arm's own accuracy and log-probability."""
     lines = []
     for row in sorted(audit["accuracies"], key=lambda row: row["shots"]):
         line = _place(audit, row) | {"Accuracy": number(row["accuracy"])}
@@ -61,7 +61,7 @@ def accuracies(audit: Audit) -> Table:
 
 
 def usage(audit: Audit) -> Iterator[Table]:
-    """Nothing where the predictor tells neither tokens nor time."""
+    """Yield the table of a query's tokens, time and cost, unless the predictor reports neither tokens nor time."""
     candidates = _candidates(audit)
     lines = [
         _place(audit, row)
@@ -83,7 +83,7 @@ def _at_least(row: Mapping[str, object], amount: str) -> str:
 
 
 def breakdowns(audit: Audit) -> Iterator[Table]:
-    """The scores by field, by class and by column. Ablations and controls have folded tables of their own."""
+    """Yield tables of the scores by field, class and column. Ablations and controls get folded tables of their own."""
     candidates = _candidates(audit)
     for name, caption, cells in _splits(audit):
         if own := [cell for cell in cells if cell.place["description"] in candidates]:
@@ -96,12 +96,12 @@ def breakdowns(audit: Audit) -> Iterator[Table]:
 
 class _Cell(NamedTuple):
     place: Place
-    line: Mapping[str, object]  # what names its line, beside the model and the shots
+    line: Mapping[str, object]  # what names its line, beside the model and the number of examples
     text: str
 
 
 def _splits(audit: Audit) -> Iterator[tuple[str, str, list[_Cell]]]:
-    """Each table's name, caption and cells."""
+    """Yield the name, the caption and the cells of each breakdown's table."""
     fields = [_Cell(row, {"Field": row["field"]}, number(row["accuracy"])) for row in audit["fields"]]
     yield "fields", "Accuracy by field", fields
     classes = [_Cell(row, _class(row), right_of(row)) for row in audit["classes"]]
@@ -130,7 +130,7 @@ def _confusions(audit: Audit) -> Table:
 
 
 def _side_by_side(audit: Audit, cells: Sequence[_Cell]) -> pd.DataFrame:
-    """A column for each text."""
+    """Arrange the cells in a table with a column for each text."""
     lines: dict[tuple[Any, ...], dict[str, object]] = {}
     for row, name, value in cells:
         start = {key: each for key, each in _place(audit, row).items() if key != "Description"} | dict(name)

@@ -1,4 +1,4 @@
-"""How an audit's names and numbers are written."""
+"""Word the names and numbers in an audit's report."""
 
 from hf_taskdesc.audit.types import Audit, Compared, Place
 from hf_taskdesc.pages.sections import count
@@ -6,24 +6,24 @@ from hf_taskdesc.statistics.paired import Sides
 
 
 def where(audit: Audit, row: Place) -> str:
-    """As in "with 2 examples", and with the model where there are several."""
+    """Return a phrase such as "with 2 examples", which also names the model where there are several."""
     return f"with {count(row['shots'], 'example')}{on_model(audit, row['model'])}"
 
 
 def on_model(audit: Audit, model: str) -> str:
-    """The end of a phrase, which is empty where there is only one model."""
+    """Return " on MODEL" to end a phrase with, or an empty string where the audit has only one model."""
     return f" on {model}" if len(audit["models"]) > 1 else ""
 
 
 def interval(row: Sides) -> str:
-    """A difference with its bounds, which keep their signs however near 0 they are."""
+    """Format a difference with its bounds, which keep their signs however near 0 they are."""
     if row["difference"] is None:
         return "too few replies"
     return f"{row['difference']:+z.2f} [{row['ci_low']:+.2f}, {row['ci_high']:+.2f}]"
 
 
 def verdict(audit: Audit, row: Compared) -> str:
-    """`helps` and `hurts` are said of a description, and would be odd of a model."""
+    """Word a comparison's verdict. A model is "better" or "worse", since "helps" and "hurts" suit only descriptions."""
     if row["stopped"] == "negligible":
         return f"under {audit['min_effect']:g}"
     if is_between_models(audit, row):
@@ -32,5 +32,5 @@ def verdict(audit: Audit, row: Compared) -> str:
 
 
 def is_between_models(audit: Audit, row: Compared) -> bool:
-    """A description may have a model's name, so `against` does not tell."""
+    """Say whether a row compares two models. `against` does not tell, since a description may have a model's name."""
     return any(row is each for each in audit["between_models"])

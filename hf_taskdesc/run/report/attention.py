@@ -1,4 +1,4 @@
-"""Figures from `attention.jsonl`: where the model attends, by segment and by layer, and the knockout."""
+"""Draw the figures of `attention.jsonl`: where the model attends, by segment and by layer, and the knockout."""
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ _COLUMNS = {
 
 
 def attention_of(results: pd.DataFrame, attention: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `attention.jsonl` for these results: without task prediction, and with the most examples."""
+    """Return the rows of `attention.jsonl` for these results, without task prediction and with the most examples."""
     if attention.empty:
         return attention
     measured = without_task_prediction(results[results["probe"].isna()]).drop_duplicates("run_id")
@@ -34,7 +34,7 @@ def attention_of(results: pd.DataFrame, attention: pd.DataFrame) -> pd.DataFrame
 
 
 def attention_section(title: str, rows: pd.DataFrame) -> Section:
-    """`rows` are from `attention_of`."""
+    """Return the report's section on attention and the knockout. `rows` are from `attention_of`."""
     rows = level_axis.with_positions(rows)
     lines = [
         {"Description given": level_name(condition)}

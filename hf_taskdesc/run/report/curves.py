@@ -1,4 +1,4 @@
-"""Figures from `curves.jsonl`. They are for display: nothing stops or selects on them."""
+"""Draw the figures of `curves.jsonl`. They are for display: nothing stops or selects on them."""
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ _MOST_LEVELS = 6
 
 
 def training_charts(rows: pd.DataFrame, curves: pd.DataFrame) -> list[Chart]:
-    """The loss and the test accuracy while the models of these results were trained, as far as they were logged."""
+    """Draw the loss and the test accuracy during the training of these results' models, as far as they were logged."""
     if curves.empty:
         return []
     trained = rows[rows["probe"].isna() & rows["train_shots"].notna()]

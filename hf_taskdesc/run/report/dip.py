@@ -1,4 +1,4 @@
-"""The paper's question: does a partial description do worse than none, and does the fullest one recover?"""
+"""Answer the paper's question: does a partial description do worse than none, and does the fullest one recover?"""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class _Levels:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, split: str) -> "_Levels":
-        """A family may mark its exact level with the column `is_exact`.
+        """Sort one split's rows by level. A family may mark its exact level with the column `is_exact`.
 
         Otherwise its last level is the fullest or, where that is unknown, the highest of three or more.
         """
@@ -37,7 +37,7 @@ class _Levels:
         return cls(rows[rows["info_nats"] == 0], rows[(rows["info_nats"] > 0) & ~is_fullest], rows[is_fullest], name)
 
     def worst_partial(self) -> tuple[str, Comparison] | None:
-        """Its name in a sentence, and how it compares with 0 nats, corrected for the number of partial levels."""
+        """Return the worst partial level's name and its comparison with 0 nats, corrected for how many there are."""
         levels = self.partial.groupby("condition")
         found = {level: result for level, part in levels if (result := compare(part, self.none, len(levels)))}
         if not found:
@@ -48,7 +48,7 @@ class _Levels:
 
 
 def answer(rows: pd.DataFrame) -> str | None:
-    """In one sentence, for unseen tasks at the most examples. None without 0 nats and a partial level.
+    """Answer in one sentence, for unseen tasks at the most examples. Return None without 0 nats and a partial level.
 
     Every level of `rows` must have the same seeds.
     """
@@ -72,7 +72,7 @@ def answer(rows: pd.DataFrame) -> str | None:
 
 
 def sentences(rows: pd.DataFrame) -> list[str]:
-    """One for each split, at the most examples, with the intervals."""
+    """Return a sentence on the dip for each split, at the most examples, with the intervals."""
     rows = at_most_shots(rows)
     verdicts = {split: verdict(rows, split) for split in reversed(SPLITS)}
     examples = count(rows["shots"].max(), "example")
@@ -81,7 +81,7 @@ def sentences(rows: pd.DataFrame) -> list[str]:
 
 
 def verdict(rows: pd.DataFrame, split: str) -> str | None:
-    """For one split, at the most examples. None without 0 nats and a partial level."""
+    """Say whether one split has a dip at the most examples. Return None without 0 nats and a partial level."""
     levels = _Levels.of(at_most_shots(rows), split)
     if not (worst := levels.worst_partial()):
         return None
@@ -103,7 +103,10 @@ def verdict(rows: pd.DataFrame, split: str) -> str | None:
 
 
 def differences(rows: pd.DataFrame) -> list[Table]:
-    """On unseen tasks at every shot count: each level against 0 nats, and the fullest against each partial one."""
+    """Tabulate each level against 0 nats, and the fullest against each partial one.
+
+    The differences are on unseen tasks, at every number of examples.
+    """
     levels = _Levels.of(rows, "test")
     partial = [levels.partial[levels.partial["condition"] == level] for level in in_order(levels.partial)]
     pairs = [(part, levels.none) for part in (*partial, levels.fullest)] + [(levels.fullest, part) for part in partial]

@@ -1,4 +1,4 @@
-"""Plain sentences about results, computed from the numbers."""
+"""Compare results, and put what the numbers show into plain sentences."""
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,9 @@ from hf_taskdesc.statistics.paired import paired_difference, paired_values
 
 
 def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> Comparison | None:
-    """first − second, corrected for `comparisons`. A seed counts once, however many rows it has.
+    """Estimate `first` minus `second` in accuracy, corrected for `comparisons`. Return None if they share no seed.
 
+    A seed counts once, however many rows it has.
     Seeds that happen to agree do not make a few queries certain, so the interval also covers the one over queries.
     Where the results list each query's score, that one is paired, and only queries that both sides scored count.
     """
@@ -71,7 +72,7 @@ def effect(found: Comparison, otherwise: str = "makes no clear difference") -> s
 
 
 def chance(rows: pd.DataFrame) -> list[str]:
-    """Which runs have learned nothing."""
+    """Say which runs, if any, have learned nothing."""
     stuck = _stuck(rows)
     if stuck.empty:
         return []
@@ -94,18 +95,18 @@ def _floor(rows: pd.DataFrame) -> pd.Series:
 
 
 def is_above_floor(rows: pd.DataFrame, column: str) -> np.ndarray:
-    """For each row, whether this column clearly beats chance or, where that is unknown, the commonest answer."""
+    """Return, for each row, whether this column clearly beats chance or, if that is unknown, the commonest answer."""
     return np.array(list(map(above_chance, rows[column], _floor(rows), rows["n"])), dtype=bool)
 
 
 def _stuck(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each run's row with most examples, for the runs that are above chance on no split and with no shot count."""
+    """Return the row with most examples of each run that beats chance on no split and with no number of examples."""
     stuck = rows[~rows["run_id"].isin(rows["run_id"][is_above_floor(rows, "accuracy")])]
     return stuck.sort_values("shots", kind="stable").drop_duplicates("run_id", keep="last")
 
 
 def task_prediction(rows: pd.DataFrame, split_title: str) -> list[str]:
-    """Over the cells of one split that were run both with it and without."""
+    """Say what task prediction changes, over the results of one split that were run both with it and without."""
     rows = rows[rows.groupby(["condition", "shots", "seed"])["task_prediction"].transform("nunique") == 2]
     gain = compare(*(rows[rows["task_prediction"] == flag] for flag in (True, False)))
     if gain is None:
@@ -119,7 +120,7 @@ def task_prediction(rows: pd.DataFrame, split_title: str) -> list[str]:
 
 
 def unparsed(rows: pd.DataFrame) -> list[str]:
-    """How many replies had no answer in them."""
+    """Say how many replies had no answer in them, if any."""
     if not (number := int(rows["n_unparsed"].sum())):
         return []
     total = int(rows["n"].sum())
@@ -138,7 +139,7 @@ def _is_graded(rows: pd.DataFrame) -> bool:
 
 
 def method(rows: pd.DataFrame) -> list[str]:
-    """What the lines and the bands are."""
+    """Say what the figures' lines and bands are."""
     seeds = rows.groupby(["condition", "task_prediction"], dropna=False)["seed"].nunique()
     fewest, most = seeds.min(), seeds.max()
     counted = str(most) if fewest == most else f"{fewest} to {most}"

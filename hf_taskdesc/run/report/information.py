@@ -1,4 +1,4 @@
-"""Information for real language: the nats that a description adds to the right answer's log-probability.
+"""Measure a description's information in real language: the nats that it adds to the right answer's log-probability.
 
 It is measured with no examples, against having no description, and puts named levels on the paper's x axis.
 """
@@ -20,9 +20,10 @@ _LABEL_ROWS = 3  # levels of nearly the same information would write over each o
 
 
 def information_of(rows: pd.DataFrame, untuned: pd.DataFrame) -> Section:
-    """For one split's rows, pooled over tasks. `untuned` are the same model's before training, if there are any.
+    """Return a section on the nats that each level adds, for one split's rows, pooled over tasks.
 
-    Those give every level's model the same axis, so they measure it where they can.
+    `untuned` are any rows of the same model before training. They give every level's model the same axis, so the nats
+    are measured on them where possible.
     """
     rows = without_task_prediction(rows)
     levels = in_order(rows)
@@ -46,7 +47,7 @@ def information_of(rows: pd.DataFrame, untuned: pd.DataFrame) -> Section:
 
 
 def _nats_added(rows: pd.DataFrame, levels: list[str]) -> dict[str, Estimate] | None:
-    """By level. None unless every level has them."""
+    """Return the nats that each level adds, or None unless every level has them."""
     alone = rows[rows["shots"] == 0]
     none, found = alone[alone["condition"] == BASELINE], {}
     for level in levels:
@@ -59,14 +60,14 @@ def _nats_added(rows: pd.DataFrame, levels: list[str]) -> dict[str, Estimate] | 
 
 
 def _hint(rows: pd.DataFrame) -> list[str]:
-    """Only where following it would work: an endpoint gives no log-probabilities."""
+    """Suggest adding 0 to `eval_shots`, but only where that would work: an endpoint gives no log-probabilities."""
     if rows["shots"].min() == 0 or rows["answer_logprob"].isna().any():
         return []
     return ["To draw accuracy against the information in each description, add 0 to eval_shots."]
 
 
 def _against_information(rows: pd.DataFrame, places: dict[str, float], judge: str) -> Chart:
-    """The paper's Figure 1. A wrong description is no step from none to full, so no line passes through it."""
+    """Draw the paper's Figure 1. A wrong description is no step from none to full, so no line passes through it."""
     numbers = plots.over_seeds(rows, ["shots", "condition"])
     numbers.insert(2, "nats_added", numbers["condition"].map(places))
     figure, axes = plots.panels(1, [""], plots.NATS_ADDED)

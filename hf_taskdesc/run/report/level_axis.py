@@ -1,4 +1,4 @@
-"""Levels along an axis: by their information where all have it, and otherwise side by side, by name."""
+"""Name levels and place them on an axis: by their information where all have it, and otherwise side by side."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,12 +8,12 @@ from hf_taskdesc.pages import plots
 
 
 def has_nats(rows: pd.DataFrame) -> bool:
-    """Whether the information of every row's level is known."""
+    """Return whether the information of every row's level is known."""
     return bool(rows["info_nats"].notna().all())
 
 
 def level_name(condition: str) -> str:
-    """nats_2.303_1x10 → 2.303 nats (1x10). Any other name stays as it is."""
+    """Return a level's name for a reader, such as "2.303 nats (1x10)" for nats_2.303_1x10. Other names stay."""
     nats = nats_of(condition)
     if nats is None:
         return condition
@@ -21,12 +21,12 @@ def level_name(condition: str) -> str:
 
 
 def level_label(condition: str) -> str:
-    """For a legend."""
+    """Return a level's name, shortened for a legend."""
     return f" {plots.shortened(level_name(condition))}"
 
 
 def in_order(rows: pd.DataFrame) -> list[str]:
-    """The rows' conditions, from least to most said. Where that is unknown, users' own names follow the usual ones."""
+    """List the rows' levels from least to most said. Where that is unknown, users' names follow the usual ones."""
     levels = rows.drop_duplicates("condition").reindex(columns=["condition", "info_nats", "level_rank"])
     usual = levels["condition"].map(lambda name: [*USUAL_LEVELS, name].index(name))
     return (
@@ -35,12 +35,12 @@ def in_order(rows: pd.DataFrame) -> list[str]:
 
 
 def with_positions(rows: pd.DataFrame) -> pd.DataFrame:
-    """With `x`: each row's information, or else its level's place in the order."""
+    """Return the rows with a column `x`: each row's information, or else its level's place in the order."""
     return rows.assign(x=rows["info_nats"] if has_nats(rows) else rows["condition"].map(in_order(rows).index))
 
 
 def axis_title(rows: pd.DataFrame) -> str:
-    """For the axis of `with_positions`."""
+    """Return the title for the axis of `with_positions`."""
     return plots.NATS if has_nats(rows) else "Description"
 
 

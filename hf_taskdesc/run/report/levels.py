@@ -1,4 +1,4 @@
-"""A report's section and figures on levels whose information is known.
+"""Write a report's sections and figures on levels whose information is known.
 
 A function that draws returns None when the results do not vary what its figure shows.
 """
@@ -26,7 +26,7 @@ LEVEL = ["condition", "info_nats"]
 
 
 def opening_section(rows: pd.DataFrame) -> Section | None:
-    """The answer in a sentence, and the curve that it rests on. `rows` are as for `level_section`."""
+    """Return the answer in a sentence with the curve that it rests on, or None. `rows` are as for `level_section`."""
     plain = without_task_prediction(rows)
     # An unfinished sweep may lack some level of a seed, and one sentence cannot say which seeds each figure is from.
     complete = plain[plain.groupby("seed")["condition"].transform("nunique") == plain["condition"].nunique()]
@@ -45,7 +45,10 @@ def opening_section(rows: pd.DataFrame) -> Section | None:
 
 
 def level_section(title: str, rows: pd.DataFrame, with_curve: bool = True) -> Section:
-    """`rows` are pooled over tasks, and differ only in level, shots, task prediction and seed."""
+    """Return the findings, figures and tables for one group of results.
+
+    `rows` are pooled over tasks, and differ only in level, number of examples, task prediction and seed.
+    """
     plain = without_task_prediction(rows)
     sentences = [
         *findings.chance(rows),
@@ -113,13 +116,13 @@ def _every_cell(rows: pd.DataFrame) -> Table:
 
 
 def _references(rows: pd.DataFrame) -> dict[str, str]:
-    """Each one's column, and its title in a table."""
+    """Map each reference's column to its title in a table."""
     labels = {name: plots.reference_label(name) for name in plots.reference_names(rows)}
     return {name: label[0].upper() + label[1:] for name, label in labels.items()}
 
 
 def against_information(rows: pd.DataFrame) -> Chart | None:
-    """A line for each shot count."""
+    """Draw accuracy against information, with a line for each number of examples."""
     if rows["condition"].nunique() < 2:
         return None
     numbers = plots.over_seeds(rows, ["split", "shots", *LEVEL]).sort_values(["split", "shots", "info_nats"])
@@ -144,7 +147,7 @@ def _seeds_shown(numbers: pd.DataFrame) -> str:
 
 
 def against_shots(rows: pd.DataFrame) -> Chart | None:
-    """A line for each level."""
+    """Draw accuracy against the number of examples, with a line for each level."""
     if rows["shots"].nunique() < 2:
         return None
     numbers = plots.over_seeds(rows, ["split", *LEVEL, "shots"])
@@ -160,14 +163,14 @@ def against_shots(rows: pd.DataFrame) -> Chart | None:
 
 
 def _gains(rows: pd.DataFrame) -> pd.DataFrame:
-    """Accuracy with task prediction minus accuracy without, for each seed that has both."""
+    """Return accuracy with task prediction minus accuracy without, for each seed that has both."""
     keys = ["split", "shots", *LEVEL, "seed"]
     on, off = (rows[rows["task_prediction"] == flag].groupby(keys)["accuracy"].mean() for flag in (True, False))
     return (on - off).dropna().rename("gain").reset_index()
 
 
 def gain_against_information(rows: pd.DataFrame) -> Chart | None:
-    """What task prediction adds at each level."""
+    """Draw what task prediction adds to accuracy at each level."""
     gains = _gains(rows)
     if gains.empty:
         return None
@@ -182,7 +185,7 @@ def gain_against_information(rows: pd.DataFrame) -> Chart | None:
 
 
 def with_and_without_task_prediction(rows: pd.DataFrame) -> Chart | None:
-    """Against the examples, with a row of panels for each of a few levels."""
+    """Draw accuracy against the examples, with and without task prediction, in a row for each of a few levels."""
     if rows["task_prediction"].nunique() < 2:
         return None
     numbers = plots.over_seeds(rows, ["split", *LEVEL, "task_prediction", "shots"])
@@ -202,7 +205,7 @@ def with_and_without_task_prediction(rows: pd.DataFrame) -> Chart | None:
 
 
 def answer_and_task(rows: pd.DataFrame) -> Chart | None:
-    """For a model that was asked to name the task too."""
+    """Draw how often the answer is right and how often the task is, for a model that was asked to name both."""
     rows = rows[rows["split"] == "test"].dropna(subset="accuracy_task")
     if rows.empty:
         return None
@@ -219,7 +222,10 @@ def answer_and_task(rows: pd.DataFrame) -> Chart | None:
 
 
 def shot_counts(rows: pd.DataFrame) -> list[int]:
-    """Of many, those at the paper's spacing (0, 1, 3, 7, …), since curves crowd together as examples are added."""
+    """Choose up to six numbers of examples to draw.
+
+    Of many, take those at the paper's spacing (0, 1, 3, 7, …), since curves crowd together as examples are added.
+    """
     shots = sorted(set(rows["shots"]))
     doubling = [number for number in shots if (number + 1).bit_count() == 1 or number == shots[-1]]
     return plots.spaced(doubling if len(shots) > 6 and len(doubling) > 3 else shots, 6)

@@ -1,4 +1,4 @@
-"""A report's sections on levels that are known only by their names, and its tables with a line for each task."""
+"""Write a report's sections on levels that are known only by their names, and its tables with a line for each task."""
 
 import pandas as pd
 
@@ -25,7 +25,7 @@ _MOST_UNFOLDED = 30  # lines
 
 
 def text_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned: pd.DataFrame) -> list[Section]:
-    """One for each split. Seen and unseen tasks are different questions, and are never pooled.
+    """Return a section for each split. Seen and unseen tasks are different questions, and are never pooled.
 
     `rows` are pooled over tasks, and `by_task` are the rows that they were pooled from, if any. `untuned` are
     the pooled rows of the same model without training, if any.
@@ -86,7 +86,7 @@ def _against_shots(rows: pd.DataFrame) -> Chart:
     for axis, part in zip(axes[0], parts.values(), strict=True):
         for index, condition in enumerate(in_order(rows)):
             level = part[part["condition"] == condition]
-            # Set a little apart, so that intervals at a single shot count do not hide each other.
+            # Set a little apart, so that intervals at a single number of examples do not hide each other.
             level = level.assign(shots=level["shots"] + 0.04 * index)
             plots.line(axis, level, "shots", color=plots.colour(index), label=level_label(condition))
             plots.references(axis, level, "shots", plots.colour(index))
@@ -112,7 +112,10 @@ def _by_description(rows: pd.DataFrame) -> Table:
 
 
 def differences_of(rows: pd.DataFrame) -> Section:
-    """For one split's rows, pooled over tasks. With a single shot count, the first findings have said it all."""
+    """Compare each level with no description at each number of examples, in one split's rows pooled over tasks.
+
+    With a single number of examples the section is empty, since the first findings have said it all.
+    """
     scope = " without task prediction" if rows["task_prediction"].nunique() > 1 else ""
     found = _comparisons(without_task_prediction(rows))
     if len({shots for _, shots in found}) < 2:
@@ -132,7 +135,7 @@ def differences_of(rows: pd.DataFrame) -> Section:
 
 
 def _comparisons(rows: pd.DataFrame) -> dict[tuple[str, int], Comparison]:
-    """By level and shot count."""
+    """Compare each level with no description. The keys are the level and the number of examples."""
     cells = dict(list(rows.groupby(["condition", "shots"])))
     described = [level for level in in_order(rows) if level != BASELINE]
     pairs = [
@@ -146,14 +149,17 @@ def _comparisons(rows: pd.DataFrame) -> dict[tuple[str, int], Comparison]:
 
 
 def setting_name(has_label: bool, rows: pd.DataFrame) -> str:
-    """Names task prediction only if some of these rows have it."""
+    """Return a title that says whether task prediction is on, or "All tasks" if none of these rows have it."""
     if not rows["task_prediction"].any():
         return "All tasks"
     return "With task prediction" if has_label else "Without task prediction"
 
 
 def task_tables(by_task: pd.DataFrame, pooled: pd.DataFrame) -> list[Table]:
-    """For one split: accuracy by task and level at each shot count, with an overall line, and the descriptions."""
+    """Return one split's tables: accuracy by task, level and number of examples, and the descriptions.
+
+    Each table of accuracies ends with an overall line, from the `pooled` rows.
+    """
     if by_task.empty:
         return []
     tables, levels = [], in_order(by_task)
@@ -179,7 +185,7 @@ def _line(task: str, cells: pd.DataFrame, levels: list[str]) -> dict[str, object
 
 
 def _heading(level: str) -> str:
-    """In quotes, where a level has the name of another column."""
+    """Return a level's column heading, in quotes if another column has that name."""
     name = level_name(level)
     return f"‘{name}’" if name in ("Task", "Queries", "Majority answer", "Unparsed") else name
 

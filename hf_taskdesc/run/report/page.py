@@ -1,4 +1,4 @@
-"""An output folder's result files → `report.html`, `figures/` and `tables/`."""
+"""Turn the result files of a run or a sweep into `report.html`, `figures/` and `tables/`."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Figures that tell explanations of a result apart: other levels at test time, and controls."""
+"""Draw the figures that tell explanations of a result apart: other levels at test time, and controls."""
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ _OWN = "own"
 
 
 def probe_charts(rows: pd.DataFrame) -> list[Chart]:
-    """`rows` are some runs' results, with their probes', pooled over tasks. All is drawn at the most examples."""
+    """Draw the probes' figures at the most examples. `rows` are runs' results and their probes', pooled over tasks."""
     rows = at_most_shots(without_task_prediction(rows))
     rows = rows.assign(probe=rows["probe"].astype(object).fillna(_OWN))
     charts = [_matrix(rows[rows["probe"].isin([_OWN, OTHER_LEVEL])]), _controls(rows[rows["probe"] != OTHER_LEVEL])]

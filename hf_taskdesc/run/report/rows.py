@@ -1,4 +1,4 @@
-"""`results.jsonl` → the rows that a report draws: complete, pooled over tasks, and in groups that can be compared."""
+"""Read `results.jsonl` into the rows that a report draws: complete, pooled over tasks, and in comparable groups."""
 
 import re
 from collections.abc import Collection
@@ -27,7 +27,7 @@ _GROUP = ["model", "dataset", "variant"]
 
 
 def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
-    """With every declared column. `references` becomes text: "bayes, chance"."""
+    """Read results into a table with every declared column. `references` becomes text, as in "bayes, chance"."""
     results = pd.DataFrame(list(map(migrated_result, read_rows(path))) or {key: [] for key in columns.REQUIRED})
     if missing := [key for key in columns.REQUIRED if key not in results]:
         raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
@@ -49,13 +49,13 @@ def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
 
 
 def family_of(name: str, named: Collection[str]) -> type[TaskFamily]:
-    """The family that results name, if it is built in or the user has named it too. Otherwise one that adds nothing."""
+    """Return the family of this name if it is built in or the user has named it, or else one that adds nothing."""
     trusted = confirmed_name(name, named) if is_plugin_name(name) else name in FAMILIES and name
     return family_class(trusted) if trusted else TaskFamily
 
 
 def over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row for each run, split, level and shot count, in which every query counts once."""
+    """Pool tasks into a row for each run, split, level and number of examples. Every query counts once."""
     by_task = rows[rows["task"].notna()]
     keys = ["run_id", "seed", *(key for key in columns.ROW_KEY if key != "task")]
     pooled = [_pooled(part) for _, part in by_task.groupby(keys, sort=False, dropna=False)]
@@ -63,12 +63,12 @@ def over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def is_of_mix(rows: pd.DataFrame) -> pd.Series:
-    """For each row, whether its model was trained, but at no one level of these results."""
+    """Return, for each row, whether its model was trained, but at no one level of these results."""
     return rows["train_shots"].notna() & rows["train_condition"].isna() & rows["train_info_nats"].isna()
 
 
 def own_levels(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of each run's own level or, if its model was trained on a mix or not at all, of every level."""
+    """Return the rows of each run's own level, or of every level if its model was trained on a mix or not at all."""
     has_no_level = rows["train_condition"].isna() & rows["train_info_nats"].isna()
     own, others = rows[rows["probe"].isna()], rows[(rows["probe"] == OTHER_LEVEL) & has_no_level]
     # Runs that differ only in `shots` may score the same model on the same prompts, which is no further evidence.
@@ -78,7 +78,7 @@ def own_levels(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def comparable(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """By title, the groups of rows within which only the level, the shots, task prediction and the seed differ."""
+    """Group the rows by title. In a group, only the level, number of examples, task prediction and seed differ."""
     groups: dict[str, pd.DataFrame] = {}
     for (model, dataset, variant), part in rows.groupby(_GROUP, sort=False):
         title = f"{model} on {dataset} ({variant})" if variant else f"{model} on {dataset}"
@@ -90,7 +90,7 @@ def comparable(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def untuned_rows(rows: pd.DataFrame, group: pd.DataFrame) -> pd.DataFrame:
-    """The rows of a group's model on its dataset, without training. Of several variants, the most like the group's."""
+    """Return the rows of a group's model on its dataset without training, from the variant most like the group's."""
     model, dataset, variant = group[_GROUP].iloc[0]
     untuned = rows[(rows["model"] == model) & (rows["dataset"] == dataset) & rows["train_shots"].isna()]
     nearest = min(untuned["variant"], key=lambda other: len(variant_changes(other, variant)), default=None)
@@ -98,18 +98,18 @@ def untuned_rows(rows: pd.DataFrame, group: pd.DataFrame) -> pd.DataFrame:
 
 
 def variant_changes(variant: str, other: str) -> list[str]:
-    """Its `key = value` parts that the other variant does not have."""
+    """Return the `key = value` parts of a variant that the other variant does not have."""
     parts, other_parts = (re.split(r", (?=\w+ = )", each) for each in (variant, other))
     return [part for part in parts if part not in other_parts]
 
 
 def without_task_prediction(rows: pd.DataFrame) -> pd.DataFrame:
-    """Where it is swept, the main figures show the runs without it, as the paper's do."""
+    """Drop the runs with task prediction if it is swept, since the main figures leave them out, as the paper's do."""
     return rows[rows["task_prediction"] == rows["task_prediction"].min()]
 
 
 def at_most_shots(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows with the most examples."""
+    """Return the rows with the most examples."""
     return rows[rows["shots"] == rows["shots"].max()]
 
 
@@ -126,7 +126,7 @@ def _with_references(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pooled(tasks: pd.DataFrame) -> pd.DataFrame:
-    """One row, for the rows of several tasks."""
+    """Pool the rows of several tasks into one row."""
     sizes, row = tasks["n"].to_numpy(), tasks[list(columns.COUNTS)].sum().to_dict()
     for key in (*columns.MEANS, *reference_names(tasks)):
         row[key] = np.average(tasks[key], weights=sizes)
@@ -137,5 +137,5 @@ def _pooled(tasks: pd.DataFrame) -> pd.DataFrame:
 
 
 def _joined(tasks: pd.DataFrame) -> dict[str, list[object]]:
-    """The tasks' `BY_QUERY` columns, end to end. Each is a list of one value, so that pandas takes it for one row."""
+    """Join the tasks' `BY_QUERY` columns end to end. Each is wrapped in a list, so that pandas takes it for one row."""
     return {key: [tasks[key].sum() if tasks[key].notna().all() else None] for key in columns.BY_QUERY}

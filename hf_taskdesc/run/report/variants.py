@@ -1,4 +1,4 @@
-"""A sweep's variants against its first one: a figure for each swept key that the other figures do not draw."""
+"""Compare a sweep's variants with its first one, in a figure for each swept key that no other figure draws."""
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ Labels = dict[str, str]  # a variant → its `key = value` for one key
 
 
 def variants_section(rows: pd.DataFrame) -> Section | None:
-    """For the variants that differ from the first in one key. `rows` are pooled over tasks."""
+    """Return a section on the variants that differ from the first in one key, if any. `rows` are pooled over tasks."""
     rows = without_task_prediction(rows)
     variants = list(dict.fromkeys(rows["variant"]))
     by_key: dict[str, Labels] = {}

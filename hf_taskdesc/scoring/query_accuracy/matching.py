@@ -1,4 +1,4 @@
-"""When a prediction counts as an answer. Only case, spacing, sentence punctuation and wrappers are ever ignored."""
+"""Decide whether a prediction matches an answer, ignoring at most case, spacing, sentence punctuation and wrappers."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ SCORINGS = ("exact", "normalised", "word_set", "contains")
 
 
 def is_correct(prediction: str, answers: Sequence[str], scoring: str = "exact", labels: Sequence[str] = ()) -> bool:
-    """`labels` are a closed set of outputs. Under `contains`, naming another of them as well is wrong."""
+    """Return whether a prediction matches any of the accepted answers under this scoring.
+
+    `labels` are a closed set of outputs. Under `contains`, naming another of them as well is wrong.
+    """
     if scoring not in SCORINGS:
         raise ValueError(f"scoring is one of {', '.join(SCORINGS)}, not {scoring!r}.")
     if any(prediction.strip() == answer.strip() for answer in answers):
@@ -39,7 +42,7 @@ def _is_same(reply: str, answer: str, in_any_order: bool) -> bool:
 
 
 def _json(text: str) -> Any:
-    """An object or a list, in which spacing and the order of keys mean nothing, and quotes do."""
+    """Parse an object or a list, in which spacing and the order of keys mean nothing, and quotes do."""
     try:
         return json.loads(text, parse_int=_number, parse_float=_number) if text[:1] in "[{" else None
     except (ValueError, RecursionError):

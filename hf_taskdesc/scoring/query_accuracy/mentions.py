@@ -1,4 +1,4 @@
-"""Which of some labels a reply names, anywhere in its sentences."""
+"""Find which of some labels a reply names, anywhere in its sentences."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _OPENING = regex.compile(r"(.{1,200}?)[,.:;!\n]\s*(?:(?:or|and)\s)?([^\s,.]*)")
 
 
 def named_in(reply: str, labels: Sequence[str]) -> list[str]:
-    """All that the reply names or, where it plainly concludes with or opens with some, only those."""
+    """Return all the labels that a reply names or, where it plainly concludes with or opens with some, only those."""
     if any(words(label) in (("a",), ("i",)) for label in labels) and all(len(words(label)) == 1 for label in labels):
         reply = _LETTER_AS_WORD.sub(" ", reply)
     text = plain(reply)
@@ -45,7 +45,7 @@ def named_in(reply: str, labels: Sequence[str]) -> list[str]:
 
 
 def are_numbers(labels: Sequence[str]) -> bool:
-    """Whether every label is a number, an amount or a fraction."""
+    """Return whether every label is a number, an amount or a fraction."""
     return all(regex.fullmatch(r"[-+$\d.,%/ ]+", label) for label in labels)
 
 

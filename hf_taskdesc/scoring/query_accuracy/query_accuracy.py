@@ -1,4 +1,4 @@
-"""Query accuracy. `evaluate.load` copies this folder out of the package, so it imports nothing else from there."""
+"""Define the metric. `evaluate.load` copies this folder out of the package, so it imports nothing else from there."""
 
 from collections.abc import Sequence
 from typing import Any

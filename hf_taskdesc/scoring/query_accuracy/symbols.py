@@ -1,4 +1,4 @@
-"""Text as the words, numbers and symbols that carry its meaning."""
+"""Reduce text to the words, numbers and symbols that carry its meaning."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -71,7 +71,7 @@ class Token(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Without case, and with one character for each kind of dash, quote and space."""
+    """Fold the text's case, and use one character for each kind of dash, quote and space."""
     if not text.isascii():
         forms = (
             char
@@ -84,7 +84,7 @@ def plain(text: str) -> str:
 
 
 def tokens(text: str) -> list[Token]:
-    """Of text that is `plain`. Punctuation counts only where there is nothing else."""
+    """Split text that has been through `plain` into tokens. Punctuation counts only where there is nothing else."""
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     if regex.search(r"\w", text):
@@ -102,17 +102,17 @@ def tokens(text: str) -> list[Token]:
 
 @lru_cache(maxsize=4096)
 def words(answer: str) -> tuple[str, ...]:
-    """What `normalised` scoring keeps of an answer."""
+    """Return the tokens that `normalised` scoring keeps of an answer."""
     return tuple(token.text for token in tokens(bare(answer)))
 
 
 def bare(answer: str) -> str:
-    """`plain`, and an option such as (A) as its letter."""
+    """Apply `plain` to an answer, and reduce an option such as (A) to its letter."""
     return regex.sub(r"^\((\p{L}+)\)$", r"\1", plain(answer))
 
 
 def readings(text: str) -> Iterator[str]:
-    """The text, and what is left as each wrapper or final mark comes off. `**x*y**` must be able to mean x*y."""
+    """Yield the text, and what is left as each wrapper or final mark comes off. `**x*y**` must be able to mean x*y."""
     for _ in range(_MOST_WRAPPERS):
         yield text
         if len(text) > 2 and text[0] + text[-1] in _WRAPPERS:
@@ -126,7 +126,7 @@ def readings(text: str) -> Iterator[str]:
 
 
 def without_emphasis(text: str) -> str:
-    """Markdown's bold and italics, which a reply may put anywhere. In an answer, `__init__` is what it says."""
+    """Remove Markdown's bold and italics, which a reply may put anywhere. In an answer, `__init__` is what it says."""
     for _ in range(2):  # one may be inside the other
         text = _EMPHASIS.sub(r"\2", text)
     return text
