@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, rows_of
+from helpers import ROOT, SMOL, rows_of
 from servers import serving
 from tickets import route
 
@@ -17,16 +17,22 @@ import hf_taskdesc
 from hf_taskdesc.cli import main
 from hf_taskdesc.results import columns
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/**/*.md")])
 
 
-def run_page(name, skip=()):
+def text_of(name, heading=None):
+    """A page of the manual, or its section under this heading."""
+    page = (ROOT / "docs" / name).read_text()
+    return page.split(f"\n## {heading}\n")[1].split("\n## ")[0] if heading else page
+
+
+def run_code(text, skip=()):
     """A Python block that opens with a file's name is saved as that file. The rest are run, in order."""
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
         if file := re.match(r"# (\w+\.py)\n", code):
             Path(file[1]).write_text(code)
         elif language == "python":
-            exec(compile(code, name, "exec"), {"__name__": "__main__"})
+            exec(compile(code, "<docs>", "exec"), {"__name__": "__main__"})
         else:
             for line in code.replace("\\\n", "").splitlines():
                 if (words := shlex.split(line, comments=True)) and not set(skip) & set(words):
@@ -42,7 +48,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def test_the_guide_to_extending(elsewhere):
-    run_page("extending.md", skip=["examples/boolean_functions.yaml"])  # test_example.py runs that
+    run_code(text_of("extending.md"), skip=["examples/boolean_functions.yaml"])  # test_example.py runs that
     outputs = elsewhere / "outputs"
     assert {row["probe"] for row in rows_of(outputs / "picks/results.jsonl")} == {
         None,
@@ -58,20 +64,36 @@ def test_the_guide_to_extending(elsewhere):
 
 
 def test_the_guide_to_the_python_api(elsewhere, capsys):
-    run_page("python.md")
+    run_code(text_of("python.md"))
     printed = capsys.readouterr().out
     assert "step 2" in printed and "'accuracy': 1.0" in printed
     assert rows_of(elsewhere / "outputs/in_memory/results.jsonl")[0]["n"] == 2
 
 
-def test_the_readmes_episode_is_the_one_that_its_dataset_holds(elsewhere):
-    page, names = (ROOT / "README.md").read_text(), {}
-    assert main(shlex.split(re.search(r"^taskdesc (build .*)", page, re.M)[1])) == 0
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+def test_the_trainer_in_a_script(elsewhere, capsys):
+    run_code(text_of("fine_tuning.md", "The Trainer in your own script"))
+    assert 0 <= float(capsys.readouterr().out.splitlines()[-1]) <= 1
+
+
+def test_fine_tuning_on_a_cpu_goes_from_a_dataset_to_a_merged_model(elsewhere, tiny_llama):
+    run_code(text_of("fine_tuning.md", "The same steps on a CPU").replace(SMOL, tiny_llama))
+    outputs = elsewhere / "outputs"
+    assert (outputs / "lora/adapter_config.json").exists() and (outputs / "merged/model.safetensors").exists()
+    scored = {(row["condition"], row["shots"]) for row in rows_of(outputs / "eval/results.jsonl")}
+    assert scored == {("nats_3.912", 0), ("nats_3.912", 3), ("nats_0.000", 3)}
+
+
+def test_the_episode_that_the_pages_show_is_the_one_that_the_dataset_holds(elsewhere, capsys):
+    section, names = text_of("datasets.md", "Build and load one"), {}
+    assert main(shlex.split(re.search(r"^taskdesc (build .*)", section, re.M)[1])) == 0
+    capsys.readouterr()
+    exec(re.search(r"```python\n(.*?)```", section, re.S)[1], names)
+    assert f"```text\n{capsys.readouterr().out}```" in section
     episode = names["episode"]
     examples = "     ".join(f"{each['input']} → {each['output']}" for each in episode["examples"])
     query = f"{episode['query']} → ?     (the answer is {episode['answers'][0]})"
-    assert f"Description   {episode['description']}\nExamples      {examples}\nQuery         {query}" in page
+    for page in ((ROOT / "README.md").read_text(), text_of("getting_started.md")):
+        assert f"Description   {episode['description']}\nExamples      {examples}\nQuery         {query}" in page
 
 
 def test_the_tickets_go_from_a_first_audit_to_a_failed_gate(elsewhere, capsys):
@@ -96,7 +118,7 @@ def test_every_public_name_and_every_column_is_explained():
     assert not [name for name in columns.RESULTS if f"`{name}`" not in results]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_to_files_and_headings(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -104,3 +126,10 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_page_and_every_recipe_is_listed():
+    readme = (ROOT / "README.md").read_text()
+    assert not [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme]
+    recipes = ROOT.glob("recipes/**/*.yaml")
+    assert not [path for path in recipes if f"`{path.name}`" not in path.with_name("README.md").read_text()]

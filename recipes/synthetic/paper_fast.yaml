@@ -1,4 +1,4 @@
-# paper.yaml with mixed precision, a compiled model and a fused optimiser. docs/performance.md has the speed.
+# paper.yaml with mixed precision, a compiled model and a fused optimiser. Its speed has not been measured.
 #   taskdesc train --config recipes/synthetic/paper_fast.yaml --output_dir outputs/paper-fast
 extends: paper.yaml
 bf16: true
