@@ -75,7 +75,7 @@ def simulate(audits, comparisons, design, accuracy=0.5, effect=0.0, draw_sd=0.0,
             for _ in range(1 if effect else comparisons)
         ]
         found = [Paired.followed(arm, baseline, schedule.looks, comparisons, min_effect=0) for arm in arms]
-        verdicts = {paired.verdict for paired in found}
+        verdicts = {paired.comparison.verdict for paired in found}
         decided.append(verdicts == {"helps"} if effect else verdicts != {"inconclusive"})
         calls.append(found[0].calls)
     return Outcome(np.mean(decided), np.mean(calls))

@@ -157,7 +157,7 @@ def vicuna(recipe, setup, name):
     if not (model / "tokenizer.json").exists():
         save_random_llama(model, tokenizer, **shape)
     # Every step has the same episodes, so that the loss falls only if the adapter learns.
-    settings["max_train_samples"] = loaded["per_device_train_batch_size"] * loaded["gradient_accumulation_steps"]
+    settings["max_train_samples"] = loaded.training.episodes_a_step
     speed, fall = train(recipe, setup.folder / name, settings)
     return speed, f"{fall}; {needed / 1e9:.3g} GB estimated before activations"
 

@@ -9,20 +9,41 @@ run, or at our last step. Looking at the accuracy takes no time off anyone's clo
 
 import json
 import math
+import os
+import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import torch
-from against_commit import ROOT, checkout, printed_in
 from common import arguments, hardware, our_trainer, stock_trainer
 from transformers import TrainerCallback
 
 from hf_taskdesc import run_train
 
 RECIPE, TARGET, LOOK_EVERY = "recipes/synthetic/p11.yaml", 0.8, 50
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@contextmanager
+def checkout(commit):
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        yield tree
+
+
+def printed_in(tree, script, *options):
+    """The last line that a script prints on a tree's code."""
+    command = [sys.executable, Path(script).resolve(), *map(str, options)]
+    done = subprocess.run(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)}, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout.splitlines()[-1]
 
 
 class Stopwatch(TrainerCallback):

@@ -116,9 +116,9 @@ def publish_family(
     information = [[level.name, "–" if level.nats is None else f"{level.nats:.3f}"] for level in levels]
     about = inspect.cleandoc(type(family).__doc__ or "")
     method = f"{escaped(about)}\n\n{markdown_table(['Level', 'Information (nats)'], information)}".strip()
-    credit = "The tasks belong to the family's authors. hf-taskdesc only arranged them as episodes."
+    authors = "The tasks belong to the family's authors. hf-taskdesc only arranged them as episodes."
     title = f"{type(family).__name__}, with and without task descriptions"
-    card = Card("family", settings, title, method, majority_baselines(tested), licence, credit)
+    card = Card("family", settings, title, method, majority_baselines(tested), licence, authors)
     if not family.endless:
         return publish_splits(output_dir, family, family.levels, splits, card, repo, private)
 

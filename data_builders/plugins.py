@@ -139,7 +139,8 @@ def _source_of(function: types.FunctionType) -> list[object]:
     code, words = function.__code__, re.findall(r"\w+", inspect.getsource(function))
     variables = {word: function.__globals__[word] for word in words if word in function.__globals__}
     variables |= inspect.getclosurevars(function).nonlocals
-    return [linecache.getlines(code.co_filename), [*code.co_positions()][-1], function.__defaults__, variables]
+    place = [*code.co_positions()]  # with the columns, since lambdas may share a line
+    return [linecache.getlines(code.co_filename), str(place), function.__defaults__, variables]
 
 
 def described_error(error: BaseException) -> str:

@@ -18,7 +18,7 @@ CONTEXT.set_forkserver_preload(["hf_taskdesc.run.execution", "peft", "transforme
 
 def train(recipe, ranks, fault=None, moment="compute_loss", step=0):
     """Each rank's exit code, and the first one's messages. The fault comes as a trainer method is called at a step."""
-    log = Path(recipe.training.output_dir).with_suffix(".log")
+    log = Path(recipe["output_dir"]).with_suffix(".log")
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
     processes = []
     for rank in range(ranks):

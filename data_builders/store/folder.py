@@ -188,7 +188,7 @@ class OutputFolder:
                     )
                 notice(f"{problem}, so it is kept. To get a new one, move it away and run the command again.")
         if unknown := [name for name, state in states.items() if state == "unknown" and (whole or name in new)]:
-            status(f"Moving {len(unknown)} earlier files to {self.path / _EARLIER}, since you may have edited them.")
+            status(f"Earlier files that you may have edited go to {self.path / _EARLIER}.")
         for name in unknown:
             os.renames(self.path / name, self.path / _EARLIER / name)
 

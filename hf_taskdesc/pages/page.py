@@ -94,6 +94,7 @@ def _write_chart(stem: Path, chart: Chart) -> str:
     for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
         with replacing(stem.with_suffix(suffix)) as temporary:
             chart.figure.savefig(temporary, dpi=170, metadata=metadata)
+        chart.figure.set_layout_engine("none")  # laying it out takes longer than drawing it, and once is enough
     write_csv(stem.with_suffix(".csv"), chart.numbers)
     return base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
 

@@ -19,7 +19,7 @@ from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, 
 from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.prompts import wording
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.scoring.replies import MORE_ROOM, needs_more_room, parse_reply, reply_length
+from hf_taskdesc.scoring.replies import HIGHER_LIMITS, needs_more_tokens, parse_reply, reply_length
 from hf_taskdesc.settings.parts import EndpointSettings, PredictorSettings, PromptSettings
 
 _CONTEXT = re.compile(r"(?:context|maximum|at most|<=)\D{0,40}(\d{2,7})")  # its length, in a server's refusal
@@ -56,7 +56,7 @@ class EndpointPredictor(Predictor):
         self.model = model_name_or_path
         self.prompt, self.settings = settings.prompt, settings.server
         self._client = Client(self.settings, count_calls)
-        self._least_room = 0  # for a model that reasons first, the low limit would only waste a call
+        self._lowest_limit = 0  # for a model that reasons first, the low limit would only waste a call
         self._undescribed_tokens: dict[int, int] = {}  # by the hash of a prompt's examples and query
 
     def predict(self, episodes: Sequence[Episode]) -> Iterator[tuple[int, Prediction]]:
@@ -152,25 +152,25 @@ class EndpointPredictor(Predictor):
         if self.prompt.max_new_tokens or "max_tokens" in options or options.get("max_completion_tokens"):
             return [self._client.complete(body, stop)]  # the user's own limit
 
-        room = max(body["max_tokens"], self._least_room)
+        room = max(body["max_tokens"], self._lowest_limit)
         try:
             completions = [self._client.complete(body | {"max_tokens": room}, stop)]
         except Rejected:
             if room == body["max_tokens"]:
                 raise
             room, completions = body["max_tokens"], [self._client.complete(body, stop)]
-        for wanted in [each for each in MORE_ROOM if each > room]:
-            if not self._needs_more_room(completions[-1], episodes):
+        for wanted in [each for each in HIGHER_LIMITS if each > room]:
+            if not self._needs_more_tokens(completions[-1], episodes):
                 break
             if not completions[-1].reply.strip():
-                self._least_room = MORE_ROOM[0]
-            longer, granted = self._with_more_room(body, room, wanted, completions[-1].prompt_tokens or 0, stop)
+                self._lowest_limit = HIGHER_LIMITS[0]
+            longer, granted = self._with_higher_limit(body, room, wanted, completions[-1].prompt_tokens or 0, stop)
             completions += longer
             if (room := granted) < wanted:
                 break
         return completions
 
-    def _with_more_room(
+    def _with_higher_limit(
         self, body: dict[str, Any], had: int, wanted: int, prompt_tokens: int, stop: threading.Event
     ) -> tuple[list[Completion], int]:
         """Ask with the wanted token limit, or with what a refusal says will fit, and return the reply and its limit.
@@ -188,8 +188,8 @@ class EndpointPredictor(Predictor):
                 wanted = fits if fits < wanted else 0
         return [], had
 
-    def _needs_more_room(self, completion: Completion, episodes: list[Episode]) -> bool:
+    def _needs_more_tokens(self, completion: Completion, episodes: list[Episode]) -> bool:
         if not completion.was_cut or completion.refused:
             return False
         is_chat = self.prompt.prompt_format in ("auto", "chat")  # the server's template may have opened reasoning
-        return any(needs_more_room(episode, completion.reply, is_chat) for episode in episodes)
+        return any(needs_more_tokens(episode, completion.reply, is_chat) for episode in episodes)

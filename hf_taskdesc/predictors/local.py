@@ -17,7 +17,7 @@ from hf_taskdesc.prompts.encoding import Encoding, Prompt
 from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.scoring.replies import MORE_ROOM, answer_text, needs_more_room, parse_reply
+from hf_taskdesc.scoring.replies import HIGHER_LIMITS, answer_text, needs_more_tokens, parse_reply
 from hf_taskdesc.scoring.scorers import score_of
 
 Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
@@ -113,7 +113,7 @@ class LocalPredictor:
                 raw = self._text(prompt, tokens)
                 # An encoding with no end tokens has replies of a fixed length.
                 was_cut = bool(self._ends) and not self._has_ended(prompt, tokens)
-                room = self._more_room(episodes[row], prompt, raw) if was_cut else None
+                room = self._higher_limit(episodes[row], prompt, raw) if was_cut else None
                 if room:
                     waiting[row] = replace(prompt, reply_length=room, answer=[])
                 else:
@@ -146,11 +146,11 @@ class LocalPredictor:
         found = self.logprobs([episodes[row] for row in rows], list(asked.values())) if rows else ()
         return {rows[index]: float(scores[0]) for index, scores in found}
 
-    def _more_room(self, episode: Episode, prompt: Prompt, raw: str) -> int | None:
-        if self.encoding.settings.max_new_tokens or not needs_more_room(episode, raw, self.encoding.may_think):
+    def _higher_limit(self, episode: Episode, prompt: Prompt, raw: str) -> int | None:
+        if self.encoding.settings.max_new_tokens or not needs_more_tokens(episode, raw, self.encoding.may_think):
             return None
         # Past the first, a reply that is not reasoning is almost surely a loop, and costly to wait for.
-        rooms = MORE_ROOM if reasoning.final_part(raw) is None else MORE_ROOM[:1]
+        rooms = HIGHER_LIMITS if reasoning.final_part(raw) is None else HIGHER_LIMITS[:1]
         possible = (min(room, self.encoding.max_length - len(prompt.input_ids)) for room in rooms)
         return next((room for room in possible if room > prompt.reply_length), None)
 
@@ -219,4 +219,4 @@ class LocalPredictor:
         """Return whether the rest of a reply cannot matter."""
         if episode.worked or not answer_text(episode, raw)[1]:
             return False
-        return not (self.encoding.may_think and needs_more_room(episode, raw, may_think=True))
+        return not (self.encoding.may_think and needs_more_tokens(episode, raw, may_think=True))

@@ -34,17 +34,6 @@ def chat_layout(tokenizer: "PreTrainedTokenizerBase") -> Layout:
     return Layout(opening, ask, lead, after[:cut], after[cut:], last_ask, free_ask, _around_system(tokenizer))
 
 
-def has_reasoning(tokenizer: "PreTrainedTokenizerBase") -> bool:
-    """Return whether the chat template has a place for reasoning before the answer."""
-    _, ask, _, generation_ask = (part.rstrip(" ") for part in _markup(tokenizer))
-    return reasoning.occurs_in(generation_ask) or _before_answer(ask, generation_ask) != generation_ask
-
-
-def tells_date(tokenizer: "PreTrainedTokenizerBase") -> bool:
-    """Return whether the chat template would put today's date into the prompt."""
-    return bool(_TODAY.search(tokenizer.get_chat_template()))
-
-
 def _markup(tokenizer: "PreTrainedTokenizerBase") -> list[str]:
     """Return what the template puts before, between and after three messages."""
     if not tokenizer.chat_template:

@@ -1,7 +1,7 @@
 """Run `taskdesc train` and `taskdesc eval`. Bad settings are refused before torch is imported."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,14 +56,14 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
     data that it was trained for.
     """
     overrides = with_dataset(overrides, dataset)
-    name = overrides.get("model_name_or_path")
+    name, inherited = overrides.get("model_name_or_path"), {}
     is_served = overrides.get("endpoint") or plugins.is_plugin_name(overrides.get("predictor"))
     if config is None and isinstance(name, str | os.PathLike) and (not is_served or Path(name).expanduser().is_dir()):
         model = str(name), overrides.get("model_revision")
         if record := runs.training_record(*model):
             is_adapter = bool(runs.file_of_model(*model, "adapter_config.json"))
-            config = _data_settings_of(Recipe.stored(record["settings"]), overrides, is_adapter)
-    return _run_and_report(load_recipe(config, overrides | {"do_train": False}))
+            config = inherited = _data_settings_of(Recipe.stored(record["settings"]), overrides, is_adapter)
+    return _run_and_report(load_recipe(config, overrides | {"do_train": False}), inherited=inherited)
 
 
 def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> dict[str, Any]:
@@ -95,11 +95,14 @@ def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adap
     return settings
 
 
-def _run_and_report(recipe: Recipe, callbacks: "Sequence[TrainerCallback]" = ()) -> pd.DataFrame:
+def _run_and_report(
+    recipe: Recipe, callbacks: "Sequence[TrainerCallback]" = (), inherited: Collection[str] = ()
+) -> pd.DataFrame:
+    """The `inherited` keys come from a stored run and not from the user, who need not hear that they do nothing."""
     from hf_taskdesc.run.execution import execute
 
     folder = output_folder(recipe.training.output_dir)
-    for sentence in unused_settings(recipe.changed, run_rules(recipe)):
+    for sentence in unused_settings([key for key in recipe.changed if key not in inherited], run_rules(recipe)):
         notice(sentence)
     with plugins.in_use(recipe.plugins):
         if not execute(recipe, callbacks=callbacks):

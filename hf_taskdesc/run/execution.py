@@ -94,7 +94,7 @@ def execute(
             if is_main:
                 _check_answered(predictions)
                 folder.update(
-                    **fingerprints, warnings=[*warnings, *held_out.misnamed(data), *scoring_warnings_of(data)]
+                    **fingerprints, warnings=[*warnings, *held_out.unseen_warnings(data), *scoring_warnings_of(data)]
                 )
                 run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
                 write_run(folder, recipe, data, predictions, run)

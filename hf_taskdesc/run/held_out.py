@@ -31,7 +31,7 @@ def check_own_split(data: Data) -> None:
             )
 
 
-def misnamed(data: Data) -> list[str]:
+def unseen_warnings(data: Data) -> list[str]:
     """Return a warning if the levels have nats and `test` has training tasks.
 
     A report calls `test` unseen wherever the levels have nats, but such a family need not hold tasks out.

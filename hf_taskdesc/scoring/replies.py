@@ -23,7 +23,7 @@ _MARKUP = re.compile(r"\\(?:text\w*|math\w+)|\\[,;:!()\[\] ]|[{}*$`\"&#]")
 _STATEMENT_END = re.compile(r"[,;\n]|\.(?!\d)|\b(?:and|as|because|since|which|where)\b|\b(?:a|b|answer) *[=:]", re.I)
 
 # Limits on a reply, in tokens, for when `reply_length` has cut one off and the user has set no limit.
-MORE_ROOM = (1024, 8192)
+HIGHER_LIMITS = (1024, 8192)
 _WORKED_LENGTH = 512
 
 
@@ -160,7 +160,7 @@ def reply_length(episode: Episode, settings: PromptSettings) -> int:
     return max(len(answer.encode()) for answer in episode.answers) + spare
 
 
-def needs_more_room(episode: Episode, raw: str, may_think: bool) -> bool:
+def needs_more_tokens(episode: Episode, raw: str, may_think: bool) -> bool:
     """Return whether a reply that our own token limit ended should be asked for again, with a higher one.
 
     A model that `may_think` can send its reasoning with no opening mark, so any wrong reply may be the start of that.

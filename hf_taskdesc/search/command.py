@@ -24,7 +24,7 @@ from hf_taskdesc.search import proposals
 from hf_taskdesc.search.budget import CALLS, MORE_CALLS, Budget
 from hf_taskdesc.search.candidates import baseline_of, check_distinct
 from hf_taskdesc.search.options import SearchOptions
-from hf_taskdesc.search.plan import Plan, check_room, first_generation
+from hf_taskdesc.search.plan import Plan, check_budget, first_generation
 from hf_taskdesc.search.proposer import Models, proposer_settings
 from hf_taskdesc.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.search.selection import Selector
@@ -93,7 +93,7 @@ def run_search(
     table = user_data.UserData.read(data, described, options.table).without_trained([options.predictor], stored)
     plan = Plan.of(table.task, table.pairs, options.search, options.predictor.prompt.eval_method == "rank")
     plan.check(described)
-    check_room(len(described), plan.selection_calls)
+    check_budget(len(described), plan.selection_calls)
     warnings = table.warnings(plan.open.scorer, has_examples=plan.shots > 0)
     for sentence in [*unused_settings(options.changed, options.rules), *warnings]:
         notice(sentence)

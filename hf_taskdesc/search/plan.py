@@ -156,7 +156,7 @@ def later_generation(number: int, total: int, left: int) -> Generation | None:
     return _within(calls, _LATER_CALLS, finalists=3) if calls >= _FEWEST_ENTRANTS * _LATER_CALLS else None
 
 
-def check_room(descriptions: int, total: int) -> None:
+def check_budget(descriptions: int, total: int) -> None:
     """Refuse more of the user's descriptions than the first race could tell apart."""
     first, entrants = first_generation(total), descriptions + _ALWAYS_ENTERED
     if first.calls < _BAREST_CALLS * entrants * len(round_sizes(entrants, first.finalists)):

@@ -28,7 +28,7 @@ _OTHER_KEY = "PROPOSER_API_KEY"
 _PROPOSER_DTYPE = "proposer_dtype"  # a key of the record
 _LIMITS = ("max_tokens", "max_completion_tokens", "stop", "response_format")  # these are meant for answers
 # Token limits. An endpoint charges only for the tokens that are used, while a small local model uses all it gets.
-_REMOTE_ROOM, _LOCAL_ROOM = 2048, 64
+_REMOTE_TOKENS, _LOCAL_TOKENS = 2048, 64
 _CHARACTERS_PER_TOKEN = 3
 # A reply is ended at "Input:" unless its answer has the like, and `contains` reads all of the rest.
 _READ_WHOLE: dict[str, Any] = {"answers": ["-\nInput: -"], "scoring": "contains"}
@@ -55,7 +55,7 @@ def proposer_settings(
         api_key_env=wanted.proposer_api_key_env or key_env,
         request_options=wanted.proposer_request_options or options,
     )
-    room = (_REMOTE_ROOM if url else _LOCAL_ROOM) + longest_text // _CHARACTERS_PER_TOKEN
+    room = (_REMOTE_TOKENS if url else _LOCAL_TOKENS) + longest_text // _CHARACTERS_PER_TOKEN
     prompt = replace(prompt, eval_method="auto", drop_examples=False, max_new_tokens=wanted.proposer_max_tokens or room)
     settings = replace(answering, model=model, prompt=prompt, server=server, plugin=PluginSettings())
     check_predictor(settings)

@@ -52,7 +52,7 @@ class DataSettings:
     dataset_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
     shots: int = setting(7, "Examples in each prompt.", ge=0)
     eval_shots: list[int] | Literal["all"] | None = setting(
-        None, "Shot counts to score, or 'all' for 0 to `shots`. By default only `shots`."
+        None, "Numbers of examples to score with, or 'all' for 0 to `shots`. By default only `shots`."
     )
     max_eval_samples: int = setting(1024, "Episodes scored in each test split.", ge=1)
     skip_queries: int = setting(

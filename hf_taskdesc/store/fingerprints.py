@@ -62,6 +62,7 @@ def dtype_for(settings: PredictorSettings, earlier: Dtype | None, device: "torch
 def chosen_dtype(
     settings: PredictorSettings, earlier: Dtype | None, device: "torch.device | None", width: int = 0
 ) -> Dtype:
+    """Choose the type that the user gave, or else the `earlier` one, or else the one that suits this machine."""
     if settings.model.dtype != "auto":
         return settings.model.dtype
     if earlier:

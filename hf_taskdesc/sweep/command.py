@@ -134,6 +134,6 @@ def _follow(recipes: list[Recipe], sweep: SweepRecord, where: str, run: Callable
         for count, (run_id, error) in enumerate(outcomes, 1):
             advance(run_id, 1.0)
             with sweep.editing():
-                sweep.record(run_id, error)
+                sweep.update_status(run_id, error)
             outcome = f"FAILED: {error}" if error else "finished"
             (notice if error else status)(f"[{count}/{len(recipes)}] {sweep.folder_of(run_id).name} {outcome}")

@@ -65,7 +65,7 @@ class SweepRecord:
         for recipe in recipes:
             run_id = sweep.ids.setdefault(recipe.digest, recipe.digest)
             sweep.cells.setdefault(run_id, {"folder": f"runs/{_cell_name(recipe, axes)}"})
-            sweep.record(run_id)
+            sweep.update_status(run_id)
         return sweep
 
     @classmethod
@@ -122,7 +122,7 @@ class SweepRecord:
         """Return whether a cell is unfinished, or has replies to ask for again."""
         return not runs.is_finished(self.folder_of(run_id)) or runs.has_replies_to_retry(self.folder_of(run_id))
 
-    def record(self, run_id: str, error: str | None = None) -> None:
+    def update_status(self, run_id: str, error: str | None = None) -> None:
         """Set a cell's status by what its folder holds."""
         cell = self.cells[run_id]
         cell["status"] = "finished" if runs.is_finished(self.folder_of(run_id)) else "failed" if error else "pending"
@@ -133,7 +133,7 @@ class SweepRecord:
         results, curves, attention = [], [], []
         for run_id in self.cells:
             if runs.is_finished(cell := self.folder_of(run_id)):
-                self.record(run_id)  # its sweep may have been stopped before it could
+                self.update_status(run_id)  # its sweep may have been stopped before it could
                 settings = Recipe.stored(OutputFolder(cell, "run").read()["settings"]).flat
                 swept = {key: settings.get(key) for key in self.axes}
                 variant = ", ".join(f"{key} = {value}" for key, value in swept.items() if key not in _PLOTTED)

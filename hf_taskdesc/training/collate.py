@@ -55,7 +55,7 @@ def _with_stops(input_ids: np.ndarray, roles: np.ndarray, stop_token: int) -> tu
     return np.where(ends, stop_token, targets), np.where(ends, roles, next_roles)
 
 
-def read_tokens(batch: Batch) -> torch.Tensor:
+def attention_mask_of(batch: Batch) -> torch.Tensor:
     """Return an attention mask that is 1 up to each row's last scored position, and 0 at the padding after it."""
     last = (batch["positions"] * batch["in_loss"].any(dim=-1)).amax(dim=1, keepdim=True)
     return (torch.arange(batch["input_ids"].shape[1], device=last.device) <= last).long()

@@ -28,12 +28,12 @@ from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.settings.parts import PromptSettings
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
-from hf_taskdesc.training.collate import Batch, collate, read_tokens, summed_losses
+from hf_taskdesc.training.collate import Batch, attention_mask_of, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.hub import ListedPushes
-from hf_taskdesc.training.metrics import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.sums import RunningSums
+from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
 
 if TYPE_CHECKING:
     from peft import PeftConfig
@@ -199,7 +199,7 @@ class TaskDescTrainer(ListedPushes):
         input_ids, positions = inputs["input_ids"], inputs["positions"]
         options: dict[str, Any] = {"use_cache": False}
         if self._has_virtual_tokens or self._balancing_weight:  # padding must not count in the experts' load
-            options["attention_mask"] = read_tokens(inputs)
+            options["attention_mask"] = attention_mask_of(inputs)
         if self._takes_positions:
             return model(input_ids=input_ids, logits_to_keep=positions, **options)
         outputs = model(input_ids=input_ids, **options)

@@ -74,13 +74,13 @@ def test_interval_p_value_and_verdict_agree(data, queries, times, comparisons, i
 def test_an_effect_in_one_draw_alone_is_not_a_verdict():
     for schedule in (Schedule.shared(1000, 5), Schedule.spread(200, 5, np.random.default_rng(0))):
         first, second = replies(schedule.draws == 0, schedule), replies(np.zeros(len(schedule)), schedule)
-        assert Paired.of(first, second).verdict == "inconclusive"
+        assert Paired.of(first, second).comparison.verdict == "inconclusive"
 
 
 def test_an_effect_on_two_queries_is_not_a_verdict_however_often_they_recur():
     schedule = Schedule.spread(40, 50, np.random.default_rng(0))
     first, second = replies(schedule.queries < 2, schedule), replies(np.zeros(len(schedule)), schedule)
-    assert Paired.of(first, second).verdict == "inconclusive"
+    assert Paired.of(first, second).comparison.verdict == "inconclusive"
 
 
 def test_the_recommendation_is_confirmed_on_queries_that_did_not_choose_it():

@@ -11,7 +11,7 @@ from data_builders import publish
 from data_builders.episodes import SCHEMA
 from data_builders.synthetic import build
 from data_builders.synthetic.sampler import Sampler
-from hf_taskdesc import TaskDescError, build_synthetic, run_train
+from hf_taskdesc import TaskDescError, build_synthetic, run_eval, run_train
 from hf_taskdesc.cli import main
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.settings.grid import load_recipe
@@ -99,6 +99,14 @@ def test_a_folder_of_other_things_is_refused(tmp_path):
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(TaskDescError, match="already holds something else"):
         build_synthetic(tmp_path, **SMALL)
+
+
+def test_an_eval_does_not_blame_the_user_for_settings_that_come_from_the_run(built, tmp_path, capsys):
+    run_train(TINY, dataset_name=built, output_dir=tmp_path / "run")
+    assert "Ignoring p:" in capsys.readouterr().err
+    run_eval(model_name_or_path=tmp_path / "run", lora_r=4, output_dir=tmp_path / "eval")
+    notices = [line for line in capsys.readouterr().err.splitlines() if "Ignoring" in line]
+    assert len(notices) == 1 and "Ignoring lora_r:" in notices[0]
 
 
 def test_a_recipe_picks_its_level_and_shots_from_a_dataset(built, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
-from helpers import TINY, rows_of
+from helpers import ROOT, TINY, rows_of
 
 from data_builders.plugins import state_of
 from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval, run_sweep
@@ -262,3 +262,14 @@ def test_the_interval_of_graded_scores_covers_their_mean(values, chances, n):
     assert np.mean((low <= truth) & (truth <= high)) >= 0.935
     if values == [0.4, 0.6] and n == 400:
         assert np.mean(high - low) < 0.03  # right-or-wrong scores would give 0.1
+
+
+def test_a_released_folder_goes_on_with_an_object_that_it_knew_by_its_bytecode(tmp_path):
+    predictor = Constant("1")
+    run(tmp_path, predictor=predictor)
+    (path,) = tmp_path.rglob("run.json")
+    stored = json.loads(path.read_text())
+    released = json.loads((ROOT / "tests/released/f9026b6/eval/run.json").read_text())
+    of_then = {key: stored[key] for key in released.keys() & stored.keys()}
+    path.write_text(json.dumps(of_then | {"format_version": 1, "predictor_fingerprint": "0123456789abcdef"}))
+    assert run(tmp_path, predictor=predictor) == [0.05] and predictor.calls == 1

@@ -45,7 +45,7 @@ def test_levels_are_placed_by_the_nats_that_they_add(tmp_path):
 @pytest.mark.parametrize("change", [{"queries_hash": "other"}, {"scores": None}, {"scores": [None] * 100}])
 def test_rows_that_cannot_be_paired_get_the_wider_interval(change, tmp_path):
     page = page_of(tmp_path, [*rows_for("none"), *(row | change for row in rows_for("partial")), *rows_for("full")])
-    assert "'partial' hurts" not in page.partition("Over all shot counts")[2]
+    assert "'partial' hurts" not in page.partition("Over all numbers of examples")[2]
 
 
 def test_a_query_that_one_side_lacks_is_left_out_of_both(tmp_path):

@@ -1,10 +1,11 @@
 import json
 import shutil
+import subprocess
 
 import pandas as pd
 import pytest
 from filelock import FileLock
-from helpers import TINY, rows_of, sampler_of
+from helpers import ROOT, TINY, rows_of, sampler_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import TaskDescError, run_eval, run_train, write_report
@@ -84,3 +85,9 @@ def test_unreadable_results_name_their_cause(line, message, tmp_path):
     (tmp_path / "results.jsonl").write_text(line)
     with pytest.raises(TaskDescError, match=message):
         write_report(tmp_path)
+
+
+def test_the_record_names_the_packages_commit(trained):
+    described = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    recorded = json.loads((trained / "run.json").read_text())["git_commit"] or ""
+    assert recorded.removesuffix("-dirty") == described

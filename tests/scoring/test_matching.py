@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hf_taskdesc.scoring import scorers
 from hf_taskdesc.scoring.labels import label_set, scoring_warnings
-from hf_taskdesc.scoring.replies import needs_more_room, parse_reply
+from hf_taskdesc.scoring.replies import needs_more_tokens, parse_reply
 from hf_taskdesc.synthetic.family import FindCoefficients, cites_example
 
 LENIENT = ("normalised", "word_set", "contains")
@@ -208,7 +208,7 @@ def test_a_cut_reply_is_scored_only_if_its_start_decides(scoring, start, status)
 
 def test_a_cut_reply_that_may_be_a_longer_choice_or_unmarked_reasoning_is_not_trusted():
     assert parse_reply(replace(NUMBERS, answers=["1"]), "1", was_cut=True).status == "cut_off"
-    asked_again = [needs_more_room(text_episode(), "Let me see.\nThe", thinks) for thinks in (True, False)]
+    asked_again = [needs_more_tokens(text_episode(), "Let me see.\nThe", thinks) for thinks in (True, False)]
     assert asked_again == [True, False]
 
 

@@ -74,4 +74,5 @@ def test_one_bad_cell_stops_the_sweep_before_it_starts(tmp_path):
 def test_workers_share_the_cores_within_the_users_limit(limit, threads, monkeypatch):
     monkeypatch.setattr(pool, "available_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
-    assert [worker.threads for worker in pool.workers_for([load_recipe(TINY, {})] * 2, None)] == [threads] * 2
+    workers = pool.workers_for([load_recipe(TINY, {})] * 2, None)
+    assert [worker.environment["OMP_NUM_THREADS"] for worker in workers] == [str(threads)] * 2

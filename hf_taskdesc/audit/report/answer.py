@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from data_builders.user_files.descriptions import BASELINE
-from hf_taskdesc.audit.report.wording import on_model, where
+from hf_taskdesc.audit.report.wording import examples, on_model, where
 from hf_taskdesc.audit.types import Accuracy, Audit, Compared, arm_of
 from hf_taskdesc.pages.sections import called, listed
 
@@ -105,8 +105,8 @@ def _clauses(audit: Audit, rows: list[Compared], verb: str) -> str:
         counts[row["description"], row["model"]].append(row["shots"])
     clauses = []
     for (name, model), shots in counts.items():
-        subject, noun = "Having no description" if name == BASELINE else f"'{name}'", "example" + "s" * (shots != [1])
-        clauses.append(f"{subject} {verb} with {listed(shots)} {noun}{on_model(audit, model)}")
+        subject = "Having no description" if name == BASELINE else f"'{name}'"
+        clauses.append(f"{subject} {verb} with {examples(shots)}{on_model(audit, model)}")
     return _some_of(clauses)
 
 

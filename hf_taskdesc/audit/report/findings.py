@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from data_builders.episodes import MATCHINGS
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.audit.report.answer import winner
-from hf_taskdesc.audit.report.wording import interval, on_model, where
+from hf_taskdesc.audit.report.wording import examples, interval, on_model, where
 from hf_taskdesc.audit.types import Arm, Audit, Compared, Recall, arm_of
-from hf_taskdesc.pages.sections import called, count, cut_short, listed
+from hf_taskdesc.pages.sections import called, count, cut_short
 from hf_taskdesc.results.predictions import count_warnings
 
 # A class is pointed out where it has this many queries, and its recall falls by this much.
@@ -100,7 +100,7 @@ def _derived(audit: Audit) -> Iterator[str]:
 
 def _against_control(name: str, controls: list[Compared]) -> str:
     if better := [row["shots"] for row in controls if row["verdict"] == "hurts"]:
-        return f"'{name}' beats irrelevant text of its length with {listed(better)} examples"
+        return f"'{name}' beats irrelevant text of its length with {examples(better)}"
     return f"'{name}' does not clearly beat irrelevant text of its length"
 
 

@@ -1,7 +1,7 @@
 """Word the names and numbers in an audit's report."""
 
 from hf_taskdesc.audit.types import Audit, Compared, Place
-from hf_taskdesc.pages.sections import count
+from hf_taskdesc.pages.sections import count, listed
 from hf_taskdesc.statistics.paired import Sides
 
 
@@ -34,3 +34,8 @@ def verdict(audit: Audit, row: Compared) -> str:
 def is_between_models(audit: Audit, row: Compared) -> bool:
     """Say whether a row compares two models. `against` does not tell, since a description may have a model's name."""
     return any(row is each for each in audit["between_models"])
+
+
+def examples(counts: list[int]) -> str:
+    """Write numbers of examples, as in "0 and 2 examples"."""
+    return f"{listed(counts)} example{'' if counts == [1] else 's'}"

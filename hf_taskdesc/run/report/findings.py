@@ -111,7 +111,7 @@ def task_prediction(rows: pd.DataFrame, split_title: str) -> list[str]:
     gain = compare(*(rows[rows["task_prediction"] == flag] for flag in (True, False)))
     if gain is None:
         return []
-    scope = f"on {split_title.lower()}, averaged over descriptions and shot counts"
+    scope = f"on {split_title.lower()}, averaged over descriptions and numbers of examples"
     if rows["seed"].nunique() == 1:
         return [
             f"Task prediction changes accuracy by {gain.difference.value:+z.2f} {scope}. One seed cannot confirm that."
@@ -154,8 +154,8 @@ def method(rows: pd.DataFrame) -> list[str]:
     if rows["shots"].nunique() == 1:
         return [sentence]
     if not trained.empty and (trained["train_shots"] == trained["shots"]).all():
-        sentence += " Each shot count has a model of its own."
+        sentence += " Each number of examples has a model of its own."
     elif not trained.empty:
         examples = count(int(trained["train_shots"].max()), "example")
-        sentence += f" Each model was trained with {examples} and scored at every shot count shown."
+        sentence += f" Each model was trained with {examples} and scored with each number shown."
     return [sentence]

@@ -66,7 +66,7 @@ def level_section(title: str, rows: pd.DataFrame, with_curve: bool = True) -> Se
         gain_against_information(rows),
         with_and_without_task_prediction(rows),
     ]
-    tables = [_by_level(plain), *_level_by_shots(plain), *dip.differences(plain), _every_cell(rows)]
+    tables = [_by_level(plain), *_level_by_shots(plain), *dip.differences(plain), _every_result(rows)]
     return Section(title, sentences, [chart for chart in charts if chart], tables)
 
 
@@ -101,7 +101,7 @@ def _level_by_shots(rows: pd.DataFrame) -> list[Table]:
     return [Table("level_by_examples", "Unseen accuracy by level and examples", filled_columns(lines))]
 
 
-def _every_cell(rows: pd.DataFrame) -> Table:
+def _every_result(rows: pd.DataFrame) -> Table:
     shown = {"accuracy": "Accuracy", **_references(rows)}
     shown["accuracy_task"] = "Task named"
     keys = ["split", "info_nats", "condition", "shots", "task_prediction"]
@@ -112,7 +112,7 @@ def _every_cell(rows: pd.DataFrame) -> Table:
         | {"Log-probability": logprob_cell(cell["answer_logprob"])}
         for (split, _, condition, shots, has_label), cell in rows.groupby(keys)
     ]
-    return Table("every_cell", "Every cell", filled_columns(lines), folded=True)
+    return Table("every_cell", "Every result", filled_columns(lines), folded=True)
 
 
 def _references(rows: pd.DataFrame) -> dict[str, str]:

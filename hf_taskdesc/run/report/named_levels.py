@@ -24,7 +24,7 @@ from hf_taskdesc.statistics.intervals import Comparison, above_chance
 _MOST_UNFOLDED = 30  # lines
 
 
-def text_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned: pd.DataFrame) -> list[Section]:
+def named_level_sections(title: str, rows: pd.DataFrame, by_task: pd.DataFrame, untuned: pd.DataFrame) -> list[Section]:
     """Return a section for each split. Seen and unseen tasks are different questions, and are never pooled.
 
     `rows` are pooled over tasks, and `by_task` are the rows that they were pooled from, if any. `untuned` are
@@ -130,7 +130,9 @@ def differences_of(rows: pd.DataFrame) -> Section:
         for (level, shots), result in found.items()
         if result.verdict == "hurts"
     ]
-    sentence = f"Over all shot counts{scope}, {corrected}: {'; '.join(harms) or 'no description clearly hurts'}."
+    sentence = (
+        f"Over all numbers of examples{scope}, {corrected}: {'; '.join(harms) or 'no description clearly hurts'}."
+    )
     return Section("", [sentence], tables=[Table("differences", caption, filled_columns(list(lines.values())))])
 
 

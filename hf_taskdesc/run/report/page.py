@@ -23,7 +23,7 @@ from hf_taskdesc.run.report.attention import attention_of, attention_section
 from hf_taskdesc.run.report.curves import training_charts
 from hf_taskdesc.run.report.level_axis import has_nats
 from hf_taskdesc.run.report.levels import level_section, opening_section
-from hf_taskdesc.run.report.named_levels import task_tables, text_sections
+from hf_taskdesc.run.report.named_levels import named_level_sections, task_tables
 from hf_taskdesc.run.report.probes import probe_charts
 from hf_taskdesc.run.report.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
 from hf_taskdesc.run.report.variants import variants_section
@@ -97,7 +97,7 @@ def _sections(
         if has_nats(rows):
             found = [_with_task_tables(level_section(title, rows, with_curve=not opening), rows, by_task)]
         else:
-            found = text_sections(title, rows, by_task, untuned_rows(main_rows, rows))
+            found = named_level_sections(title, rows, by_task, untuned_rows(main_rows, rows))
         further = [*training_charts(rows, curves), *probe_charts(pooled[pooled["run_id"].isin(rows["run_id"])])]
         if len(found) == 1:
             found = [replace(found[0], charts=[*found[0].charts, *further])]
