@@ -1,5 +1,7 @@
+import gc
 import os
 import tempfile
+from pathlib import Path
 
 # Before any library reads them. Tests run side by side, and only loopback may be contacted for datasets.
 os.environ |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
@@ -8,15 +10,31 @@ os.environ.pop("OPENAI_API_KEY", None)
 os.environ.update(
     dict.fromkeys(("HF_ASSETS_CACHE", "HF_DATASETS_CACHE"), (_caches := tempfile.TemporaryDirectory()).name)
 )
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
+)
 
 import pytest
 from helpers import SMOL, TINY, tiny_copy
 from hypothesis import settings
 
 import hf_taskdesc
+from hf_taskdesc.pages import plots
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.set_threshold(100_000)
+    gc.freeze()  # the libraries are loaded by now, and each collection would walk through all of them
+
+
+@pytest.fixture(autouse=True)
+def quick_pdfs(request, monkeypatch):
+    """Embedding TrueType takes a third of a report's time, so only the tests that ask for it get it."""
+    if not request.node.get_closest_marker("true_type"):
+        monkeypatch.setitem(plots.STYLE, "pdf.fonttype", 3)
 
 
 @pytest.fixture(scope="session")

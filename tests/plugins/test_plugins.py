@@ -11,6 +11,7 @@ import scipy
 from helpers import ROOT, TINY, rows_of
 
 from data_builders.plugins import state_of
+from data_builders.store.folder import changed_inputs, read_record
 from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval, run_sweep
 from hf_taskdesc.statistics.intervals import mean_score
 
@@ -264,12 +265,9 @@ def test_the_interval_of_graded_scores_covers_their_mean(values, chances, n):
         assert np.mean(high - low) < 0.03  # right-or-wrong scores would give 0.1
 
 
-def test_a_released_folder_goes_on_with_an_object_that_it_knew_by_its_bytecode(tmp_path):
-    predictor = Constant("1")
-    run(tmp_path, predictor=predictor)
-    (path,) = tmp_path.rglob("run.json")
-    stored = json.loads(path.read_text())
+def test_a_released_folder_does_not_hold_an_object_to_its_bytecode(tmp_path):
     released = json.loads((ROOT / "tests/released/f9026b6/eval/run.json").read_text())
-    of_then = {key: stored[key] for key in released.keys() & stored.keys()}
-    path.write_text(json.dumps(of_then | {"format_version": 1, "predictor_fingerprint": "0123456789abcdef"}))
-    assert run(tmp_path, predictor=predictor) == [0.05] and predictor.calls == 1
+    released["settings"] |= {"predictor": "__main__:predict (predictor in memory)", "scoring": "scorer.py:score"}
+    (tmp_path / "run.json").write_text(json.dumps(released | {"predictor_fingerprint": "1", "scorer_fingerprint": "1"}))
+    today = {"predictor_fingerprint": "2", "scorer_fingerprint": "2"}
+    assert changed_inputs(read_record(tmp_path / "run.json"), today) == ["the scorer's code has changed"]

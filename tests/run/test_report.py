@@ -164,6 +164,14 @@ def test_every_table_of_the_page_is_a_file_of_each_kind(tmp_path):
     ]
 
 
+@pytest.mark.true_type
+def test_figures_embed_fonts_that_journals_take(tmp_path):
+    write_rows(tmp_path / "results.jsonl", read_rows(ROOT / "docs/findings/curve/results.jsonl")[:8])
+    write_report(tmp_path)
+    pdfs = [path.read_bytes() for path in tmp_path.glob("figures/*.pdf")]
+    assert pdfs and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
+
+
 def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
     write_report(shutil.copytree(ROOT / "docs/findings/curve", tmp_path / "copy"))
     said = capsys.readouterr().out
