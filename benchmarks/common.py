@@ -11,9 +11,9 @@ import torch
 from accelerate.state import AcceleratorState
 from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments, set_seed
 
+from data_builders.wording import Role
 from hf_taskdesc.cli import parse_overrides
 from hf_taskdesc.data.loading import load_data
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.grid import load_recipe
 from hf_taskdesc.store.runs import provenance
 from hf_taskdesc.training.config import config_from

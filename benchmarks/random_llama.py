@@ -8,9 +8,9 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
+from data_builders import wording
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.precision import default_device
-from hf_taskdesc.prompts import wording
 from hf_taskdesc.settings.grid import load_recipe
 
 VICUNA_13B = {

@@ -30,7 +30,7 @@ SCHEMA = pa.schema(
 )
 COLUMNS = tuple(SCHEMA.names)
 # Only the rows of a whole prompt have these.
-PROMPT_COLUMNS = ("description_role", "user_messages")
+PROMPT_COLUMNS = ("description_role", "user_messages", "earlier_turns")
 
 Row = Mapping[str, Any]  # an episode as a dataset holds it
 
@@ -91,6 +91,7 @@ class Episode:
         id: The same in every level for the same query.
         description_role: Whether the description opens the first `user` message, or is the `system` message.
         user_messages: If not empty, what is said for each example and last for the query, in place of `Input: …`.
+        earlier_turns: (user, assistant) messages that come right before the query, whatever the number of examples.
     """
 
     query: str
@@ -105,6 +106,7 @@ class Episode:
     id: str = ""
     description_role: Literal["user", "system"] = "user"
     user_messages: Sequence[str] = ()
+    earlier_turns: Sequence[tuple[str, str]] = ()
 
     # Filled in just before an episode is asked, and never stored.
     scorer: Scorer | None = field(default=None, repr=False)  # `scoring`, where that is the user's own
@@ -129,12 +131,14 @@ class Episode:
         own = (*COLUMNS, *PROMPT_COLUMNS) if "description_role" in row else COLUMNS
         filled = {key: row[key] for key in own if row.get(key) is not None}
         filled["examples"] = [_pair(example) for example in filled.get("examples", ())]
+        if turns := filled.pop("earlier_turns", None):
+            filled["earlier_turns"] = list(map(_pair, turns))
         return cls(**filled, metadata={key: value for key, value in row.items() if key not in own})
 
     def to_row(self) -> dict[str, Any]:
         """Return the episode as a dataset's row."""
         row = {key: getattr(self, key) for key in COLUMNS}
-        row["examples"] = [{"input": given, "output": output} for given, output in self.examples]
+        row["examples"] = _as_stored(self.examples)
         return {**row, "answers": list(self.answers), "choices": list(self.choices), **self._more_columns()}
 
     def with_shots(self, shots: int) -> "Episode":
@@ -146,13 +150,19 @@ class Episode:
 
     @property
     def is_whole_prompt(self) -> bool:
-        """Whether the episode has a system message, or user messages of its own."""
-        return self.description_role != "user" or bool(self.user_messages)
+        """Whether the episode has a system message, user messages of its own, or earlier turns."""
+        return self.description_role != "user" or bool(self.user_messages or self.earlier_turns)
 
     def _more_columns(self) -> Mapping[str, Any]:
         if not self.is_whole_prompt:
             return self.metadata
-        return {"description_role": self.description_role, "user_messages": list(self.user_messages), **self.metadata}
+        prompt = {"description_role": self.description_role, "user_messages": list(self.user_messages)}
+        turns = {"earlier_turns": _as_stored(self.earlier_turns)} if self.earlier_turns else {}
+        return {**prompt, **turns, **self.metadata}
+
+
+def _as_stored(pairs: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+    return [{"input": given, "output": output} for given, output in pairs]
 
 
 def _pair(example: Any) -> tuple[str, str]:
@@ -175,6 +185,8 @@ def to_table(episodes: Sequence[Episode], with_prompt_columns: bool = False) -> 
         messages = pa.array([list(episode.user_messages) for episode in episodes], pa.list_(pa.string()))
         table = table.append_column("description_role", pa.array([episode.description_role for episode in episodes]))
         table = table.append_column("user_messages", messages)
+        turns = pa.array([_as_stored(episode.earlier_turns) for episode in episodes], SCHEMA.field("examples").type)
+        table = table.append_column("earlier_turns", turns)
     for key, column in metadata_columns(episodes).items():
         table = table.append_column(key, column)
     return table

@@ -133,9 +133,10 @@ def fault_of(episode: object, shots: int = 0) -> str | None:
             return f"has {name} = {values!r}, which must be a list"
     if not episode.answers:
         return "has no answers"
-    if any(not isinstance(example, list | tuple) or len(example) != 2 for example in episode.examples):
+    pairs = [*episode.examples, *episode.earlier_turns]
+    if any(not isinstance(example, list | tuple) or len(example) != 2 for example in pairs):
         return "has examples that are not (input, output) pairs"
-    shown = (text for example in episode.examples for text in example)
+    shown = (text for example in pairs for text in example)
     for text in (episode.query, episode.task, episode.scoring, episode.id, *episode.answers, *episode.choices, *shown):
         if not isinstance(text, str):
             return f"holds {text!r} where text is expected. Convert it with str()"

@@ -18,13 +18,13 @@ from data_builders.files import Folder
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import read_rows, write_rows
 from data_builders.terminal import progress_bar
+from data_builders.wording import SEGMENTS, Role
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models import memory
 from hf_taskdesc.predictors import decoding, exactness
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.predictors.predictor import CheckedPredictor
-from hf_taskdesc.prompts.wording import SEGMENTS, Role
 from hf_taskdesc.run.held_out import without_rows
 from hf_taskdesc.run.report.page import draw_report
 from hf_taskdesc.run.scoring import dtype_of_run, trained_predictor

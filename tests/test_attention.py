@@ -6,12 +6,12 @@ import torch
 from helpers import TINY, rows_of, sampler_of, text_episode
 from transformers import AutoModelForCausalLM
 
+from data_builders.wording import Role
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_eval
 from hf_taskdesc.attention import _weights, attention_shares
 from hf_taskdesc.cli import main
 from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.predictors.local import LocalPredictor
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
 
 

@@ -11,8 +11,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from transformers.pytorch_utils import Conv1D
 
 from data_builders.errors import TaskDescError, first_line, suggestion
+from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoded
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.parts import DecoderSettings
 
 EMBEDDING_STD = 0.3

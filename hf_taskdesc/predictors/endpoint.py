@@ -12,12 +12,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from data_builders import wording
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.store.records import read_json, write_json
 from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, Withheld
 from hf_taskdesc.predictors.predictor import Predictor
-from hf_taskdesc.prompts import wording
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import HIGHER_LIMITS, needs_more_tokens, parse_reply, reply_length
 from hf_taskdesc.settings.parts import EndpointSettings, PredictorSettings, PromptSettings

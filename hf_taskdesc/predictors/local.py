@@ -11,10 +11,10 @@ from transformers import PreTrainedModel
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.wording import Role
 from hf_taskdesc.predictors import decoding, exactness, plain
 from hf_taskdesc.predictors.decoding import Generated, Tokens
 from hf_taskdesc.prompts.encoding import Encoding, Prompt
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import HIGHER_LIMITS, answer_text, needs_more_tokens, parse_reply

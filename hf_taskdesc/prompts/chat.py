@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from data_builders.errors import TaskDescError, first_line
-from hf_taskdesc.prompts.wording import Layout
+from data_builders.wording import Layout
 from hf_taskdesc.scoring import reasoning
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode, Row, as_episodes
 from data_builders.errors import TaskDescError
-from hf_taskdesc.prompts.wording import Role
+from data_builders.wording import Role
 from hf_taskdesc.settings.parts import PromptSettings
 
 

@@ -8,12 +8,12 @@ from os.path import commonprefix
 
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
+from data_builders import wording
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from hf_taskdesc.prompts import wording
+from data_builders.wording import Piece, Role
 from hf_taskdesc.prompts.chat import chat_layout
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt, listed_ends
-from hf_taskdesc.prompts.wording import Piece, Role
 from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.replies import reply_length
 from hf_taskdesc.settings.built_ins import MARK

@@ -10,8 +10,8 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTo
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.built_ins import MARK
 
 MAX_VOCABULARY = 200_000
@@ -105,7 +105,7 @@ class WordEncoding(Encoding):
     @classmethod
     def _parts(cls, episode: Episode, task_label: bool) -> list[tuple[list[str], Role]]:
         parts = [(cls.description_words(episode.description), Role.DESCRIPTION)]
-        for given, output in episode.examples:
+        for given, output in (*episode.examples, *episode.earlier_turns):
             parts += [(cls.input_words(given), Role.EXAMPLE), (cls.output_words(output), Role.EXAMPLE_ANSWER)]
         parts += [(cls.input_words(episode.query), Role.QUERY), (cls.output_words(episode.answers[0]), Role.ANSWER)]
         if task_label:

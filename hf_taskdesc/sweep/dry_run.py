@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from data_builders import wording
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice, progress_bar, say, say_table
@@ -13,7 +14,6 @@ from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import new_encoding
 from hf_taskdesc.models.pretrained import locate
-from hf_taskdesc.prompts import wording
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS
 from hf_taskdesc.settings.parts import ModelSettings

@@ -17,8 +17,8 @@ from data_builders.errors import TaskDescError
 from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
 from data_builders.synthetic.sampler import SampledEpisodes
 from data_builders.synthetic.tasks import OPERATORS
+from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.prompts.words import MAX_VOCABULARY, word_tokenizer
 
 _SPECIAL = ("<unk>", "<eos>")

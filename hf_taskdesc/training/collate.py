@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 from data_builders.episodes import Episode, Row
+from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.prompts.wording import Role
 
 Batch = dict[str, torch.Tensor]
 

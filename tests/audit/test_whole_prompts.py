@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from servers import completion, serving
 from transformers import AutoTokenizer
 
+from data_builders import wording
 from data_builders.user_files.ablations import without_each_sentence
 from data_builders.user_files.templates import WholePrompt
 from hf_taskdesc import Episode, TaskDescError, build_pairs, run_audit, run_train
-from hf_taskdesc.prompts import wording
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.settings.parts import PromptSettings
 

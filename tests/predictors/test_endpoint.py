@@ -14,9 +14,9 @@ import pytest
 from helpers import SMOL, free_port, predictor_of, sampler_of, text_episode
 from servers import completion, serving
 
+from data_builders.wording import messages
 from hf_taskdesc import TaskDescError, run_eval
 from hf_taskdesc.predictors.client import Client, Failed
-from hf_taskdesc.prompts.wording import messages
 from hf_taskdesc.settings.parts import EndpointSettings
 
 KEY = "sk-stand-in-0123456789"

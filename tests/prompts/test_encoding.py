@@ -5,13 +5,14 @@ import pytest
 from helpers import SMOL, TINY, text_episode
 from transformers import AutoTokenizer, LlamaTokenizer
 
+from data_builders import wording
 from data_builders.cofe import description_of
+from data_builders.wording import Role
 from hf_taskdesc import TaskDescError
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.encodings import new_encoding
-from hf_taskdesc.prompts import cofe_ids, wording
+from hf_taskdesc.prompts import cofe_ids
 from hf_taskdesc.prompts.text import TextEncoding
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.grid import load_recipe
 from hf_taskdesc.settings.parts import PromptSettings
 

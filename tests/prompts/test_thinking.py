@@ -7,11 +7,11 @@ import torch
 from helpers import SMOL, rows_of, text_episode
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
+from data_builders.wording import Role
 from hf_taskdesc import build_pairs, run_train
 from hf_taskdesc.predictors import plain
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.text import TextEncoding
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.scoring.scorers import is_right
 from hf_taskdesc.settings.parts import PromptSettings
 

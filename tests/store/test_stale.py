@@ -9,11 +9,11 @@ from helpers import TINY, text_episode
 from servers import completion, serving
 from transformers import AutoModelForCausalLM, TrainingArguments
 
+from data_builders.wording import Role
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_audit, run_eval, run_sweep, run_train
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.precision import scoring_dtype
 from hf_taskdesc.prompts import cofe_ids
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.grid import load_recipe
 from hf_taskdesc.settings.parts import PromptSettings
 from hf_taskdesc.settings.unused import run_rules, unused_settings

@@ -12,10 +12,10 @@ from peft import AutoPeftModelForCausalLM, LoraConfig, PrefixTuningConfig, Promp
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
+from data_builders import wording
 from hf_taskdesc import Episode, TaskDescConfig, TaskDescTrainer, merge_adapter, run_eval, run_train
 from hf_taskdesc.models import adapters
 from hf_taskdesc.models.adapters import add_lora
-from hf_taskdesc.prompts import wording
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.parts import AdapterSettings
 

@@ -5,10 +5,10 @@ from torch.nn import functional
 from transformers import GPT2LMHeadModel
 
 from data_builders.synthetic.sampler import Sampler
+from data_builders.wording import Role
 from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_train
-from hf_taskdesc.prompts.wording import Role
 from hf_taskdesc.settings.grid import load_recipe
 from hf_taskdesc.training.muon import orthogonalise
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from data_builders.wording import SEGMENTS
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
-from hf_taskdesc.prompts.wording import SEGMENTS
 from hf_taskdesc.run.report import level_axis
 from hf_taskdesc.run.report.findings import describe
 from hf_taskdesc.run.report.level_axis import level_label, level_name

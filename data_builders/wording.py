@@ -74,6 +74,7 @@ def turns(episode: Episode, answer: str | None = None, task_label: bool = False)
     inputs = [*(given for given, _ in episode.examples), episode.query]
     *questions, query = episode.user_messages or [f"Input: {text}" for text in inputs]
     examples = [(question, output) for question, (_, output) in zip(questions, episode.examples, strict=True)]
+    examples += episode.earlier_turns
     if episode.worked:
         shown = "".join(f"{question}\nOutput: {output}\n" for question, output in examples)
         return [Turn(f"{shown}{query}\n\n{episode.worked.request}", Role.QUERY, answer, Role.ANSWER)]
@@ -136,7 +137,8 @@ def _system_message(episode: Episode) -> str:
 
 def _preamble(episode: Episode) -> str:
     description = episode.description.strip()
-    return f"{description}\n\n" if description else ""
+    # An instruction may be all that is said, as in Alpaca's rows that have no input.
+    return f"{description}\n\n" if description and turns(episode)[0].question else description
 
 
 SEGMENTS = {
