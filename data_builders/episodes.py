@@ -10,7 +10,7 @@ import pyarrow as pa
 from data_builders.errors import TaskDescError, first_line
 
 MATCHINGS = ("exact", "normalised", "word_set", "contains")  # right or wrong, by the `evaluate` metric's rules
-SCORINGS = (*MATCHINGS, "json", "number", "regex")
+SCORINGS = (*MATCHINGS, "json", "number", "regex", "rouge_l", "chrf")
 SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
 SPLITS = ("train", "test", "test_seen")
 

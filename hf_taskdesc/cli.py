@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
+from hf_taskdesc.settings.built_ins import SCORERS
 from hf_taskdesc.settings.parts import AUDIT_GROUPS, GROUPS, SEARCH_GROUPS, TableSettings
 
 if TYPE_CHECKING:
@@ -225,7 +226,7 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
     command.add_argument("--test_share", type=float, metavar="SHARE", help="of the tasks and inputs, held out [0.2]")
     command.add_argument("--test_tasks", nargs="+", metavar="TASK", help="the tasks to hold out [a random share]")
     command.add_argument("--max_task_size", type=int, metavar="N", help="inputs to keep of each task [all]")
-    scoring_help = "exact, normalised, word_set, contains, json, number, regex, or as in scorer.py:score [normalised]"
+    scoring_help = f"{', '.join(SCORERS)}, or as in scorer.py:score [normalised]"
     command.add_argument("--scoring", metavar="NAME", help=scoring_help)
     command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
     _add_settings(command, [TableSettings])

@@ -24,6 +24,8 @@ SCORERS = {
     "json": "hf_taskdesc.scoring.json_fields:score",
     "number": "hf_taskdesc.scoring.final_number:FinalNumber",
     "regex": "hf_taskdesc.scoring.patterns:Pattern",
+    "rouge_l": "hf_taskdesc.scoring.overlap:rouge_l",
+    "chrf": "hf_taskdesc.scoring.overlap:chrf",
 }
 PREDICTORS = {
     "local": "hf_taskdesc.predictors.local_model:LocalModel",

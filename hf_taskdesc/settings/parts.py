@@ -64,8 +64,8 @@ class DataSettings:
     tasks: list[str] | None = setting(None, "Score only these tasks.")
     scoring: str | None = setting(
         None,
-        "In place of the data's own: exact, normalised, word_set, contains, json, number, regex, or yours, as in "
-        "scorer.py:score.",
+        "In place of the data's own: exact, normalised, word_set, contains, json, number, regex, rouge_l, chrf, or "
+        "yours, as in scorer.py:score.",
     )
     scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
     source: str | None = setting(None, "CoFE, spelling, instructions: a local copy of upstream, and no download.")
@@ -336,7 +336,8 @@ class _AskingSettings:
     scoring: str = setting(
         "normalised",
         "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; "
-        "json, field by field; number, the final one; regex; or your own, as in scorer.py:score.",
+        "json, field by field; number, the final one; regex; rouge_l or chrf, for free text; or your own, as in "
+        "scorer.py:score.",
     )
     scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
     seed: int = setting(0, "Decides the queries and the examples.", ge=0)
