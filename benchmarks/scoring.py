@@ -33,8 +33,8 @@ PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in (
 def audit_episodes(options):
     """One description and one draw of ten examples."""
     settings = AuditSettings(shots=[10], max_eval_samples=options.queries)
-    variants = texts_to_test(read_descriptions(DESCRIPTIONS), {}, controls=False)
-    plan = Plan.of("past_tense", [options.model], read_pairs(PAIRS), variants, settings, shared_draws=1)
+    texts = texts_to_test(read_descriptions(DESCRIPTIONS), {}, controls=False)
+    plan = Plan.of("past_tense", [options.model], read_pairs(PAIRS), texts, settings, shared_draws=1)
     return plan.episode_set(plan.arms[1]).episodes
 
 

@@ -10,6 +10,7 @@ run, or at our last step. Looking at the accuracy takes no time off anyone's clo
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,16 +35,17 @@ def checkout(commit):
     with tempfile.TemporaryDirectory() as tree:
         archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        shutil.copy(__file__, Path(tree, "benchmarks"))  # there it finds the `common.py` that suits the tree's code
         yield tree
 
 
-def printed_in(tree, script, *options):
-    """The last line that a script prints on a tree's code."""
-    command = [sys.executable, Path(script).resolve(), *map(str, options)]
+def measure_in(tree, *options):
+    """Run this script on a tree's code, and return what it measured."""
+    command = [sys.executable, Path(tree, "benchmarks", Path(__file__).name), "--measure", "1", *map(str, options)]
     done = subprocess.run(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)}, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return done.stdout.splitlines()[-1]
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 class Stopwatch(TrainerCallback):
@@ -81,10 +83,6 @@ def measure(seed, rate, cap):
             run_train(RECIPE, seed=seed, output_dir=folder, disable_tqdm=True, callbacks=[watch := Stopwatch(ours)])
     whole = time.time() - psutil.Process().create_time() - watch.looking  # with the imports
     return {"reached": watch.reached, "best": watch.best, "training": watch.training, "whole": None if rate else whole}
-
-
-def measure_in(tree, *options):
-    return json.loads(printed_in(tree, __file__, "--measure", 1, *options))
 
 
 def compare(options):

@@ -6,22 +6,19 @@ Resolving a name runs its code, so it must be one that the user gave, and never 
 import hashlib
 import importlib
 import inspect
-import linecache
-import pprint
-import re
 import sys
 import traceback
 import types
-import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.files import packaged
+from data_builders.plugin_state import state_of
 
 Built = TypeVar("Built")
 
@@ -116,31 +113,6 @@ def source_fingerprint(name: str, kind: str) -> str:
     files = dict.fromkeys(file for module in modules if (file := getattr(module, "__file__", None)))
     sources = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
     return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
-
-
-def state_of(plugin: Any) -> str:
-    """Hash the file or notebook cell that defines an object in memory, and the values that it holds or names.
-
-    A value counts as it prints. Code that has no text, as at a plain interactive prompt, never equals other code.
-    """
-    inner = getattr(plugin, "func", plugin)  # of a partial
-    owner = getattr(inner, "__self__", inner)  # of a method
-    classes = (owner if isinstance(owner, type) else type(owner)).__mro__
-    members = [inner, *(member for each in classes for member in vars(each).values())]
-    functions = [each for each in members if inspect.isfunction(each) and each.__module__ == owner.__module__]
-    sources = [_source_of(each) for each in functions if linecache.getlines(each.__code__.co_filename)]
-    held = [plugin if isinstance(plugin, partial) else None, getattr(owner, "__dict__", None), sources or uuid.uuid4()]
-    printed = re.sub(r" at 0x\w+", "", pprint.pformat(held, width=1))  # only a broken line has its sets sorted
-    return hashlib.sha256(printed.encode()).hexdigest()[:16]
-
-
-def _source_of(function: types.FunctionType) -> list[object]:
-    """Return the text of a function's file, its place there, and the values of its variables."""
-    code, words = function.__code__, re.findall(r"\w+", inspect.getsource(function))
-    variables = {word: function.__globals__[word] for word in words if word in function.__globals__}
-    variables |= inspect.getclosurevars(function).nonlocals
-    place = [*code.co_positions()]  # with the columns, since lambdas may share a line
-    return [linecache.getlines(code.co_filename), str(place), function.__defaults__, variables]
 
 
 def described_error(error: BaseException) -> str:

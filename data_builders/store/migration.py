@@ -8,16 +8,10 @@ import math
 from functools import cache
 from pathlib import Path
 
-from data_builders.plugins import is_in_memory
 from data_builders.store.records import FORMAT_VERSION, MODEL_FILES, REPORT_FILES, Record, files_matching, read_rows
 from data_builders.store.secrets import without_secrets
 
 _COPYING_SECONDS = 2  # files that were copied together are this close in time
-_PLUGIN_FINGERPRINTS = {
-    "task_family": "family_fingerprint",
-    "scoring": "scorer_fingerprint",
-    "predictor": "predictor_fingerprint",
-}
 _UNRECORDED = (
     "Release a85879e gave these figures. It did not record why a reply ended, and it misread models with a sliding "
     "window or a chat template that thinks. To ask anew, run the command with another output_dir."
@@ -41,9 +35,6 @@ def migrated(record: Record, path: Path) -> Record:
     if kind == "sweep":
         return record
     record = {"left_out": [], "scoring_version": 1, **_precision(record), **record}
-    for key, fingerprint in _PLUGIN_FINGERPRINTS.items():
-        if is_in_memory(settings.get(key)):  # it was known by its bytecode, which cannot be compared with source text
-            record[fingerprint] = None
     if kind == "run":
         # One process could spread a larger batch over several GPUs. As many ranks take the same batch.
         if record["world_size"] == 1:

@@ -13,7 +13,6 @@ from typing import Any
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
-import hf_taskdesc
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
 from data_builders.store.folder import RUN, read_record
@@ -104,7 +103,7 @@ def _cpu_name() -> str:
 
 def _git_commit() -> str | None:
     """Return this package's commit, not that of whichever repository it is run from."""
-    root = Path(hf_taskdesc.__file__).parent.parent
+    root = Path(__file__).parents[2]
     with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
         if (root / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

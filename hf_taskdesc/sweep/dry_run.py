@@ -1,8 +1,9 @@
 """List a sweep's cells with their prompts and tokens, for `taskdesc sweep --dry_run`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -12,13 +13,15 @@ from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice, progress_bar, say, say_table
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.models.decoder import decoder_config
 from hf_taskdesc.models.encodings import new_encoding
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS
-from hf_taskdesc.settings.parts import ModelSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.sweep.record import SweepRecord
+
+Loaded = TypeVar("Loaded")
 
 _CHARACTERS_PER_TOKEN = 3  # fewer than in prose, since prompts are full of numbers and markup
 
@@ -54,49 +57,59 @@ class _Counter:
     """A counter of the cells' prompts and tokens. It keeps the data and the encodings that they share."""
 
     failures: list[str] = field(default_factory=list)  # one for each cell that cannot be loaded
-    _data: dict[str, Data] = field(default_factory=dict)
-    _encodings: dict[tuple[int, str], Encoding] = field(default_factory=dict)
-    _found: set[ModelSettings] = field(default_factory=set)
+    _known: dict[str, Any] = field(default_factory=dict)
 
     def count(self, recipe: Recipe) -> dict[str, float]:
-        """Count one cell's prompts and tokens. Where its data cannot be loaded, its tokens are NaN."""
+        """Count one cell's prompts and tokens. Where it cannot be loaded, its tokens are NaN."""
+        # Cells that differ only in their seed or level are about as long as each other.
+        alike = [
+            vars(recipe.data) | dict.fromkeys(DESCRIPTION_KEYS),
+            recipe.training.do_train,
+            recipe.probes,
+            recipe.prompt,
+        ]
         try:
-            data = self._data_like(recipe)
+            data = self._once(alike, lambda: load_data(recipe))
+            encoding = self._once([alike, recipe.model, recipe.decoder], lambda: _find_model(recipe, data))
         except TaskDescError as error:
             self.failures.append(str(error))
             return {"prompts": recipe.data.max_eval_samples * len(recipe.eval_shots), "tokens": math.nan}
-        self._find_model(recipe)
-        queries, longest = sum(map(len, data.tests.values())), self._length(recipe, data, recipe.data.shots)
-        per_query = sum(self._length(recipe, data, shots) for shots in recipe.eval_shots) + len(data.probes) * longest
+        queries, longest = sum(map(len, data.tests.values())), _length(data, encoding, recipe.data.shots)
+        per_query = sum(_length(data, encoding, shots) for shots in recipe.eval_shots) + len(data.probes) * longest
         return {
             "prompts": queries * (len(recipe.eval_shots) + len(data.probes)),
             "tokens": round(_training_episodes(recipe, data) * longest + queries * per_query),
         }
 
-    def _data_like(self, recipe: Recipe) -> Data:
-        """Cells that differ only in their seed or level are about as long as each other."""
-        alike = vars(recipe.data) | dict.fromkeys(DESCRIPTION_KEYS)
-        key = repr([alike, recipe.training.do_train, recipe.probes, recipe.prompt.reply])
-        if key not in self._data:
-            self._data[key] = load_data(recipe)
-        return self._data[key]
-
-    def _find_model(self, recipe: Recipe) -> None:
-        if recipe.predictor.is_local and recipe.model not in self._found:
+    def _once(self, settings: object, load: Callable[[], Loaded]) -> Loaded:
+        """A failure is kept too, since finding that something is missing may take as long."""
+        if (key := repr(settings)) not in self._known:
             try:
-                locate(recipe.model).skeleton()
-                self._found.add(recipe.model)
+                self._known[key] = load()
             except TaskDescError as error:
-                self.failures.append(str(error))
+                self._known[key] = error
+        if isinstance(self._known[key], TaskDescError):
+            raise self._known[key]
+        return self._known[key]
 
-    def _length(self, recipe: Recipe, data: Data, shots: int) -> float:
-        """A new decoder's tokens are counted, and any other model's are estimated from the text."""
-        example = data.example.with_shots(shots)
-        if recipe.predictor.name:
-            return len(wording.prompt_text(example, wording.PLAIN)) / _CHARACTERS_PER_TOKEN
-        if (key := (id(data), recipe.prompt.encoding)) not in self._encodings:
-            self._encodings[key] = new_encoding(recipe.prompt, data)
-        return len(self._encodings[key].sequence(example, task_label=True))
+
+def _find_model(recipe: Recipe, data: Data) -> Encoding | None:
+    """Refuse a model that cannot be loaded or built, and return the encoding of a new decoder."""
+    if recipe.predictor.is_local:
+        locate(recipe.model).skeleton()
+    if recipe.predictor.name:
+        return None
+    encoding = new_encoding(recipe.prompt, data)
+    decoder_config(recipe.decoder, encoding.tokenizer, n_positions=1)
+    return encoding
+
+
+def _length(data: Data, encoding: Encoding | None, shots: int) -> float:
+    """A new decoder's tokens are counted, and any other model's are estimated from the text."""
+    example = data.example.with_shots(shots)
+    if encoding:
+        return len(encoding.sequence(example, task_label=True))
+    return len(wording.prompt_text(example, wording.PLAIN)) / _CHARACTERS_PER_TOKEN
 
 
 def _training_episodes(recipe: Recipe, data: Data) -> int:

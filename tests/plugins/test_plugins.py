@@ -1,17 +1,15 @@
 """Users' scorers and predictors, in runs and audits alike."""
 
 import json
-import linecache
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy
-from helpers import ROOT, TINY, rows_of
+from helpers import TINY, rows_of
 
-from data_builders.plugins import state_of
-from data_builders.store.folder import changed_inputs, read_record
+from data_builders.plugin_state import state_of
 from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval, run_sweep
 from hf_taskdesc.statistics.intervals import mean_score
 
@@ -175,10 +173,7 @@ def test_an_object_in_memory_is_known_by_its_values_too(command, make, tmp_path)
 
 
 def in_a_notebook(code, notebook):
-    """Run a cell as IPython does, which keeps its text for `inspect`."""
-    name = f"<cell {len(linecache.cache)}>"
-    linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
-    exec(compile(code, name, "exec"), notebook)
+    exec(code, notebook)
     return notebook["predict"]
 
 
@@ -206,12 +201,6 @@ def test_a_cell_that_is_run_again_gives_the_same_plug_in_unless_it_was_edited(co
         state_of(in_a_notebook(code.replace("REPLY", reply), {"__name__": "__main__"})) for reply in "112"
     )
     assert first == again != edited
-
-
-def test_code_without_text_and_two_lambdas_on_one_line_are_never_mistaken_for_each_other():
-    one, other = (lambda episode: "1"), (lambda episode: "2")
-    unwritten = [eval(f"lambda episode: {reply}") for reply in "12"]
-    assert len(set(map(state_of, [one, other, *unwritten]))) == 4
 
 
 def test_a_predictor_and_a_scorer_may_both_be_lambdas(tmp_path):
@@ -263,11 +252,3 @@ def test_the_interval_of_graded_scores_covers_their_mean(values, chances, n):
     assert np.mean((low <= truth) & (truth <= high)) >= 0.935
     if values == [0.4, 0.6] and n == 400:
         assert np.mean(high - low) < 0.03  # right-or-wrong scores would give 0.1
-
-
-def test_a_released_folder_does_not_hold_an_object_to_its_bytecode(tmp_path):
-    released = json.loads((ROOT / "tests/released/f9026b6/eval/run.json").read_text())
-    released["settings"] |= {"predictor": "__main__:predict (predictor in memory)", "scoring": "scorer.py:score"}
-    (tmp_path / "run.json").write_text(json.dumps(released | {"predictor_fingerprint": "1", "scorer_fingerprint": "1"}))
-    today = {"predictor_fingerprint": "2", "scorer_fingerprint": "2"}
-    assert changed_inputs(read_record(tmp_path / "run.json"), today) == ["the scorer's code has changed"]

@@ -58,6 +58,11 @@ def test_a_dry_run_counts_for_a_pretrained_model_without_its_weights(options, ti
     assert (cells["tokens"] > 0).all()
 
 
+def test_a_dry_run_fails_if_no_decoder_can_be_built():
+    with pytest.raises(TaskDescError, match=r"None of the 2 cells.*no causal model_type 'nosuch'"):
+        run_sweep(TINY, model_type="nosuch", seeds=[0, 1], dry_run=True)
+
+
 def test_only_a_setting_that_no_cell_uses_is_named(capsys):
     run_sweep(TINY, task_prediction=[False, True], task_loss_weight=2, lora_r=4, dry_run=True)
     notices = [line for line in capsys.readouterr().err.splitlines() if "Ignoring" in line]
