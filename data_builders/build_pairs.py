@@ -87,7 +87,9 @@ def build_pairs(
         raise TaskDescError("test_share = 1 needs a task_column. A single task takes its examples from `train`.")
     else:
         texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
-        pairs = sample_of(read_pairs(source, texts.values(), **columns), max_task_size, np.random.default_rng(seed))
+        pairs = sample_of(
+            read_pairs(source, texts.values(), for_training=True, **columns), max_task_size, np.random.default_rng(seed)
+        )
         family = OneTask(name_of(source), grouped_as_shown(pairs, texts.values()), texts, scoring, test_share, seed)
 
     shots = family.shots_for(shots)
@@ -133,7 +135,7 @@ def _many_tasks(
         }
         levels["full"] = {name: task.definition for name, task in defined.items()}
     else:
-        found = read_tasks(source, task_column, descriptions_in(given), **columns)
+        found = read_tasks(source, task_column, descriptions_in(given), for_training=True, **columns)
         tasks = {name: sample_of(pairs, most, np.random.default_rng(seed)) for name, pairs in found.items()}
     levels |= for_tasks(given, tasks, "descriptions" if isinstance(descriptions, Mapping) else descriptions)
     tasks = {name: grouped_as_shown(pairs, [at[name] for at in levels.values()]) for name, pairs in tasks.items()}

@@ -82,6 +82,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise TaskDescError(f"Cannot read {path}: {error.strerror}.") from error
+    return as_text(data, path, encoding)
+
+
+def as_text(data: bytes, path: Path, encoding: str | None) -> str:
+    """Decode the content of a user's file, as `read_text` does."""
     if encoding is None:
         import chardet
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +60,27 @@ def stream_records(
     """
     splits = load_splits(name, config, revision, streaming=True)
     split = split or next(known for known in ("test", "validation", "train", *splits) if known in splits)
-    rows = splits[one_of(f"split of {name}", split, splits)]
+    yield from records_of(name, splits[one_of(f"split of {name}", split, splits)])
+
+
+def records_of(name: str, rows: datasets.IterableDataset) -> Iterator[dict[str, object]]:
+    """Yield the rows of one split of the dataset `name`, with class labels as their names."""
     with _errors(name):
         yield from decoded(rows, (rows.features or datasets.Features()).arrow_schema)
+
+
+def holds_episodes(name: str, config: str | None, revision: str | None) -> bool:
+    """Tell whether a dataset holds episodes. One that cannot be read counts as such, and loading it will say why."""
+    return _holds_episodes(name, config, revision, _cache_for(Path(name).expanduser()))
+
+
+@lru_cache(maxsize=64)
+def _holds_episodes(name: str, config: str | None, revision: str | None, state: str | None) -> bool:
+    with suppress(TaskDescError), _errors(name):
+        names = config_names(name, revision)
+        for rows in load_splits(name, config if config in names else names[0], revision, streaming=True).values():
+            return {"query", "answers"} <= set(rows.column_names or next(iter(rows), ()))
+    return True
 
 
 def _cache_for(folder: Path) -> str | None:
@@ -75,8 +94,6 @@ def _cache_for(folder: Path) -> str | None:
 
 def _located(name: str) -> str:
     path = Path(name).expanduser()
-    if path.is_file():
-        raise TaskDescError(f"{name} is a file, not a dataset. `taskdesc build pairs` makes one from a table of pairs.")
     if not path.is_dir() and cannot_be_hub_id(name):
         raise TaskDescError(f"There is no dataset folder at {name}. `taskdesc build` makes one.")
     return str(path.resolve()) if path.is_dir() else name

@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.family import TaskFamily
-from data_builders.pairs import Pair, Pool, bare
+from data_builders.pairs import Pair, Pool, bare, transcript
 from data_builders.user_files.templates import Description, WholePrompt, described
 
 MOST_SHOTS_BY_DEFAULT = 10
@@ -89,7 +89,10 @@ def grouped_as_shown(pairs: list[Pair], descriptions: Iterable[Description]) -> 
     prompts = [each for each in descriptions if isinstance(each, WholePrompt) and each.variables]
     groups, first_to_show = DisjointSet(pair.group for pair in pairs), dict[tuple[int, str], str]()
     for pair in pairs:
-        shown = [pair.input, *("\n".join(each.messages_for(pair)) for each in prompts if each.user)]
+        shown = [
+            pair.input,
+            *(transcript(pair.earlier_turns) + "\n".join(each.messages_for(pair)) for each in prompts if each.user),
+        ]
         for way in enumerate(map(bare, shown)):
             groups.merge(first_to_show.setdefault(way, pair.group), pair.group)
     return [replace(pair, group=groups[pair.group]) for pair in pairs]

@@ -1,7 +1,7 @@
 """Hold input/output pairs, and draw examples from them that never include the query."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,11 +19,29 @@ class Pair:
     group: str  # a pair is never an example for a query of its own group
     variables: Mapping[str, object] = field(default_factory=dict, compare=False)  # what templates show of its row
     cells: Mapping[str, str] = field(default_factory=dict, compare=False)  # its row's other columns
+    earlier_turns: Sequence[tuple[str, str]] = field(default=(), compare=False)  # `input` begins with their transcript
 
     @classmethod
     def of(cls, input: str, outputs: list[str], group: str | None = None) -> "Pair":
         """Make a pair. By default, inputs are of one group if they differ only in case and spacing."""
         return cls(input, outputs, " ".join((group or input).casefold().split()))
+
+    def with_its_turns(self, episode: Episode) -> Episode:
+        """Give an episode that asks this pair the earlier turns of its conversation, if it has any."""
+        if not self.earlier_turns:
+            return episode
+        said = [*(f"Input: {given}" for given, _ in episode.examples), last_message(self.input, self.earlier_turns)]
+        return replace(episode, user_messages=said, earlier_turns=self.earlier_turns)
+
+
+def transcript(turns: Iterable[tuple[str, str]]) -> str:
+    """Write the earlier turns of a conversation as the start of its input."""
+    return "".join(f"{said}\n{reply}\n" for said, reply in turns)
+
+
+def last_message(given: str, earlier_turns: Iterable[tuple[str, str]]) -> str:
+    """Return an input without the transcript that it begins with."""
+    return given.removeprefix(transcript(earlier_turns))
 
 
 def bare(text: str) -> str:
@@ -74,17 +92,19 @@ class Pool:
         self, queries: Iterable[Pair], id_prefix: str, shots: int, rng: np.random.Generator, task: str, scoring: str
     ) -> list[Episode]:
         """Return an episode for each query, with a draw of examples of its own."""
-        return [
-            Episode(
+        episodes = []
+        for number, query in enumerate(queries):
+            examples = self.draw(shots, rng).examples_for(query, shots)
+            episode = Episode(
                 id=f"{id_prefix}-{number}",
                 task=task,
-                examples=self.draw(shots, rng).examples_for(query, shots),
+                examples=examples,
                 query=query.input,
                 answers=query.outputs,
                 scoring=scoring,
             )
-            for number, query in enumerate(queries)
-        ]
+            episodes.append(query.with_its_turns(episode))
+        return episodes
 
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
         """Draw `shots` examples and a spare, so that the draw suits any query."""

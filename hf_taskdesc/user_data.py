@@ -168,7 +168,7 @@ class Questions:
             scorer=self.scorer,
             label_set=self.labels,
         )
-        return described(episode, description, self._pairs)
+        return described(query.with_its_turns(episode), description, self._pairs)
 
     def check(self, descriptions: Iterable[Description]) -> None:
         """Refuse a row that the scorer or a template cannot take, before anything is paid for."""

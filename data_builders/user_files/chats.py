@@ -1,19 +1,39 @@
 """Read records that hold a conversation, as in fine-tuning files, TRL's datasets and openai/evals."""
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from data_builders.errors import TaskDescError
 
 QUESTIONS = ("messages", "conversations", "conversation", "prompt")
 ANSWERS = ("ideal", "completion")
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+_ROLES = {"human": "user", "developer": "system"} | dict.fromkeys(
+    ("gpt", "chatgpt", "bing", "bard", "model"), "assistant"
+)
 
 
-def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple[str, Any, dict[str, str]]:
-    """Return the last user message, its answer and what came before. `answer` defaults to the last message."""
+class Chat(NamedTuple):
+    """A conversation, up to its last reply."""
+
+    system: str
+    earlier_turns: list[tuple[str, str]]  # what the user said, and the reply
+    question: str
+    answer: Any
+
+
+def read(messages: list[Mapping[str, Any]], answer: Any, where: str, may_shorten: bool) -> Chat:
+    """Divide a conversation. Its `answer` defaults to its last message or, if it `may_shorten`, to its last reply."""
     turns = _turns(messages, where)
-    last_reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
+    if strange := next((role for role, _ in turns if role not in ("system", "user", "assistant")), None):
+        raise TaskDescError(f"{where} has a message from '{strange}'. Only system, user and assistant can be sent.")
+    system = [text for role, text in turns if role == "system"]
+    said = [turn for turn in turns if turn[0] != "system"]
+    said = [(role, "\n\n".join(text for _, text in run)) for role, run in groupby(said, key=itemgetter(0))]
+    if may_shorten and answer is None and said and said[-1][0] == "user":
+        said.pop()
+    last_reply = said.pop()[1] if said and said[-1][0] == "assistant" else None
     if is_chat(answer):
         answer = _turns(answer, where)[-1][1]
     elif answer is None:
@@ -22,12 +42,12 @@ def pair_of(messages: list[Mapping[str, Any]], answer: Any, where: str) -> tuple
         raise TaskDescError(
             f"{where} has no answer: neither a last message from the assistant, nor 'output' or 'ideal'."
         )
-    if not turns or (turns[-1][0] != "user" and len(turns) > 1):
+    if not (said or system):
         raise TaskDescError(f"{where} has no message from the user right before its answer.")
-    *before, (_, question) = turns
-    system = "\n".join(text for role, text in before if role == "system")
-    earlier = "\n".join(text for role, text in before if role != "system")
-    return question, answer, {"system": system, "earlier messages": earlier}
+    if not said:  # openai/evals may put the whole question into the system message
+        return Chat("", [], "\n".join(system), answer)
+    *before, question = [""] * (said[0][0] == "assistant") + [text for _, text in said]
+    return Chat("\n".join(system), list(zip(before[::2], before[1::2], strict=True)), question, answer)
 
 
 def is_chat(cell: object) -> bool:

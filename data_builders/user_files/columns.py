@@ -3,16 +3,46 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.user_files import chats
 
-MAX_ROWS, MAX_BYTES, MAX_UNPACKED_BYTES = 100_000, 20_000_000, 200_000_000
+
+class Limits(NamedTuple):
+    """How large a table may be."""
+
+    rows: int
+    packed_bytes: int
+    unpacked_bytes: int
+
+    def check_rows(self, count: int) -> None:
+        """Refuse a file with too many rows."""
+        if count > self.rows:
+            raise TaskDescError(f"it has more than {self.rows:,} rows, which is the limit. Use a sample of them.")
+
+    def check_size(self, size: int, is_packed: bool = False) -> None:
+        """Refuse a file with too many bytes."""
+        if size > (limit := self.packed_bytes if is_packed else self.unpacked_bytes):
+            raise TaskDescError(
+                f"it holds at least {size / 1e6:,.1f} MB, and the limit is {limit // 10**6:,} MB. Use a sample."
+            )
+
+
+LIMITS, TRAINING_LIMITS = Limits(100_000, 20_000_000, 200_000_000), Limits(2_000_000, 2 * 10**9, 2 * 10**9)
+
+# What well-known datasets call their input and their output.
+_USUAL_NAMES = (
+    *(("input", "ideal"), ("input", "response"), ("context", "response")),
+    *product(("prompt", "question"), ("completion", "answer", "response")),
+    *product(("text", "sentence"), ("label", "category")),
+)
 _DEFAULT_NAMES = ("input", "output")
 _LONGEST_NAME = 500
+EARLIER = "earlier messages"  # a conversation's, as a column that a template may name
 HEADER_WITHIN = 30  # rows, since a title and notes may come first
 
 # Columns of these names say what is asked, so a row's input may not mean the same without them.
@@ -30,6 +60,7 @@ class Row(NamedTuple):
     output: Any
     context: dict[str, Any]  # the cells that say what is asked, by column
     cells: dict[str, Any]  # all but the output, by column
+    earlier_turns: Sequence[tuple[str, str]] = ()  # of a conversation
 
 
 @dataclass(frozen=True)
@@ -43,6 +74,8 @@ class Columns:
     output: str
     task: str | None = None
     shown: tuple[str, ...] = ()
+    limits: Limits = LIMITS
+    for_training: bool = False  # a conversation that cannot be used is then a row with no output, and no error
 
     def __post_init__(self) -> None:
         if _name(self.input) == _name(self.output):
@@ -80,9 +113,8 @@ class Columns:
         return self.task is not None and _name(column) == _name(self.task)
 
     def are_in(self, header: Iterable[object]) -> bool:
-        """Return whether this header has both the input and the output."""
-        cells = list(header)
-        return _name(self.output) in map(_name, cells) and self._input_position(cells) is not None
+        """Return whether this header has both the input and the output, under their own or their usual names."""
+        return bool(self._readings(list(header)))
 
     def header_rows(self, heads: Mapping[str, Sequence[Sequence[object]]]) -> dict[str, int]:
         """Return the header's index for each reading of a file's first rows that has one. Raise if none has."""
@@ -93,30 +125,29 @@ class Columns:
 
     def positions(self, header: Sequence[object], where: str = "it") -> list[int]:
         """Return the positions of the input and the output in this header."""
-        if not self.are_in(header):
-            raise self._missing(header, where)
-        names = list(map(_name, header))
-        for column in filter(None, (self.input, self.output, self.task, *self.shown)):
+        own, names = self._reading(header, where), list(map(_name, header))
+        for column in filter(None, (own.input, own.output, self.task, *self.shown)):
             if names.count(_name(column)) > 1:
                 raise TaskDescError(f"{where} has two columns named '{column}'. Rename one of them.")
-        return [self._input_position(header) or 0, names.index(_name(self.output))]
+        return [own._input_position(header) or 0, names.index(_name(own.output))]
 
     def context_positions(self, header: Sequence[object]) -> dict[str, int]:
         """Return the positions of the task's column, and of any other that says what is asked, by name."""
-        names = set(_CONTEXT) - {_name(self.input), _name(self.output)}
+        own = self._reading(header, "it")
+        names = set(_CONTEXT) - {_name(own.input), _name(own.output)}
         cells = [str(cell).strip() for cell in header]
         if self.task is not None and not any(map(self.is_task, cells)):
             found = ", ".join(cell[:40] for cell in cells[:12] if cell)
             raise TaskDescError(f"it has no column named '{self.task}'. Found: {found}.{suggestion(self.task, cells)}")
         return {cell: position for position, cell in enumerate(cells) if _name(cell) in names or self.is_task(cell)}
 
-    def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]]) -> Iterator[Row]:
-        """Yield the rows under a grid's first, which is its header. Skip repeats of that, as joined files have."""
+    def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]], may_repeat: bool = True) -> Iterator[Row]:
+        """Yield the rows under a grid's first, which is its header. Joined files `may_repeat` that."""
         header = next(rows)[1]
         layout = self._layout(header)
         for where, given in rows:
             cells = [*given, *[""] * (len(header) - len(given))]
-            if any(_name(cells[at]) != _name(header[at]) for at in (layout.input, layout.output)):
+            if not may_repeat or any(_name(cells[at]) != _name(header[at]) for at in (layout.input, layout.output)):
                 yield layout.row(where, cells)
 
     def of_records(self, records: Iterable[tuple[str, object]]) -> Iterator[Row]:
@@ -127,12 +158,13 @@ class Columns:
                 continue
             if not isinstance(record, Mapping):
                 raise TaskDescError(f"{where} is not an object with the keys '{self.input}' and '{self.output}'.")
+            record = self._with_nested(record, where)
             if self.is_chat(record):
                 yield self._of_chat(where, record)
                 continue
             keys, cells = tuple(record), list(record.values())
             if keys not in layouts:
-                layouts[keys] = self._with_ideal(keys)._layout(keys, where)
+                layouts[keys] = self._layout(keys, where)
             yield layouts[keys].row(where, cells)
 
     def is_chat(self, record: Mapping[str, object]) -> bool:
@@ -143,13 +175,63 @@ class Columns:
         answer = _cell(record, self.output, chats.ANSWERS)
         if answer is None and self.output not in _DEFAULT_NAMES:
             raise TaskDescError(f"{where} has nothing in '{self.output}'.{suggestion(self.output, record)}")
-        question, answer, context = chats.pair_of(_cell(record, self.input, chats.QUESTIONS), answer, where)
+        try:
+            chat = chats.read(_cell(record, self.input, chats.QUESTIONS), answer, where, self.for_training)
+        except TaskDescError:
+            if not self.for_training:
+                raise
+            chat = chats.Chat("", [], "?", None)
+        context = {"system": chat.system}
         if self.task is not None:
             context[self.task] = _cell(record, self.task, ())
         taken = {_name(self.input), _name(self.output), *chats.QUESTIONS, *chats.ANSWERS}
         others = {str(key): cell for key, cell in record.items() if _name(key) not in taken}
-        system = {"system": context["system"]} if context["system"] else {}
-        return Row(where, question, answer, context, {self.input: question, **system, **others})
+        parts = {"system": chat.system, EARLIER: "\n".join(text for turn in chat.earlier_turns for text in turn)}
+        cells = {self.input: chat.question, **{name: text for name, text in parts.items() if text}, **others}
+        return Row(where, chat.question, chat.answer, context, cells, chat.earlier_turns)
+
+    def _with_nested(self, record: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+        """Add the cells that a dotted name such as `instances.0.input` leads to."""
+        for column in (self.input, self.output):
+            if "." in column and column not in record and column.partition(".")[0] in record:
+                cell: Any = record
+                try:
+                    for step in column.split("."):
+                        if isinstance(cell, list) and not step.isdecimal():
+                            (cell,) = cell
+                        cell = cell[int(step) if isinstance(cell, list) else step]
+                except (LookupError, TypeError, ValueError) as error:
+                    advice = "In a list of several, give the item's number, as in instances.0.input."
+                    raise TaskDescError(f"{where} has no single '{column}'. {advice}") from error
+                record = {**record, column: cell}
+        return record
+
+    def _readings(self, header: Sequence[object]) -> list["Columns"]:
+        """List the ways to find both columns. The usual names stand in for default ones only."""
+        names = set(map(_name, header))
+        has_input = self._input_position(header) is not None
+        if has_input and _name(self.output) in names:
+            return [self]
+        if self.output not in _DEFAULT_NAMES or not (has_input or self.input in _DEFAULT_NAMES):
+            return []
+        if has_input and self.input in _DEFAULT_NAMES and not self.shown:
+            pairs = [pair for pair in _USUAL_NAMES if pair[0] == self.input and pair[1] in names]
+        elif has_input:
+            pairs = [(self.input, output) for _, output in _USUAL_NAMES if output in names]
+        else:
+            pairs = [pair for pair in _USUAL_NAMES if names.issuperset(pair)]
+        if not pairs and self.for_training and "instruction" in names:  # it is then all that is said
+            pairs = [("instruction", output) for output in ("output", "response") if output in names]
+        return [replace(self, input=given, output=output) for given, output in dict.fromkeys(pairs)]
+
+    def _reading(self, header: Sequence[object], where: str) -> "Columns":
+        found = self._readings(header)
+        if not found:
+            raise self._missing(header, where)
+        if len(found) > 1:
+            ways = " or ".join(f"'{each.input}' with '{each.output}'" for each in found)
+            raise TaskDescError(f"{where} could be read as {ways}. Choose with --input_column and --output_column.")
+        return found[0]
 
     def _input_position(self, header: Sequence[object]) -> int | None:
         """Where there is no input column, one that a template names stands in for it."""
@@ -161,12 +243,9 @@ class Columns:
     def _layout(self, header: Sequence[object], where: str = "it") -> "_Layout":
         at_input, at_output = self.positions(header, where)
         named = {str(cell).strip(): at for at, cell in enumerate(header) if at != at_output and _name(cell)}
+        if not (self.is_input(name := str(header[at_input]).strip()) or self.is_shown(name)):  # it has a usual name
+            named[self.input] = named[name] if _name(name) == "instruction" else named.pop(name)
         return _Layout(at_input, at_output, self.context_positions(header), named)
-
-    def _with_ideal(self, header: Sequence[object]) -> "Columns":
-        """openai/evals calls the output `ideal`."""
-        is_evals = self.output in _DEFAULT_NAMES and "ideal" in header and not self.are_in(header)
-        return Columns(self.input, "ideal", self.task, self.shown) if is_evals else self
 
     def _missing(self, header: Sequence[object], where: str) -> TaskDescError:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
@@ -210,20 +289,6 @@ def _cell(record: Mapping[str, object], column: str, synonyms: Sequence[str]) ->
 def numbered(noun: str, records: Iterable[object]) -> Iterator[tuple[str, Any]]:
     """Pair each record with its place, such as "row 3"."""
     return ((f"{noun} {number}", record) for number, record in enumerate(records, 1))
-
-
-def check_rows(count: int) -> None:
-    """Refuse a file with too many rows."""
-    if count > MAX_ROWS:
-        raise TaskDescError(f"it has more than {MAX_ROWS:,} rows, which is the limit. Use a sample of them.")
-
-
-def check_size(size: int, limit: int = MAX_UNPACKED_BYTES) -> None:
-    """Refuse a file with too many bytes."""
-    if size > limit:
-        raise TaskDescError(
-            f"it holds at least {size / 1e6:,.1f} MB, and the limit is {limit // 10**6} MB. Use a sample."
-        )
 
 
 def _name(cell: object) -> str:

@@ -12,7 +12,7 @@ from data_builders.files import read_text, tidy
 from data_builders.pairs import Pair, distinct, sample_of
 from data_builders.terminal import notice, progress_bar
 from data_builders.user_files import records
-from data_builders.user_files.columns import MAX_UNPACKED_BYTES, check_size
+from data_builders.user_files.columns import LIMITS
 
 _FILES_TO_TRY = 10  # to tell such a folder from any other dataset's
 
@@ -31,7 +31,7 @@ def task_files(source: object) -> list[Path]:
         return []
     for folder in (Path(source).expanduser() / "tasks", Path(source).expanduser()):
         files = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".json" and path.is_file())
-        small = [file for file in files if file.stat().st_size <= MAX_UNPACKED_BYTES][:_FILES_TO_TRY]
+        small = [file for file in files if file.stat().st_size <= LIMITS.unpacked_bytes][:_FILES_TO_TRY]
         if any(b'"Instances"' in file.read_bytes().replace(b"\0", b"") for file in small):  # UTF-16 has those zeros
             return files
     return []
@@ -44,7 +44,7 @@ def read_task_files(files: list[Path], encoding: str | None, most: int | None, s
     with progress_bar("Reading tasks", len(files)) as bar:
         for file in files:
             try:
-                check_size(file.stat().st_size)
+                LIMITS.check_size(file.stat().st_size)
                 content = records.one_value(read_text(file, encoding))
                 if isinstance(content, dict) and content.keys() & {"Definition", "Instances"}:
                     definition, pairs = _definition(content), _pairs(content)

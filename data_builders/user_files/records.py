@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.user_files.columns import MAX_ROWS, Columns, Row, check_rows, numbered
+from data_builders.user_files.columns import LIMITS, Columns, Limits, Row, numbered
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
 
@@ -30,22 +30,22 @@ def as_json(value: object) -> str:
 
 def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
     """Return the rows of a JSON or JSON Lines text. `split` chooses among several lists of records in one object."""
-    values = _values(text, None if split else columns.input)
+    values = _values(text, None if split else columns.input, columns.limits)
     if len(values) > 1:
-        check_rows(sum(bool(record) for _, record in values))
+        columns.limits.check_rows(sum(bool(record) for _, record in values))
         return columns.of_records(values)
     records = _records(values[0][1], columns, split) if values else []
-    check_rows(sum(map(bool, records)))
+    columns.limits.check_rows(sum(map(bool, records)))
     return columns.of_records(numbered("record", records))
 
 
 def one_value(text: str) -> Any:
     """Return the one JSON value that the text holds, or None if it holds any other number of values."""
-    values = _values(text, None)
+    values = _values(text, None, LIMITS)
     return values[0][1] if len(values) == 1 else None
 
 
-def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
+def _values(text: str, counted_key: str | None, limits: Limits) -> list[tuple[str, Any]]:
     """Return each top-level value with its line. Parsing stops once far too many objects have had `counted_key`."""
     counted = itertools.count(1)
 
@@ -54,8 +54,8 @@ def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
         if len(record) < len(items):
             ((key, _),) = Counter(key for key, _ in items).most_common(1)
             raise TaskDescError(f"the value at line {line} has the key '{key}' twice.")
-        if counted_key in record and (number := next(counted)) > 2 * MAX_ROWS:
-            check_rows(number)
+        if counted_key in record and (number := next(counted)) > 2 * limits.rows:
+            limits.check_rows(number)
         return record
 
     decoder = json.JSONDecoder(
@@ -63,7 +63,7 @@ def _values(text: str, counted_key: str | None) -> list[tuple[str, Any]]:
     )
     values: list[tuple[str, Any]] = []
     start, end, line = 0, 0, 1
-    while (following := _NEXT_VALUE.search(text, end)) and len(values) <= 2 * MAX_ROWS:  # enough to be refused
+    while (following := _NEXT_VALUE.search(text, end)) and len(values) <= 2 * limits.rows:  # enough to be refused
         start, line = following.start(), line + text.count("\n", start, following.start())
         try:
             value, end = decoder.raw_decode(text, start)
@@ -88,7 +88,7 @@ def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any
     if not isinstance(outputs, list | dict) or set(keys[0]) != set(keys[1]):
         kind = "lists of the same length" if isinstance(inputs, list) else "objects with the same keys"
         raise TaskDescError(f"'{columns.input}' and '{columns.output}' are not {kind}.")
-    check_rows(len(inputs))
+    columns.limits.check_rows(len(inputs))
     return [{name: cells.get(key) for name, cells in keyed.items() if isinstance(cells, dict)} for key in keys[0]]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row, check_rows
+from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row
 
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _FILLED_ROW = re.compile(rb"[^>]</(?:v|t></is)></c>(?:<c [^>]*/>)*</row>")
@@ -46,7 +46,7 @@ def read(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
         ((name, start),) = starts.items()
         xml = _xml_of(visible[name])
         # Counted in the XML, since reading that many cells would take a long time.
-        check_rows(len(_FILLED_ROW.findall(xml)) - start - 1)
+        columns.limits.check_rows(len(_FILLED_ROW.findall(xml)) - start - 1)
         formulas = openpyxl.load_workbook(file, read_only=True)[name] if _FORMULA.search(xml) else None
         rows = dropwhile(lambda row: not columns.are_in(row[1]), _rows(visible[name], formulas))
         yield from columns.of_grid(rows)

@@ -1,10 +1,13 @@
 """Read a user's inputs and outputs as pairs, however they were saved. Every cell stays text."""
 
+import gzip
 import json
 import os
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import islice
@@ -13,11 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, read_text, tidy
-from data_builders.pairs import Pair, distinct
+from data_builders.files import Folder, as_text, read_text, tidy
+from data_builders.pairs import Pair, distinct, transcript
 from data_builders.terminal import notice
 from data_builders.user_files import delimited, records, sheets, typed
-from data_builders.user_files.columns import MAX_BYTES, MAX_ROWS, Columns, Row, check_rows, check_size, numbered
+from data_builders.user_files.columns import EARLIER, Columns, Row, numbered
 from data_builders.user_files.descriptions import tell_of_placeholders
 from data_builders.user_files.templates import Description, variables_of
 
@@ -28,13 +31,19 @@ _ROW_NUMBER = re.compile(r"(.*[ _-])?(id|idx|index|uuid|guid|no\.?|nr|number)|ro
 Source = Folder | Iterable[Any]
 
 
+class NoAnswers(TaskDescError):
+    """No row of a table has an output."""
+
+
 def name_of(source: Source) -> str:
     """Return a name for the source's task: the stem of its path or id, or "data" for a table in memory."""
     return Path(source).stem if isinstance(source, str | os.PathLike) else "data"
 
 
 @dataclass(frozen=True)
-class _Options:
+class Options:
+    """How to read a table. These are the keys of an audit's options for its data."""
+
     input_column: str = "input"
     output_column: str = "output"
     sheet: str | None = None
@@ -42,6 +51,7 @@ class _Options:
     dataset_split: str | None = None
     dataset_revision: str | None = None
     file_encoding: str | None = None
+    for_training: bool = False  # rows with no output are then left out, and not refused
 
 
 def read_pairs(source: Source, descriptions: Collection[Description] = (), **options: Any) -> list[Pair]:
@@ -56,21 +66,23 @@ def read_tasks(
     source: Source, task_column: str | None, descriptions: Collection[Description] = (), **options: Any
 ) -> dict[str, list[Pair]]:
     """Return each task's pairs, one for each input. Without a `task_column`, there is one task, named ""."""
-    given = _Options(**options)
-    columns = Columns(given.input_column, given.output_column, task_column, variables_of(descriptions))
-    name = str(source) if isinstance(source, str | os.PathLike) else "The data"
-    try:
-        rows = _rows(source, columns, given)
+    given = Options(**options)
+    columns = Columns(
+        given.input_column,
+        given.output_column,
+        task_column,
+        variables_of(descriptions),
+        for_training=given.for_training,
+    )
+    with naming(source):
+        rows = read_rows(source, columns, given)
         shown: dict[str, str] = {}
         if columns.shown:
             has_plain_turns = any(each if isinstance(each, str) else not each.user for each in descriptions)
             rows, shown = _with_shown_columns(rows, columns, has_plain_turns)
-        found = _filled(rows, columns)
+        found = filled(rows, columns)
         by_task = _by_task(found, columns)
         _check_context(by_task)
-    except TaskDescError as error:
-        is_named = str(error).startswith(f"{Path(name).expanduser()} is not")
-        raise TaskDescError(str(error) if is_named else f"{name}: {error}") from error
     tasks = {task: distinct(_pair(row, columns, shown) for row in rows) for task, rows in by_task.items()}
     tell_of_placeholders(descriptions, ["input", *found[0].cells])
     if repeats := len(found) - sum(map(len, tasks.values())):
@@ -83,13 +95,33 @@ def read_tasks(
     return tasks
 
 
-def _rows(source: Source, columns: Columns, options: _Options) -> Iterator[Row]:
+@contextmanager
+def naming(source: Source) -> Iterator[None]:
+    """Begin each error with the name of the file or dataset that it is about."""
+    name = str(source) if isinstance(source, str | os.PathLike) else "The data"
+    try:
+        yield
+    except TaskDescError as error:
+        is_named = str(error).startswith(f"{Path(name).expanduser()} is not")
+        raise TaskDescError(str(error) if is_named else f"{name}: {error}") from error
+
+
+def looks_like_a_file(name: Folder) -> bool:
+    """Tell a file's name, even if the file is missing, from a dataset's folder or Hub id."""
+    path = Path(name).expanduser()
+    return path.is_file() or (
+        path.suffix.lower() in (".csv", ".tsv", ".txt", ".gz", *_JSON, *_BINARY) and not path.is_dir()
+    )
+
+
+def read_rows(source: Source, columns: Columns, options: Options) -> Iterator[Row]:
+    """Read a source's rows, with their cells as they are."""
     if not isinstance(source, str | os.PathLike):
         return columns.of_records(numbered("row", typed.records_in_memory(source)))
     path = Path(source).expanduser()
     if path.is_file():
         return _from_file(path, columns, options.sheet, options.dataset_split, options.file_encoding)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt", *_JSON, *_BINARY) and not path.is_dir():
+    if looks_like_a_file(path):
         raise TaskDescError("there is no such file.")
     return _from_dataset(str(source), columns, options.dataset_config, options.dataset_split, options.dataset_revision)
 
@@ -97,29 +129,42 @@ def _rows(source: Source, columns: Columns, options: _Options) -> Iterator[Row]:
 def _from_file(
     path: Path, columns: Columns, sheet: str | None, split: str | None, encoding: str | None
 ) -> Iterator[Row]:
-    check_size(path.stat().st_size, MAX_BYTES)
+    columns.limits.check_size(path.stat().st_size, is_packed=True)
     with path.open("rb") as file:
         start = file.read(4)
     if start == b"PAR1":
         return columns.of_records(numbered("row", typed.parquet_records(path, columns)))
     if start == b"PK\x03\x04":
-        check_size(sheets.unpacked_size(path))
+        columns.limits.check_size(sheets.unpacked_size(path))
         return sheets.read(path, columns, sheet)
-    if start.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF")) or path.suffix.lower() in _BINARY:
+    if start.startswith((b"\xd0\xcf\x11\xe0", b"%PDF")) or path.suffix.lower() in _BINARY:
         raise TaskDescError("it is damaged, encrypted or in another format. Save it as CSV, JSON, xlsx or Parquet.")
-    text = read_text(path, encoding)
-    if path.suffix.lower() in _JSON or re.match(r'[\s\[]*\{\s*"', text):
+    is_zipped = start.startswith(b"\x1f\x8b")
+    text = as_text(_unzipped(path, columns), path, encoding) if is_zipped else read_text(path, encoding)
+    if path.name.lower().removesuffix(".gz").endswith(_JSON) or re.match(r'[\s\[]*\{\s*"', text):
         return records.read(text, columns, split)
     return delimited.read(text, columns)
+
+
+def _unzipped(path: Path, columns: Columns) -> bytes:
+    content = bytearray()
+    try:
+        with gzip.open(path) as file:
+            while part := file.read(2**24):
+                content += part
+                columns.limits.check_size(len(content))
+    except (EOFError, OSError, zlib.error) as error:
+        raise TaskDescError(f"it is damaged, and cannot be unpacked: {error}") from error
+    return bytes(content)
 
 
 def _from_dataset(name: str, columns: Columns, *which: str | None) -> Iterator[Row]:
     from data_builders.loading import stream_records
 
     stream = stream_records(name, *which)
-    yield from columns.of_records(numbered("row", islice(stream, MAX_ROWS)))
+    yield from columns.of_records(numbered("row", islice(stream, columns.limits.rows)))
     if next(stream, None):
-        notice(f"Using the first {MAX_ROWS:,} rows of {name}.")
+        notice(f"Using the first {columns.limits.rows:,} rows of {name}.")
 
 
 def _with_shown_columns(
@@ -135,10 +180,11 @@ def _with_shown_columns(
     labels = dict.fromkeys(unnamed_input, columns.input) | {column: variable for variable, column in shown.items()}
 
     def joined(row: Row) -> Row:
-        texts = {label: _text(row.cells.get(column), row.where) for column, label in labels.items()}
+        texts = {label: cell_text(row.cells.get(column), row.where) for column, label in labels.items()}
         lines = [f"{label}: {text}" if len(labels) > 1 else text for label, text in texts.items() if text]
         context = {name: cell for name, cell in row.context.items() if name not in labels or columns.is_task(name)}
-        return row._replace(input="\n".join(lines), context=context)
+        turns = () if EARLIER in labels else row.earlier_turns
+        return row._replace(input="\n".join(lines), context=context, earlier_turns=turns)
 
     if len(labels) > 1 and has_plain_turns:
         notice(
@@ -153,36 +199,55 @@ def _pair(row: Row, columns: Columns, shown: Mapping[str, str]) -> Pair:
     variables = {}
     for variable, column in shown.items():
         cell = row.cells.get(column)
-        variables[variable] = cell if isinstance(cell, list | Mapping) else _text(cell, row.where)
+        variables[variable] = cell if isinstance(cell, list | Mapping) else cell_text(cell, row.where)
     kept = {
-        column: _text(cell, row.where)
+        column: cell_text(cell, row.where)
         for column, cell in row.cells.items()
-        if isinstance(cell, str | Number | date | None) and not columns.is_input(column)
+        if isinstance(cell, str | Number | date | None) and not columns.is_input(column) and column != EARLIER
     }
-    return replace(Pair.of(row.input, row.output), variables=variables, cells=kept)
+    return replace(Pair.of(row.input, row.output), variables=variables, cells=kept, earlier_turns=row.earlier_turns)
 
 
-def _filled(rows: Iterable[Row], columns: Columns) -> list[Row]:
-    """Return the rows that are not empty, each with its input as text and its output as a list of alternatives."""
-    found, size = [], 0
-    for where, given, wanted, context, cells in rows:
+def filled(rows: Iterable[Row], columns: Columns, needs_input: bool = True) -> list[Row]:
+    """Return the rows that are not empty, each with its input as text and its output as a list of alternatives.
+
+    The input of a conversation is its transcript, so that two with the same last message stay apart.
+    """
+    found, unanswered, size = [], [], 0
+    for where, given, wanted, context, cells, earlier in rows:
         if isinstance(given, list | Mapping):
             raise TaskDescError(f"{where} holds a {type(given).__name__} where text is expected.")
-        text = _text(given, where)
-        outputs = [item for cell in (wanted if isinstance(wanted, list) else [wanted]) if (item := _text(cell, where))]
-        if text and outputs:
-            found.append(Row(where, text, outputs, context, cells))
+        text, turns = cell_text(given, where), [(tidy(said), _laid_out(reply, where)) for said, reply in earlier]
+        outputs = [
+            item for cell in (wanted if isinstance(wanted, list) else [wanted]) if (item := _laid_out(cell, where))
+        ]
+        if outputs and (text or not needs_input):
+            found.append(Row(where, transcript(turns) + text, outputs, context, cells, turns))
+        elif not outputs and columns.for_training:
+            unanswered += [where] * bool(text or any(context.values()))
         elif text or outputs:
             column = columns.output if text else "' or '".join(columns.shown) or columns.input
             others = [name for name, cell in context.items() if cell and not text]
             hint = f" If '{others[0]}' holds the question, pass --input_column {others[0]}." if others else ""
             raise TaskDescError(f"{where} has nothing in '{column}'. Fill it in, or delete the row.{hint}")
         size += len(text) + sum(map(len, outputs))
-        check_rows(len(found))
-        check_size(size)  # a workbook stores a repeated cell once
+        columns.limits.check_rows(len(found))
+        columns.limits.check_size(size)  # a workbook stores a repeated cell once
     if not found:
-        raise TaskDescError("it has no rows of data.")
+        raise NoAnswers(f"it has no rows{' with an answer that can be used' if unanswered else ' of data'}.")
+    if unanswered:
+        notice(
+            f"Rows that are left out, since they have no answer or are no plain conversation: {len(unanswered):,}. "
+            f"The first is {unanswered[0]}."
+        )
     return found
+
+
+def _laid_out(cell: object, where: str) -> str:
+    """Read an answer. The indent of whole lines is kept, since code needs it, but not the padding around a word."""
+    text = cell_text(cell, where)
+    indented = isinstance(cell, str) and re.match(r"(?:[ \t\r]*\n)*+(\t[ \t]*| {2,})\S.*\n", cell)
+    return indented[1] + text if indented and text else text
 
 
 def _by_task(rows: list[Row], columns: Columns) -> dict[str, list[Row]]:
@@ -192,7 +257,7 @@ def _by_task(rows: list[Row], columns: Columns) -> dict[str, list[Row]]:
     by_task = defaultdict(list)
     for row in rows:
         cell = next(cell for name, cell in row.context.items() if columns.is_task(name))
-        if not (task := _text(cell, row.where)):
+        if not (task := cell_text(cell, row.where)):
             raise TaskDescError(f"{row.where} has nothing in '{columns.task}'. Fill it in, or delete the row.")
         context = {name: cell for name, cell in row.context.items() if not columns.is_task(name)}
         by_task[task].append(row._replace(context=context))
@@ -233,7 +298,8 @@ def _numbers_the_rows(column: str, rows: list[Row]) -> bool:
     return bool(_ROW_NUMBER.fullmatch(column)) and len({str(row.cells.get(column)) for row in rows}) == len(rows)
 
 
-def _text(cell: object, where: str) -> str:
+def cell_text(cell: object, where: str) -> str:
+    """Return a cell as the text that its owner sees."""
     if isinstance(cell, sheets.Unclear):
         raise TaskDescError(cell.reason)
     if isinstance(cell, bytes):

@@ -68,7 +68,9 @@ def described(episode: Episode, description: Description, pairs: Mapping[str, Pa
         episode,
         description=_rendered(description.system, shown[-1]),
         description_role="system",
-        user_messages=[_rendered(description.user, pair) for pair in shown] if description.user else (),
+        user_messages=[_rendered(description.user, pair) for pair in shown]
+        if description.user
+        else episode.user_messages,
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_builders.errors import TaskDescError, first_line
-from data_builders.user_files.columns import Columns, check_rows, check_size
+from data_builders.user_files.columns import Columns
 
 _BATCH = 32  # rows. One long cell may stand for all of a column's.
 
@@ -20,8 +20,10 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
     """Yield a Parquet file's rows, once their number and size are known to be within the limits."""
     try:
         with pq.ParquetFile(path) as file:
-            check_rows(file.metadata.num_rows)
-            check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)))
+            columns.limits.check_rows(file.metadata.num_rows)
+            columns.limits.check_size(
+                sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
+            )
             names, used = file.schema_arrow.names, None
             if columns.are_in(names):
                 needed = {*columns.positions(names), *columns.context_positions(names).values()}
@@ -32,7 +34,7 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
                 ]
             # A repeated cell is stored once, so the file's own sizes can be far too low.
             for size in accumulate(batch.nbytes for batch in file.iter_batches(_BATCH, columns=used)):
-                check_size(size)
+                columns.limits.check_size(size)
             rows = (row for batch in file.iter_batches(_BATCH, columns=used) for row in batch.to_pylist())
             yield from decoded(rows, file.schema_arrow)
     except (pa.ArrowException, OSError) as error:

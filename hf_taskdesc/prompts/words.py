@@ -105,7 +105,7 @@ class WordEncoding(Encoding):
     @classmethod
     def _parts(cls, episode: Episode, task_label: bool) -> list[tuple[list[str], Role]]:
         parts = [(cls.description_words(episode.description), Role.DESCRIPTION)]
-        for given, output in (*episode.examples, *episode.earlier_turns):
+        for given, output in episode.examples:
             parts += [(cls.input_words(given), Role.EXAMPLE), (cls.output_words(output), Role.EXAMPLE_ANSWER)]
         parts += [(cls.input_words(episode.query), Role.QUERY), (cls.output_words(episode.answers[0]), Role.ANSWER)]
         if task_label:
