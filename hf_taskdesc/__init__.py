@@ -31,6 +31,7 @@ _HOMES = {
     "build_synthetic": "data_builders.synthetic.build",
     "merge_adapter": "hf_taskdesc.merge",
     "metric_path": "hf_taskdesc.scoring.query_accuracy",
+    "render_prompt": "hf_taskdesc.prompts.render",
     "run_attention": "hf_taskdesc.attention",
     "run_audit": "hf_taskdesc.audit.command",
     "run_eval": "hf_taskdesc.run.command",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two al
     from hf_taskdesc.pages.sections import Section as Section
     from hf_taskdesc.pages.sections import Table as Table
     from hf_taskdesc.predictors.predictor import Predictor as Predictor
+    from hf_taskdesc.prompts.render import render_prompt as render_prompt
     from hf_taskdesc.prompts.words import WordEncoding as WordEncoding
     from hf_taskdesc.report import write_report as write_report
     from hf_taskdesc.run.command import run_eval as run_eval

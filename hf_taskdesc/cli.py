@@ -117,6 +117,8 @@ def _parser() -> argparse.ArgumentParser:
         command = _add(commands, name, f"run_{name}", summary, epilog=_keys_help())
         command.add_argument("--config", metavar="RECIPE", help="a YAML file, or a packaged recipes/… path")
         command.add_argument("--output_dir", metavar="DIR", help="where the files go")
+        if name == "train":
+            command.add_argument("--dry_run", "--dry-run", action="store_true", help="show an example and its loss")
         if name == "sweep":
             command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their tokens")
             command.add_argument("--workers", type=int, metavar="N", help="cells at once (default: GPUs, or cores)")

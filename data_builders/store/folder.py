@@ -35,6 +35,7 @@ _INPUTS = {
     "scorer_fingerprint": "the scorer's code has changed",
     "data_fingerprint": "the data has changed",
     "training_fingerprint": "the data has changed",
+    "probes_fingerprint": "the descriptions to test with have changed",
     "model_fingerprint": "the model's files have changed",
     "proposer_fingerprint": "the proposer's files have changed",
 }

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import pandas as pd
 
-from data_builders import sampling
+from data_builders import own_data, sampling
 from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of
 from data_builders.controls import Varied, donors_among
 from data_builders.episodes import Episode, metadata_columns
@@ -15,6 +15,7 @@ from data_builders.family import DESCRIPTION_CONTROLS, Design, ImpossibleControl
 from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.secrets import has_hidden, without_secrets
 from data_builders.terminal import notice, status
+from data_builders.user_files.tables import Options
 from hf_taskdesc.data.dataset import Rows, StoredDataset
 from hf_taskdesc.data.run_data import Data, Probe, Tests
 from hf_taskdesc.scoring.labels import with_label_sets
@@ -35,12 +36,14 @@ class _UnknownFamily(TaskFamily):
 
 def load_data(recipe: Recipe) -> Data:
     """Load a recipe's episodes, with each test episode ready to be asked and scored."""
-    if recipe.data.dataset_name:
+    if recipe.has_own_data:
+        data = _from_own_data(recipe)
+    elif recipe.data.dataset_name:
         data = _from_dataset(recipe)
     elif recipe.family.endless:
         data = _from_sampler(recipe)
     else:
-        data = _from_whole_splits(recipe)
+        data = _from_whole_splits(recipe, recipe.family, short_name(recipe.data.task_family), recipe.data.task_family)
     ready = _Preparation(recipe, data)
     return replace(
         data, tests=ready(data.tests), probes=[replace(probe, tests=ready(probe.tests)) for probe in data.probes]
@@ -83,9 +86,28 @@ def _from_sampler(recipe: Recipe) -> Data:
     return replace(data, train=sampler.batch("train", size) if size else sampler)
 
 
-def _from_whole_splits(recipe: Recipe) -> Data:
-    family, name = recipe.family, recipe.data.task_family
+def _from_own_data(recipe: Recipe) -> Data:
+    settings, name = recipe.data, str(recipe.data.dataset_name)
+    options = Options(
+        settings.input_column,
+        settings.output_column,
+        settings.sheet,
+        dataset_config=settings.dataset_config,
+        dataset_revision=settings.dataset_revision,
+        file_encoding=settings.file_encoding,
+    )
+    family = own_data.read_own_data(name, options, settings.descriptions, settings.test_share, recipe.data_seed)
+    if own_data.FULL not in family.levels and (recipe.probes.description_dropout or recipe.probes.eval_conditions):
+        raise TaskDescError(
+            f"{name} has no instruction or system message to leave out. Give one with --descriptions FILE, whose "
+            "first line is `full: your instruction`."
+        )
+    if recipe.training.do_train and "train" not in family.splits:
+        raise TaskDescError("test_share = 1 leaves nothing to train on.")
+    return _from_whole_splits(recipe, family, name, own_data.NAME)
 
+
+def _from_whole_splits(recipe: Recipe, family: TaskFamily, name: str, family_name: str) -> Data:
     @cache
     def undescribed(split: str, shots: int) -> list[Episode]:
         return sampling.whole_split(family, split, shots, recipe.data_seed)
@@ -101,15 +123,16 @@ def _from_whole_splits(recipe: Recipe) -> Data:
                 yield from sampling.described(family, undescribed(split, shots), [level])[level.name]
 
     designs = recipe.designs(family)
-    return _finite(
-        recipe, Data(short_name(name), family, name, None, {}, all_episodes), designs, family.splits, split_at
-    )
+    return _finite(recipe, Data(name, family, family_name, None, {}, all_episodes), designs, family.splits, split_at)
 
 
 def _from_dataset(recipe: Recipe) -> Data:
     dataset = StoredDataset(recipe.data)
     own = dataset.own_level()
-    designs, splits = designs_for(recipe.data, recipe.probes, own, dataset.level), dataset.splits(own.name)
+    designs, splits = (
+        designs_for(recipe.data, recipe.probes, own, dataset.level, dataset.configs),
+        dataset.splits(own.name),
+    )
     family_name, family = _origin(recipe, dataset, own)
     controls = [designs.test.control, *(design.control for _, design in designs.probes)]
     # A family with its own sampler may keep its descriptions in the metadata too, so nothing else may alter them.

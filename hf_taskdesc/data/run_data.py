@@ -77,6 +77,12 @@ class Data:
         content = [size, [episode.to_row() for episode in self.training_sample], tests]
         return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
+    @property
+    def probes_fingerprint(self) -> str | None:
+        """A hash of the probes' descriptions, which may come from a user's file."""
+        said = [episode.description for probe in self.probes for tests in probe.tests.values() for episode in tests]
+        return hashlib.sha256(json.dumps(said).encode()).hexdigest()[:16] if said else None
+
     @cached_property
     def training_fingerprint(self) -> str | None:
         """A hash of every training row, where `fingerprint` covers a sample. It is None if a seed decides the rows."""

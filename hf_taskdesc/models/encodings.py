@@ -21,7 +21,7 @@ from hf_taskdesc.settings.built_ins import FAMILIES, MARK
 from hf_taskdesc.settings.families import family_class
 from hf_taskdesc.settings.parts import PromptSettings
 
-_TEXT_MARKS = (None, "plain", "chat", "vicuna")
+TEXT_MARKS = (None, "plain", "chat", "vicuna")
 
 
 def encoding_for(
@@ -37,7 +37,7 @@ def encoding_for(
     """
     mark, wanted = tokenizer.init_kwargs.get(MARK), settings.encoding
     kind: type[Encoding] = TextEncoding
-    if mark not in _TEXT_MARKS:
+    if mark not in TEXT_MARKS:
         kind = _marked(mark, data)
         if wanted not in ("auto", kind.name):
             raise TaskDescError(f"This model reads the token ids of encoding: {kind.name}, and not {wanted}.")
@@ -94,7 +94,7 @@ def _own_and_words(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]
     """List the family's own encodings, and then `WordEncoding`."""
     kinds: list[Any] = [resolve(kind, "encoding") if isinstance(kind, str) else kind for kind in encodings_of(family)]
     for kind in kinds:
-        if not issubclass(kind, Encoding) or kind.mark() in _TEXT_MARKS or kind.name in ("auto", "text"):
+        if not issubclass(kind, Encoding) or kind.mark() in TEXT_MARKS or kind.name in ("auto", "text"):
             raise TaskDescError(f"The encoding {kind.__name__} must subclass WordEncoding, and have a name of its own.")
         if kind.name == WordEncoding.name and kind is not WordEncoding:
             raise TaskDescError(f"The encoding {kind.__name__} needs a `name` of its own.")

@@ -22,6 +22,8 @@ from hf_taskdesc.scoring.scorers import score_of
 
 Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
 
+_Likelihood = tuple[float | None, int | None]  # the right answer's log-probability, and its number of tokens
+
 _CHUNK = 1024  # prompts held at once
 _MOST_LOGITS = 2**27  # in one pass. Long answers make a batch smaller.
 
@@ -99,8 +101,8 @@ class LocalPredictor:
             choices, answers, logprobs = episodes[row].choices, episodes[row].answers, scores.tolist()
             right = next((choices.index(answer) for answer in answers if answer in choices), None)
             likeliest = choices[logprobs.index(max(logprobs))]
-            logprob = None if right is None else logprobs[right]
-            yield row, Prediction(likeliest, answer_logprob=logprob, completion_tokens=0)
+            logprob, size = (None, None) if right is None else (logprobs[right], len(prompts[row].candidates[right]))
+            yield row, Prediction(likeliest, answer_logprob=logprob, answer_tokens=size, completion_tokens=0)
 
     def _generated(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
         """Generate predictions. A reply that our own token limit has cut off is generated again with a higher one."""
@@ -109,7 +111,7 @@ class LocalPredictor:
             for index, (tokens, logprob) in self.replies([episodes[row] for row in rows], list(waiting.values())):
                 row = rows[index]
                 prompt = waiting.pop(row)
-                logprob = logprobs.setdefault(row, logprob)
+                logprob, size = logprobs.setdefault(row, (logprob, None if logprob is None else len(prompt.answer)))
                 raw = self._text(prompt, tokens)
                 # An encoding with no end tokens has replies of a fixed length.
                 was_cut = bool(self._ends) and not self._has_ended(prompt, tokens)
@@ -120,7 +122,10 @@ class LocalPredictor:
                     at_limit = was_cut and len(tokens) >= prompt.reply_length
                     prediction = parse_reply(episodes[row], raw, was_cut)
                     prediction = replace(prediction, ended_at_limit=at_limit, stopped_early=was_cut and not at_limit)
-                    yield row, replace(prediction, answer_logprob=logprob, completion_tokens=len(tokens))
+                    yield (
+                        row,
+                        replace(prediction, answer_logprob=logprob, answer_tokens=size, completion_tokens=len(tokens)),
+                    )
 
     def _drafts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """Return the right answers, to read in the same pass as their prompts, or empty ones where that is inexact."""
@@ -129,7 +134,7 @@ class LocalPredictor:
         limit = self.encoding.max_length
         return [each.answer if len(each.input_ids) + len(each.answer) <= limit else [] for each in prompts]
 
-    def _undrafted_logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> dict[int, float | None]:
+    def _undrafted_logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> dict[int, _Likelihood]:
         """Return the log-probabilities of the right answers that have no draft, each ranked as the only choice."""
         if not self._wants_logprobs:
             return {}
@@ -144,7 +149,7 @@ class LocalPredictor:
                     asked[row] = prompt
         rows = list(asked)
         found = self.logprobs([episodes[row] for row in rows], list(asked.values())) if rows else ()
-        return {rows[index]: float(scores[0]) for index, scores in found}
+        return {rows[index]: (float(scores[0]), len(asked[rows[index]].candidates[0])) for index, scores in found}
 
     def _higher_limit(self, episode: Episode, prompt: Prompt, raw: str) -> int | None:
         if self.encoding.settings.max_new_tokens or not needs_more_tokens(episode, raw, self.encoding.may_think):

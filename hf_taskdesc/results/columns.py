@@ -21,7 +21,9 @@ PLACE = ("split", "shots", "draw", "probe", "control")
 PREDICTION = {  # a column → its field of `Prediction`
     "prediction": "answer",
     "predicted_task": "task",
-    **{name: name for name in ("status", "raw", "answer_logprob", "dropped_examples", "cites_example")},
+    **{
+        name: name for name in ("status", "raw", "answer_logprob", "answer_tokens", "dropped_examples", "cites_example")
+    },
     **{name: name for name in ("prompt_truncated", "ended_at_limit", "stopped_early")},
     **{
         f"usage_{name}": name for name in ("calls", "prompt_tokens", "completion_tokens", "discarded_tokens", "seconds")
@@ -33,21 +35,41 @@ TYPES = {  # of those that may be null throughout
     **dict.fromkeys(("prediction", "raw", "predicted_task", "reason", "probe", "control"), "string"),
     **dict.fromkeys(("correct", "cites_example"), "boolean"),
     **dict.fromkeys(("score", "answer_logprob", "usage_seconds"), "float64"),
-    **dict.fromkeys(("usage_prompt_tokens", "usage_completion_tokens"), "Int64"),
+    **dict.fromkeys(("answer_tokens", "usage_prompt_tokens", "usage_completion_tokens"), "Int64"),
 }
 
 # results.jsonl
 RUN = (  # these do not come from the predictions
-    *("run_id", "model", "dataset", "family", "seed", "data_seed", "task_prediction"),
-    *("train_shots", "train_condition", "train_info_nats"),
+    *("run_id", "model", "dataset", "family", "scoring", "seed", "data_seed", "task_prediction"),
+    *("train_shots", "train_condition", "train_info_nats", "train_dropout"),
 )
 ROW_KEY = ("split", "condition", "shots", "probe", "control", "task")
 COUNTS = ("n", *PROBLEMS)
-MEANS = ("accuracy", "answer_logprob", "majority", "repeated_query", "accuracy_task", "example_analyzing_rate")
+MEANS = (
+    "accuracy",
+    "answer_logprob",
+    "answer_tokens",
+    "majority",
+    "repeated_query",
+    "accuracy_task",
+    "example_analyzing_rate",
+)
 SPREAD = ("ci_low", "ci_high", "score_sd")
+LOSS = "answer_loss"  # for each token of the answers, so it is no mean over rows
 ABOUT = ("description", "info_nats", "level_rank", "is_last_level", "references", "resampled")
 BY_QUERY = ("queries_hash", "scores", "answer_logprobs")
-RESULTS = (*RUN, *ROW_KEY, *COUNTS, *MEANS, *SPREAD, *ABOUT, *BY_QUERY)
+RESULTS = (*RUN, *ROW_KEY, *COUNTS, *MEANS, LOSS, *SPREAD, *ABOUT, *BY_QUERY)
 # Every release has written these.
 REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
-NUMBERS = (*PROBLEMS, *MEANS, *SPREAD, "info_nats", "level_rank", "data_seed", "train_shots", "train_info_nats")
+NUMBERS = (
+    *PROBLEMS,
+    *MEANS,
+    LOSS,
+    *SPREAD,
+    "info_nats",
+    "level_rank",
+    "data_seed",
+    "train_shots",
+    "train_info_nats",
+    "train_dropout",
+)

@@ -31,7 +31,7 @@ def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequenc
     for _, asked in predictions.groupby(keys, sort=False, dropna=False):
         scored = asked[asked["score"].notna()]
         row = asked[keys].iloc[:1].to_dict("records")[0] | _scores(scored["score"]) | reply_counts(asked)
-        row["answer_logprob"] = mean_logprob(scored)
+        row |= {"answer_logprob": mean_logprob(scored), **_loss(scored)}
         row |= {key: mean_or_none(scored[key]) for key in ("majority", "repeated_query", *references) if key in asked}
         row |= {"references": list(references), **_level(asked, family), **_beyond_answers(scored)}
         row |= _from_family(family, asked)
@@ -48,6 +48,15 @@ def mean_logprob(scored: pd.DataFrame) -> float | None:
 def mean_or_none(values: pd.Series) -> float | None:
     """Return the mean, in which a missing value counts as 0, or None if there are no values."""
     return float(values.fillna(False).mean()) if len(values) else None
+
+
+def _loss(scored: pd.DataFrame) -> Row:
+    """Give the right answers' loss for each token, where a local model has counted their tokens."""
+    logprob = mean_logprob(scored)
+    if logprob is None or "answer_tokens" not in scored or scored["answer_tokens"].isna().any():
+        return {}
+    tokens = float(scored["answer_tokens"].mean())
+    return {"answer_tokens": tokens, columns.LOSS: -logprob / tokens}
 
 
 def _scores(scores: pd.Series) -> Row:

@@ -31,6 +31,7 @@ def run_train(
     *,
     dataset: "InMemory | None" = None,
     callbacks: "Sequence[TrainerCallback] | None" = None,
+    dry_run: bool = False,
     **overrides: Any,
 ) -> pd.DataFrame:
     """Train one model and score it, as `taskdesc train` does. Returns the rows of `results.jsonl`.
@@ -40,12 +41,17 @@ def run_train(
         dataset: Episodes in place of `dataset_name`: a mapping from `train`, `test` and perhaps `test_seen` to a
             DataFrame, a `Dataset` or a list.
         callbacks: As for `Trainer`.
+        dry_run: Write nothing. Print one training example with its loss marked, and return the counts.
         **overrides: Recipe keys, such as `output_dir`. `task_family`, `scoring` and `predictor` also take the class or
             the function itself.
     """
     if isinstance(callbacks, str) or not isinstance(callbacks or (), Sequence):
         raise TaskDescError("callbacks is a list of TrainerCallback objects, which only Python can pass.")
     recipe = load_recipe(config, with_dataset(overrides, dataset) | {"do_train": True})
+    if dry_run:
+        from hf_taskdesc.run.dry_run import show_example
+
+        return show_example(recipe)
     return _run_and_report(recipe, callbacks or ())
 
 

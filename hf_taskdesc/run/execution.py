@@ -13,6 +13,7 @@ from transformers import TrainerCallback
 
 from data_builders.errors import TaskDescError
 from data_builders.family import Level
+from data_builders.plugins import short_name
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record
 from data_builders.terminal import status
@@ -24,6 +25,7 @@ from hf_taskdesc.models.fingerprint import hub_commit
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.summary import reference_scores
 from hf_taskdesc.run import held_out
+from hf_taskdesc.run.model_card import prompt_form
 from hf_taskdesc.run.results import rescore_run, scoring_warnings_of, write_run
 from hf_taskdesc.run.scoring import dtype_of_run, precision_here, score, trained_predictor
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
@@ -93,16 +95,16 @@ def execute(
             predictions = score(predictor, recipe, args, data, (lambda _: None) if trains else report)
             if is_main:
                 _check_answered(predictions)
-                folder.update(
-                    **fingerprints, warnings=[*warnings, *held_out.unseen_warnings(data), *scoring_warnings_of(data)]
-                )
+                warnings = [*warnings, *held_out.unseen_warnings(data), *scoring_warnings_of(data)]
+                form = prompt_form(folder.path, recipe, data.example)
+                folder.update(**fingerprints, warnings=warnings, prompt_form=form)
                 run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
                 write_run(folder, recipe, data, predictions, run)
                 folder.update(**{_TRAINED: False})
                 if not runs.has_replies_to_retry(folder.path):
                     journal.discard(folder.path)
         if repo:
-            hub.upload_run(folder, repo, args)
+            hub.upload_run(folder, repo, args, with_predictions=not recipe.has_own_data)
     return is_main
 
 
@@ -194,10 +196,12 @@ def _run_columns(recipe: Recipe, data: Data, earlier: Recipe | None) -> dict[str
         "model": recipe.predictor.name or f"{kind} {recipe.decoder.n_layer}×{recipe.decoder.n_embd}",
         "dataset": data.name,
         "family": data.family_name,
+        "scoring": ", ".join(sorted({short_name(episode.scoring) for episode in data.test_episodes()})),
         "seed": recipe.training.seed,
         "data_seed": recipe.data_seed,
         "task_prediction": recipe.training.task_prediction,
         "train_shots": training and training.data.shots,
+        "train_dropout": training and training.probes.description_dropout,
         "train_condition": level and level.name,
         "train_info_nats": level and level.nats and round(level.nats, 4),
     }
@@ -210,7 +214,7 @@ def _trained_level(training: Recipe, recipe: Recipe, data: Data) -> Level | None
     if held_out.source_of(training) != held_out.source_of(recipe):
         return None
     try:
-        if training.data.dataset_name:
+        if training.data.dataset_name and not training.has_own_data:
             dataset = StoredDataset(training.data)
             name = dataset.own_level().name
             return Level(name, dataset.nats_in(name))

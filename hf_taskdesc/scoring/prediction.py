@@ -30,6 +30,7 @@ class Prediction:
     answer_logprob: float | None = None
 
     # What the built-in predictors notice.
+    answer_tokens: int | None = field(default=None, compare=False)  # those that `answer_logprob` covers
     dropped_examples: int = 0
     cites_example: bool | None = None  # for an explanation
     prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt

@@ -1,6 +1,6 @@
 """Make the task family that settings name, and work out the levels and controls that a run asks of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from data_builders import plugins
@@ -47,13 +47,13 @@ def own_level(data: DataSettings, family: TaskFamily, has_nats: bool = False) ->
     if data.condition:
         return family.level(data.condition)
     is_asked = has_nats and family.information(family.levels[0]) is not None
-    if is_asked or data.info_nats or data.task_family == "synthetic":
+    if is_asked or data.info_nats or (data.task_family == "synthetic" and not data.dataset_name):
         return family.level(data.info_nats)
     return family.level(family.levels[-1])
 
 
 def designs_for(
-    data: DataSettings, wanted: ProbeSettings, level: Level, find: Callable[[str | float], Level]
+    data: DataSettings, wanted: ProbeSettings, level: Level, find: Callable[[str | float], Level], every: Sequence[str]
 ) -> Designs:
     """Work out a run's designs. `level` is its own, and `find` gives any other by its name or its information."""
 
@@ -63,7 +63,8 @@ def designs_for(
     test = Design(level, data.shots, control=wanted.control)
     mix = tuple(levels(wanted.mix_conditions, wanted.mix_info_nats))
     train = replace(test, mix=mix, dropout=wanted.description_dropout)
-    others = dict.fromkeys(levels(wanted.eval_conditions, wanted.eval_info_nats))
+    names = list(every) if wanted.eval_conditions == ["all"] and "all" not in every else wanted.eval_conditions
+    others = dict.fromkeys(levels(names, wanted.eval_info_nats))
     probes = [(OTHER_LEVEL, replace(test, level=other)) for other in others if other != level]
     for control in dict.fromkeys(wanted.eval_controls or ()):
         if control != test.control:

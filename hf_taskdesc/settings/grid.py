@@ -269,6 +269,8 @@ def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: 
     """
     implied = {"do_train": False} if is_plugin_name(given.get("predictor")) else {}
     recipe = Recipe.parse(implied | given, earlier_defaults, given)
+    if "shots" not in given and recipe.has_own_data:
+        recipe = Recipe.parse(implied | {"shots": 0} | given, earlier_defaults, given)
     check_run(recipe)
     data = recipe.data
     if data.dataset_name:

@@ -30,7 +30,15 @@ INCIDENTAL = frozenset(
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }
 )
-_LOCATIONS = ("endpoint", "proposer_endpoint", "model_name_or_path", "proposer_model", "dataset_name", "deepspeed")
+_LOCATIONS = (
+    "endpoint",
+    "proposer_endpoint",
+    "model_name_or_path",
+    "proposer_model",
+    "dataset_name",
+    "descriptions",
+    "deepspeed",
+)
 
 # Keys that only a stored record has, with what to use in their place.
 _REMOVED = {

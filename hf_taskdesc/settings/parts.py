@@ -47,10 +47,20 @@ class DataSettings:
         "synthetic, cofe, spelling, instructions, or your own, as in my_tasks.py:Family. It builds the data.",
     )
     task_options: dict[str, Any] | None = setting(None, "Your own family's options, as in '{bits: 8}'.")
-    dataset_name: str | None = setting(None, "A dataset from `taskdesc build`: its Hub id or folder.")
+    dataset_name: str | None = setting(
+        None, "Your fine-tuning file, or a dataset's Hub id or folder, from `taskdesc build` or not."
+    )
     dataset_config: str | None = setting(None, "Its config. By default the one that `condition` or `info_nats` names.")
     dataset_revision: str | None = setting(None, "Its branch, tag or commit on the Hub.")
-    shots: int = setting(7, "Examples in each prompt.", ge=0)
+    input_column: str = setting("input", "Your own data: its name, position or dotted path. Usual names are found.")
+    output_column: str = setting("output", "The same for the answers.")
+    sheet: str | None = setting(None, "Your own xlsx file: the sheet, where several have both columns.")
+    file_encoding: str | None = setting(None, "Of your own text files, such as cp1250. By default it is detected.")
+    descriptions: str | dict[str, Any] | None = setting(
+        None,
+        "Your own data: a YAML file of `name: text`, with rewordings of its instruction, or with one that it lacks.",
+    )
+    shots: int = setting(7, "Examples in each prompt. Your own data gets none unless you ask.", ge=0)
     eval_shots: list[int] | Literal["all"] | None = setting(
         None, "Numbers of examples to score with, or 'all' for 0 to `shots`. By default only `shots`."
     )
@@ -70,7 +80,13 @@ class DataSettings:
     scoring_options: dict[str, Any] | None = setting(None, _SCORING_OPTIONS)
     source: str | None = setting(None, "CoFE, spelling, instructions: a local copy of upstream, and no download.")
     cofe_variant: str = setting("only_primitive_coverage", "CoFE: which of upstream's six files.")
-    test_share: float = setting(0.3, "Instructions: the share of the tasks that is held out. 1 is all.", gt=0, le=1)
+    test_share: float | None = setting(
+        None,
+        "The share that is held out, where 1 is all. By default 0.3 of the instruction tasks. Of your own data, it is "
+        "its own test split, or else a fifth of the rows and at most 1,000.",
+        gt=0,
+        le=1,
+    )
     test_tasks: list[str] | None = setting(None, "Instructions: the tasks to hold out, in place of a random share.")
     p: int = setting(11, "Synthetic task: the prime modulus.")
     info_nats: float = setting(0.0, "The level, by its information. Synthetic task: any from 0 to 2·ln(p−1).")
@@ -95,7 +111,7 @@ class ProbeSettings:
         None, "In training and test: wrong_description, uninformative_description or shuffled_labels."
     )
     eval_controls: list[Control] | None = setting(None, "Also score the model under each of these controls.")
-    eval_conditions: list[str] | None = setting(None, "Also score the model with descriptions of these levels.")
+    eval_conditions: list[str] | None = setting(None, "Also score the model at these levels, or at 'all'.")
     eval_info_nats: list[float] | None = setting(None, "The same, with the levels given by their information.")
     mix_conditions: list[str] | None = setting(None, "Train on an even mix of these levels, in place of the run's own.")
     mix_info_nats: list[float] | None = setting(None, "The same, with the levels given by their information.")
@@ -289,6 +305,7 @@ class TrainingSettings:
     seed: int
     data_seed: int | None
     task_prediction: bool
+    loss_on_all_tokens: bool
     optim: str
     max_steps: int
     num_train_epochs: float

@@ -94,6 +94,16 @@ class Recipe(Parsed):
         """The prompts' settings."""
         return self.predictor.prompt
 
+    @cached_property
+    def has_own_data(self) -> bool:
+        """Whether `dataset_name` is a user's fine-tuning data, and not a dataset of episodes."""
+        if not (name := self.data.dataset_name):
+            return False
+        from data_builders.loading import holds_episodes
+        from data_builders.user_files.tables import looks_like_a_file
+
+        return looks_like_a_file(name) or not holds_episodes(name, self.data.dataset_config, self.data.dataset_revision)
+
     def check_confirmed(self, key: str) -> None:
         """Refuse to import code that only a stored folder has named under this key."""
         if key in self.unconfirmed:
@@ -120,7 +130,8 @@ class Recipe(Parsed):
     def family_options(self) -> dict[str, Any]:
         """The options that the family is constructed with, apart from the seed."""
         keys = FAMILY_KEYS.get(self.data.task_family, {})
-        return {option: self.flat[key] for option, key in keys.items()} | (self.data.task_options or {})
+        options = {option: self.flat[key] for option, key in keys.items() if self.flat[key] is not None}
+        return options | (self.data.task_options or {})
 
     @cached_property
     def family(self) -> TaskFamily:
@@ -129,7 +140,7 @@ class Recipe(Parsed):
 
     def designs(self, family: TaskFamily, level: Level | None = None) -> Designs:
         """Say what the run asks of a family, at this level or else at the run's own."""
-        return designs_for(self.data, self.probes, level or own_level(self.data, family), family.level)
+        return designs_for(self.data, self.probes, level or own_level(self.data, family), family.level, family.levels)
 
     @property
     def data_seed(self) -> int:

@@ -108,11 +108,20 @@ def run_rules(recipe: Recipe) -> list[Rule]:
         Rule(not data.distinct_inputs, ("repeats_in_training",), "distinct_inputs is off"),
         Rule(
             data.dataset_name and not is_plugin_name(data.task_family),
-            ("task_family", "cofe_variant", "test_share", "test_tasks"),
+            ("task_family", "cofe_variant", "test_tasks", *(() if recipe.has_own_data else ("test_share",))),
             "dataset_name decides the data",
         ),
         Rule(data.task_family != "cofe", ("cofe_variant",), "task_family is not cofe"),
-        Rule(data.task_family != "instructions", ("test_share", "test_tasks"), "task_family is not instructions"),
+        Rule(
+            data.task_family != "instructions" and not recipe.has_own_data,
+            ("test_share", "test_tasks"),
+            "task_family is not instructions",
+        ),
+        Rule(
+            not recipe.has_own_data,
+            ("input_column", "output_column", "sheet", "descriptions"),
+            "dataset_name is not your own data",
+        ),
         Rule(data.test_tasks, ("test_share",), "test_tasks is set"),
     ]
 

@@ -25,6 +25,7 @@ def run_fingerprints(recipe: Recipe, data: "Data | None", predictor: CheckedPred
     """Return the fingerprints of all that a run depends on. Without `data`, the data and its scorers are left out."""
     found: Fingerprints = {
         "data_fingerprint": data.fingerprint if data else None,
+        "probes_fingerprint": data.probes_fingerprint if data else None,
         "training_fingerprint": data.training_fingerprint if data else None,
         **predictor_fingerprints(predictor),
     }

@@ -246,4 +246,4 @@ def _changeable_data(recipe: Recipe) -> list[object]:
     probes = recipe.probes
     varied = [probes.control, probes.description_dropout, probes.mix_conditions, probes.mix_info_nats]
     is_seeded = any(varied) or not recipe.data.dataset_name
-    return [recipe.data, recipe.training.do_train, varied, recipe.data_seed if is_seeded else None]
+    return [recipe.data, recipe.training.do_train, probes, recipe.data_seed if is_seeded else None]

@@ -102,9 +102,11 @@ def create_repo(recipe: Recipe, args: TrainingArguments) -> str:
     return repo
 
 
-def upload_run(folder: OutputFolder, repo: str, args: TrainingArguments) -> None:
-    """Upload a run's model, card, record and results."""
+def upload_run(folder: OutputFolder, repo: str, args: TrainingArguments, with_predictions: bool) -> None:
+    """Upload a run's model, card, record and results. Its predictions quote the rows that were scored."""
     files = {*folder.read()["files"], *_ABOUT_THE_RUN} - set(files_matching(folder.path, REPORT_FILES))
+    if not with_predictions:
+        files.remove(runs.PREDICTIONS)
     with hub.hub_errors(
         f"Cannot upload to {repo}", f"The run is whole in {folder.path}, and the same command uploads it."
     ):

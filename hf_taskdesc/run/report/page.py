@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 import pandas as pd
 
+from data_builders import own_data
 from data_builders.capabilities import HasReportSections, paper_names_of
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
@@ -24,6 +25,7 @@ from hf_taskdesc.run.report.curves import training_charts
 from hf_taskdesc.run.report.level_axis import has_nats
 from hf_taskdesc.run.report.levels import level_section, opening_section
 from hf_taskdesc.run.report.named_levels import named_level_sections, task_tables
+from hf_taskdesc.run.report.own_data import own_data_sections
 from hf_taskdesc.run.report.probes import probe_charts
 from hf_taskdesc.run.report.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
 from hf_taskdesc.run.report.variants import variants_section
@@ -39,7 +41,8 @@ def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
     """
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
-    cells = list(OutputFolder.at(folder).read().get("cells", {}).values())
+    by_id = OutputFolder.at(folder).read().get("cells", {})
+    cells = list(by_id.values())
     folders = [folder, *(folder / cell["folder"] for cell in cells)]
     results = read_results(folder / runs.RESULTS, named)
     curves, attention = _rows_in(folder / runs.CURVES), _rows_in(folder / runs.ATTENTION)
@@ -49,7 +52,13 @@ def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
             status(f"If the family has report sections of its own, pass --task_family {name} to get them.")
 
     with matplotlib.rc_context(plots.STYLE):
-        sections = _sections(results.dropna(subset="accuracy"), curves, attention, named)
+        scored = results.dropna(subset="accuracy")
+        own, others = scored[scored["family"] == own_data.NAME], scored[scored["family"] != own_data.NAME]
+        places = {run_id: folder / by_id[run_id]["folder"] if run_id in by_id else folder for run_id in own["run_id"]}
+        sections = own_data_sections(own, curves, places)
+        # Only the general sections draw controls, attention and several numbers of examples.
+        has_more = own["control"].notna().any() or own["shots"].nunique() > 1 or not attention.empty
+        sections += _sections(scored if has_more else others, curves, attention, named)
         if unfinished := [cell for cell in cells if cell["status"] != "finished"]:
             listed = pd.DataFrame(unfinished, dtype=object).fillna("").rename(columns=str.capitalize)
             table = Table("cells_without_results", "Run the sweep again to retry", listed)

@@ -130,6 +130,7 @@ def _pooled(tasks: pd.DataFrame) -> pd.DataFrame:
     sizes, row = tasks["n"].to_numpy(), tasks[list(columns.COUNTS)].sum().to_dict()
     for key in (*columns.MEANS, *reference_names(tasks)):
         row[key] = np.average(tasks[key], weights=sizes)
+    row[columns.LOSS] = -row["answer_logprob"] / row["answer_tokens"]
     row |= {"n": int(sizes.sum()), "task": None, "description": None}
     row["score_sd"] = pooled_sd(tasks["accuracy"].to_numpy(), tasks["score_sd"].to_numpy(), sizes)
     _, row["ci_low"], row["ci_high"] = mean_score(row["accuracy"], row["score_sd"], row["n"])

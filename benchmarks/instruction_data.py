@@ -1,0 +1,35 @@
+"""Write an instruction-induction task as a fine-tuning file in Alpaca's shape, with rewordings of its instruction.
+
+python benchmarks/instruction_data.py --output_dir DIR [--task TASK] [--rows N] [--source DIR]
+
+The rows and all instructions are by Honovich et al. (2022). The rewordings are the shortest and the longest of the
+other instructions that their annotators wrote for the task.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from data_builders.instructions.family import UPSTREAM, read_pairs
+from data_builders.instructions.tasks import TASKS
+from data_builders.pairs import sample_of
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--task", default="antonyms", choices=TASKS)
+    parser.add_argument("--rows", type=int, default=500)
+    parser.add_argument("--source", help="a local copy of upstream, in place of a download")
+    options = parser.parse_args()
+
+    others = UPSTREAM.read(f"data/annotations/{options.task}.json", options.source, json.loads)["annotations"]
+    instruction = others.pop(TASKS[options.task].annotation)
+    pairs = sample_of(read_pairs("induce", options.task, options.source), options.rows, np.random.default_rng(0))
+    rows = [{"instruction": instruction, "input": pair.input, "output": pair.outputs[0]} for pair in pairs]
+    options.output_dir.mkdir(parents=True, exist_ok=True)
+    (options.output_dir / f"{options.task}.json").write_text(json.dumps(rows, indent=1))
+    rewordings = {"short": min(others, key=len), "long": max(others, key=len)}
+    (options.output_dir / "rewordings.yaml").write_text(yaml.safe_dump(rewordings, sort_keys=False))

@@ -1,0 +1,261 @@
+"""Offer a fine-tuning file or dataset, as people ship it, as a family whose description is each row's instruction."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+
+from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
+from data_builders.family import WRONG, TaskFamily
+from data_builders.files import Folder, packaged
+from data_builders.pairs import Pair, Pool, bare, last_message, transcript
+from data_builders.terminal import notice, status
+from data_builders.user_files import tables
+from data_builders.user_files.columns import TRAINING_LIMITS, Columns, Row, numbered, variable_for
+from data_builders.user_files.descriptions import BASELINE, for_tasks, read_levels
+
+NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the data's own instructions
+
+_SYSTEM = ("system", "system_prompt")
+_INSTRUCTION = ("instruction", "instructions")
+_HELD_OUT_SPLITS = ("test", "validation", "valid", "dev", "eval")
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 1000
+_SHORT_ANSWER, _SHARE_OF_SHORT = 40, 0.8  # characters, and how many must be that short for the answers to be matched
+# Where all rows have one instruction, there is no other row to take a wrong one from.
+_UNRELATED = "Write a short poem about the sea."
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One row: what is asked, under which instruction, and the accepted answers."""
+
+    where: str
+    instruction: str
+    role: Literal["user", "system"]
+    earlier_turns: Sequence[tuple[str, str]]
+    message: str  # the user's last, which may be empty where the instruction says it all
+    answers: list[str]
+
+    @property
+    def opening(self) -> str:
+        """What rows must not share across the splits: their first message, or else their instruction."""
+        return bare(next(filter(None, [*(said for said, _ in self.earlier_turns), self.message, self.instruction]), ""))
+
+    @property
+    def query(self) -> str:
+        """All that the user's side says, apart from the instruction."""
+        return transcript(self.earlier_turns) + self.message
+
+
+class OwnData(TaskFamily):
+    """Your own rows. Their levels are `none`, `wrong`, any rewordings, and `full`."""
+
+    def __init__(
+        self, task: str, parts: Mapping[str, list[Conversation]], rewordings: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        self.task, self.parts, self.splits = task, parts, list(parts)
+        instructions = sorted({row.instruction for rows in parts.values() for row in rows} - {""})
+        self._texts = {WRONG: _wrong_ones(instructions), **rewordings}  # by level, and then by instruction
+        self.levels = [BASELINE, *self._texts, FULL] if instructions else [BASELINE]
+        self._scoring = _scoring_for([row.answers[0] for row in parts["test"]])
+        self._instructions: dict[str, str] = {}  # by episode
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterable[Episode]:
+        pools = self._example_pools() if shots else {}
+        for number, row in enumerate(self.parts[split]):
+            examples = _examples_for(row, pools.get(row.instruction, Pool([])), shots, rng) if shots else []
+            name = f"{split}-{number} ({row.where})"
+            self._instructions[name] = row.instruction
+            yield Episode(
+                id=name,
+                task=self.task,
+                examples=examples,
+                earlier_turns=row.earlier_turns,
+                query=row.query,
+                user_messages=[*(given for given, _ in examples), row.message],
+                description_role=row.role,
+                answers=row.answers,
+                scoring=self._scoring,
+            )
+
+    def describe(self, episode: Episode, level: str) -> str:
+        instruction = self._instructions[episode.id]
+        if level == BASELINE or not instruction:
+            return ""
+        if level != FULL and instruction not in self._texts[level]:
+            raise TaskDescError(f"To train on '{level}', give a rewording of {instruction[:60]!r} too.")
+        return instruction if level == FULL else self._texts[level][instruction]
+
+    def _example_pools(self) -> dict[str, Pool]:
+        """Examples are single turns of training rows that have the same instruction."""
+        pairs = defaultdict(list)
+        for row in self.parts.get("train", self.parts["test"]):
+            if row.message and not row.earlier_turns:
+                pairs[row.instruction].append(Pair(row.message, row.answers, row.opening))
+        return {instruction: Pool(its_pairs) for instruction, its_pairs in pairs.items()}
+
+
+def read_own_data(
+    name: str,
+    options: tables.Options,
+    descriptions: Folder | Mapping[str, Any] | None,
+    test_share: float | None,
+    seed: int,
+) -> OwnData:
+    """Read a file, a folder or a Hub dataset, and hold out some rows unless it has a split for that."""
+    columns = Columns(options.input_column, options.output_column, limits=TRAINING_LIMITS, for_training=True)
+    with tables.naming(name):
+        if tables.looks_like_a_file(source := packaged(name)):
+            parts = {"train": _conversations(tables.read_rows(source, columns, options), columns)}
+        else:
+            parts = _read_splits(name, columns, options)
+        if test_share or "test" not in parts:
+            parts = _held_out(parts["train"], test_share, seed)
+        parts = _without_repeats(parts)
+    parts, rewordings = _with_descriptions(parts, descriptions, options.file_encoding)
+    return OwnData(tables.name_of(name), parts, rewordings)
+
+
+def _read_splits(name: str, columns: Columns, options: tables.Options) -> dict[str, list[Conversation]]:
+    """Read the split to train on, and the first held-out one that has answers. GLUE's `test` has none."""
+    from data_builders.loading import load_splits, records_of
+
+    splits = load_splits(name, options.dataset_config, options.dataset_revision, streaming=True)
+
+    def read(split: str) -> list[Conversation]:
+        status(f"Reading the split '{split}' of {name}.")
+        records = islice(records_of(name, splits[split]), columns.limits.rows + 1)
+        return _conversations(columns.of_records(numbered(f"'{split}', row", records)), columns)
+
+    train = next((split for split in splits if split.startswith("train")), next(iter(splits)))
+    parts = {"train": read(train)}
+    for split in (split for start in _HELD_OUT_SPLITS for split in splits if split.startswith(start)):
+        try:
+            return parts | {"test": read(split)} if split != train else parts
+        except tables.NoAnswers:
+            continue
+    return parts
+
+
+def _conversations(rows: Iterable[Row], columns: Columns) -> list[Conversation]:
+    return [_conversation(row) for row in tables.filled(rows, columns, needs_input=False)]
+
+
+def _conversation(row: Row) -> Conversation:
+    cells = {variable_for(column): cell for column, cell in row.cells.items()}
+
+    def text_in(*columns: str) -> str:
+        return "\n\n".join(filter(None, (tables.cell_text(cells.get(column), row.where) for column in columns)))
+
+    message, instruction = last_message(row.input, row.earlier_turns), text_in(*_INSTRUCTION)
+    if message == instruction:  # the file has no other input
+        message = ""
+    if (context := text_in("context")) and context != message:
+        message = f"{context}\n\n{message}".strip()
+    if not (message or instruction):
+        raise TaskDescError(f"{row.where} has an answer, but neither an instruction nor an input.")
+    is_chat = "system" in row.context or text_in(*_SYSTEM)
+    role: Literal["user", "system"] = "system" if is_chat and not instruction else "user"
+    return Conversation(row.where, text_in(*_SYSTEM, *_INSTRUCTION), role, row.earlier_turns, message, row.output)
+
+
+def _held_out(rows: list[Conversation], share: float | None, seed: int) -> dict[str, list[Conversation]]:
+    """Split the rows. Those that open alike stay together, and the file's order makes no difference."""
+    if share == 1:
+        return {"test": rows}
+    openings = sorted({row.opening for row in rows})
+    if len(openings) < 2:
+        raise TaskDescError("it needs at least two different inputs: one to train on, and one to hold out.")
+    size = round(share * len(openings)) if share else min(round(_HELD_OUT_SHARE * len(openings)), _MOST_HELD_OUT)
+    order = np.random.default_rng(seed).permutation(len(openings))
+    held_out = {openings[index] for index in order[: min(max(size, 1), len(openings) - 1)]}
+    return {
+        "train": [row for row in rows if row.opening not in held_out],
+        "test": [row for row in rows if row.opening in held_out],
+    }
+
+
+def _without_repeats(parts: dict[str, list[Conversation]]) -> dict[str, list[Conversation]]:
+    """Leave out the held-out rows that are training rows too, as a few are in many published splits."""
+    trained = {(bare(row.query or row.instruction), bare(row.answers[0])) for row in parts.get("train", ())}
+    new = [
+        row
+        for row in parts["test"]
+        if all((bare(row.query or row.instruction), bare(answer)) not in trained for answer in row.answers)
+    ]
+    if not new:
+        raise TaskDescError("every held-out row is a training row too. Give it a test split of other rows, or none.")
+    if repeats := len(parts["test"]) - len(new):
+        notice(f"Held-out rows that are training rows too, and are not scored: {repeats:,}.")
+    return parts | {"test": new}
+
+
+def _with_descriptions(
+    parts: dict[str, list[Conversation]], descriptions: Folder | Mapping[str, Any] | None, encoding: str | None
+) -> tuple[dict[str, list[Conversation]], dict[str, dict[str, str]]]:
+    """Apply the user's file. Where the rows have no instruction, its first text is theirs. The rest are rewordings."""
+    if descriptions is None:
+        return parts, {}
+    where = "descriptions" if isinstance(descriptions, Mapping) else descriptions
+    levels = dict(read_levels(descriptions if isinstance(descriptions, Mapping) else packaged(descriptions), encoding))
+    if not any(row.instruction for rows in parts.values() for row in rows):
+        first = levels.pop(FULL if FULL in levels else next(iter(levels)))
+        if not isinstance(first, str):
+            raise TaskDescError(f"{where}: the data has no instruction, so give one as plain text, as in `full: Do …`.")
+        parts = {split: [replace(row, instruction=first) for row in rows] for split, rows in parts.items()}
+    if FULL in levels:
+        raise TaskDescError(f"{where}: '{FULL}' is the data's own instruction. Give your rewording another name.")
+    tested = sorted({row.instruction for row in parts["test"]} - {""})
+    rewordings = {}
+    for name, level in levels.items():
+        if isinstance(level, Mapping):  # it may well reword training rows' instructions too
+            for_tasks({name: {key: level.get(key) for key in tested}}, tested, where)
+        elif len(tested) > 1 and name != WRONG:
+            raise TaskDescError(
+                f"{where}: the data has {len(tested):,} instructions, so one text cannot reword them. Map each to its "
+                f"rewording, as in `{name}: {{instruction: rewording}}`."
+            )
+        else:
+            level = {row.instruction: level for rows in parts.values() for row in rows}
+        if not all(isinstance(text, str) for text in level.values()):
+            raise TaskDescError(f"{where}: '{name}' must be plain text, since only the instruction may differ.")
+        rewordings[name] = {instruction: str(text) for instruction, text in level.items()}
+    return parts, rewordings
+
+
+def _wrong_ones(instructions: list[str]) -> dict[str, str]:
+    """Give each instruction another in its place."""
+    if len(instructions) < 2:
+        return dict.fromkeys(instructions, _UNRELATED)
+    shuffled = [instructions[index] for index in np.random.default_rng(0).permutation(len(instructions))]
+    return dict(zip(shuffled, [*shuffled[1:], shuffled[0]], strict=True))
+
+
+def _examples_for(row: Conversation, pool: Pool, shots: int, rng: np.random.Generator) -> list[tuple[str, str]]:
+    if len(pool.groups) <= shots:
+        raise TaskDescError(
+            f"shots = {shots} is too many: examples are training rows with the same instruction, and {row.where} has "
+            f"{max(len(pool.groups) - 1, 0)}. Pass --shots 0."
+        )
+    return pool.draw(shots, rng).examples_for(Pair(row.message, row.answers, row.opening), shots)
+
+
+def _scoring_for(answers: Sequence[str]) -> str:
+    """Match short answers and labels, compare JSON by field, and give longer text credit for what it shares."""
+    if all(map(_is_json_object, answers)):
+        return "json"
+    recur = len(set(answers)) <= len(answers) / 4
+    is_short = np.mean([len(answer) <= _SHORT_ANSWER for answer in answers]) >= _SHARE_OF_SHORT
+    return "normalised" if is_short or (recur and max(map(len, answers)) <= 2 * _SHORT_ANSWER) else "rouge_l"
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False

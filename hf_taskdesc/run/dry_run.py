@@ -1,0 +1,84 @@
+"""Show one training example as the model will see it, for `taskdesc train --dry_run`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from transformers import GenerationConfig
+
+from data_builders.episodes import Episode
+from data_builders.terminal import say
+from hf_taskdesc.data.loading import load_data
+from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.models.encodings import add_turn_end, encoding_for, new_encoding
+from hf_taskdesc.models.pretrained import locate
+from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.training.collate import collate
+
+
+def show_example(recipe: Recipe) -> pd.DataFrame:
+    """Print the first training example with its loss marked, and the counts. Return the counts as one row."""
+    data = load_data(recipe)
+    encoding, stop_token = _encoding(recipe, data)
+    sample = [_tokens(recipe, episode, encoding, stop_token) for episode in data.training_sample]
+    say("A training example, as the model sees it. The tokens between ⟦ and ⟧ are in the loss.\n")
+    say(_marked(sample[0], encoding) + "\n")
+    counts = {
+        "train": len(data.train) if isinstance(data.train, Sequence) else None,
+        **{split: len(episodes) for split, episodes in data.tests.items()},
+        "tokens": float(np.mean([len(tokens) for tokens in sample])),
+        "tokens_in_loss": float(np.mean([sum(in_loss for _, in_loss in tokens) for tokens in sample])),
+    }
+    trained = "Endless episodes" if counts["train"] is None else f"{counts['train']:,} episodes"
+    scored = " and ".join(f"{len(episodes):,} in '{split}'" for split, episodes in data.tests.items())
+    say(
+        f"{trained} to train on, and {scored} to score, with {data.example.scoring} scoring.\n"
+        f"This example has {len(sample[0]):,} tokens, of which {sum(in_loss for _, in_loss in sample[0]):,} are in the "
+        f"loss. The means of {len(sample)} examples are {counts['tokens']:,.0f} and {counts['tokens_in_loss']:,.0f}."
+    )
+    return pd.DataFrame([counts])
+
+
+def _encoding(recipe: Recipe, data: Data) -> tuple[Encoding, int | None]:
+    """Give the encoding and the stop token that training would use, without loading any weights."""
+    if not recipe.model.model_name_or_path:
+        return new_encoding(recipe.prompt, data, recipe.training.task_prediction), None
+    source = locate(recipe.model)
+    encoding = encoding_for(source.tokenizer(), source.config, recipe.prompt, data, recipe.training.task_prediction)
+    generation = GenerationConfig.from_model_config(source.config)
+    with suppress(OSError):  # a model need not have that file
+        generation = GenerationConfig.from_pretrained(source.base, revision=source.base_revision)
+    if not (recipe.adapter.use_peft or source.is_adapter):
+        add_turn_end(generation, encoding)
+    return encoding, encoding.stop_token(generation)
+
+
+def _tokens(recipe: Recipe, episode: Episode, encoding: Encoding, stop_token: int | None) -> list[tuple[int, bool]]:
+    """List the tokens, each with whether it is in the loss. They come from the batch that training would get."""
+    batch = collate(
+        [episode], encoding, recipe.training.task_prediction, recipe.training.loss_on_all_tokens, stop_token
+    )
+    read = batch["input_ids"][0].tolist()
+    targets = dict(zip(batch["positions"][0].tolist(), batch["targets"][0].tolist(), strict=True))
+    tokens = [(read[0], False)]
+    for position, following in enumerate([*read[1:], None]):
+        target = targets.get(position)
+        if target is not None:
+            tokens.append((target, True))
+        if following is not None and following != target:  # a stop token is taught, and never read
+            tokens.append((following, False))
+    return tokens
+
+
+def _marked(tokens: list[tuple[int, bool]], encoding: Encoding) -> str:
+    """Decode ever longer beginnings, since a token's spacing may depend on the one before."""
+    shown, ids, done = [], [], 0
+    for in_loss, run in groupby(tokens, key=lambda token: token[1]):
+        ids += [token for token, _ in run]
+        text = encoding.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        shown.append(f"⟦{text[done:]}⟧" if in_loss else text[done:])
+        done = len(text)
+    return "".join(shown)
