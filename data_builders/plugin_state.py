@@ -12,8 +12,6 @@ from numbers import Number
 from pathlib import PurePath
 from types import CellType, CodeType
 
-import numpy as np
-
 
 def state_of(plugin: object) -> str:
     """Hash its code and the plain values that it holds or names. Any other, such as a model, counts by its type."""
@@ -35,6 +33,8 @@ def _outline(value: object, module: str, seen: dict[int, object]) -> object:
 
 
 def _parts(value: object, module: str) -> list[object] | None:
+    import numpy as np  # `--help` imports this file, and should not wait for it
+
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, Set):

@@ -191,6 +191,7 @@ def test_training_reads_the_prompts_that_an_audit_sends(tiny_llama, tmp_path, mo
     options = {"condition": "whole", "shots": 1, "max_steps": 1, "max_new_tokens": 2, "output_dir": tmp_path / "run"}
     run_train(model_name_or_path=tiny_llama, dataset_name=folder, **options)
     start = "<|im_start|>system\nRoute it.<|im_end|>\n<|im_start|>user\nRe: s"
+    texts = [text for text in texts if "{input}" not in text]  # that is the card's sample of the format
     assert len(texts) >= 6 and all(text.startswith(start) and text.count("Re: s") == 2 for text in texts)
 
 

@@ -47,6 +47,7 @@ def record_of(folder):
 def without(keys, folder):
     """As an earlier release wrote it."""
     record = {key: value for key, value in record_of(folder).items() if key not in keys}
+    record["settings"]["test_share"] = 0.3
     (folder / "run.json").write_text(json.dumps(record | {"format_version": 1}))
 
 

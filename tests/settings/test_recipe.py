@@ -13,7 +13,8 @@ RECIPES = sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("recipe
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_loads_and_shows_its_command(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    recipes = load_grid(name, {"output_dir": "out"}).recipes()
+    yours = {"dataset_name": str(ROOT / "examples/past_tense.csv"), "model_name_or_path": "m"}
+    recipes = load_grid(name, {"output_dir": "out"} | (yours if "own_data" in name else {})).recipes()
     assert config_from(recipes[-1]).output_dir == "out"
     assert f"--config {name} " in (ROOT / name).read_text()
 
