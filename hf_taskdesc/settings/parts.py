@@ -268,7 +268,8 @@ class DecoderSettings:
     activation_function: str = setting("gelu", "GPT-2 only: as in GPT2Config.")
     tie_word_embeddings: bool = setting(False, "Share the input and output embeddings.")
     init: Literal["gpt2", "fan_in"] = setting(
-        "gpt2", "GPT-2's std 0.02; or fan_in, std (3·fan_in)^−½ with embeddings at 0.3, which learns sooner."
+        "gpt2",
+        "GPT-2's std 0.02; or fan_in, which learns sooner: std (3·fan_in)^−½, and 0.3 for token and position embeddings.",
     )
     position_init: Literal["independent", "factored", "slots"] = setting(
         "independent",

@@ -1,7 +1,7 @@
 # One run at p = 7 with no description, in about a minute on one CPU core.
 #   taskdesc train --config recipes/synthetic/small.yaml --output_dir outputs/small
 p: 7
-split_by: pair
+split_by: pair  # the paper's split. The default also keeps tasks that compute the same function together
 info_nats: 0
 shots: 11
 eval_shots: [0, 1, 3, 7, 11]

@@ -25,6 +25,9 @@ build = "build synthetic --p 5 --size 8 --test_size 8 --push_to_hub me/tasks --o
 run(f"{build} first --info_nats 0 1.386 2.773")
 run(f"{build} second --info_nats 0 1.386")
 run("train --config recipe.yaml --dataset_name me/tasks --output_dir online")
+open("rows.csv", "w").write("input,output\\n" + "".join(f"private {n},{n % 2}\\n" for n in range(10)))
+own = "--dataset_name rows.csv --n_layer 1 --n_embd 16 --n_head 2 --max_steps 1"
+run(f"train {own} --push_to_hub --hub_model_id me/own --output_dir own")
 """
 OFFLINE = """
 from hf_taskdesc.cli import main
@@ -47,6 +50,12 @@ def accuracies(folder):
 
 def test_a_pushed_run_is_scored_on_its_own_split(pushed):
     assert accuracies(pushed[0] / "pulled") == accuracies(pushed[0] / "full")
+
+
+def test_a_users_own_rows_are_not_published(pushed):
+    files = pushed[1].files("me/own")
+    assert "results.jsonl" in files and "predictions.parquet" not in files
+    assert (pushed[0] / "own/predictions.parquet").exists()
 
 
 def test_no_commit_holds_two_models_or_a_dropped_config(pushed):
