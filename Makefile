@@ -28,8 +28,15 @@ test: install
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $@ \
 		'deepspeed==0.20.*' einops hjson msgpack ninja py-cpuinfo
 
-test-slow: install .venv/deepspeed
-	PYTHONPATH=$(CURDIR)/.venv/deepspeed PATH=$(CURDIR)/.venv/deepspeed/bin:$$PATH $(BIN)/pytest -m slow
+# TRL and lm-eval, which read our datasets. Their own requirements would change the versions in constraints.txt.
+.venv/readers: | install
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $@ \
+		'trl==1.21.*' 'lm-eval==0.4.13' more_itertools sqlitedict \
+		pytablewriter DataProperty mbstrdecoder pathvalidate pytz tabledata tcolorpy typepy
+
+test-slow: install .venv/deepspeed .venv/readers
+	PYTHONPATH=$(CURDIR)/.venv/deepspeed:$(CURDIR)/.venv/readers PATH=$(CURDIR)/.venv/deepspeed/bin:$$PATH \
+		$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

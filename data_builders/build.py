@@ -1,7 +1,7 @@
 """Run `taskdesc build` for CoFE, spelling or any task family: write it as a dataset, with a config for each level.
 
-Each `build_` function writes a folder and returns its path. All take `push_to_hub`, a repo id to upload the folder to,
-and `private`, which makes a new repo private.
+Each `build_` function writes a folder and returns its path. All take `format`, which is `episodes` or `messages`,
+`push_to_hub`, a repo id to upload the folder to, and `private`, which makes a new repo private.
 """
 
 import inspect
@@ -17,9 +17,10 @@ from data_builders import cofe, sampling, spelling
 from data_builders.cards import PAPER, Card, escaped, markdown_table
 from data_builders.episodes import Episode, majority, to_table
 from data_builders.errors import TaskDescError, at_least, check_limit, first_line
+from data_builders.exports import EPISODES
 from data_builders.family import Design, Level, TaskFamily
 from data_builders.files import Folder
-from data_builders.publish import publish
+from data_builders.publish import Output, publish
 from data_builders.upstream import Upstream
 
 Splits = Mapping[str, Sequence[Episode]]
@@ -39,10 +40,12 @@ def build_cofe(
     variant: str = cofe.VARIANTS[0],
     shots: int = cofe.MAX_SHOTS,
     seed: int = 0,
+    format: str = EPISODES,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
     """Build CoFE's 12 tasks, with the configs `full`, `partial` and `none`. `source` is a local copy of upstream."""
+    output = Output(output_dir, format, push_to_hub, private)
     at_least(0, shots=shots, seed=seed)
     family = cofe.Cofe(seed, source, variant)
     splits = whole_splits(family, shots, seed)
@@ -60,7 +63,7 @@ def build_cofe(
         credit(cofe.UPSTREAM, "MIT", "CoFE is by An et al. (2023), and is built on COGS (Kim and Linzen, 2020)."),
         _COFE_FIELDS,
     )
-    return publish_splits(output_dir, family, ("full", "partial", "none"), splits, card, push_to_hub, private)
+    return publish_splits(output, family, ("full", "partial", "none"), splits, card)
 
 
 def build_spelling(
@@ -69,10 +72,12 @@ def build_spelling(
     source: Folder | None = None,
     shots: int = 10,
     seed: int = 0,
+    format: str = EPISODES,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
     """Build four spelling tasks, with the configs `full`, `partial`, `none` and `vague`. `source` is as for CoFE."""
+    output = Output(output_dir, format, push_to_hub, private)
     at_least(0, shots=shots, seed=seed)
     check_limit("shots", shots)
     family = spelling.Spelling(seed, source)
@@ -90,19 +95,17 @@ def build_spelling(
         "apache-2.0",
         credit(spelling.UPSTREAM, "Apache-2.0", "The inputs and outputs are by Honovich et al. (2022)."),
     )
-    return publish_splits(output_dir, family, ("full", "partial", "none", "vague"), splits, card, push_to_hub, private)
+    return publish_splits(output, family, ("full", "partial", "none", "vague"), splits, card)
 
 
 def publish_family(
-    output_dir: Folder,
+    output: Output,
     family: TaskFamily,
     settings: dict[str, object],
     shots: int,
     seed: int,
     sizes: Mapping[str, int],
     licence: str,
-    repo: str | None,
-    private: bool,
 ) -> Path:
     """Publish a family that has no card of its own. `sizes` are the rows of each split, if it is endless."""
     levels = [family.level(name) for name in family.levels]
@@ -120,7 +123,7 @@ def publish_family(
     title = f"{type(family).__name__}, with and without task descriptions"
     card = Card("family", settings, title, method, majority_baselines(tested), licence, authors)
     if not family.endless:
-        return publish_splits(output_dir, family, family.levels, splits, card, repo, private)
+        return publish_splits(output, family, family.levels, splits, card)
 
     rows = len(levels) * sum(sizes[split] for split in family.splits)
     check_limit("rows in a dataset", rows, "levels × rows in each")
@@ -128,7 +131,7 @@ def publish_family(
         name: {split: _sampled(family, Design(level, shots), seed, split, sizes[split]) for split in family.splits}
         for name, level in zip(config_names(family.levels), levels, strict=True)
     }
-    return publish(output_dir, configs, rows, card, repo, private)
+    return publish(output, configs, rows, card)
 
 
 def whole_splits(family: TaskFamily, shots: int, seed: int) -> Splits:
@@ -139,15 +142,7 @@ def whole_splits(family: TaskFamily, shots: int, seed: int) -> Splits:
     }
 
 
-def publish_splits(
-    folder: Folder,
-    family: TaskFamily,
-    levels: Sequence[str],
-    splits: Splits,
-    card: Card,
-    repo: str | None,
-    private: bool,
-) -> Path:
+def publish_splits(output: Output, family: TaskFamily, levels: Sequence[str], splits: Splits, card: Card) -> Path:
     """Publish the same episodes in a config for each level. The first is the dataset's default."""
 
     @lru_cache(maxsize=1)  # configs are written one after another
@@ -164,7 +159,7 @@ def publish_splits(
         config: {split: tables(family.level(level), config, split) for split in splits}
         for config, level in zip(config_names(levels), levels, strict=True)
     }
-    return publish(folder, configs, len(levels) * sum(map(len, splits.values())), card, repo, private)
+    return publish(output, configs, len(levels) * sum(map(len, splits.values())), card)
 
 
 def config_names(levels: Sequence[str]) -> list[str]:

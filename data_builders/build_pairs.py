@@ -12,10 +12,12 @@ from data_builders.build import config_names, majority_baselines, publish_splits
 from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import SCORINGS, SPELLINGS
 from data_builders.errors import TaskDescError, at_least, one_of
+from data_builders.exports import EPISODES
 from data_builders.files import Folder, packaged
 from data_builders.pair_tasks import Descriptions, OneTask, PairTasks, grouped_as_shown, split_tasks
 from data_builders.pairs import Pair, sample_of
 from data_builders.plugins import is_plugin_name
+from data_builders.publish import Output
 from data_builders.user_files import natural_instructions
 from data_builders.user_files.descriptions import BASELINE, descriptions_in, for_tasks, read_descriptions, read_levels
 from data_builders.user_files.tables import Source, name_of, read_pairs, read_tasks
@@ -38,6 +40,7 @@ def build_pairs(
     max_task_size: int | None = None,
     scoring: str = "normalised",
     license: str = "unknown",
+    format: str = EPISODES,
     push_to_hub: str | None = None,
     private: bool = False,
     **columns: Any,
@@ -59,11 +62,13 @@ def build_pairs(
         max_task_size: The most inputs to keep of each task, chosen at random.
         scoring: A built-in scorer, such as `exact`, `contains` or `json`, or the name of your own.
         license: For the card, as the Hub names it.
+        format: `episodes`, or `messages` for conversations that TRL trains on.
         push_to_hub: A repo id to upload the folder to.
         private: Upload to a private repo only.
         **columns: `input_column`, `output_column`, `sheet`, `file_encoding`, `dataset_config`, `dataset_split` and
             `dataset_revision`, as for `run_audit`.
     """
+    output = Output(output_dir, format, push_to_hub, private)
     at_least(0, shots=shots or 0, seed=seed)
     at_least(2, max_task_size=2 if max_task_size is None else max_task_size)
     if not 0 < test_share <= 1:
@@ -107,7 +112,7 @@ def build_pairs(
     settings |= {"shots": shots, "seed": seed, "test_share": test_share, "scoring": scoring, "license": license}
     title = f"{name_of(source)}, with and without task descriptions"
     card = Card("pairs", settings, title, _method(family), majority_baselines(splits["test"]), license, _CREDIT)
-    return publish_splits(output_dir, family, family.levels, splits, card, push_to_hub, private)
+    return publish_splits(output, family, family.levels, splits, card)
 
 
 def _many_tasks(

@@ -27,6 +27,8 @@ FIELDS = {
     "choices": "The closed set of answers. Empty where there is none.",
     "description_role": "`system` where the description is the system message.",
     "user_messages": "If not empty, the user's message for each example, and last that for the query.",
+    "earlier_turns": "A list of `{input, output}`: the conversation that comes right before the query.",
+    "messages": "A list of `{role, content}`: the description, the examples, the query and its first accepted answer.",
     "info_nats": "The information in a description of this level.",
 }
 
@@ -54,8 +56,8 @@ class Written:
     content_hash: str
 
 
-def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, object]) -> str:
-    """Return the text of the dataset's README.md. `sample` is a row to show."""
+def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, object], usage: str) -> str:
+    """Return the text of the dataset's README.md. `sample` is a row to show, and `usage` a section on other tools."""
     first, meanings = next(iter(configs)), {**FIELDS, **card.fields}
     header = {
         "pretty_name": card.title,
@@ -76,11 +78,13 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
     sizes = [[name, *(f"{rows:,}" for rows in config.rows.values())] for name, config in configs.items()]
     shown = {key: "OPTIONS" if key.endswith("_options") else value for key, value in for_a_card(card.settings).items()}
     options = [word for key, value in shown.items() for word in (f"--{key}", *_words(value))]
+    row = "one prompt: a description, some examples, a query and its accepted answers"
+    if "query" not in sample:
+        row = "one conversation: a description, some examples, a query and its answer"
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {escaped(card.title)}",
-        "Episodes for asking whether a task description helps or hurts in-context learning. Each row is one prompt: "
-        "a description, some examples, a query and its accepted answers.",
+        f"Episodes for asking whether a task description helps or hurts in-context learning. Each row is {row}.",
         fenced("python", f'from datasets import load_dataset\n\nload_dataset("REPO_OR_FOLDER", "{first}")'),
         "## Configs",
         markdown_table(["Config", *configs[first].rows], sizes),
@@ -88,6 +92,7 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
         "\n".join(f"- {_code(key)}: {meanings.get(key, 'Metadata of the family.')}" for key in sample),
         "## A sample row",
         fenced("json", _one_field_a_line({**sample, "scoring": without_folder(str(sample["scoring"]))})),
+        usage,
         "## How it was built",
         card.method,
         fenced("sh", shlex.join(["taskdesc", "build", card.builder, *options, "--output_dir", "DIR"])),

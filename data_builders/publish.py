@@ -4,6 +4,8 @@ import glob
 import hashlib
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
+from data_builders import exports, lm_eval_tasks
 from data_builders.cards import Card, Written, render
+from data_builders.errors import one_of
+from data_builders.exports import FORMATS, MESSAGES
 from data_builders.files import Folder
 from data_builders.hub import create_repo, hub_errors, upload
 from data_builders.loading import build_record
@@ -20,34 +25,63 @@ from data_builders.store.records import FORMAT_VERSION
 from data_builders.terminal import progress_bar, say
 
 TABLES_PER_SHARD = 100
+_REPLACED = ("*/*.parquet", lm_eval_tasks.FILES)  # an earlier build's files that go, unless they are written again
 
 Configs = Mapping[str, Mapping[str, Iterable[pa.Table]]]  # config → split → its rows, a table at a time
 
 
-def publish(output_dir: Folder, configs: Configs, rows: int, card: Card, repo: str | None, private: bool) -> Path:
-    """Write a dataset and its card, upload them if `repo` is given, and return the folder.
+@dataclass(frozen=True)
+class Output:
+    """Where a dataset goes, and in which format."""
+
+    folder: Folder
+    format: str
+    repo: str | None
+    private: bool
+
+    def __post_init__(self) -> None:
+        one_of("format", str(self.format), FORMATS)
+
+
+def publish(output: Output, configs: Configs, rows: int, card: Card) -> Path:
+    """Write a dataset and its card, upload them if the output has a repo, and return the folder.
 
     The folder changes only once everything is written. A rebuild replaces the earlier build's files alone.
     """
-    folder = OutputFolder(Path(output_dir).expanduser(), "build")
+    if output.format == MESSAGES:
+        card = replace(card, settings=card.settings | {"format": MESSAGES})
+        configs = {
+            config: {split: map(exports.as_messages, tables) for split, tables in splits.items()}
+            for config, splits in configs.items()
+        }
+    folder = OutputFolder(Path(output.folder).expanduser(), "build")
     folder.stored()  # refuses a foreign folder before a lock is put into it
     with folder.claimed():
         folder.stored()
-        with folder.writing(["*/*.parquet"], whole=True, builder=card.builder, settings=card.settings) as staged:
+        with folder.writing(_REPLACED, whole=True, builder=card.builder, settings=card.settings) as staged:
             with progress_bar("Building", rows) as bar:
                 written = {config: _write_config(staged / config, splits, bar) for config, splits in configs.items()}
-            (staged / "README.md").write_text(render(card, written, _sample(staged, configs)), encoding="utf-8")
+            if output.format == MESSAGES:
+                usage = exports.usage(written)
+            else:
+                lm_eval_tasks.write_tasks(staged, written)
+                usage = lm_eval_tasks.usage(written)
+            (staged / "README.md").write_text(render(card, written, _sample(staged, configs), usage), encoding="utf-8")
         say(f"Wrote {rows:,} episodes to {folder.path}. Configs: {', '.join(configs)}.")
-        if repo:
-            with hub_errors(f"Cannot upload to {repo}", f"The dataset is whole in {folder.path}."):
-                repo = create_repo(repo, "dataset", private or None)
-                files, earlier = [BUILD, *folder.read()["files"]], build_record(repo, None).get("files", ())
-                stale = [glob.escape(name) for name in earlier if name.endswith(".parquet")]
-                upload(
-                    folder.path, files, stale, repo_id=repo, repo_type="dataset", commit_message=f"Build {card.builder}"
-                )
+        if output.repo:
+            repo = _upload(folder, output.repo, output.private, f"Build {card.builder}")
             say(f'Uploaded. Load it with load_dataset("{repo}", "{next(iter(configs))}").')
     return folder.path
+
+
+def _upload(folder: OutputFolder, name: str, private: bool, message: str) -> str:
+    """Upload the recorded files in place of an earlier build's, and return the repo's full id."""
+    with hub_errors(f"Cannot upload to {name}", f"The dataset is whole in {folder.path}."):
+        repo = create_repo(name, "dataset", private or None)
+        files, earlier = [BUILD, *folder.read()["files"]], build_record(repo, None).get("files", ())
+        stale = [glob.escape(file) for file in earlier if any(fnmatchcase(file, each) for each in _REPLACED)]
+        upload(folder.path, files, stale, repo_id=repo, repo_type="dataset", commit_message=message)
+    return repo
 
 
 def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: tqdm) -> Written:

@@ -11,9 +11,11 @@ from data_builders import build_pairs as pairs
 from data_builders.build import publish_family
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, at_least, check_limit
+from data_builders.exports import EPISODES
 from data_builders.family import TaskFamily
 from data_builders.files import Folder
 from data_builders.plugins import is_in_memory
+from data_builders.publish import Output
 from data_builders.terminal import notice
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.scoring.labels import warnings_by_task
@@ -33,6 +35,7 @@ def build_family(
     size: int = 20_000,
     test_size: int = 2_000,
     license: str = "unknown",
+    format: str = EPISODES,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
@@ -47,9 +50,11 @@ def build_family(
         size: If the family is endless, the rows of each config's `train`.
         test_size: The same for each test split.
         license: For the card, as the Hub names it.
+        format: `episodes`, or `messages` for conversations that TRL trains on.
         push_to_hub: A repo id to upload the folder to.
         private: Upload to a private repo only.
     """
+    output = Output(output_dir, format, push_to_hub, private)
     at_least(0, shots=shots, seed=seed)
     at_least(1, size=size, test_size=test_size)
     check_limit("shots", shots)
@@ -65,7 +70,7 @@ def build_family(
         settings |= {"size": size, "test_size": test_size}
     settings["license"] = license
     sizes = {"train": size, "test": test_size, "test_seen": test_size}
-    return publish_family(output_dir, family, settings, shots, seed, sizes, license, push_to_hub, private)
+    return publish_family(output, family, settings, shots, seed, sizes, license)
 
 
 def _with_scoring_checks(build: Callable[Arguments, Path]) -> Callable[Arguments, Path]:
@@ -76,6 +81,8 @@ def _with_scoring_checks(build: Callable[Arguments, Path]) -> Callable[Arguments
                 raise TaskDescError("A dataset records its scorer's name. Put it in a file, as in scorer.py:score.")
             kwargs["scoring"] = name
         folder = build(*args, **kwargs)
+        if kwargs.get("format", EPISODES) != EPISODES:  # the checks read queries and their accepted answers
+            return folder
         files = [str(file) for file in sorted((folder / BASELINE).glob("*.parquet"))]
         rows = pq.read_table(files, columns=["task", "scoring", "query", "answers"]).to_pylist()
         for warning in warnings_by_task(Episode(**row) for row in rows):

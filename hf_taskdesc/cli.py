@@ -184,6 +184,7 @@ def _add_builders(build: argparse.ArgumentParser) -> None:
         command.add_argument("--output_dir", metavar="DIR", required=True, help="the dataset's folder")
         command.add_argument("--shots", type=int, metavar="N", help=f"examples in each row [{shots}]")
         command.add_argument("--seed", type=int, metavar="N", help="decides the splits and the examples [0]")
+        command.add_argument("--format", metavar="NAME", help="episodes, or messages for TRL's SFTTrainer [episodes]")
         command.add_argument("--push_to_hub", metavar="REPO", help="also upload it, as in my-name/my-dataset")
         command.add_argument("--private", action="store_true", help="upload to a private repo only")
         return command

@@ -6,8 +6,10 @@ from pathlib import Path
 from data_builders.build import credit, majority_baselines, publish_splits, whole_splits
 from data_builders.cards import Card, escaped, markdown_table
 from data_builders.errors import at_least, check_limit
+from data_builders.exports import EPISODES
 from data_builders.files import Folder
 from data_builders.instructions.family import TEST_SHARE, TRAINING_QUERIES, UPSTREAM, Instructions
+from data_builders.publish import Output
 
 _DESCRIBED = ("full", "partial", "vague", "wrong")
 _AUTHORS = (
@@ -24,6 +26,7 @@ def build_instructions(
     seed: int = 0,
     test_share: float = TEST_SHARE,
     test_tasks: Sequence[str] | None = None,
+    format: str = EPISODES,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
@@ -36,9 +39,11 @@ def build_instructions(
         seed: Decides the held-out tasks and the examples.
         test_share: The share of the tasks that is held out. With 1, the only split is `test`.
         test_tasks: The tasks to hold out, in place of a random share.
+        format: `episodes`, or `messages` for conversations that TRL trains on.
         push_to_hub: A repo id to upload the folder to.
         private: Upload to a private repo only.
     """
+    output = Output(output_dir, format, push_to_hub, private)
     at_least(0, shots=shots, seed=seed)
     check_limit("shots", shots)
     family = Instructions(seed, source, test_share, test_tasks)
@@ -53,7 +58,7 @@ def build_instructions(
         "apache-2.0",
         credit(UPSTREAM, "Apache-2.0", _AUTHORS),
     )
-    return publish_splits(output_dir, family, (*_DESCRIBED, "none"), splits, card, push_to_hub, private)
+    return publish_splits(output, family, (*_DESCRIBED, "none"), splits, card)
 
 
 def _method(family: Instructions) -> str:

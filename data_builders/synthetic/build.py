@@ -9,9 +9,10 @@ import pyarrow as pa
 from data_builders.cards import PAPER, Card, markdown_table
 from data_builders.episodes import SPLITS
 from data_builders.errors import at_least, check_limit
+from data_builders.exports import EPISODES
 from data_builders.family import Design
 from data_builders.files import Folder
-from data_builders.publish import publish
+from data_builders.publish import Output, publish
 from data_builders.synthetic import references
 from data_builders.synthetic.family import ModularArithmetic
 from data_builders.synthetic.levels import square_levels
@@ -44,6 +45,7 @@ def build_synthetic(
     distinct_inputs: bool = True,
     train_share: float = 0.5,
     repeats_in_training: bool = False,
+    format: str = EPISODES,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
@@ -51,7 +53,9 @@ def build_synthetic(
 
     By default there are up to ten levels, with square windows.
     `size` and `test_size` are each config's rows in `train` and in each test split. `shots` is 15 where p allows.
+    `format` is `episodes`, or `messages` for conversations that TRL trains on.
     """
+    output = Output(output_dir, format, push_to_hub, private)
     family = ModularArithmetic(seed, p, split_by, distinct_inputs, train_share, repeats_in_training)
     shots = min(15, (p - 1) ** 2 - 1) if shots is None else shots
     at_least(1, size=size, test_size=test_size)
@@ -90,7 +94,7 @@ def build_synthetic(
         _FIELDS,
     )
     configs = {name: {split: tables(sampler, split) for split in SPLITS} for name, sampler in samplers.items()}
-    return publish(output_dir, configs, rows_in_all, card, push_to_hub, private)
+    return publish(output, configs, rows_in_all, card)
 
 
 def _baselines(samplers: Mapping[str, Sampler], size: int) -> str:

@@ -1,0 +1,46 @@
+"""Turn tables of episodes into a dataset's other format: chat messages, which TRL's `SFTTrainer` trains on."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from data_builders import wording
+from data_builders.cards import Written, fenced
+from data_builders.episodes import COLUMNS, PROMPT_COLUMNS, Episode
+
+EPISODES, MESSAGES = "episodes", "messages"
+FORMATS = (EPISODES, MESSAGES)
+
+# Metadata is left out, since TRL acts on columns such as `prompt`, `label` and `tools`.
+_KEPT = ("id", "task", "condition", "scoring")
+_CONVERSATION = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+_ROWS_AT_ONCE = 500  # as Python objects, which take many times a table's memory
+
+
+def as_messages(table: pa.Table) -> pa.Table:
+    """Return a table of episodes as one of conversations, each of which ends in its query's first answer."""
+    said = [name for name in (*COLUMNS, *PROMPT_COLUMNS) if name in table.column_names and name != "choices"]
+    chunks = [
+        pa.array([_conversation(Episode.from_row(row)) for row in batch.to_pylist()], _CONVERSATION)
+        for batch in table.select(said).to_batches(_ROWS_AT_ONCE)
+    ]
+    return table.select(_KEPT).append_column(MESSAGES, pa.chunked_array(chunks, _CONVERSATION))
+
+
+def usage(configs: Mapping[str, Written]) -> str:
+    """Return a card's section on how to train on the conversations."""
+    first = next(iter(configs))
+    lines = [
+        "from trl import SFTTrainer",
+        "",
+        f'dataset = load_dataset("REPO_OR_FOLDER", "{first}", split="train")',
+        'SFTTrainer("MODEL", train_dataset=dataset).train()',
+    ]
+    text = fenced("python", "\n".join(lines))
+    if "train" not in configs[first].rows:
+        text = "The rows are in the form that `SFTTrainer` reads, but there is no split `train`."
+    return f"## Training with TRL\n\n{text}"
+
+
+def _conversation(episode: Episode) -> list[dict[str, str]]:
+    return [*wording.messages(episode), {"role": "assistant", "content": episode.answers[0]}]
