@@ -69,7 +69,13 @@ def test_a_rebuild_is_never_stale_and_keeps_other_files(tmp_path):
     second = queries(build_synthetic(folder, **SMALL | {"seed": 1, "info_nats": 0}))
     third = queries(build_synthetic(tmp_path / "b/data", **SMALL | {"seed": 2, "info_nats": 0}))
     assert first != second != third != first
-    assert sorted(path.name for path in folder.iterdir()) == ["README.md", "build.json", "nats_0.000", "notes.txt"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "README.md",
+        "build.json",
+        "lm_eval",
+        "nats_0.000",
+        "notes.txt",
+    ]
 
 
 def test_a_large_build_is_sharded_without_losing_or_repeating_rows(tmp_path, monkeypatch):
@@ -140,7 +146,7 @@ build = "build synthetic --p 5 --seed 100 --size 64 --output_dir data --push_to_
 assert main([*build, "10"]) == 0
 first = huggingface_hub.dataset_info("me/tasks").sha
 assert len(datasets.load_dataset("me/tasks", "nats_1.386", split="test")) == 10
-assert main([*build, "12"]) == 0
+assert main([*build, "12", "--info_nats", "0", "1.386"]) == 0
 assert main([word.replace("tasks", "secret") for word in [*build, "14", "--private"]]) == 0
 train = "train --config recipe.yaml --dataset_name me/tasks --output_dir".split()
 assert main([*train, "old", "--dataset_revision", first]) == 0
@@ -166,6 +172,8 @@ def test_build_push_load_train_and_push_again(tmp_path):
     assert sizes == [10, 12, 24]
     assert "me/tasks exists and is public" in printed and "me/model exists and is public" in printed
     assert len(hub.commits["me/tasks"]) == 1 + 2 and hub.private["me/secret"]
+    tasks = {f"lm_eval/{split}-nats_{nats}.yaml" for split in ("test", "test_seen") for nats in ("0.000", "1.386")}
+    assert {name for name in hub.files("me/tasks") if name.endswith(".yaml")} == tasks
     uploaded = hub.files("me/model")
     assert uploaded["model.safetensors"] == (tmp_path / "new/model.safetensors").read_bytes()
     assert b"- me/tasks" in uploaded["README.md"] and "results.jsonl" in uploaded

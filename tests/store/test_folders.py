@@ -108,7 +108,7 @@ def test_a_build_takes_the_lock_and_looks_again_once_it_has_it(tmp_path, monkeyp
 def test_a_build_removes_what_a_killed_one_left(tmp_path):
     (tmp_path / ".staging/nats_0.000").mkdir(parents=True)
     build_synthetic(tmp_path, **SMALL)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["README.md", "build.json", "nats_0.000"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["README.md", "build.json", "lm_eval", "nats_0.000"]
 
 
 @pytest.mark.parametrize("command", ["merge", "rebuild"])
