@@ -1,4 +1,4 @@
-"""Say where `decoding.py` is known to give what a model's own `generate` and forward pass give."""
+"""Say where `decoding.py` and training's shortcuts are known to give what a model's own code gives."""
 
 import math
 
@@ -13,6 +13,21 @@ ARCHITECTURES = (
     *("gpt2", "gpt_neo", "gpt_neox", "gptj", "gpt_bigcode", "opt", "llama", "mistral", "mixtral", "phi", "phi3"),
     *("qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text", "olmo2", "smollm3", "granite", "starcoder2"),
 )
+# Only attention mixes their tokens, and it goes through transformers' `AttentionInterface`.
+# `tests/training/test_packing.py` checks each one.
+PACKED_ARCHITECTURES = (
+    *("gpt2", "gpt_neox", "gpt_bigcode", "opt", "llama", "mistral", "mixtral", "phi", "phi3", "qwen2", "qwen3"),
+    *("qwen3_moe", "gemma", "gemma3_text", "olmo2", "smollm3", "granite", "starcoder2"),
+)
+# Their blocks have Llama's attention and gated layer, under Llama's names.
+# `tests/training/test_lean_lora.py` checks each one.
+GATED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_text", "olmo2", "smollm3", "granite")
+
+
+def is_known_architecture(model: PreTrainedModel) -> bool:
+    """Return whether the model is one of `ARCHITECTURES`, in transformers' own code."""
+    base = without_adapter(model)
+    return base.config.model_type in ARCHITECTURES and type(base).__module__.startswith("transformers.models.")
 
 
 def has_known_cache(model: PreTrainedModel) -> bool:
@@ -23,11 +38,23 @@ def has_known_cache(model: PreTrainedModel) -> bool:
         return False
     base = without_adapter(model)
     return (
-        base.config.model_type in ARCHITECTURES
-        and type(base).__module__.startswith("transformers.models.")
+        is_known_architecture(model)
         and base.config._attn_implementation in ("eager", "sdpa")
         and not getattr(base.config, "output_router_logits", False)  # their loss takes the mask for that of one pass
         and not _rope_depends_on_length(base.config)
+    )
+
+
+def trains_packed(model: PreTrainedModel, length: int) -> bool:
+    """Return whether rows of up to this many tokens give the same gradients when they are packed into one."""
+    config = model.config
+    return (
+        config.model_type in PACKED_ARCHITECTURES
+        and has_known_cache(model)
+        and config._attn_implementation == "sdpa"
+        and length <= window_of(config)
+        and getattr(config, "is_causal", True)
+        and not getattr(config, "use_bidirectional_attention", False)
     )
 
 

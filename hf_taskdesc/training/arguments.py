@@ -15,7 +15,7 @@ from hf_taskdesc.models.adapters import with_adapter, without_adapter
 from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.pretrained import ModelSource, load_weights, locate
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
+from hf_taskdesc.settings.parts import ModelSettings
 from hf_taskdesc.training.config import TaskDescConfig
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def adapted(
     """Return the model with a new adapter, and refuse one that has an adapter already."""
     if without_adapter(model) is not model:
         raise TaskDescError("The model has an adapter already. Leave out peft_config to train that one, or merge it.")
-    encoding = encoding or encoding_for(tokenizer or tokenizer_of(model, args), model.config, PromptSettings())
+    encoding = encoding or encoding_for(tokenizer or tokenizer_of(model, args), model.config, args.prompt_settings)
     return with_adapter(model, config, encoding.turn_end)
 
 

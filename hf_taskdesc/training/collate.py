@@ -61,6 +61,17 @@ def attention_mask_of(batch: Batch) -> torch.Tensor:
     return (torch.arange(batch["input_ids"].shape[1], device=last.device) <= last).long()
 
 
+def at_every_position(batch: Batch) -> Batch:
+    """Return the same batch with every position listed, so that logits are computed at all of them."""
+    shape, positions = batch["input_ids"].shape, batch["positions"]
+    rows = torch.arange(shape[0], device=positions.device)[:, None]
+    spread = {"positions": torch.arange(shape[1], device=positions.device).expand(shape)}
+    for key in ("targets", "is_query", "in_loss"):
+        spread[key] = batch[key].new_zeros(shape + batch[key].shape[2:])
+        spread[key][rows, positions] = batch[key]
+    return {**batch, **spread}
+
+
 def summed_losses(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
     """Sum the answers' and the task label's cross-entropy, as [row, 2]. `logits` are at the batch's `positions`."""
     losses = functional.cross_entropy(logits.float().flatten(0, 1), batch["targets"].flatten(), reduction="none")

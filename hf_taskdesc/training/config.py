@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from transformers import TrainingArguments
@@ -14,7 +14,7 @@ from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.precision import has_native_bf16
-from hf_taskdesc.settings.parts import ObjectiveSettings, TrainingSettings
+from hf_taskdesc.settings.parts import ObjectiveSettings, PromptSettings, TrainingSettings
 from hf_taskdesc.settings.recipe import Recipe
 
 _GPU_PRECISION = ("fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
@@ -33,13 +33,19 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         muon_weight_decay: Their weight decay.
         muon_split_qkv: Update GPT-2's queries, keys and values as three matrices, and not as one.
         model_init_kwargs: For `from_pretrained`, where the trainer is given a model's name. It may be JSON text.
+        prompt_format: How episodes are written as text. "auto" is the format that the model was trained with here,
+            else "chat" if it has a chat template, else "plain".
     """
 
     model_init_kwargs: dict[str, Any] | str | None = field(
         default=None, metadata={"help": "Options of from_pretrained."}
     )
+    prompt_format: Literal["auto", "plain", "chat", "vicuna"] = field(
+        default="auto", metadata={"help": "How episodes are written as text."}
+    )
 
     def __post_init__(self) -> None:
+        one_of("prompt_format", self.prompt_format, ["auto", "plain", "chat", "vicuna"])
         self.remove_unused_columns = False  # the collator reads whole episodes
         self.logging_nan_inf_filter = False  # it would hide the loss that we stop on
         muon = getattr(self, "optim", None) == "muon"
@@ -48,6 +54,11 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         super().__post_init__()
         if muon:
             self.optim = "muon"
+
+    @property
+    def prompt_settings(self) -> PromptSettings:
+        """The settings of the encoding that the trainer makes if it is given none."""
+        return PromptSettings(prompt_format=self.prompt_format)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the Hub token, since Trainer pickles these arguments beside the model, which may be published."""

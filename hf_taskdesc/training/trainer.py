@@ -1,6 +1,6 @@
 """Define a Trainer for episodes, with the answer loss, the task-prediction loss, and query accuracy while training.
 
-This file overrides only public methods of `Trainer`. The speed tricks are in `fast.py`.
+This file overrides only public methods of `Trainer`. The private overrides for small decoders are in `fast.py`.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from accelerate.utils import send_to_device
 from datasets import DatasetDict
+from torch.nn import functional
 from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
@@ -24,14 +25,18 @@ from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
+from hf_taskdesc.predictors.exactness import trains_packed
 from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.settings.conversion import plugin_names
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.training.adapter_speed import AdapterSpeed
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
-from hf_taskdesc.training.collate import Batch, attention_mask_of, collate, summed_losses
+from hf_taskdesc.training.collate import Batch, attention_mask_of, at_every_position, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.hub import ListedPushes
 from hf_taskdesc.training.muon import build_muon
+from hf_taskdesc.training.packed_attention import packed_attention, packed_outputs, takes_packs
+from hf_taskdesc.training.packing import packed
 from hf_taskdesc.training.sums import RunningSums
 from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
 
@@ -57,8 +62,10 @@ class TaskDescTrainer(ListedPushes):
         peft_config: Train a new adapter of this configuration, and not the model's own weights.
         callbacks: As for `Trainer`.
         scoring: The scorer for `accuracy`, or its name, in place of the one that the episodes name.
-        encoding: How episodes become tokens. By default as the tokenizer was trained, or else as text.
-        **kwargs: `Trainer`'s other arguments.
+        encoding: How episodes become tokens. By default as the tokenizer was trained, or else as text in
+            `args.prompt_format`.
+        **kwargs: `Trainer`'s other arguments. `preprocess_logits_for_metrics` gets logits and labels as from
+            `Trainer`. Without it, `compute_metrics` gets the likeliest and the right tokens of the query's answer.
     """
 
     loss_is_scaled_for_ga = True
@@ -91,6 +98,8 @@ class TaskDescTrainer(ListedPushes):
         adapt = peft_config and partial(
             adapted, config=peft_config, args=args, tokenizer=processing_class, encoding=encoding
         )
+        if kwargs.get("preprocess_logits_for_metrics") is None:  # otherwise it would not be given token ids
+            kwargs.setdefault("compute_metrics", token_accuracy)
         super().__init__(
             None if model is None else loaded_model(model, args, adapt),
             args,
@@ -99,12 +108,12 @@ class TaskDescTrainer(ListedPushes):
             processing_class=processing_class,
             model_init=model_init and adapted_init(model_init, adapt),
             callbacks=list(callbacks or ()),
-            **{"compute_metrics": token_accuracy, **kwargs},
+            **kwargs,
         )
         # With a `model_init`, only now is there a model whose tokenizer can be found.
         tokenizer = tokenizer_of(self.model, args) if processing_class is None else processing_class
         self.processing_class = self.callback_handler.processing_class = tokenizer
-        self.encoding = encoding or encoding_for(tokenizer, self.model.config, PromptSettings())
+        self.encoding = encoding or encoding_for(tokenizer, self.model.config, args.prompt_settings)
         self.encoding.is_trained_on = True
         self._uses_our_collator = kwargs.get("data_collator") is None
         # An adapter is saved without a generation config, so it has to learn to stop at one of its base's end tokens.
@@ -122,12 +131,17 @@ class TaskDescTrainer(ListedPushes):
         self._balancing_weight = _balancing_weight(base)
         self._sums = RunningSums(self.accelerator)
         self.add_callback(self._sums)
+        self._adapter_speed = AdapterSpeed(self.accelerator)
+        self.add_callback(self._adapter_speed)
         self._evaluated = torch.zeros(2, 2, dtype=torch.float64)  # [(sum, count of tokens), (answer, task label)]
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         self.check_rows()
         self._sums.restore(resume_from_checkpoint, self.args.output_dir)
-        return super().train(resume_from_checkpoint, *args, **kwargs)
+        try:
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            self._adapter_speed.undo()
 
     def check_rows(self) -> None:
         """Refuse a training row that is damaged or too long before step 1, and not when its batch comes up."""
@@ -162,7 +176,8 @@ class TaskDescTrainer(ListedPushes):
     def training_step(
         self, model: PreTrainedModel, inputs: Batch, num_items_in_batch: torch.Tensor | None = None
     ) -> torch.Tensor:
-        loss = super().training_step(model, inputs, num_items_in_batch)
+        with packed_attention(self.model.config) if self._may_pack(inputs) else nullcontext():
+            loss = super().training_step(model, inputs, num_items_in_batch)
         self._sums.add(loss=loss)  # Trainer's own sum is lost on resuming
         return loss
 
@@ -174,7 +189,11 @@ class TaskDescTrainer(ListedPushes):
         num_items_in_batch: torch.Tensor | None = None,
     ) -> Any:
         """Return the mean answer loss, plus `task_loss_weight` times the mean loss on the task label."""
-        outputs = self.scored_outputs(model, inputs)
+        if takes_packs(self.model.config) and not return_outputs:  # whoever asks for outputs expects them by row
+            inputs, pack = packed(inputs)
+            outputs = packed_outputs(model, inputs, pack)
+        else:
+            outputs = self.scored_outputs(model, inputs)
         sums = summed_losses(outputs.logits, inputs).sum(dim=0)
         if num_items_in_batch is None:
             answer, task = sums / inputs["in_loss"].sum(dim=(0, 1)).clamp(min=1)
@@ -257,8 +276,11 @@ class TaskDescTrainer(ListedPushes):
     def prediction_step(
         self, model: PreTrainedModel, inputs: Batch, prediction_loss_only: bool, *_: object, **__: object
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        """Return token ids in place of logits, which would otherwise be kept for the whole evaluation set."""
+        """Return token ids, since logits would be kept for the whole evaluation set, unless a function reduces them."""
         inputs = send_to_device(inputs, self.args.device)
+        gives_logits = self.preprocess_logits_for_metrics is not None and not prediction_loss_only
+        if gives_logits:
+            inputs = at_every_position(inputs)
         # A compiled model would be compiled again for each shape of batch here.
         with torch.no_grad(), self.compute_loss_context_manager(), self._uncompiled():
             loss, outputs = self.compute_loss(model, inputs, return_outputs=True)
@@ -266,9 +288,24 @@ class TaskDescTrainer(ListedPushes):
         self._evaluated += self.accelerator.gather_for_metrics(by_row).sum(dim=0).cpu()  # without repeated rows
         if prediction_loss_only:
             return loss, None, None
+        if gives_logits:
+            # As for any causal model, the logits at one position predict the label at the next.
+            labels = inputs["targets"].masked_fill(~inputs["in_loss"].any(dim=-1), IGNORE)
+            return loss, functional.pad(outputs.logits, (0, 0, 0, 1)), functional.pad(labels, (1, 0), value=IGNORE)
         elsewhere = ~inputs["is_query"]
         predicted = outputs.logits.argmax(dim=-1)
         return loss, predicted.masked_fill(elsewhere, IGNORE), inputs["targets"].masked_fill(elsewhere, IGNORE)
+
+    def _may_pack(self, inputs: Batch) -> bool:
+        """Return whether packing this batch is exact, and is worth it."""
+        args = self.args
+        # A small decoder's rows are short and alike in length, and a compiled model wants few shapes.
+        if not isinstance(self.encoding, TextEncoding) or args.torch_compile:
+            return False
+        # NEFTune scales its noise by the row's length, and the others divide a batch among devices.
+        if args.neftune_noise_alpha or args.n_gpu > 1 or self.accelerator.parallelism_config:
+            return False
+        return trains_packed(self.model, inputs["input_ids"].shape[1])
 
     def _accuracy(self, dataset: Any, by_tokens: float) -> float | None:
         # A user's own collator may read anything, which has no other measure.
