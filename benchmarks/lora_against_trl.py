@@ -8,11 +8,13 @@ import resource
 import statistics
 import sys
 import time
+import timeit
 
 import torch
 from common import QUIET, arguments, hardware, in_processes
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
+from tqdm import tqdm
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PrinterCallback, set_seed
 
 from data_builders.wording import Role
@@ -27,13 +29,15 @@ from hf_taskdesc.settings.parts import PromptSettings
 OPTIONS = {
     "defaults": {},
     "bfloat16": {"dtype": "bfloat16"},
-    "eager": {"attn_implementation": "eager"},
     "no_checkpointing": {"activation_checkpointing": False},
+    "eager": {"attn_implementation": "eager"},
     "padding_free": {"padding_free": True},
     "by_length": {"train_sampling_strategy": "group_by_length"},
     "multiple_of_32": {"pad_to_multiple_of": 32},
     "packing": {"packing": True, "max_length": 352, "per_device_train_batch_size": 4},  # about as many tokens a step
 }
+BEST = "no_checkpointing+bfloat16"
+ALL = ["defaults", "no_checkpointing", BEST, *(f"{BEST}+{each}" for each in list(OPTIONS)[3:])]
 LOADING = ("dtype", "attn_implementation")
 
 
@@ -96,3 +100,47 @@ def measure(side, setting, case, options):
         return seconds, torch.cuda.max_memory_allocated() / 1e9, loss
     unit = 1 if sys.platform == "darwin" else 1024
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, loss
+
+
+def limit(case, options):
+    """The seconds that the frozen weights' products would take, forward and back, at this machine's peak rate."""
+    recipe = recipe_of(case, options)
+    rows = list(tokenised(recipe, load_data(recipe).train))
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(options.model))
+    in_blocks = sum(each.weight.numel() for each in model.base_model.modules() if isinstance(each, torch.nn.Linear))
+    tokens = sum(len(row["input_ids"]) for row in rows)
+    scored = sum(label != -100 for row in rows for label in row["labels"])
+    square = torch.randn(2048, 2048, dtype=torch.bfloat16, device=default_device())
+    peak = 2 * 2048**3 / min(timeit.repeat(lambda: (square @ square)[0, 0].item(), number=1, repeat=10))
+    return 4 * (in_blocks * tokens + model.lm_head.weight.numel() * scored) / peak, peak, tokens
+
+
+def compare(case, options):
+    settings = [("ours", "defaults"), *(("trl", each) for each in (ALL if options.trl == ["all"] else options.trl))]
+    jobs = [(*each, case, options) for _ in range(options.rounds) for each in settings]
+    runs = list(tqdm(in_processes(measure, jobs), desc=case, total=len(jobs), unit="run"))
+    medians = [list(map(statistics.median, zip(*runs[n :: len(settings)], strict=True))) for n in range(len(settings))]
+    ((least, peak, tokens),) = in_processes(limit, [(case, options)])
+    print(f"\n{case}: {tokens:,} tokens, whose frozen products take {least:.1f} s at {peak / 1e9:.0f} GFLOP a second")
+    for (side, setting), (seconds, memory, loss) in zip(settings, medians, strict=True):
+        print(f"{side:4} {setting:55} {seconds:5.1f} s {memory:5.2f} GB  loss {loss:.3f}")
+    ours, fastest = medians[0], min(medians[1:])
+    print(f"Ours takes {ours[0] / fastest[0]:.2f} of the time of TRL's fastest, ", end="")
+    print(f"and {ours[1] / fastest[1]:.2f} of its memory. It runs at {least / ours[0]:.2f} of the limit.", flush=True)
+
+
+if __name__ == "__main__":
+    chosen, _ = arguments(
+        __doc__,
+        model="HuggingFaceTB/SmolLM2-135M-Instruct",
+        cases=["instructions", "vicuna"],
+        trl=[BEST],
+        episodes=32,
+        batch=8,
+        rounds=3,
+        source="",
+    )
+    print(hardware())
+    for name in chosen.cases:
+        compare(name, chosen)

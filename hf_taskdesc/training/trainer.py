@@ -31,7 +31,7 @@ from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.training.adapter_speed import AdapterSpeed
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
-from hf_taskdesc.training.collate import Batch, attention_mask_of, at_every_position, collate, summed_losses
+from hf_taskdesc.training.collate import Batch, at_every_position, attention_mask_of, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.hub import ListedPushes
 from hf_taskdesc.training.muon import build_muon

@@ -14,7 +14,7 @@ from data_builders.errors import TaskDescError
 from data_builders.own_data import read_own_data
 from data_builders.user_files.tables import Options
 
-WORDS = "apple bird cloud dune echo fern gate hill iris jade".split()
+WORDS = ["apple", "bird", "cloud", "dune", "echo", "fern", "gate", "hill", "iris", "jade"]
 SHOUT = "Shout the word."
 
 
