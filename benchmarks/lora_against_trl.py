@@ -15,7 +15,7 @@ from common import QUIET, arguments, hardware, in_processes
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
 from tqdm import tqdm
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PrinterCallback, set_seed
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PrinterCallback, logging, set_seed
 
 from data_builders.wording import Role
 from hf_taskdesc import TaskDescConfig, TaskDescTrainer
@@ -36,8 +36,9 @@ OPTIONS = {
     "multiple_of_32": {"pad_to_multiple_of": 32},
     "packing": {"packing": True, "max_length": 352, "per_device_train_batch_size": 4},  # about as many tokens a step
 }
-BEST = "no_checkpointing+bfloat16"
-ALL = ["defaults", "no_checkpointing", BEST, *(f"{BEST}+{each}" for each in list(OPTIONS)[3:])]
+FASTEST, LEANEST = "no_checkpointing+bfloat16+padding_free", "bfloat16+padding_free"
+_QUICK = "no_checkpointing+bfloat16"
+ALL = ["defaults", "no_checkpointing", LEANEST, _QUICK, *(f"{_QUICK}+{each}" for each in list(OPTIONS)[3:])]
 LOADING = ("dtype", "attn_implementation")
 
 
@@ -91,6 +92,7 @@ def trainer_of(side, setting, recipe):
 
 def measure(side, setting, case, options):
     """The seconds that `train` takes, the process's peak memory in GB, and the mean loss."""
+    logging.disable_progress_bar()
     trainer = trainer_of(side, setting, recipe_of(case, options))
     trainer.remove_callback(PrinterCallback)
     start = time.perf_counter()
@@ -135,10 +137,10 @@ if __name__ == "__main__":
         __doc__,
         model="HuggingFaceTB/SmolLM2-135M-Instruct",
         cases=["instructions", "vicuna"],
-        trl=[BEST],
+        trl=[FASTEST, LEANEST],
         episodes=32,
         batch=8,
-        rounds=3,
+        rounds=2,
         source="",
     )
     print(hardware())

@@ -269,7 +269,7 @@ class DecoderSettings:
     tie_word_embeddings: bool = setting(False, "Share the input and output embeddings.")
     init: Literal["gpt2", "fan_in"] = setting(
         "gpt2",
-        "GPT-2's std 0.02; or fan_in, which learns sooner: std (3·fan_in)^−½, and 0.3 for token and position embeddings.",
+        "GPT-2's std 0.02; or fan_in, which learns sooner: std (3·fan_in)^−½, and 0.3 for both embeddings.",
     )
     position_init: Literal["independent", "factored", "slots"] = setting(
         "independent",

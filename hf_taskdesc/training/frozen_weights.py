@@ -15,8 +15,10 @@ from transformers import PreTrainedModel
 
 from hf_taskdesc.training.lean_lora import is_plain_lora, is_stock, with_forward
 
+Layer = torch.nn.Linear | torch.nn.Embedding
 
-def narrowable_layers(model: PreTrainedModel) -> list[torch.nn.Module]:
+
+def narrowable_layers(model: PreTrainedModel) -> list[Layer]:
     """Return the linear layers and embeddings whose weight bfloat16 holds exactly, and that nothing else reads."""
     from peft.tuners.tuners_utils import BaseTunerLayer
 
@@ -31,7 +33,7 @@ def narrowable_layers(model: PreTrainedModel) -> list[torch.nn.Module]:
 
 
 @contextmanager
-def in_bfloat16(layers: list[torch.nn.Module]) -> Iterator[None]:
+def in_bfloat16(layers: list[Layer]) -> Iterator[None]:
     """Hold these layers' weights in bfloat16. Their outputs keep their values and their type."""
     with ExitStack() as changes:
         for layer in layers:

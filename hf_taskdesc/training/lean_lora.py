@@ -52,7 +52,7 @@ def is_stock(module: torch.nn.Module) -> bool:
     return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
-def is_plain_lora(layer: torch.nn.Module) -> bool:
+def is_plain_lora(layer: Any) -> bool:
     """Return whether this is an unquantised linear layer with one update of the form B A, and nothing else."""
     from peft.tuners.lora import Linear
 
@@ -73,7 +73,7 @@ def _lora_forward(layer: "Linear", inputs: torch.Tensor, **options: Any) -> torc
     return _updated(layer, tokens, _reduced(layer, tokens)).unflatten(0, inputs.shape[:-1])
 
 
-def _mlp_forward(mlp: torch.nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+def _mlp_forward(mlp: Any, inputs: torch.Tensor) -> torch.Tensor:
     """Keep two of a gated layer's four wide tensors, from which the backward pass computes the others again."""
     if not _is_training(mlp.down_proj, inputs):
         return type(mlp).forward(mlp, inputs)

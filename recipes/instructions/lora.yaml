@@ -15,7 +15,7 @@ description_dropout: 0.0
 use_peft: true
 lora_dropout: 0.0
 max_steps: 100
-per_device_train_batch_size: 1  # prompts differ much in length, so on a CPU a batch would be mostly padding
+per_device_train_batch_size: 1
 gradient_accumulation_steps: 8
 learning_rate: 3e-4
 warmup_steps: 10
