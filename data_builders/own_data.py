@@ -1,8 +1,9 @@
 """Offer a fine-tuning file or dataset, as people ship it, as a family whose description is each row's instruction."""
 
+import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal
@@ -16,15 +17,19 @@ from data_builders.files import Folder, packaged
 from data_builders.pairs import Pair, Pool, bare, last_message, transcript
 from data_builders.terminal import notice, status
 from data_builders.user_files import tables
-from data_builders.user_files.columns import TRAINING_LIMITS, Columns, Row, numbered, variable_for
+from data_builders.user_files.columns import EARLIER, TRAINING_LIMITS, Columns, Row, numbered, variable_for
 from data_builders.user_files.descriptions import BASELINE, for_tasks, read_levels
 
 NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the data's own instructions
 
+INSTRUCTION_HASH = "instruction_hash"  # an episode's metadata, by which a row that has no input is known
+
 _SYSTEM = ("system", "system_prompt")
 _INSTRUCTION = ("instruction", "instructions")
 _HELD_OUT_SPLITS = ("test", "validation", "valid", "dev", "eval")
+_READ = (*_SYSTEM, *_INSTRUCTION, "context", "history", variable_for(EARLIER))
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 1000
+_SMALL_GROUP = 8  # rows that open alike, which always stay together
 _SHORT_ANSWER, _SHARE_OF_SHORT = 40, 0.8  # characters, and how many must be that short for the answers to be matched
 # Where all rows have one instruction, there is no other row to take a wrong one from.
 _UNRELATED = "Write a short poem about the sea."
@@ -51,6 +56,17 @@ class Conversation:
         """All that the user's side says, apart from the instruction."""
         return transcript(self.earlier_turns) + self.message
 
+    @property
+    def prompt(self) -> tuple[str, str]:
+        """The instruction and the query, without what makes no other question of them."""
+        return bare(self.instruction), bare(self.query)
+
+    def exchanges(self) -> Iterator["Conversation"]:
+        """Yield the conversation up to each of its replies, since training learns them all."""
+        for count, (said, reply) in enumerate(self.earlier_turns):
+            yield replace(self, earlier_turns=self.earlier_turns[:count], message=said, answers=[reply])
+        yield self
+
 
 class OwnData(TaskFamily):
     """Your own rows. Their levels are `none`, `wrong`, any rewordings, and `full`."""
@@ -62,15 +78,15 @@ class OwnData(TaskFamily):
         instructions = sorted({row.instruction for rows in parts.values() for row in rows} - {""})
         self._texts = {WRONG: _wrong_ones(instructions), **rewordings}  # by level, and then by instruction
         self.levels = [BASELINE, *self._texts, FULL] if instructions else [BASELINE]
-        self._scoring = _scoring_for([row.answers[0] for row in parts["test"]])
-        self._instructions: dict[str, str] = {}  # by episode
+        self._scoring = _scoring_for([row.answers[0] for rows in parts.values() for row in rows])
+        self._rows = {
+            split: {f"{split}-{n} ({row.where})": row for n, row in enumerate(rows)} for split, rows in parts.items()
+        }
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterable[Episode]:
         pools = self._example_pools() if shots else {}
-        for number, row in enumerate(self.parts[split]):
+        for name, row in self._rows[split].items():
             examples = _examples_for(row, pools.get(row.instruction, Pool([])), shots, rng) if shots else []
-            name = f"{split}-{number} ({row.where})"
-            self._instructions[name] = row.instruction
             yield Episode(
                 id=name,
                 task=self.task,
@@ -81,15 +97,24 @@ class OwnData(TaskFamily):
                 description_role=row.role,
                 answers=row.answers,
                 scoring=self._scoring,
+                metadata={INSTRUCTION_HASH: hashlib.sha256(ascii(bare(row.instruction)).encode()).hexdigest()[:16]},
             )
 
     def describe(self, episode: Episode, level: str) -> str:
-        instruction = self._instructions[episode.id]
+        instruction = self._rows[episode.id.partition("-")[0]][episode.id].instruction
         if level == BASELINE or not instruction:
             return ""
         if level != FULL and instruction not in self._texts[level]:
             raise TaskDescError(f"To train on '{level}', give a rewording of {instruction[:60]!r} too.")
         return instruction if level == FULL else self._texts[level][instruction]
+
+    def limits_of_study(self) -> Iterator[str]:
+        """Say how many held-out rows cannot tell whether the instruction matters."""
+        rows = self.parts["test"]
+        if lacking := sum(not row.instruction for row in rows):
+            yield f"{lacking:,} of the {len(rows):,} held-out rows have no instruction, and are the same in every test."
+        if alone := sum(not row.query for row in rows):
+            yield f"{alone:,} of the {len(rows):,} held-out rows have no input, and ask nothing by themselves."
 
     def _example_pools(self) -> dict[str, Pool]:
         """Examples are single turns of training rows that have the same instruction."""
@@ -114,7 +139,11 @@ def read_own_data(
             parts = {"train": _conversations(tables.read_rows(source, columns, options), columns)}
         else:
             parts = _read_splits(name, columns, options)
-        if test_share or "test" not in parts:
+        if test_share == 1:
+            parts = {"test": parts.get("test") or parts["train"]}
+        elif test_share or "test" not in parts:
+            if "test" in parts:
+                notice(f"test_share holds out some training rows, in place of the test split of {name}.")
             parts = _held_out(parts["train"], test_share, seed)
         parts = _without_repeats(parts)
     parts, rewordings = _with_descriptions(parts, descriptions, options.file_encoding)
@@ -143,14 +172,17 @@ def _read_splits(name: str, columns: Columns, options: tables.Options) -> dict[s
 
 
 def _conversations(rows: Iterable[Row], columns: Columns) -> list[Conversation]:
-    return [_conversation(row) for row in tables.filled(rows, columns, needs_input=False)]
+    found = tables.filled(rows, columns, needs_input=False)
+    if unsent := [name for name in found[0].cells if variable_for(name) not in _READ and not columns.is_input(name)]:
+        status(f"Columns that the model does not see: {', '.join(unsent)}.")
+    return list(map(_conversation, found))
 
 
 def _conversation(row: Row) -> Conversation:
     cells = {variable_for(column): cell for column, cell in row.cells.items()}
 
     def text_in(*columns: str) -> str:
-        return "\n\n".join(filter(None, (tables.cell_text(cells.get(column), row.where) for column in columns)))
+        return "\n\n".join(filter(None, (tables.laid_out(cells.get(column), row.where) for column in columns)))
 
     message, instruction = last_message(row.input, row.earlier_turns), text_in(*_INSTRUCTION)
     if message == instruction:  # the file has no other input
@@ -161,32 +193,53 @@ def _conversation(row: Row) -> Conversation:
         raise TaskDescError(f"{row.where} has an answer, but neither an instruction nor an input.")
     is_chat = "system" in row.context or text_in(*_SYSTEM)
     role: Literal["user", "system"] = "system" if is_chat and not instruction else "user"
-    return Conversation(row.where, text_in(*_SYSTEM, *_INSTRUCTION), role, row.earlier_turns, message, row.output)
+    turns = row.earlier_turns or _history(cells.get("history") or [], row.where)
+    return Conversation(row.where, text_in(*_SYSTEM, *_INSTRUCTION), role, turns, message, row.output)
+
+
+def _history(cell: object, where: str) -> list[tuple[str, str]]:
+    """Read earlier turns as LLaMA-Factory's variant of Alpaca has them."""
+    if not isinstance(cell, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in cell):
+        raise TaskDescError(
+            f"{where}: 'history' must be a list of [message, reply] pairs. If it is not one, rename it."
+        )
+    return [(tables.laid_out(said, where), tables.laid_out(reply, where)) for said, reply in cell]
 
 
 def _held_out(rows: list[Conversation], share: float | None, seed: int) -> dict[str, list[Conversation]]:
     """Split the rows. Those that open alike stay together, and the file's order makes no difference."""
-    if share == 1:
-        return {"test": rows}
-    openings = sorted({row.opening for row in rows})
+    openings = {row.prompt: row.opening for row in rows}
     if len(openings) < 2:
         raise TaskDescError("it needs at least two different inputs: one to train on, and one to hold out.")
     size = round(share * len(openings)) if share else min(round(_HELD_OUT_SHARE * len(openings)), _MOST_HELD_OUT)
-    order = np.random.default_rng(seed).permutation(len(openings))
-    held_out = {openings[index] for index in order[: min(max(size, 1), len(openings) - 1)]}
+    size = min(max(size, 1), len(openings) - 1)
+    # An opening that very many rows share, such as "Hi", does not say what they ask.
+    sharing, most = Counter(openings.values()), min(max(size // 4, _SMALL_GROUP), len(openings) // 2)
+    groups = {prompt: (opening, *(prompt if sharing[opening] > most else ())) for prompt, opening in openings.items()}
+    sizes, held_out = Counter(groups.values()), set()
+    ordered = sorted(sizes)
+    for index in np.random.default_rng(seed).permutation(len(ordered)):
+        if size > 0:
+            held_out.add(ordered[index])
+            size -= sizes[ordered[index]]
+    if len(held_out) == len(ordered):
+        held_out.remove(ordered[index])
     return {
-        "train": [row for row in rows if row.opening not in held_out],
-        "test": [row for row in rows if row.opening in held_out],
+        "train": [row for row in rows if groups[row.prompt] not in held_out],
+        "test": [row for row in rows if groups[row.prompt] in held_out],
     }
 
 
 def _without_repeats(parts: dict[str, list[Conversation]]) -> dict[str, list[Conversation]]:
-    """Leave out the held-out rows that are training rows too, as a few are in many published splits."""
-    trained = {(bare(row.query or row.instruction), bare(row.answers[0])) for row in parts.get("train", ())}
+    """Leave out the held-out rows that training asks too, as a few are in many published splits."""
+    trained = [each for row in parts.get("train", ()) for each in row.exchanges()]
+    prompts = {row.prompt for row in trained}
+    pairs = {(bare(row.query or row.instruction), bare(row.answers[0])) for row in trained}
     new = [
         row
         for row in parts["test"]
-        if all((bare(row.query or row.instruction), bare(answer)) not in trained for answer in row.answers)
+        if row.prompt not in prompts
+        and all((bare(row.query or row.instruction), bare(answer)) not in pairs for answer in row.answers)
     ]
     if not new:
         raise TaskDescError("every held-out row is a training row too. Give it a test split of other rows, or none.")

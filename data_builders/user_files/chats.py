@@ -23,15 +23,20 @@ class Chat(NamedTuple):
     answer: Any
 
 
-def read(messages: list[Mapping[str, Any]], answer: Any, where: str, may_shorten: bool) -> Chat:
-    """Divide a conversation. Its `answer` defaults to its last message or, if it `may_shorten`, to its last reply."""
+def read(messages: list[Mapping[str, Any]], answer: Any, where: str, for_training: bool) -> Chat:
+    """Divide a conversation. Its `answer` defaults to its last message or, `for_training`, to its last reply."""
     turns = _turns(messages, where)
+    if any(message.get("tool_calls") or message.get("function_call") for message in messages):
+        raise TaskDescError(f"{where} calls a tool. Only text can be sent.")
+    is_unwanted = any(str(message.get("weight")) in ("0", "0.0") for message in messages)
+    if for_training and (is_unwanted or ("assistant", "") in turns):
+        raise TaskDescError(f"{where} has a reply that is empty, or is not to be trained on.")
     if strange := next((role for role, _ in turns if role not in ("system", "user", "assistant")), None):
         raise TaskDescError(f"{where} has a message from '{strange}'. Only system, user and assistant can be sent.")
     system = [text for role, text in turns if role == "system"]
     said = [turn for turn in turns if turn[0] != "system"]
     said = [(role, "\n\n".join(text for _, text in run)) for role, run in groupby(said, key=itemgetter(0))]
-    if may_shorten and answer is None and said and said[-1][0] == "user":
+    if for_training and answer is None and said and said[-1][0] == "user":
         said.pop()
     last_reply = said.pop()[1] if said and said[-1][0] == "assistant" else None
     if is_chat(answer):
@@ -65,5 +70,6 @@ def _turns(messages: list[Mapping[str, Any]], where: str) -> list[tuple[str, str
             if not all(isinstance(part, Mapping) and isinstance(part.get("text"), str) for part in content):
                 raise TaskDescError(f"{where} has a message that is not all text.")
             content = "".join(part["text"] for part in content)
+        role = role.strip().casefold()
         turns.append((_ROLES.get(role, role), "" if content is None else str(content)))
     return turns

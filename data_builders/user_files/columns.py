@@ -37,7 +37,7 @@ LIMITS, TRAINING_LIMITS = Limits(100_000, 20_000_000, 200_000_000), Limits(2_000
 # What well-known datasets call their input and their output.
 _USUAL_NAMES = (
     *(("input", "ideal"), ("input", "response"), ("context", "response")),
-    *product(("prompt", "question"), ("completion", "answer", "response")),
+    *product(("prompt", "question", "query"), ("completion", "answer", "response", "output")),
     *product(("text", "sentence"), ("label", "category")),
 )
 _DEFAULT_NAMES = ("input", "output")
@@ -220,6 +220,8 @@ class Columns:
             pairs = [(self.input, output) for _, output in _USUAL_NAMES if output in names]
         else:
             pairs = [pair for pair in _USUAL_NAMES if names.issuperset(pair)]
+        if self.for_training and len(pairs) > 1:  # a context then goes before the input
+            pairs = [pair for pair in pairs if pair[0] != "context"]
         if not pairs and self.for_training and "instruction" in names:  # it is then all that is said
             pairs = [("instruction", output) for output in ("output", "response") if output in names]
         return [replace(self, input=given, output=output) for given, output in dict.fromkeys(pairs)]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.user_files.columns import LIMITS, Columns, Limits, Row, numbered
+from data_builders.user_files.columns import LIMITS, TRAINING_LIMITS, Columns, Limits, Row, numbered
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
 
@@ -103,7 +103,9 @@ def _records(value: object, columns: Columns, split: str | None) -> Sequence[Any
     parts = {key: list(part.values()) if isinstance(part, dict) else part for key, part in value.items()}
     lists = {key: part for key, part in parts.items() if isinstance(part, list) and part and isinstance(part[0], dict)}
     if len(lists) > 1 and not split:
-        raise TaskDescError(f"it has several lists of records ({', '.join(lists)}). Choose one with --dataset_split.")
+        apart = "Save them as train.json and test.json in one folder, and give that folder."
+        advice = apart if columns.limits == TRAINING_LIMITS else "Choose one with --dataset_split."
+        raise TaskDescError(f"it has several lists of records ({', '.join(lists)}). {advice}")
     if lists:
         return lists[one_of("list of records", split or next(iter(lists)), lists)]
     return list(value.values()) if all(isinstance(part, dict) for part in value.values()) else [value]

@@ -87,11 +87,6 @@ def read_tasks(
     tell_of_placeholders(descriptions, ["input", *found[0].cells])
     if repeats := len(found) - sum(map(len, tasks.values())):
         notice(f"Rows that repeat an input: {repeats}. Each input counts once, and any of its outputs is right.")
-    if listed := next((row for row in found if len(row.output) > 1), None):
-        notice(
-            f"'{columns.output}' holds lists, as at {listed.where}. Any one item of a list is right, and examples show "
-            "the first. If a whole list is the answer, write it as text, or put it inside another list."
-        )
     return tasks
 
 
@@ -217,9 +212,10 @@ def filled(rows: Iterable[Row], columns: Columns, needs_input: bool = True) -> l
     for where, given, wanted, context, cells, earlier in rows:
         if isinstance(given, list | Mapping):
             raise TaskDescError(f"{where} holds a {type(given).__name__} where text is expected.")
-        text, turns = cell_text(given, where), [(tidy(said), _laid_out(reply, where)) for said, reply in earlier]
+        text = laid_out(given, where)
+        turns = [(laid_out(said, where), laid_out(reply, where)) for said, reply in earlier]
         outputs = [
-            item for cell in (wanted if isinstance(wanted, list) else [wanted]) if (item := _laid_out(cell, where))
+            item for cell in (wanted if isinstance(wanted, list) else [wanted]) if (item := laid_out(cell, where))
         ]
         if outputs and (text or not needs_input):
             found.append(Row(where, transcript(turns) + text, outputs, context, cells, turns))
@@ -240,11 +236,16 @@ def filled(rows: Iterable[Row], columns: Columns, needs_input: bool = True) -> l
             f"Rows that are left out, since they have no answer or are no plain conversation: {len(unanswered):,}. "
             f"The first is {unanswered[0]}."
         )
+    if listed := next((row for row in found if len(row.output) > 1), None):
+        notice(
+            f"'{columns.output}' holds lists, as at {listed.where}. Any one item of a list is right, and examples and "
+            "training use the first. If a whole list is the answer, write it as text, or put it inside another list."
+        )
     return found
 
 
-def _laid_out(cell: object, where: str) -> str:
-    """Read an answer. The indent of whole lines is kept, since code needs it, but not the padding around a word."""
+def laid_out(cell: object, where: str) -> str:
+    """Read a cell. The indent of whole lines is kept, since code needs it, but not the padding around a word."""
     text = cell_text(cell, where)
     indented = isinstance(cell, str) and re.match(r"(?:[ \t\r]*\n)*+(\t[ \t]*| {2,})\S.*\n", cell)
     return indented[1] + text if indented and text else text

@@ -10,7 +10,7 @@ from data_builders.errors import TaskDescError
 from data_builders.plugins import short_name
 from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.settings.recipe import Recipe
-from hf_taskdesc.store.trained_on import TrainedOn, digest, digests_of
+from hf_taskdesc.store.trained_on import TrainedOn, digest, digests_of, question_of
 
 
 def check_own_split(data: Data) -> None:
@@ -72,7 +72,7 @@ def rows_to_leave_out(data: Data, trained: TrainedOn) -> list[str]:
         return []
     by_task = defaultdict(list)
     for episode in data.tests.get("test", ()):
-        by_task[episode.task].append(digests_of(episode.query, episode.answers) & trained.rows)
+        by_task[episode.task].append(digests_of(question_of(episode), episode.answers) & trained.rows)
     is_one_task = len(by_task) == 1 and len(trained.tasks) <= 1
     # Another task may give an input the same output by chance, but hardly every input.
     same = [rows for task, rows in by_task.items() if is_one_task or digest(task) in trained.tasks or all(rows)]
@@ -86,7 +86,7 @@ def without_rows(data: Data, left_out: Collection[str]) -> tuple[Data, list[str]
     """
     if not (left_out := set(left_out)):
         return data, []
-    is_new = [left_out.isdisjoint(digests_of(episode.query, episode.answers)) for episode in data.tests["test"]]
+    is_new = [left_out.isdisjoint(digests_of(question_of(episode), episode.answers)) for episode in data.tests["test"]]
 
     def kept(tests: Tests) -> Tests:
         if not any(is_new):
@@ -112,4 +112,4 @@ def _training_tasks_in_test(data: Data) -> list[str]:
 
 
 def _row(episode: Episode) -> tuple[str, ...]:
-    return episode.task, digest(episode.query, episode.answers[0])
+    return episode.task, digest(question_of(episode), episode.answers[0])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from data_builders.controls import take
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.own_data import INSTRUCTION_HASH
 from data_builders.pairs import bare
 from data_builders.store.folder import TRAINED_ON
 from data_builders.store.records import read_json, write_json
@@ -26,6 +27,11 @@ _SAMPLE = 2000  # episodes of an endless family
 def digest(*texts: str) -> str:
     """Return a short hash of a task's label, or of an input with its output."""
     return hashlib.sha256(repr([bare(str(text)) for text in texts]).encode()).hexdigest()[:16]
+
+
+def question_of(episode: Episode) -> str:
+    """Return an episode's query or, for a user's row that has an instruction alone, what stands for that."""
+    return episode.query or episode.metadata.get(INSTRUCTION_HASH, "")
 
 
 def digests_of(given: str, outputs: Iterable[str]) -> set[str]:
@@ -51,7 +57,7 @@ class TrainedOn:
         tasks, pairs = set(), set()
         for episode in data.train:
             tasks.add(episode.task)
-            pairs.update([(episode.query, episode.answers[0]), *map(tuple, episode.examples)])
+            pairs.update([(question_of(episode), episode.answers[0]), *map(tuple, episode.examples)])
         return cls(frozenset(map(digest, tasks - {""})), frozenset(digest(*pair) for pair in pairs))
 
     @classmethod

@@ -189,3 +189,55 @@ def test_one_text_cannot_reword_several_instructions(tmp_path):
 def test_the_scoring_suits_the_answers(tmp_path, answer, scoring):
     family = family_of(tmp_path, [{"input": word, "output": answer.format(word)} for word in WORDS])
     assert {episode.scoring for episode in episodes_of(family)} == {scoring}
+
+
+def chat(*texts, **last):
+    turns = said(*zip(["user", "assistant"] * len(texts), texts, strict=False))
+    return {"messages": [*turns[:-1], turns[-1] | last]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n: chat("Hi" if n < 40 else f"Hi, {n}", "Hello.", f"Double {n}.", str(2 * n)),
+        lambda n: {"instruction": f"Double {n}.", "input": "<noinput>", "output": str(2 * n)},
+        lambda n: {"instruction": f"What is on line {n}?", "context": "One passage.", "response": str(n)},
+    ],
+)
+def test_a_fifth_is_held_out_although_most_rows_open_alike(tmp_path, row):
+    family = family_of(tmp_path, map(row, range(50)))
+    assert [len(episodes_of(family, split)) for split in ("train", "test")] == [40, 10]
+
+
+def test_a_held_out_row_that_training_asks_in_any_turn_is_not_scored(tmp_path):
+    (tmp_path / "train.jsonl").write_text(lines(chat(word, "Yes.", "Sure?", "Sure.") for word in WORDS[:5]))
+    (tmp_path / "test.jsonl").write_text(lines(chat(word, "Indeed.") for word in WORDS[3:]))
+    assert [episode.query for episode in episodes_of(read(tmp_path), "test")] == WORDS[5:]
+    assert len(episodes_of(read(tmp_path, test_share=1))) == 7  # its own test split, and no training row
+
+
+def test_an_input_keeps_its_layout(tmp_path):
+    code = "    if x:\n        return {}"
+    rows = [{"instruction": "Run it.", "input": code.format(word), "output": word} for word in WORDS]
+    assert [message for _, message, _ in seen(family_of(tmp_path, rows))] == list(map(code.format, WORDS))
+
+
+def test_a_question_and_a_history_beside_an_instruction_are_sent_and_other_columns_are_named(tmp_path, capsys):
+    rows = [{"instruction": SHOUT, "question": it, "output": "!", "history": [["Hi", it]], "by": "me"} for it in WORDS]
+    family = family_of(tmp_path, rows)
+    assert seen(family) == [(SHOUT, word, "!") for word in WORDS]
+    assert all(each.earlier_turns == [("Hi", each.user_messages[-1])] for each in episodes_of(family))
+    assert "does not see: by." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("odd", [{"weight": 0}, {"content": None, "tool_calls": [{"id": "1"}]}, {"content": ""}])
+def test_a_reply_that_is_not_to_be_learned_is_never_trained_on(tmp_path, odd, capsys):
+    rows = [chat(word, word.upper()) for word in WORDS]
+    rows.append({"messages": chat("Odd", "WRONG", **odd)["messages"] + chat("Again", "RIGHT")["messages"]})
+    assert [message for _, message, _ in seen(family_of(tmp_path, rows), "none")] == WORDS
+    assert "The first is line 11" in capsys.readouterr().err
+
+
+def test_a_role_is_read_in_any_case(tmp_path):
+    rows = [{"messages": said(("System", SHOUT), ("USER ", word), ("Assistant", word))} for word in WORDS]
+    assert seen(family_of(tmp_path, rows)) == [(SHOUT, word, word) for word in WORDS]

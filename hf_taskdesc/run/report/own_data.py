@@ -61,9 +61,10 @@ def own_data_sections(results: pd.DataFrame, curves: pd.DataFrame, folders: Mapp
         title, part = f"{model} on {dataset}" + (f" ({variant})" if variant else ""), at_most_shots(part)
         arms = _arms(part)
         answer = " ".join([f"{title}." if len(groups) > 1 else "", *_answer(arms)]).strip()
+        further = _further_findings(arms) if _has_learned(arms) else ()
         one_arm = training_charts(part, curves) if len(arms) == 1 else []
         sections += [
-            Section(title, [*_further_findings(arms), _method(part)], tables=_scores(arms), answer=answer),
+            Section(title, [*further, _method(part)], tables=_scores(arms), answer=answer),
             Section("Queries that changed", tables=list(_changed_queries(arms, folders))),
             Section("Held-out loss", list(_loss_sentence(arms)), one_arm, _losses(arms)),
         ]
@@ -76,7 +77,13 @@ def _arms(rows: pd.DataFrame) -> dict[str, _Arm]:
     def name(level: object, dropout: float) -> str:
         if level == BASELINE or dropout == 1:
             return _WITHOUT
-        said = _WITH if level == FULL else f"With '{level}'" if isinstance(level, str) else "With a mix of levels"
+        said = (
+            _WITH
+            if level == FULL
+            else f"With '{level}'"
+            if isinstance(level, str)
+            else "Elsewhere, or on a mix of levels"
+        )
         return f"{said}, left out of {dropout:.0%} of the rows" if dropout else said
 
     rows = rows.sort_values("train_dropout", na_position="first", kind="stable")
@@ -91,12 +98,11 @@ def _answer(arms: Mapping[str, _Arm]) -> Iterator[str]:
     """Answer the two questions as far as these arms can. Otherwise give the score."""
     main = arms.get(_WITH) or list(arms.values())[-1]
     subject = "The untuned model" if main.name == _UNTUNED else f"Trained {_in_a_sentence(main.name)}, the model"
-    if main.name != _UNTUNED and not any(_beats_guessing(arm) for arm in arms.values() if arm.name != _UNTUNED):
+    if not _has_learned(arms):
         best, guess = main.rows.groupby("condition")["accuracy"].mean().max(), main.rows["majority"].mean()
-        yield (
-            f"{subject} scores at most {best:.2f}, and always giving the commonest answer scores {guess:.2f}. "
-            "It has not learned the task, so this cannot show whether the instruction matters."
-        )
+        yield f"{subject} scores {best:.2f} at best, and always giving the commonest answer scores {guess:.2f}."
+        if main.rows["condition"].nunique() > 1:
+            yield "So these scores cannot show whether the instruction matters, although the held-out loss may."
         return
     if _WITH in arms and _WITHOUT in arms and (gain := compare(main.at(FULL), arms[_WITHOUT].at(BASELINE))):
         advice = {
@@ -121,9 +127,12 @@ def _answer(arms: Mapping[str, _Arm]) -> Iterator[str]:
         yield f"No rewording clearly lowers its score. The worst gives {worst:.2f}."
 
 
-def _beats_guessing(arm: _Arm) -> bool:
-    means = arm.rows.groupby("condition")[["accuracy", "majority"]].mean()
-    return bool((means["accuracy"] > means["majority"]).any())
+def _has_learned(arms: Mapping[str, _Arm]) -> bool:
+    """Return whether any trained model beats the commonest answer, if there is any."""
+    trained = [
+        arm.rows.groupby("condition")[["accuracy", "majority"]].mean() for arm in arms.values() if arm.name != _UNTUNED
+    ]
+    return not trained or any((means["accuracy"] > means["majority"]).any() for means in trained)
 
 
 def _reliance(missing: Comparison) -> str:
@@ -163,9 +172,10 @@ def _change(found: Comparison) -> str:
 def _method(rows: pd.DataFrame) -> str:
     seeds = rows["seed"].nunique()
     scope = "This is one seed, and another may differ" if seeds == 1 else f"Scores are means over up to {seeds} seeds"
+    model, dataset, scoring = rows[["model", "dataset", "scoring"]].iloc[0]
     return (
-        f"{scope}. Each is on {count(rows['n'].max(), 'held-out row')}, with {rows['scoring'].iloc[0]} scoring, where "
-        f"always giving the commonest answer scores {rows['majority'].mean():.2f}."
+        f"{scope}. {model} is scored on {count(rows['n'].max(), 'held-out row')} of {dataset}, with {scoring} "
+        f"scoring, where always giving the commonest answer scores {rows['majority'].mean():.2f}."
     )
 
 
