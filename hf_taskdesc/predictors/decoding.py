@@ -128,7 +128,8 @@ def read(
         position_ids=(lengths - 1).clamp(min=0),
         cache=state.cache if state else None,
         use_cache=True,
-        logits_to_keep=keep,
+        # A count would slice the states, and torch then copies a frozen head once for each row.
+        logits_to_keep=torch.arange(input_ids.shape[1], device=model.device)[-keep:],
         **options,
     )
     return State(output.cache, mask, lengths[:, -1:], _logprobs(output.logits), output.attentions)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import run_eval
-from hf_taskdesc.predictors.decoding import by_length, share_prefixes
+from hf_taskdesc.predictors.decoding import by_length, read, share_prefixes
 from hf_taskdesc.scoring.scorers import is_right
 
 
@@ -56,3 +56,10 @@ def test_a_run_records_the_models_own_log_probability_of_the_answer_and_its_end(
     expected = logits.log_softmax(-1)[range(len(answer)), answer].sum().item()
     (recorded,) = pd.read_parquet(tmp_path / "out/predictions.parquet")["answer_logprob"]
     assert recorded == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_frozen_head_is_given_contiguous_states_since_torch_would_otherwise_copy_it_for_each_row(tiny_llama):
+    model, given_states = AutoModelForCausalLM.from_pretrained(tiny_llama).requires_grad_(False), []
+    model.lm_head.register_forward_pre_hook(lambda _, inputs: given_states.append(inputs[0]))
+    read(model, None, [[5, 6, 7, 8], [9, 8, 7, 6]], keep=2)
+    assert [(states.shape[:2], states.is_contiguous()) for states in given_states] == [((2, 2), True)]
