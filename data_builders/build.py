@@ -18,7 +18,7 @@ from data_builders.cards import PAPER, Card, escaped, markdown_table
 from data_builders.episodes import Episode, majority, to_table
 from data_builders.errors import TaskDescError, at_least, check_limit, first_line
 from data_builders.exports import EPISODES
-from data_builders.family import Design, Level, TaskFamily
+from data_builders.family import Design, Level, TaskFamily, name_for, nats_of
 from data_builders.files import Folder
 from data_builders.publish import Output, publish
 from data_builders.upstream import Upstream
@@ -168,6 +168,10 @@ def config_names(levels: Sequence[str]) -> list[str]:
     Each names a folder, and is part of the names of cache files, which have 255 bytes at most.
     """
     names = [regex.sub(r"[^\w-]+", "_", name).encode()[:80].decode(errors="ignore") for name in levels]
+    # A level that is named by its information keeps its point, so that `info_nats` finds its config.
+    names = [
+        level if level == name_for(nats_of(level) or 0) else name for level, name in zip(levels, names, strict=True)
+    ]
     if len({name.casefold() for name in names}) < len(names):
         raise TaskDescError("Descriptions name configs here, so their names must differ in their letters or digits.")
     return names

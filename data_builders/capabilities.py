@@ -1,7 +1,7 @@
 """List what a family may offer beyond `TaskFamily`. Your class needs only the member, and subclasses none of these."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from data_builders.episodes import Episode, WorkedReply
 from data_builders.family import Design, TaskFamily
@@ -30,8 +30,8 @@ class HasSampler(Protocol):
 class HasReferences(Protocol):
     """A family that knows what ideal learners score. They are plotted beside the model."""
 
-    def references(self, episodes: Sequence[Episode]) -> Mapping[str, Sequence[float]]:
-        """Give each learner's score on each episode, by the learner's name.
+    def references(self, episodes: Sequence[Episode]) -> Mapping[str, Iterable[Any]]:
+        """Give, by each learner's name, its score on each episode, or its probabilities for each episode's `choices`.
 
         The part of an episode that a control has spoilt is left out: its description is empty, or it has no examples.
         """

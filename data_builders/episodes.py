@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from data_builders.errors import TaskDescError, first_line
@@ -215,3 +216,9 @@ def majority(answers: Sequence[Sequence[str]]) -> float:
     """Return the accuracy of always giving the commonest answer."""
     guess = commonest(answers)
     return sum(guess in list(accepted) for accepted in answers) / len(answers)
+
+
+def credit_for_likeliest(probabilities: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    """Return what picking the likeliest choice scores, where a tie is a toss. The choices are the last axis."""
+    is_best = probabilities >= probabilities.max(axis=-1, keepdims=True) * (1 - 1e-9)
+    return (is_best & is_right).sum(axis=-1) / is_best.sum(axis=-1)

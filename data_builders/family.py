@@ -74,11 +74,14 @@ class TaskFamily(Protocol):
         levels: The names of the description's levels, from least to most said.
         splits: Some of `train`, `test` (tasks that training never sees) and `test_seen` (training tasks again).
         endless: Whether `episodes` yields for ever. Training then gets fresh episodes at every step.
+        most_nats: If set, any `info_nats` from 0 to this is a level, and `levels` may be left out. `describe` then
+            gets the number from `self.information(level)`.
     """
 
     levels: Sequence[str] = ()
     splits: Sequence[str] = SPLITS
     endless: bool = False
+    most_nats: float | None = None
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterable[Episode]:
         """Give a split's episodes, with `shots` examples each and no description. Take all randomness from `rng`."""
@@ -93,7 +96,7 @@ class TaskFamily(Protocol):
 
     def information(self, level: str) -> float | None:
         """Return how much this level says about the task, in nats, if known. Accuracy is then plotted against it."""
-        return None
+        return nats_of(level) if self.most_nats else None
 
     def contradicts(self, description: str, episode: Episode) -> bool:
         """Return whether another task's description is false of this episode's, and so may serve as a wrong one."""
@@ -101,6 +104,10 @@ class TaskFamily(Protocol):
 
     def level(self, wanted: str | float) -> Level:
         """Return the level of this name, or of this many nats."""
+        if self.most_nats and wanted not in self.levels:
+            nats = nats_of(wanted) if isinstance(wanted, str) else wanted
+            if nats is not None:
+                return _level_between(self, nats, self.most_nats)
         if isinstance(wanted, str):
             return Level(one_of("condition", wanted, self.levels), self.information(wanted))
         known = {name: nats for name in self.levels if (nats := self.information(name)) is not None}
@@ -114,3 +121,12 @@ class TaskFamily(Protocol):
             listed = ", ".join(f"{name} ({nats:.3f})" for name, nats in known.items())
             raise TaskDescError(f"{type(self).__name__} has no level of {wanted} nats. It has {listed}.")
         return Level(nearest, known[nearest])
+
+
+def _level_between(family: TaskFamily, nats: float, most: float) -> Level:
+    """Return a level for any information up to `most`, under its name in `levels` if it is one of those."""
+    if not 0 <= nats <= most + TOLERANCE_NATS:
+        raise TaskDescError(f"{type(family).__name__} has levels from 0 to {most:.3f} nats, and none of {nats}.")
+    nats = round(min(nats, most), 3)
+    listed = {round(found, 3): name for name in family.levels if (found := family.information(name)) is not None}
+    return family.level(listed[nats]) if nats in listed else Level(name_for(nats), nats)

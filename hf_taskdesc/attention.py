@@ -19,13 +19,13 @@ from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import read_rows, write_rows
 from data_builders.terminal import progress_bar
 from data_builders.wording import SEGMENTS, Role
-from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models import memory
 from hf_taskdesc.predictors import decoding, exactness
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.run.held_out import without_rows
+from hf_taskdesc.run.overlong import load_fitting_data
 from hf_taskdesc.run.report.page import draw_report
 from hf_taskdesc.run.scoring import dtype_of_run, trained_predictor
 from hf_taskdesc.settings.conversion import plugin_names
@@ -89,7 +89,7 @@ def _measure(
     if recipe.predictor.server.endpoint or recipe.predictor.is_plugin:
         source = "an endpoint" if recipe.predictor.server.endpoint else "a predictor"
         raise TaskDescError(f"{run} was scored through {source}, which does not show its attention.")
-    data, device = load_data(recipe), torch.device("cpu") if recipe.training.use_cpu else None
+    data, device = load_fitting_data(recipe), torch.device("cpu") if recipe.training.use_cpu else None
     dtype = dtype_of_run(recipe, record, device)
     named_model = CheckedPredictor.of(recipe.predictor.in_dtype(dtype), device, data)
     if changed := changed_inputs(record, run_fingerprints(recipe, data, named_model)):

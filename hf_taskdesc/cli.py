@@ -74,7 +74,7 @@ def _run(argv: list[str]) -> int:
 
 def _check_once(argv: list[str]) -> None:
     """Refuse a repeated option: its last value would win, and two values would seem to have been compared."""
-    flags = Counter(word[2:].partition("=")[0].replace("-", "_") for word in argv if re.match(r"--[\w-]+(=|$)", word))
+    flags = Counter(word[2:].partition("=")[0].replace("-", "_") for word in argv if re.match(r"--[\w.-]+(=|$)", word))
     for flag, times in flags.items():
         if times > 1:
             raise TaskDescError(
@@ -164,6 +164,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("folder", metavar="DIR")
     command.add_argument("--task_family", metavar="NAME", help="your own family, for its own sections of the report")
+    command.add_argument("--metric", metavar="COLUMN", help="of results.jsonl, such as log_loss [the recipe's]")
+    command.add_argument("--axes", nargs="+", metavar="KEY", help="one or two to draw it against [the swept ones]")
+    command.add_argument("--figure", metavar="NAME", help="draw just this one; or 'all', for every variant's too")
     return parser
 
 
@@ -286,7 +289,7 @@ def parse_overrides(words: list[str]) -> dict[str, Any]:
 
 
 def _value(key: str, word: str) -> Any:
-    if word.startswith(("[", "{")):
+    if word.startswith(("[", "{")) or "." in key:  # an option has no declared type to convert it to
         from data_builders.yaml_files import parse_yaml
 
         return parse_yaml(word, f"--{key}")

@@ -1,7 +1,9 @@
 """Bring a folder's results up to date and draw them, for `taskdesc report`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.files import Folder
 from data_builders.store.folder import OutputFolder
@@ -15,16 +17,30 @@ from hf_taskdesc.store import runs
 from hf_taskdesc.sweep.record import bring_up_to_date
 
 
-def write_report(folder: Folder, *, task_family: str | type[TaskFamily] | None = None) -> Path:
+def write_report(
+    folder: Folder,
+    *,
+    task_family: str | type[TaskFamily] | None = None,
+    metric: str | None = None,
+    axes: Sequence[str] = (),
+    figure: str | None = None,
+) -> Path:
     """Write the report of an output folder, as `taskdesc report` does. Prints its findings and returns its path.
 
-    If the results are of your own family, name it as `task_family` to get its own sections too.
+    Args:
+        folder: The `output_dir` of a run, a sweep, an audit or a search. The rest are for the first two.
+        task_family: Your own family, if the results are of it, to get its own sections too.
+        metric: The column of `results.jsonl` that the report opens with. By default the recipe's.
+        axes: One key or two to draw it against. By default those that were swept.
+        figure: Draw only the figure of this name, and return its path. `all` draws the page with every variant's.
     """
     folder, named = Path(folder).expanduser(), plugin_names(task_family=task_family)
+    if (metric or axes or figure) and any((folder / name).exists() for name in (runs.AUDIT, runs.SEARCH)):
+        raise TaskDescError("metric, axes and figure are for a run or a sweep.")
     if (folder / runs.AUDIT).exists():
         rescore_unless_in_use(OutputFolder.at(folder), rescore_audit)
         return write_audit_report(folder)
     if (folder / runs.SEARCH).exists():
         return write_search_report(folder)
     bring_up_to_date(folder, named)
-    return draw_report(folder, named)
+    return draw_report(folder, named, metric, [axes] if isinstance(axes, str) else axes, figure)

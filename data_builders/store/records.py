@@ -23,7 +23,7 @@ MODEL_FILES = (
 )
 REPORT_FILES = (
     *("report.html", "summary.md", "changed_queries.csv"),
-    *("figures/*.png", "figures/*.pdf", "figures/*.csv", "tables/*.csv", "tables/*.tex"),
+    *("figures/*.png", "figures/*.pdf", "figures/*.csv", "figures/*.txt", "tables/*.csv", "tables/*.tex"),
 )
 
 

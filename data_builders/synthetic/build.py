@@ -105,9 +105,9 @@ def _baselines(samplers: Mapping[str, Sampler], size: int) -> str:
     rows = []
     for name, sampler in samplers.items():
         batch = sampler.sample("test", size)[:500]
-        scores = [references.bayes(batch.with_shots(shots)) for shots in (0, 1, sampler.shots)]
-        scores.append(references.memoriser(batch, sampler.tasks.train))
-        rows.append([name, *(f"{credit.mean():.3f}" for credit in scores)])
+        learners = [references.bayes(batch.with_shots(shots)) for shots in (0, 1, sampler.shots)]
+        learners.append(references.memoriser(batch, sampler.tasks.train))
+        rows.append([name, *(f"{references.credit(batch, each).mean():.3f}" for each in learners)])
     return (
         f"{chance} The Bayes-optimal learner weighs all tasks that fit the prompt. The memoriser knows only the "
         f"training tasks. Their accuracy on the first {len(batch)} `test` rows:\n\n"

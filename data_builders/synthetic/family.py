@@ -10,7 +10,7 @@ import numpy as np
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.family import Design, Level, TaskFamily, nats_of
-from data_builders.synthetic import references
+from data_builders.synthetic import references, tasks
 from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
 from data_builders.synthetic.levels import WindowLevel, blend, choose_level, draw_windows, square_levels
 from data_builders.synthetic.sampler import InputSkew, Sampler
@@ -41,11 +41,13 @@ class ModularArithmetic(TaskFamily):
         input_skew: float = 0.0,
         input_skew_until: float = 0.4,
         max_steps: int = 0,
+        arbitrary_labels: bool = False,
     ) -> None:
         check_prime(p)
         self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
         self.train_share, self.repeats_in_training = train_share, repeats_in_training
         self.skew = InputSkew(input_skew, input_skew_until * max_steps)
+        self.labels = tasks.arbitrary_labels(p, seed) if arbitrary_labels else None
         self.levels = [level.name for level in square_levels(p)]
         self._dataset: Mapping[str, Dataset] | None = None
 
@@ -59,7 +61,8 @@ class ModularArithmetic(TaskFamily):
         """Place the level's windows around a and b. The episode decides where, so it always gets the same ones."""
         batch = SyntheticBatch.from_episodes([episode])
         rng = np.random.default_rng([self.seed, *batch.task.ravel(), *batch.equations.ravel()])
-        window = draw_windows(self.p, self.level(level), rng, batch.task[:, :2])
+        pairs = batch.task[:, :2] if self.labels is None else self.labels[tuple(batch.task[:, :2].T - 1)]
+        window = draw_windows(self.p, self.level(level), rng, pairs)
         row = replace(batch, window=window).to_table([episode.id], level, 0.0, np.zeros(1, bool)).to_pylist()[0]
         return replace(episode, description=row["description"], metadata={**episode.metadata, "window": row["window"]})
 
@@ -94,15 +97,17 @@ class ModularArithmetic(TaskFamily):
             self.train_share,
             self.repeats_in_training,
             self.skew,
+            self.labels,
         )
 
-    def references(self, episodes: Sequence[Episode]) -> Mapping[str, Sequence[float]]:
+    def references(self, episodes: Sequence[Episode]) -> Mapping[str, np.ndarray]:
         batch = SyntheticBatch.from_episodes(episodes)
         is_described = np.array([[bool(episode.description)] for episode in episodes])
-        batch = replace(batch, window=np.where(is_described, batch.window, [1, self.p - 1] * 2))
-        found = {"bayes": references.bayes(batch).tolist()}
+        untold = replace(batch, window=np.tile([1, self.p - 1], (len(batch), 2)))
+        told = replace(batch, window=np.where(is_described, batch.window, untold.window))
+        found = {"bayes": references.bayes(told if self.labels is None else untold)}
         if self._training_tasks is not None:
-            found["memoriser"] = references.memoriser(batch, self._training_tasks).tolist()
+            found["memoriser"] = references.memoriser(told, self._training_tasks, self.labels)
         return found
 
     @classmethod

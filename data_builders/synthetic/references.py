@@ -1,9 +1,10 @@
-"""Compute what ideal learners score on synthetic episodes, by enumerating every task."""
+"""Compute what ideal learners predict on synthetic episodes, by enumerating every task."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from data_builders.episodes import credit_for_likeliest
 from data_builders.synthetic.batch import SyntheticBatch
 from data_builders.synthetic.levels import window_starts
 from data_builders.synthetic.tasks import apply
@@ -17,18 +18,24 @@ def chance(p: int) -> float:
 
 
 def bayes(batch: SyntheticBatch) -> np.ndarray:
-    """Return each episode's credit for the likeliest answer over all tasks that fit its description and examples."""
+    """Return the answer's distribution over all tasks that fit the description and examples, as [episode, answer]."""
     n = batch.p - 1
     return memoriser(batch, np.ones((3, n, n), dtype=bool))
 
 
-def memoriser(batch: SyntheticBatch, known: np.ndarray) -> np.ndarray:
-    """Return each episode's credit for the likeliest answer over the `known` tasks that match most examples.
+def memoriser(batch: SyntheticBatch, known: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+    """Return the same over those `known` tasks in the window that match most examples.
 
-    `known` is a mask over [op, a−1, b−1]. Only tasks in the window count, and with none there the credit is chance.
+    `known` is a mask over [op, a−1, b−1]. With none in the window, it guesses as if it had seen only the query, which
+    scores chance. `labels` are as `arbitrary_labels` gives them.
     """
     step = max(1, _CHUNK_ELEMENTS // (known[0].size * batch.equations.shape[1]))
-    return np.concatenate([_credit(batch[start : start + step], known) for start in range(0, len(batch), step)])
+    return np.concatenate([_votes(batch[start : start + step], known, labels) for start in range(0, len(batch), step)])
+
+
+def credit(batch: SyntheticBatch, distributions: np.ndarray) -> np.ndarray:
+    """Return what the likeliest answer scores on each episode."""
+    return credit_for_likeliest(distributions, np.arange(batch.p) == batch.equations[:, -1:, 2])
 
 
 def true_information(p: int, windows: Sequence[Sequence[int]]) -> float:
@@ -50,20 +57,20 @@ def window_likelihood(p: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return ((low <= values) & (values <= high)) / (last - first + 1)
 
 
-def _credit(batch: SyntheticBatch, known: np.ndarray) -> np.ndarray:
+def _votes(batch: SyntheticBatch, known: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     p, size = batch.p, len(batch)
     op = batch.task[:, 2]
+    a, b = np.indices((p - 1, p - 1)).reshape(2, -1) + 1  # the candidates
+    said_a, said_b = (a, b) if labels is None else labels.reshape(-1, 2).T
     on_a, on_b = (window_likelihood(p, *bounds) for bounds in (batch.window.T[:2], batch.window.T[2:]))
-    weight = (on_a[:, :, None] * on_b[:, None, :] * known[op]).reshape(size, -1)  # [episode, candidate]
+    weight = on_a[:, said_a - 1] * on_b[:, said_b - 1] * known[op].reshape(size, -1)  # [episode, candidate]
 
-    a, b = np.indices((p - 1, p - 1)).reshape(2, -1) + 1
     x, y, r = np.moveaxis(batch.equations, 2, 0)[..., None]
     outputs = apply(p, a, b, op[:, None, None], x, y)  # [episode, equation, candidate]
     matches = np.where(weight > 0, (outputs == r)[:, :-1].sum(axis=1), -1)
     weight *= matches == matches.max(axis=1, keepdims=True)
+    weight[~weight.any(axis=1)] = 1
 
-    rows = np.arange(size)
-    votes = np.bincount((rows[:, None] * p + outputs[:, -1]).ravel(), weight.ravel(), size * p).reshape(size, p)
-    top = votes.max(axis=1, keepdims=True)
-    best = votes >= top * (1 - 1e-9)
-    return np.where(top[:, 0] > 0, best[rows, batch.equations[:, -1, 2]] / best.sum(axis=1), chance(p))
+    places = np.arange(size)[:, None] * p + outputs[:, -1]
+    votes = np.bincount(places.ravel(), weight.ravel(), size * p).reshape(size, p)
+    return votes / votes.sum(axis=1, keepdims=True)

@@ -1,7 +1,7 @@
 """Sample synthetic episodes as whole arrays. A batch depends on the settings and on (split, size, index) alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Sampler:
     train_share: float = 0.5
     repeats_in_training: bool = False
     skew: InputSkew | None = None
+    labels: np.ndarray | None = field(default=None, compare=False)  # as `arbitrary_labels` gives them
 
     def __post_init__(self) -> None:
         check_prime(self.p)
@@ -83,7 +84,8 @@ class Sampler:
         r = apply(self.p, task[:, :1], task[:, 1:2], task[:, 2:], x, y)
         if self.control == "shuffled_labels":
             r[:, :-1] = input_rng.permuted(r[:, :-1], axis=1)
-        return SyntheticBatch(self.p, task, self._describe(window_rng, task[:, :2]), np.stack([x, y, r], axis=2))
+        pairs = task[:, :2] if self.labels is None else self.labels[a, b]
+        return SyntheticBatch(self.p, task, self._describe(window_rng, pairs), np.stack([x, y, r], axis=2))
 
     def batch(self, split: str, size: int, index: int = 0) -> "SampledEpisodes":
         """Return the batch that `sample` draws, as episodes."""

@@ -78,3 +78,12 @@ def split_tasks(p: int, split_by: str, rng: np.random.Generator, train_share: fl
     else:
         raise TaskDescError(f"split_by is 'pair' or 'function', not {split_by!r}.")
     return TaskSplit(train, leaked=~train & np.isin(functions, functions[train]))
+
+
+def arbitrary_labels(p: int, seed: int) -> np.ndarray:
+    """Shuffle the pairs, and return the one that each is described as: [a−1, b−1] → (a, b).
+
+    A description then tells as much about the task as before, but only to a learner that has met the task.
+    """
+    n = p - 1
+    return np.stack(np.divmod(np.random.default_rng([seed, 1]).permutation(n * n), n), axis=1).reshape(n, n, 2) + 1

@@ -20,9 +20,9 @@ from data_builders.user_files.tables import read_pairs
 from hf_taskdesc.audit.breakdown import breakdown
 from hf_taskdesc.audit.types import Arm, AuditDesign, Price, PromptUsage, Usage, by_arm
 from hf_taskdesc.audit.verdicts import Judge
+from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import predictions_in, reply_counts, write_predictions
 from hf_taskdesc.results.rescoring import is_outdated, rescore, with_replies_read_again
-from hf_taskdesc.results.summary import mean_logprob
 from hf_taskdesc.scoring.labels import label_set
 from hf_taskdesc.settings.parts import TableSettings, part_of
 from hf_taskdesc.statistics.paired import Replies
@@ -35,7 +35,7 @@ def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, ru
     arms = by_arm(predictions)
     verdicts = Judge(design).verdicts({arm: Replies.of(rows) for arm, rows in arms.items()})
     accuracies = [
-        {**row, "answer_logprob": mean_logprob(rows.dropna(subset="score")), **reply_counts(rows)}
+        {**row, "answer_logprob": finite_mean(rows.dropna(subset="score")["answer_logprob"]), **reply_counts(rows)}
         for row, rows in zip(verdicts["accuracies"], arms.values(), strict=True)
     ]
     content = {**design, "calls": len(predictions), **reply_counts(predictions), **verdicts, "accuracies": accuracies}

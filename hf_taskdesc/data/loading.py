@@ -20,7 +20,7 @@ from hf_taskdesc.data.dataset import Rows, StoredDataset
 from hf_taskdesc.data.run_data import Data, Probe, Tests
 from hf_taskdesc.scoring.labels import with_label_sets
 from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
-from hf_taskdesc.settings.built_ins import FAMILIES
+from hf_taskdesc.settings.built_ins import FAMILY_KEYS
 from hf_taskdesc.settings.families import OTHER_LEVEL, Designs, designs_for, family_class, make_family
 from hf_taskdesc.settings.recipe import Recipe
 
@@ -102,6 +102,8 @@ def _from_own_data(recipe: Recipe) -> Data:
             f"{name} has no instruction or system message to leave out. Give one with --descriptions FILE, whose "
             "first line is `full: your instruction`."
         )
+    if recipe.training.task_prediction:
+        raise TaskDescError(f"The rows of {name} name no task, so task_prediction has no label to teach.")
     if recipe.training.do_train and "train" not in family.splits:
         raise TaskDescError("test_share = 1 leaves nothing to train on.")
     return _from_whole_splits(recipe, family, name, own_data.NAME)
@@ -168,9 +170,9 @@ def _origin(recipe: Recipe, dataset: StoredDataset, level: Level) -> tuple[str |
         kind = family_class(name)
         return kind.for_dataset(dataset.splits(level.name)) if isinstance(kind, KnowsItsDatasets) else None
 
-    if is_plugin_name(name := recipe.trusted_family):
-        return name, recognising(name) or _as_built(recipe, dataset)
-    for name in FAMILIES:
+    if recipe.takes_task_options:
+        return recipe.trusted_family, recognising(recipe.trusted_family) or _as_built(recipe, dataset)
+    for name in FAMILY_KEYS:
         if family := recognising(name):
             return name, family
     return None, _UnknownFamily()

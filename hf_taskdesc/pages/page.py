@@ -11,10 +11,11 @@ from pathlib import Path
 
 import jinja2
 
+from data_builders.errors import TaskDescError
 from data_builders.files import replacing, write_text
 from data_builders.store.folder import RUN, OutputFolder, read_record
 from data_builders.store.records import REPORT_FILES, Record
-from data_builders.terminal import progress_bar, say
+from data_builders.terminal import printable, progress_bar, say
 from hf_taskdesc.pages.exports import one_number_a_cell, write_csv, write_latex
 from hf_taskdesc.pages.sections import Chart, Section, Table, count
 from hf_taskdesc.store import runs
@@ -48,6 +49,19 @@ def publish(
         _write_page(staged, page)
     say("\n".join([*printed, *page.warnings, f"Report: {path / PAGE}"]))
     return path / PAGE
+
+
+def publish_figure(path: Path, sections: Sequence[Section], name: str) -> Path:
+    """Write just one of these sections' figures, print its caption, and return the path of its PDF."""
+    charts = [chart for section in sections for chart in section.charts]
+    by_name = dict(zip(_file_names(charts).values(), charts, strict=True))
+    if name not in by_name:
+        raise TaskDescError(f"These results have no figure '{name}'. They have {', '.join(by_name) or 'none'}.")
+    folder, file = OutputFolder.at(path), Path("figures", f"{name}.pdf")
+    with folder.claimed(wait=True), folder.writing() as staged:
+        _write_chart(staged / "figures" / name, by_name[name])
+    say(f"{by_name[name].caption}\nFigure: {path / file}")
+    return path / file
 
 
 def _write_page(folder: Path, page: Page) -> None:
@@ -90,12 +104,13 @@ def _file_names(parts: Sequence[Chart | Table]) -> dict[int, str]:
 
 
 def _write_chart(stem: Path, chart: Chart) -> str:
-    """Save a chart as PNG, PDF and CSV, and return the PNG in Base64."""
+    """Save a chart as PNG and PDF, with its numbers and its caption, and return the PNG in Base64."""
     for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
         with replacing(stem.with_suffix(suffix)) as temporary:
             chart.figure.savefig(temporary, dpi=170, metadata=metadata)
         chart.figure.set_layout_engine("none")  # laying it out takes longer than drawing it, and once is enough
     write_csv(stem.with_suffix(".csv"), chart.numbers)
+    write_text(stem.with_suffix(".txt"), printable(chart.caption) + "\n")
     return base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
 
 

@@ -121,6 +121,29 @@ def line(axis: Axes, numbers: pd.DataFrame, x: str, y: str = "accuracy", **style
     axis.fill_between(numbers[x], numbers["low"], numbers["high"], color=drawn.get_color(), alpha=0.15, linewidth=0)
 
 
+def heat_maps(
+    figure: Figure,
+    axes: Sequence[Axes],
+    tables: Sequence[pd.DataFrame],
+    label: str,
+    limits: tuple[float, float] = (0, 1),
+    colours: str = "cividis",
+) -> None:
+    """Draw a table in each panel, with its numbers written in, and one colour bar for all."""
+    figure.set_size_inches(
+        1.9 + len(tables) * max(2.2, 0.42 * tables[0].shape[1]), max(2.4, 1.2 + 0.3 * len(tables[0]))
+    )
+    for axis, table in zip(axes, tables, strict=True):
+        image = axis.imshow(table, vmin=limits[0], vmax=limits[1], cmap=colours, aspect="auto")
+        axis.set_xticks(range(table.shape[1]), [shortened(each, 12) for each in table.columns])
+        axis.set_yticks(range(table.shape[0]), [shortened(each, 12) for each in table.index])
+        axis.grid(False)
+        for (y, x), value in pd.DataFrame(table.to_numpy()).stack().dropna().items():
+            is_light = np.dot(image.cmap(image.norm(value))[:3], (0.3, 0.59, 0.11)) > 0.47
+            axis.text(x, y, f"{value:z.2f}", ha="center", va="center", size=8, color="black" if is_light else "white")
+    figure.colorbar(image, ax=axes, label=label)
+
+
 def references(axis: Axes, numbers: pd.DataFrame, x: str, color: ColorType = "black") -> None:
     """Draw the references of some rows of `over_seeds`, as thin lines."""
     numbers, dashes = numbers.sort_values(x), cycle(_DASHES)

@@ -1,7 +1,6 @@
 """Define the parts of a report, and format the numbers and names in them."""
 
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -11,12 +10,10 @@ from matplotlib.figure import Figure
 
 from data_builders.user_files.descriptions import BASELINE
 
-_CHARACTERS_AN_INCH = 15  # of a figure's title
-
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure. It is saved as `figures/NAME.png` and `.pdf`, and its `numbers` as `.csv`."""
+    """A figure. It is saved as `figures/NAME.png` and `.pdf`, its `numbers` as `.csv`, and its caption as `.txt`."""
 
     name: str
     caption: str
@@ -92,10 +89,9 @@ def of_split(part: _Part, split: str, title: str) -> _Part:
     return replace(part, name=name, caption=f"{title}. {part.caption}")
 
 
-def name_in_figure(chart: Chart, title: str) -> None:
-    """Put a title above any that the figure has, since only a number tells its file from the others."""
-    lines = textwrap.wrap(title, int(chart.figure.get_figwidth() * _CHARACTERS_AN_INCH), max_lines=3, placeholder="…")
-    chart.figure.suptitle("\n".join([*lines, chart.figure.get_suptitle()]).strip(), fontsize="small")
+def with_settings(section: Section, settings: str) -> Section:
+    """End each figure's caption with what it was measured on, which would make a title too long."""
+    return replace(section, charts=[replace(each, caption=f"{each.caption} {settings}.") for each in section.charts])
 
 
 def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:

@@ -102,7 +102,8 @@ class LocalPredictor:
             right = next((choices.index(answer) for answer in answers if answer in choices), None)
             likeliest = choices[logprobs.index(max(logprobs))]
             logprob, size = (None, None) if right is None else (logprobs[right], len(prompts[row].candidates[right]))
-            yield row, Prediction(likeliest, answer_logprob=logprob, answer_tokens=size, completion_tokens=0)
+            prediction = Prediction(likeliest, answer_logprob=logprob, choice_logprobs=logprobs, completion_tokens=0)
+            yield row, replace(prediction, answer_tokens=size)
 
     def _generated(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Predictions:
         """Generate predictions. A reply that our own token limit has cut off is generated again with a higher one."""

@@ -3,8 +3,8 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Protocol, get_args
@@ -141,8 +141,10 @@ class CheckedPredictor:
             return parse_reply(episode, str(reply))
         if not isinstance(reply, Prediction):
             raise TaskDescError(f"The predictor {self.name} gave {reply!r:.80}. A reply is text, or a Prediction.")
-        if plugins.is_plugin_name(self.name) and (fault := _fault(reply)):
+        if plugins.is_plugin_name(self.name) and (fault := _fault(reply) or _fault_in_choices(reply, episode)):
             raise TaskDescError(f"The predictor {self.name} gave a Prediction whose {fault}.")
+        if reply.choice_logprobs is not None:  # they may be an array or a tensor
+            return replace(reply, choice_logprobs=list(map(float, reply.choice_logprobs)))
         return reply
 
     def _explained(self) -> AbstractContextManager[None]:
@@ -172,3 +174,13 @@ def _fault(prediction: Prediction) -> str | None:
         if value is not None and not (isinstance(value, kind) and 0 <= float(value) < math.inf):
             return f"{name} is {value!r:.80}. It must be a count from 0 up, or None"
     return None
+
+
+def _fault_in_choices(prediction: Prediction, episode: Episode) -> str | None:
+    if prediction.choice_logprobs is None:
+        return None
+    with suppress(TypeError, ValueError):
+        values = list(map(float, prediction.choice_logprobs))
+        if len(values) == len(episode.choices) and all(value <= 1e-6 for value in values) and max(values) > -math.inf:
+            return None
+    return f"choice_logprobs must be a number, and 0 at most, for each of the episode's {len(episode.choices)} choices"

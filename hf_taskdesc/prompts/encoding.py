@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, TypeVar
 
+import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode, Row, as_episodes
 from data_builders.errors import TaskDescError
 from data_builders.wording import Role
 from hf_taskdesc.settings.parts import PromptSettings
+
+
+class DoesNotFit(TaskDescError):
+    """An episode has more tokens than the limit."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,11 @@ def listed_ends(generation_config: GenerationConfig | None) -> list[int]:
     """Return the tokens at which a model's own `generate` stops."""
     listed = getattr(generation_config, "eos_token_id", None)
     return [token for token in (listed if isinstance(listed, list) else [listed]) if token is not None]
+
+
+def _padded(rows: Sequence[list[int]]) -> torch.Tensor:
+    width = max(map(len, rows))
+    return torch.from_numpy(np.array([row + [0] * (width - len(row)) for row in rows], dtype=np.int64))
 
 
 class Encoding(ABC):
@@ -122,8 +131,8 @@ class Encoding(ABC):
         """Encode episodes as one batch, padded on the right, where a causal model needs no attention mask."""
         rows = [self.encode(episode, task_label) for episode in as_episodes(episodes)]
         return {
-            "input_ids": pad_sequence([torch.tensor(row.input_ids) for row in rows], batch_first=True),
-            "roles": pad_sequence([torch.tensor(row.roles) for row in rows], batch_first=True),
+            "input_ids": _padded([row.input_ids for row in rows]),
+            "roles": _padded([row.roles for row in rows]),
             "dropped_examples": torch.tensor([row.dropped_examples for row in rows]),
         }
 
@@ -143,7 +152,7 @@ class Encoding(ABC):
             if len(built) <= self.max_length:
                 return replace(built, dropped_examples=dropped) if dropped else built
         remedy = "Use fewer shots, or set drop_examples." if dropped < shots else "Its description is never cut."
-        raise TaskDescError(
+        raise DoesNotFit(
             f"Episode {episode.id} does not fit: with {shots - dropped} examples and room for the reply it "
             f"takes {len(built)} tokens, and the limit is {self.max_length}. {remedy}"
         )

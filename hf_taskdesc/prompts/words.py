@@ -76,10 +76,12 @@ class WordEncoding(Encoding):
         return {self._ids_by_word[self.END]} if self.END in self.output_words("0") else set()
 
     def sequence(self, episode: Episode, task_label: bool) -> Encoded:
-        parts = self._parts(episode, task_label)
-        return Encoded(
-            [id for words, _ in parts for id in self._ids(words)], [role for words, role in parts for _ in words]
-        )
+        words: list[str] = []
+        roles: list[int] = []
+        for part, role in self._parts(episode, task_label):
+            words += part
+            roles += [role] * len(part)
+        return Encoded(self._ids(words), roles)
 
     def question(self, episode: Episode, candidates: bool) -> Prompt:
         input_ids = self.sequence(episode, False).before(Role.ANSWER)

@@ -1,5 +1,7 @@
 """Name the columns of `predictions.parquet` and `results.jsonl` (see `docs/files.md`). A family may add more."""
 
+from collections.abc import Iterable
+
 # Each of `reply_counts`, with what a report says of it.
 PROBLEMS = {
     "n_failed": "requests failed, and are left out. Run the same command again to retry them",
@@ -30,7 +32,9 @@ PREDICTION = {  # a column → its field of `Prediction`
     },
 }
 DERIVED = ("score", "correct", "reason", "repeated_query", "majority")
-PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED)
+LOG_LOSS, KL = "log_loss", "kl_"  # the second is followed by a reference's name
+RANKED = ("choices", "choice_logprobs", LOG_LOSS)  # where the predictor has given each choice a probability
+PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED, *RANKED)
 TYPES = {  # of those that may be null throughout
     **dict.fromkeys(("prediction", "raw", "predicted_task", "reason", "probe", "control"), "string"),
     **dict.fromkeys(("correct", "cites_example"), "boolean"),
@@ -73,3 +77,8 @@ NUMBERS = (
     "train_info_nats",
     "train_dropout",
 )
+
+
+def divergences_among(names: Iterable[str]) -> list[str]:
+    """Return those of these columns that hold the log-loss, or the KL to a reference."""
+    return [name for name in names if (name == LOG_LOSS or name.startswith(KL)) and not name.endswith("_sd")]

@@ -32,6 +32,9 @@ def prediction_table(
     metadata = metadata.rename(columns=lambda key: metadata_column(key, place))
     repeats = [any(given == episode.query for given, _ in episode.examples) for episode in episodes]
     table = table.join(metadata).assign(**{"draw": 0, **place}, repeated_query=repeats)
+    if any(each.choice_logprobs is not None for each in predictions):
+        table["choices"] = [list(episode.choices) for episode in episodes]
+        table["choice_logprobs"] = [each.choice_logprobs for each in predictions]
     return with_predictions(table, episodes, predictions)
 
 

@@ -4,19 +4,19 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from data_builders.capabilities import HasReferences, HasResultColumns
-from data_builders.controls import without_spoilt_part
+from data_builders.capabilities import HasResultColumns
 from data_builders.episodes import Episode, commonest
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.plugins import explained
 from hf_taskdesc.results import columns
+from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import reply_counts
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.statistics.intervals import mean_score
@@ -31,18 +31,16 @@ def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequenc
     for _, asked in predictions.groupby(keys, sort=False, dropna=False):
         scored = asked[asked["score"].notna()]
         row = asked[keys].iloc[:1].to_dict("records")[0] | _scores(scored["score"]) | reply_counts(asked)
-        row |= {"answer_logprob": mean_logprob(scored), **_loss(scored)}
+        row |= {
+            "answer_logprob": finite_mean(scored["answer_logprob"]),
+            **_loss(scored),
+            **_divergences(scored, references),
+        }
         row |= {key: mean_or_none(scored[key]) for key in ("majority", "repeated_query", *references) if key in asked}
         row |= {"references": list(references), **_level(asked, family), **_beyond_answers(scored)}
         row |= _from_family(family, asked)
         rows.append(row if family.endless else row | _by_query(asked))
     return rows
-
-
-def mean_logprob(scored: pd.DataFrame) -> float | None:
-    """Return the right answers' mean log-probability, or None if any lacks one: a partial mean would be biased."""
-    mean = float(scored["answer_logprob"].mean(skipna=False))
-    return mean if math.isfinite(mean) else None
 
 
 def mean_or_none(values: pd.Series) -> float | None:
@@ -52,11 +50,20 @@ def mean_or_none(values: pd.Series) -> float | None:
 
 def _loss(scored: pd.DataFrame) -> Row:
     """Give the right answers' loss for each token, where a local model has counted their tokens."""
-    logprob = mean_logprob(scored)
+    logprob = finite_mean(scored["answer_logprob"])
     if logprob is None or "answer_tokens" not in scored or scored["answer_tokens"].isna().any():
         return {}
     tokens = float(scored["answer_tokens"].mean())
     return {"answer_tokens": tokens, columns.LOSS: -logprob / tokens}
+
+
+def _divergences(scored: pd.DataFrame, references: Sequence[str]) -> Row:
+    """Give the mean log-loss and KLs, each with its standard deviation over the episodes."""
+    row: Row = {}
+    for key in filter(scored.__contains__, [columns.LOG_LOSS, *(columns.KL + name for name in references)]):
+        row[key] = finite_mean(scored[key])
+        row[f"{key}_sd"] = None if row[key] is None else float(scored[key].std(ddof=0))
+    return row
 
 
 def _scores(scores: pd.Series) -> Row:
@@ -73,6 +80,7 @@ def _level(asked: pd.DataFrame, family: TaskFamily) -> Row:
         row["info_nats"] = round(float(asked["info_nats"].mean()), 4)
     if first["condition"] in family.levels:
         row["level_rank"] = list(family.levels).index(first["condition"])
+    if first["condition"] in family.levels or family.most_nats:
         row["is_last_level"] = first["condition"] == family.levels[-1]
     if not family.endless and asked["description"].nunique() == 1:
         row["description"] = first["description"]
@@ -126,26 +134,6 @@ def majority_scores(episodes: Sequence[Episode], by_task: bool) -> list[float]:
         answers[group].append(episode.answers)
     guesses = {group: commonest(accepted) for group, accepted in answers.items()}
     return [_score(guesses[group], episode) for group, episode in zip(groups, episodes, strict=True)]
-
-
-def reference_scores(family: TaskFamily, episodes: Sequence[Episode], control: str | None) -> dict[str, np.ndarray]:
-    """Return the family's `references`, checked. They do not see the part of an episode that a control has spoilt."""
-    if not isinstance(family, HasReferences):
-        return {}
-    taken, source = {*columns.PREDICTIONS, *columns.RESULTS, *episodes[0].metadata}, type(family).__name__
-    with explained(f"{source}.references"):
-        found = dict(family.references([without_spoilt_part(episode, control) for episode in episodes]))
-    scores = {}
-    for name, values in found.items():
-        if not (isinstance(name, str) and name.isidentifier()) or name in taken:
-            raise TaskDescError(
-                f"{source}'s reference {name!r} needs another name: one word, such as 'bayes', that no column of the "
-                "results and no metadata has."
-            )
-        scores[name] = np.asarray(list(values) if isinstance(values, Iterable) else values, dtype=float)
-        if scores[name].shape != (len(episodes),) or not ((scores[name] >= 0) & (scores[name] <= 1 + 1e-9)).all():
-            raise TaskDescError(f"{source}'s reference '{name}' must give each episode one score from 0 to 1.")
-    return scores
 
 
 def _score(guess: str, episode: Episode) -> float:

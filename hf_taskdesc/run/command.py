@@ -115,5 +115,5 @@ def _run_and_report(
             return pd.DataFrame()
     from hf_taskdesc.run.report.page import draw_report
 
-    draw_report(folder, recipe.plugins)
+    draw_report(folder, recipe.plugins, recipe.report.metric)
     return pd.DataFrame(read_rows(folder / runs.RESULTS))

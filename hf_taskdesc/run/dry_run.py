@@ -10,18 +10,18 @@ from transformers import GenerationConfig
 
 from data_builders.episodes import Episode
 from data_builders.terminal import say
-from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.run.overlong import load_fitting_data
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.training.collate import collate
 
 
 def show_example(recipe: Recipe) -> pd.DataFrame:
     """Print the first training example with its loss marked, and the counts. Return the counts as one row."""
-    data = load_data(recipe)
+    data = load_fitting_data(recipe)
     encoding, stop_token = _encoding(recipe, data)
     sample = [_tokens(recipe, episode, encoding, stop_token) for episode in data.training_sample]
     say("A training example, as the model sees it. The tokens between ⟦ and ⟧ are in the loss.\n")

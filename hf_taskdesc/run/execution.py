@@ -18,14 +18,14 @@ from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record
 from data_builders.terminal import status
 from hf_taskdesc.data.dataset import StoredDataset
-from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.fingerprint import hub_commit
 from hf_taskdesc.predictors.predictor import CheckedPredictor
-from hf_taskdesc.results.summary import reference_scores
+from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.run import held_out
 from hf_taskdesc.run.model_card import prompt_form
+from hf_taskdesc.run.overlong import load_fitting_data
 from hf_taskdesc.run.results import rescore_run, scoring_warnings_of, write_run
 from hf_taskdesc.run.scoring import dtype_of_run, precision_here, score, trained_predictor
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
@@ -68,8 +68,8 @@ def execute(
     args = config_from(recipe, began_in.get(runs.MIXED_PRECISION))
     is_main = args.process_index == 0
     with ExitStack() as stack:
-        data = load_data(recipe)
-        reference_scores(data.family, [data.example], None)  # a fault in them shows now, and not after training
+        data = load_fitting_data(recipe)
+        references_of(data.family, [data.example], None)  # a fault in them shows now, and not after training
         earlier = _earlier_training(recipe)
         repo = hub.create_repo(recipe, args) if is_main and args.push_to_hub else None
         if is_main:

@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 from data_builders.cards import escaped, fenced, for_a_card, markdown_table, without_folder
 from data_builders.episodes import Episode
 from data_builders.files import write_text
+from data_builders.plugins import short_name
 from data_builders.terminal import printable
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import TEXT_MARKS, new_kind
@@ -50,7 +51,8 @@ def write_model_card(
         f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
         f"{_FORM}\n\n{fenced('text', form)}" if form else encoding.explanation(data.example),
         "## Results",
-        "These are of the final weights. `test` is held out. `test_seen`, if any, has the training tasks.",
+        "These are of the final weights. `test` is held out. `test_seen`, if any, has the training tasks. "
+        f"`accuracy` is the mean score under {escaped(short_name(data.example.scoring))} scoring.",
         markdown_table([*columns, "accuracy", "loss"], rows),
         "## Recipe",
         fenced("yaml", yaml.safe_dump(for_a_card(recipe.changed)).rstrip()),

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, TypeVar
 import pandas as pd
 
 from data_builders.errors import TaskDescError
+from data_builders.own_data import OwnData
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record, read_rows, write_rows
 from hf_taskdesc.results import columns
+from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.results.predictions import write_predictions
 from hf_taskdesc.results.rescoring import NOT_RESCORED, is_outdated, rescore, with_replies_read_again
-from hf_taskdesc.results.summary import majority_scores, reference_scores, summarise
+from hf_taskdesc.results.summary import majority_scores, summarise
 from hf_taskdesc.scoring.labels import warnings_by_task
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.settings.recipe import Recipe
@@ -27,7 +29,8 @@ def scoring_warnings_of(data: "Data") -> list[str]:
     """Return warnings that the scoring may flatter a model. An endless family has too few episodes a task to tell."""
     if data.family.endless:
         return []
-    return warnings_by_task(episode for episodes in data.tests.values() for episode in episodes)
+    limits = data.family.limits_of_study() if isinstance(data.family, OwnData) and data.probes else ()
+    return [*warnings_by_task(episode for episodes in data.tests.values() for episode in episodes), *limits]
 
 
 def write_run(
@@ -37,7 +40,7 @@ def write_run(
     from hf_taskdesc.run.model_card import write_model_card
 
     write_predictions(folder.path / runs.PREDICTIONS, predictions)
-    references = list(reference_scores(data.family, [data.example], None))
+    references = list(references_of(data.family, [data.example], None))
     rows = [{**run, **row, "resampled": data.is_sampled} for row in summarise(predictions, data.family, references)]
     if recipe.training.do_train:
         is_adapter = (folder.path / "adapter_config.json").exists()
@@ -72,12 +75,14 @@ def rescore_run(folder: OutputFolder, named: Collection[str]) -> None:
 
 
 def _data_of(record: Record, named: Collection[str]) -> "Data":
-    from hf_taskdesc.data.loading import load_data
     from hf_taskdesc.run.held_out import without_rows
+    from hf_taskdesc.run.overlong import load_fitting_data
 
     if record["scoring_version"] == SCORING_VERSION:  # no reply is read again, so the user's scorer is not needed
-        return load_data(Recipe.stored(record["settings"] | {"scoring": "exact", "scoring_options": None}, named))
-    data = load_data(Recipe.stored(record["settings"], named))
+        return load_fitting_data(
+            Recipe.stored(record["settings"] | {"scoring": "exact", "scoring_options": None}, named)
+        )
+    data = load_fitting_data(Recipe.stored(record["settings"], named))
     if data.fingerprint != record["data_fingerprint"]:
         raise TaskDescError("Their data has changed since.")
     return without_rows(data, record["left_out"])[0]

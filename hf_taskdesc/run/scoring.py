@@ -11,8 +11,9 @@ from data_builders.store.records import Record
 from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.models.pretrained import Device
 from hf_taskdesc.predictors.predictor import CheckedPredictor
+from hf_taskdesc.results.distributions import Reference, divergences, reference_columns, references_of
 from hf_taskdesc.results.evaluation import EpisodeSet, Progress, Ranks, evaluating
-from hf_taskdesc.results.summary import majority_scores, reference_scores
+from hf_taskdesc.results.summary import majority_scores
 from hf_taskdesc.settings.families import OTHER_LEVEL
 from hf_taskdesc.settings.parts import Dtype
 from hf_taskdesc.settings.recipe import Recipe
@@ -33,16 +34,19 @@ def score(
     predictor: CheckedPredictor, recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[[float], object]
 ) -> pd.DataFrame:
     """Score the model, and return the run's predictions table with the baselines' scores on the same episodes."""
-    episode_sets, baselines = zip(*_episode_sets(recipe, data), strict=True)
+    episode_sets, majorities, references = zip(*_episode_sets(recipe, data), strict=True)
     progress = Progress("Scoring", sum(len(each.episodes) for each in episode_sets), args.disable_tqdm, report)
     with evaluating(Path(args.output_dir), progress, Ranks(args.process_index, args.world_size)) as evaluation:
         tables = [evaluation.ask(predictor, episode_set) for episode_set in episode_sets]
-    parts = [table.assign(**columns) for table, columns in zip(tables, baselines, strict=True)]
+    parts = []
+    for table, asked, majority, ideal in zip(tables, episode_sets, majorities, references, strict=True):
+        measured = divergences(asked.episodes, list(table.get("choice_logprobs", ())), ideal)
+        parts.append(table.assign(majority=majority, **reference_columns(ideal), **measured))
     return pd.concat(parts).sort_values(["split", "shots"], kind="stable", ignore_index=True)
 
 
-def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, dict[str, object]]]:
-    """Yield each set with its baselines' columns, longest prompts first: if any do not fit, those will not."""
+def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, list[float], dict[str, Reference]]]:
+    """Yield each set with its baselines, longest prompts first: if any do not fit, those will not."""
     every_count, most = recipe.eval_shots[::-1], recipe.eval_shots[-1:]
     asked: list[tuple[str | None, str | None, Tests, list[int]]] = [
         (None, recipe.probes.control, data.tests, every_count)
@@ -61,8 +65,11 @@ def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, dict
                 place = {"split": split, "shots": shots, "probe": name, "control": control}
                 # The label was trained at one place only: after the last answer of a full prompt.
                 task_label = recipe.training.task_prediction and shots == recipe.data.shots
-                baselines = {"majority": majority, **reference_scores(data.family, episodes, control)}
-                yield EpisodeSet(episodes, keys, place, task_label), baselines
+                yield (
+                    EpisodeSet(episodes, keys, place, task_label),
+                    majority,
+                    references_of(data.family, episodes, control),
+                )
 
 
 def precision_here(recipe: Recipe) -> Record:

@@ -1,5 +1,6 @@
 """Define `Prediction`, which is what a predictor gives for an episode."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,7 @@ class Prediction:
         raw: The reply as it came, or why there is none.
         task: The predicted task label.
         answer_logprob: The log-probability, in nats, of the episode's first accepted answer.
+        choice_logprobs: The same for each of the episode's `choices`. The log-loss and each KL follow from them.
         prompt_tokens: The prompt's length, where it is known. An audit's usage and cost follow from it.
         completion_tokens: The same for the reply, with any reasoning.
         seconds: How long the reply took, where it was a request of its own.
@@ -28,6 +30,7 @@ class Prediction:
     raw: str | None = None
     task: str | None = None
     answer_logprob: float | None = None
+    choice_logprobs: Sequence[float] | None = field(default=None, compare=False, kw_only=True)
 
     # What the built-in predictors notice.
     answer_tokens: int | None = field(default=None, compare=False)  # those that `answer_logprob` covers

@@ -5,12 +5,13 @@ FAMILIES = {
     "cofe": "hf_taskdesc.text_tasks:Cofe",
     "spelling": "hf_taskdesc.text_tasks:Spelling",
     "instructions": "data_builders.instructions.family:Instructions",
+    "urns": "hf_taskdesc.urns:Urns",
 }
 SYNTHETIC_KEYS = (
     *("p", "split_by", "train_share", "distinct_inputs"),
-    *("repeats_in_training", "input_skew", "input_skew_until"),
+    *("repeats_in_training", "input_skew", "input_skew_until", "arbitrary_labels"),
 )
-# These families' options are recipe keys of their own: an option → its key.
+# These families' options are recipe keys of their own: an option → its key. Others take `task_options`.
 FAMILY_KEYS = {
     "synthetic": {key: key for key in (*SYNTHETIC_KEYS, "max_steps")},  # the skew ends at a share of the steps
     "cofe": {"source": "source", "variant": "cofe_variant"},

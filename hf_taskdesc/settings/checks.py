@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 from data_builders.errors import TaskDescError, check_limit
 from data_builders.family import TaskFamily
-from data_builders.plugins import is_plugin_name
 from data_builders.store.secrets import secrets_in
 from data_builders.synthetic.tasks import check_prime
 from hf_taskdesc.settings.parts import DataSettings, DecoderSettings, PredictorSettings
@@ -84,8 +83,8 @@ def check_run(recipe: Recipe) -> None:
             f"widths are for the synthetic task. For {data.task_family}, use condition.",
         ),
         (
-            data.task_options and not is_plugin_name(data.task_family),
-            f"task_options are for your own task_family. Those of {data.task_family} are recipe keys.",
+            data.task_options and not recipe.takes_task_options,
+            f"task_options are for the urns, or your own task_family. Those of {data.task_family} are recipe keys.",
         ),
     )
     if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= data.shots:

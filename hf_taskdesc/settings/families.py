@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from data_builders import plugins
 from data_builders.errors import TaskDescError
-from data_builders.family import Design, Level, TaskFamily
+from data_builders.family import Design, Level, TaskFamily, name_for
 from data_builders.sampling import check_family
 from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.parts import DataSettings, ProbeSettings
@@ -36,6 +36,8 @@ def make_family(name: str, options: Mapping[str, object], seed: int) -> TaskFami
     """Construct the family of this name, and check it."""
     with plugins.explained(f"The task family {name}"):
         family = plugins.construct(family_class(name), options, {"seed": seed})
+    if family.most_nats and not family.levels:
+        family.levels = [name_for(family.most_nats * share) for share in (0, 0.5, 1)]
     check_family(family)
     return family
 

@@ -19,6 +19,7 @@ from data_builders.yaml_files import parse_yaml, read_yaml_text
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.checks import check_family_run, check_predictor, check_run, check_sizes
 from hf_taskdesc.settings.conversion import coerce, takes_lists
+from hf_taskdesc.settings.dotted import folded, unfolded
 from hf_taskdesc.settings.families import OTHER_LEVEL, own_level
 from hf_taskdesc.settings.identity import stored_defaults, without_removed
 from hf_taskdesc.settings.parts import GROUPS, DataSettings, DecoderSettings, PredictorSettings, Values, part_of
@@ -100,7 +101,8 @@ def load_recipe(config: Config, overrides: Mapping[str, object]) -> Recipe:
     first, *others = grid.cells()
     swept = [key for key in first if any(cell.get(key) != first[key] for cell in others)]
     if swept:
-        shown = ", ".join(f"{key} = {without_secrets(first)[key]}" for key in swept)
+        values = unfolded(without_secrets(folded(first)), swept)
+        shown = ", ".join(f"{key} = {values[key]}" for key in swept)
         notice(f"This recipe has a grid, which `taskdesc sweep` runs. Running only its first cell: {shown}.")
     return _resolve(grid.base | first, grid.earlier_defaults, {})
 
@@ -191,6 +193,11 @@ def _drop_replaced(grid: Grid, layer: Mapping[str, object], axes: Mapping[str, o
         for key, values in itertools.product(set(DESCRIPTION_KEYS) - chosen, [grid.base, grid.axes, *grid.parts]):
             values.pop(key, None)
 
+    # A whole mapping of options replaces an earlier one, and so also its dotted keys.
+    for values in [grid.base, grid.axes, *grid.parts]:
+        for key in [key for key in values if "." in str(key) and key.partition(".")[0] in {*layer, *axes}]:
+            del values[key]
+
     # OpenAI's models have no "/" in their names. One that has, given to a recipe for OpenAI's, is a local model.
     is_local = "/" in str(layer.get("model_name_or_path")) and "endpoint" not in layer
     if is_local and str(grid.base.get("endpoint")).startswith("https://api.openai.com"):
@@ -212,11 +219,20 @@ def _coerce(grid: Grid, own: bool) -> None:
     """Convert the values of our own keys, or else of all the others."""
     for key, value in grid.base.items():
         if (key in _OWN_FIELDS) == own:
-            grid.base[key] = coerce(_field(key), value)
+            grid.base[key] = _coerced(key, value)
     for axes in (grid.axes, *grid.parts):
         for key, values in axes.items():
             if (key in _OWN_FIELDS) == own:
-                axes[key] = [coerce(_field(key), value) for value in values]
+                axes[key] = [_coerced(key, value) for value in values]
+
+
+def _coerced(key: str, value: object) -> Any:
+    mapping, is_dotted, option = str(key).partition(".")
+    if not is_dotted:
+        return coerce(_field(key), value)
+    if "dict" not in str(_field(mapping).type) or not option.isidentifier():
+        raise TaskDescError(f"'{key}' must name one entry of a mapping of options, as in task_options.tasks.")
+    return coerce(_field(mapping), {option: value})[option]
 
 
 def _takes_lists(key: str) -> bool:
@@ -267,10 +283,10 @@ def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: 
 
     `families` keeps those that were constructed, for the other cells of a grid.
     """
-    implied = {"do_train": False} if is_plugin_name(given.get("predictor")) else {}
-    recipe = Recipe.parse(implied | given, earlier_defaults, given)
+    values = ({"do_train": False} if is_plugin_name(given.get("predictor")) else {}) | folded(given)
+    recipe = Recipe.parse(values, earlier_defaults, given)
     if "shots" not in given and recipe.has_own_data:
-        recipe = Recipe.parse(implied | {"shots": 0} | given, earlier_defaults, given)
+        recipe = Recipe.parse(values | {"shots": 0}, earlier_defaults, given)
     check_run(recipe)
     data = recipe.data
     if data.dataset_name:
@@ -289,6 +305,6 @@ def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: 
         sampler_for(family, design, recipe.data_seed)  # a family's own sampler checks its design
     # However a level was asked for, it is the same run: 1.39 and 1.386 nats are the same widths.
     named: dict[str, Any] = {} if level.nats is None else {"info_nats": round(level.nats, 4)}
-    if is_plugin_name(data.task_family) and level.name in family.levels:
+    if recipe.takes_task_options and level.name in family.levels:
         named["condition"] = level.name
-    return Recipe.parse(implied | given | named, earlier_defaults, given)
+    return Recipe.parse(values | named, earlier_defaults, given)

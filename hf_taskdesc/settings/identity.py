@@ -10,6 +10,7 @@ from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.folder import Kind, OutputFolder
 from data_builders.store.secrets import are_same, without_secrets
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
+from hf_taskdesc.settings.dotted import unfolded
 from hf_taskdesc.settings.parts import Values
 
 # Keys that change neither the weights nor the results.
@@ -26,7 +27,7 @@ INCIDENTAL = frozenset(
         *("dataloader_prefetch_factor", "dataloader_multiprocessing_context"),
         *("ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers", "ddp_static_graph"),
         *("ddp_backend", "ddp_timeout", "local_rank", "use_cpu", "per_device_eval_batch_size"),
-        *("source", "file_encoding", "trust_remote_code"),
+        *("source", "file_encoding", "trust_remote_code", "metric"),
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }
 )
@@ -84,7 +85,7 @@ class Parsed:
 
 def differences(stored: Values, wanted: Values, free: Collection[str] = ()) -> list[str]:
     """Say how two pieces of work differ, as in "key is 1 there and 2 here". The `free` keys may differ."""
-    old, new = identity_of(stored), identity_of(wanted)
+    old, new = (unfolded(identity_of(values), free) for values in (stored, wanted))
     changed = [key for key in old if key not in free and not are_same(old[key], new.get(key))]
     return [f"{key} is {old[key]!r} there and {new.get(key)!r} here" for key in changed]
 

@@ -44,9 +44,12 @@ class DataSettings:
 
     task_family: str = setting(
         "synthetic",
-        "synthetic, cofe, spelling, instructions, or your own, as in my_tasks.py:Family. It builds the data.",
+        "synthetic, urns, cofe, spelling, instructions, or your own, as in my_tasks.py:Family. It builds the data.",
     )
-    task_options: dict[str, Any] | None = setting(None, "Your own family's options, as in '{bits: 8}'.")
+    task_options: dict[str, Any] | None = setting(
+        None,
+        "The options of the urns or of your own family, as in '{tasks: 8}'. To sweep one: --task_options.tasks 8 64.",
+    )
     dataset_name: str | None = setting(
         None, "Your fine-tuning file, or a dataset's Hub id or folder, from `taskdesc build` or not."
     )
@@ -89,7 +92,7 @@ class DataSettings:
     )
     test_tasks: list[str] | None = setting(None, "Instructions: the tasks to hold out, in place of a random share.")
     p: int = setting(11, "Synthetic task: the prime modulus.")
-    info_nats: float = setting(0.0, "The level, by its information. Synthetic task: any from 0 to 2·ln(p−1).")
+    info_nats: float = setting(0.0, "The level, by its information. The synthetic task and the urns take any.")
     widths: list[int] | None = setting(None, "Synthetic task: window widths [Ra, Rb], in place of `info_nats`.")
     split_by: Literal["pair", "function"] = setting(
         "function", "Synthetic task: hold out distinct functions or, as the paper does, (a, b) pairs."
@@ -101,6 +104,16 @@ class DataSettings:
         0.0, "Synthetic task: training starts with P(x) ∝ x^−input_skew, and likewise for y. 0 is uniform.", ge=0
     )
     input_skew_until: float = setting(0.4, "The share of max_steps over which that skew falls to 0.", gt=0, le=1)
+    arbitrary_labels: bool = setting(
+        False, "Synthetic task, as a control: describe each (a, b) as if it were another pair, always the same one."
+    )
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    """The report of a run or a sweep."""
+
+    metric: str = setting("accuracy", "The column of results.jsonl that it opens with, such as log_loss or kl_bayes.")
 
 
 @dataclass(frozen=True)
@@ -423,5 +436,5 @@ AUDIT_GROUPS = (
 )
 GROUPS = (
     *(DataSettings, ProbeSettings, ModelSettings, AdapterSettings, DecoderSettings),
-    *(ObjectiveSettings, PromptSettings, EndpointSettings, PluginSettings),
+    *(ObjectiveSettings, PromptSettings, EndpointSettings, PluginSettings, ReportSettings),
 )

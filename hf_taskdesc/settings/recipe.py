@@ -25,6 +25,7 @@ from hf_taskdesc.settings.parts import (
     PredictorSettings,
     ProbeSettings,
     PromptSettings,
+    ReportSettings,
     TrainingSettings,
     Values,
     part_of,
@@ -43,6 +44,7 @@ class Recipe(Parsed):
     adapter: AdapterSettings
     decoder: DecoderSettings
     training: TrainingSettings
+    report: ReportSettings
     given: frozenset[str]  # the keys that the user set, where that is known
     unconfirmed: frozenset[str]  # the keys whose code only a stored folder has named
 
@@ -66,6 +68,7 @@ class Recipe(Parsed):
             adapter=part_of(AdapterSettings, values),
             decoder=part_of(DecoderSettings, values),
             training=part_of(TrainingSettings, values),
+            report=part_of(ReportSettings, values),
             given=frozenset(given),
             unconfirmed=frozenset(unconfirmed),
         )
@@ -125,6 +128,11 @@ class Recipe(Parsed):
         """The scorer's name, once it is known to be safe to import."""
         self.check_confirmed("scoring")
         return self.data.scoring
+
+    @property
+    def takes_task_options(self) -> bool:
+        """Whether the family is configured by `task_options`, and not by recipe keys of its own."""
+        return self.data.task_family not in FAMILY_KEYS
 
     @property
     def family_options(self) -> dict[str, Any]:

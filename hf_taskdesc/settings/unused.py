@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from data_builders.plugins import is_plugin_name
 from hf_taskdesc.settings.built_ins import SYNTHETIC_KEYS
 from hf_taskdesc.settings.parts import (
     GROUPS,
@@ -107,7 +106,7 @@ def run_rules(recipe: Recipe) -> list[Rule]:
         Rule(not data.input_skew, ("input_skew_until",), "input_skew is 0"),
         Rule(not data.distinct_inputs, ("repeats_in_training",), "distinct_inputs is off"),
         Rule(
-            data.dataset_name and not is_plugin_name(data.task_family),
+            data.dataset_name and not recipe.takes_task_options,
             ("task_family", "cofe_variant", "test_tasks", *(() if recipe.has_own_data else ("test_share",))),
             "dataset_name decides the data",
         ),

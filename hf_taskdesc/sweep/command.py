@@ -53,6 +53,8 @@ def run_sweep(
     grid = load_grid(config, with_dataset(overrides, dataset))
     if "output_dir" in grid.swept:
         raise TaskDescError("output_dir cannot be swept: each cell gets a folder inside it.")
+    if "metric" in grid.swept:
+        raise TaskDescError("A report has one metric. For another, run `taskdesc report DIR --metric COLUMN`.")
     recipes, axes = grid.recipes(), grid.swept
     named = list(dict.fromkeys(name for recipe in recipes for name in recipe.plugins))
     for name in filter(is_in_memory, named):

@@ -11,12 +11,13 @@ from data_builders import wording
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice, progress_bar, say, say_table
-from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.decoder import decoder_config
 from hf_taskdesc.models.encodings import new_encoding
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.run.overlong import load_fitting_data
+from hf_taskdesc.settings.dotted import unfolded
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.sweep.record import SweepRecord
@@ -31,7 +32,7 @@ def preview(recipes: list[Recipe], axes: list[str], sweep: SweepRecord | None) -
     counter, rows = _Counter(), []
     with progress_bar("Counting", len(recipes)) as bar:
         for recipe in recipes:
-            shown = without_secrets(recipe.flat)
+            shown = unfolded(without_secrets(recipe.flat), axes)
             state = sweep.cells[sweep.id_of(recipe)]["status"] if sweep else "pending"
             rows.append({**{key: shown[key] for key in axes}, "status": state, **counter.count(recipe)})
             bar.update()
@@ -69,7 +70,7 @@ class _Counter:
             recipe.prompt,
         ]
         try:
-            data = self._once(alike, lambda: load_data(recipe))
+            data = self._once(alike, lambda: load_fitting_data(recipe))
             encoding = self._once([alike, recipe.model, recipe.decoder], lambda: _find_model(recipe, data))
         except TaskDescError as error:
             self.failures.append(str(error))

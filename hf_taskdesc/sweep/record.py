@@ -20,6 +20,7 @@ from data_builders.store.secrets import has_hidden, without_secrets
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.rescoring import BACKUP, back_up, rescore_unless_in_use
 from hf_taskdesc.run.results import rescore_run
+from hf_taskdesc.settings.dotted import unfolded
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS
 from hf_taskdesc.settings.identity import differences
 from hf_taskdesc.settings.recipe import Recipe, output_folder
@@ -134,7 +135,7 @@ class SweepRecord:
         for run_id in self.cells:
             if runs.is_finished(cell := self.folder_of(run_id)):
                 self.update_status(run_id)  # its sweep may have been stopped before it could
-                settings = Recipe.stored(OutputFolder(cell, "run").read()["settings"]).flat
+                settings = unfolded(Recipe.stored(OutputFolder(cell, "run").read()["settings"]).flat, self.axes)
                 swept = {key: settings.get(key) for key in self.axes}
                 variant = ", ".join(f"{key} = {value}" for key, value in swept.items() if key not in _PLOTTED)
                 results += [swept | row | {"variant": variant} for row in read_rows(cell / runs.RESULTS)]
@@ -191,7 +192,7 @@ def _precision_key(recipe: Recipe) -> str:
 
 def _cell_name(recipe: Recipe, axes: list[str]) -> str:
     """Name a cell by its run id and the swept keys that it sets. In a list of grids, most cells set only some."""
-    shown = without_secrets(recipe.flat)
+    shown = unfolded(without_secrets(recipe.flat), axes)
     values = ",".join(f"{key}={shown[key]}" for key in axes if key in recipe.given)
     name = re.sub(r"[^\w.=,-]+", "_", values)[:100]
     return f"{name}-{recipe.digest}" if name else recipe.digest
@@ -216,7 +217,7 @@ def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str 
     `named` are the plug-ins of today's command. A cell with any other cannot be checked, and is a variant of its own.
     Nor can one whose plug-in needs a key, which is not stored.
     """
-    from hf_taskdesc.data.loading import load_data
+    from hf_taskdesc.run.overlong import load_fitting_data
 
     known: dict[str, Fingerprints] = {}
     for cell in cells:
@@ -229,7 +230,7 @@ def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str 
         key = repr([data_settings, recipe.model, recipe.predictor.server.endpoint])
         if key not in known:
             try:
-                data = load_data(recipe) if data_settings else None
+                data = load_fitting_data(recipe) if data_settings else None
             except TaskDescError as error:
                 raise TaskDescError(f"The data of {cell.path} may have changed. {error}") from error
             known[key] = run_fingerprints(recipe, data, CheckedPredictor.of(recipe.predictor, run_data=data))

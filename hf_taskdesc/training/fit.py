@@ -19,6 +19,7 @@ from hf_taskdesc.data.run_data import Data, EpisodeStream
 from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.results.columns import divergences_among
 from hf_taskdesc.settings.recipe import Recipe, defaults
 from hf_taskdesc.store import runs
 from hf_taskdesc.training.checkpoints import SealCheckpoints
@@ -79,6 +80,8 @@ def trainer_for(
         processing_class=encoding.tokenizer,
         callbacks=callbacks,
         encoding=encoding,
+        family=data.family,
+        control=recipe.probes.control,
     )
 
 
@@ -157,8 +160,9 @@ def _curves(history: list[dict[str, float]], data: Data) -> list[dict[str, Any]]
             rows.append({"step": entry["step"], "split": "train", **logged})
         for split in data.tests:
             logs = migrated_log(entry, prefix := f"eval_{split}_")
-            measured = {key: logs[prefix + key] for key in _MEASURED if prefix + key in logs}
-            measured = {key: value for key, value in measured.items() if not math.isnan(value)}
+            logs = {key.removeprefix(prefix): value for key, value in logs.items() if key.startswith(prefix)}
+            wanted = [*_MEASURED, *divergences_among(logs)]
+            measured = {key: logs[key] for key in wanted if math.isfinite(logs.get(key, math.nan))}
             if measured.keys() > {"loss"}:
                 rows.append({"step": entry["step"], "split": split, **measured})
     return rows

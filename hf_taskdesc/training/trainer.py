@@ -21,13 +21,16 @@ from transformers.utils import ModelOutput
 
 from data_builders.episodes import Scorer
 from data_builders.errors import TaskDescError
+from data_builders.family import TaskFamily
 from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.predictors.exactness import trains_packed
+from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.text import TextEncoding
+from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.training.adapter_speed import AdapterSpeed
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
@@ -38,7 +41,7 @@ from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.packed_attention import packed_attention, packed_outputs, takes_packs
 from hf_taskdesc.training.packing import packed
 from hf_taskdesc.training.sums import RunningSums
-from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_accuracy, token_accuracy
+from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_metrics, token_accuracy
 
 if TYPE_CHECKING:
     from peft import PeftConfig
@@ -51,6 +54,7 @@ class TaskDescTrainer(ListedPushes):
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
     run, and `token_accuracy`: the share of queries whose answer is the likeliest token at each of its positions.
+    Episodes that have choices also get `log_loss`.
 
     Args:
         model: A model, or the Hub id or folder of one, which is loaded with `args.model_init_kwargs`.
@@ -64,6 +68,8 @@ class TaskDescTrainer(ListedPushes):
         scoring: The scorer for `accuracy`, or its name, in place of the one that the episodes name.
         encoding: How episodes become tokens. By default as the tokenizer was trained, or else as text in
             `args.prompt_format`.
+        family: The episodes' task family, for the KL to each of its references.
+        control: The control that `eval_dataset` is under, if any. The references do not see what it has spoilt.
         **kwargs: `Trainer`'s other arguments. `preprocess_logits_for_metrics` gets logits and labels as from
             `Trainer`. Without it, `compute_metrics` gets the likeliest and the right tokens of the query's answer.
     """
@@ -83,6 +89,8 @@ class TaskDescTrainer(ListedPushes):
         callbacks: Sequence[TrainerCallback] | None = None,
         scoring: str | Scorer | None = None,
         encoding: Encoding | None = None,
+        family: TaskFamily | None = None,
+        control: str | None = None,
         **kwargs: Any,
     ) -> None:
         args = args or TaskDescConfig()
@@ -126,6 +134,7 @@ class TaskDescTrainer(ListedPushes):
             self.data_collator = partial(collate, encoding=self.encoding, stop_token=stop_token, **options)
         self._has_checked_rows = False
         self._scoring = next(iter(plugin_names(scoring=scoring)), None)
+        self._references = partial(references_of, family, control=control)
         self._has_virtual_tokens = base is not self.model and self.model.active_peft_config.is_prompt_learning
         self._takes_positions = takes_logits_to_keep(self.model) and not self._has_virtual_tokens
         self._balancing_weight = _balancing_weight(base)
@@ -269,8 +278,9 @@ class TaskDescTrainer(ListedPushes):
             answer, task = (sums / counts.clamp(min=1)).tolist()
             output.metrics[f"{metric_key_prefix}_loss"] = answer + self.args.task_loss_weight * task
         by_tokens = output.metrics.get(f"{metric_key_prefix}_token_accuracy")
-        if by_tokens is not None and (accuracy := self._accuracy(dataloader.dataset, by_tokens)) is not None:
-            output.metrics[f"{metric_key_prefix}_accuracy"] = accuracy
+        if by_tokens is not None:
+            measured = self._query_metrics(dataloader.dataset, by_tokens)
+            output.metrics.update({f"{metric_key_prefix}_{key}": value for key, value in measured.items()})
         return output
 
     def prediction_step(
@@ -307,15 +317,16 @@ class TaskDescTrainer(ListedPushes):
             return False
         return trains_packed(self.model, inputs["input_ids"].shape[1])
 
-    def _accuracy(self, dataset: Any, by_tokens: float) -> float | None:
+    def _query_metrics(self, dataset: Any, by_tokens: float) -> dict[str, float]:
         # A user's own collator may read anything, which has no other measure.
         if not (self._uses_our_collator or holds_episodes(dataset)):
-            return by_tokens
+            return {"accuracy": by_tokens}
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             # Ranks that share out the weights cannot decode replies of different lengths.
-            return by_tokens if self.args.metric_for_best_model in ("accuracy", "eval_accuracy") else None
+            return {"accuracy": by_tokens} if self.args.metric_for_best_model in ("accuracy", "eval_accuracy") else {}
+        predictor = LocalPredictor(self.model, self.encoding, self.args.per_device_eval_batch_size, with_logprobs=False)
         with self._uncompiled():
-            return query_accuracy(self.model, self.encoding, dataset, self.args, self._scoring)
+            return query_metrics(predictor, dataset, self.args, self._scoring, self._references)
 
     def _uncompiled(self) -> AbstractContextManager[object]:
         return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()

@@ -1,13 +1,15 @@
-"""Check the training episodes beforehand, and measure accuracy on test episodes during training."""
+"""Check the training episodes beforehand, and score test episodes during training."""
 
 import math
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from operator import itemgetter
+from statistics import fmean
 from typing import Any, cast
 
 from accelerate.utils import gather_object
 from torch.utils.data import IterableDataset
-from transformers import EvalPrediction, PreTrainedModel, TrainingArguments
+from transformers import EvalPrediction, TrainingArguments
 
 from data_builders.controls import take
 from data_builders.episodes import COLUMNS, Episode, Row, as_episodes
@@ -17,8 +19,9 @@ from data_builders.terminal import progress_bar
 from hf_taskdesc.data.run_data import EpisodeStream
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Encoding
+from hf_taskdesc.results.distributions import Reference, divergences
 from hf_taskdesc.scoring.labels import with_label_sets
-from hf_taskdesc.scoring.scorers import CheckedScorer
+from hf_taskdesc.scoring.scorers import CheckedScorer, score_of
 from hf_taskdesc.training.config import TaskDescConfig
 
 IGNORE = -100
@@ -48,21 +51,26 @@ def check_rows(dataset: Any, encoding: Encoding, args: TaskDescConfig) -> None:
             bar.update()
 
 
-def query_accuracy(
-    model: PreTrainedModel,
-    encoding: Encoding,
+def query_metrics(
+    predictor: LocalPredictor,
     dataset: Iterable[Episode | Row],
     args: TrainingArguments,
     scoring: str | None,
-) -> float:
-    """Return the mean score, as in a finished run, or NaN if there are no scores. Each rank takes its share."""
+    references: Callable[[Sequence[Episode]], Mapping[str, Reference]],
+) -> dict[str, float]:
+    """Return `accuracy` and, for ranked choices, the log-loss and KLs of a finished run. Each rank takes its share."""
     episodes = as_episodes(dataset)
     if scoring:
         scorer = CheckedScorer.named(scoring)
         episodes = [replace(episode, scoring=scoring, scorer=scorer) for episode in episodes]
-    share = with_label_sets(episodes)[args.process_index :: args.world_size]
-    scores = gather_object(LocalPredictor(model, encoding, args.per_device_eval_batch_size).scores(share))
-    return sum(scores) / len(scores) if scores else math.nan
+    episodes = with_label_sets(episodes)
+    rows = range(args.process_index, len(episodes), args.world_size)
+    own = [(rows[index], each) for index, each in predictor.predict([episodes[row] for row in rows])]
+    predictions = [each for _, each in sorted(gather_object(own), key=itemgetter(0))]
+    measured = {"accuracy": [score.value for score in map(score_of, episodes, predictions) if score]}
+    if any(logprobs := [each.choice_logprobs for each in predictions]):
+        measured |= divergences(episodes, logprobs, references(episodes))
+    return {key: fmean(values) if values else math.nan for key, values in measured.items()}
 
 
 def token_accuracy(evaluation: EvalPrediction) -> dict[str, float]:

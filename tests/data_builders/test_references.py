@@ -43,10 +43,12 @@ def test_references_match_the_exact_values(p, ra, rb, nats, true, none, distinct
     assert choose_level(p, widths=[ra, rb]).nats == pytest.approx(nats, abs=6e-5)
     assert references.true_information(p, [[1, ra, 1, rb]]) == pytest.approx(true, abs=6e-5)
     batch, weights = every_episode(p, ra, rb, 0)
-    assert np.average(references.bayes(batch), weights=weights) == pytest.approx(none, abs=6e-5)
+    assert np.average(references.credit(batch, references.bayes(batch)), weights=weights) == pytest.approx(
+        none, abs=6e-5
+    )
 
     batch, weights = every_episode(p, ra, rb, 1)
-    credit = references.bayes(batch)
+    credit = references.credit(batch, references.bayes(batch))
     assert np.average(credit, weights=weights) == pytest.approx(independent, abs=6e-5)
     # A repeat here stands for p−1 proportional inputs, of which only one is the query itself.
     weights = np.where(batch.repeated_query, weights * (p - 2) / (p - 1), weights)
@@ -55,8 +57,10 @@ def test_references_match_the_exact_values(p, ra, rb, nats, true, none, distinct
 
 def test_the_memoriser_knows_training_tasks_and_guesses_where_the_window_has_none():
     sampler = Sampler(11, choose_level(11, widths=[1, 1]), 3, 0)
-    assert set(references.memoriser(sampler.sample("test_seen", 200), sampler.tasks.train)) == {1}
-    assert set(references.memoriser(sampler.sample("test", 200), sampler.tasks.train)) == {references.chance(11)}
+    seen, unseen = (sampler.sample(split, 20_000) for split in ("test_seen", "test"))
+    assert set(references.credit(seen, references.memoriser(seen, sampler.tasks.train))) == {1}
+    guessed = references.credit(unseen, references.memoriser(unseen, sampler.tasks.train))
+    assert guessed.mean() == pytest.approx(references.chance(11), abs=0.01)
 
 
 def test_the_memoriser_keeps_the_tasks_that_match_most_examples():
@@ -65,4 +69,4 @@ def test_the_memoriser_keeps_the_tasks_that_match_most_examples():
     batch = SyntheticBatch(5, np.array([[1, 1, 0]] * 2), np.array([[1, 4, 1, 4]] * 2), equations)
     known = np.zeros((3, 4, 4), dtype=bool)
     known[0, 1, 3] = known[0, 1, 1] = True
-    assert references.memoriser(batch, known).tolist() == [1, 0]
+    assert references.credit(batch, references.memoriser(batch, known)).tolist() == [1, 0]

@@ -158,3 +158,20 @@ def test_a_model_that_learned_nothing_gives_no_advice(tmp_path, learner, capsys)
         output_dir=tmp_path / "run",
     )
     assert "cannot show whether the instruction matters" in " ".join(capsys.readouterr().out.split())
+
+
+def test_rows_with_no_input_may_share_an_answer_and_overlong_ones_are_left_out(tmp_path, learner, capsys):
+    rows = [
+        {"instruction": f"Is {n} even?" + " " * 200 * (n % 10 == 0) + "Say.", "input": "", "output": "No"}
+        for n in range(40)
+    ]
+    options = {"dataset_name": write(tmp_path / "rows.jsonl", rows), "model_name_or_path": learner, "max_new_tokens": 4}
+    counts = [run_train(dry_run=True, description_dropout=share, **options).iloc[0] for share in (0, 1)]
+    assert counts[0]["train"] == counts[1]["train"] == 36 - counts[0]["test"]
+    assert "exceed the limit of 128 tokens" in " ".join(capsys.readouterr().err.split())
+
+    trained = run_train(max_steps=1, eval_conditions=["none"], output_dir=tmp_path / "run", **options)
+    assert set(trained["n"]) == {counts[0]["test"]}
+    assert "held-out rows have no input" in (tmp_path / "run/report.html").read_text()
+    again = run_eval(model_name_or_path=str(tmp_path / "run"), max_new_tokens=4, output_dir=tmp_path / "again")
+    assert list(again["split"]) == ["test"] and set(again["n"]) == {counts[0]["test"]}

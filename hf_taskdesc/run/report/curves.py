@@ -4,6 +4,7 @@ import pandas as pd
 
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.sections import Chart, count
+from hf_taskdesc.run.report.axes import ACCURACY, title_of
 from hf_taskdesc.run.report.level_axis import in_order, level_label
 from hf_taskdesc.run.report.rows import MIX, is_of_mix, without_task_prediction
 
@@ -12,12 +13,15 @@ _LOSSES = {"answer_loss": "Answers", "task_loss": "Task label"}
 _MOST_LEVELS = 6
 
 
-def training_charts(rows: pd.DataFrame, curves: pd.DataFrame) -> list[Chart]:
-    """Draw the loss and the test accuracy during the training of these results' models, as far as they were logged."""
+def training_charts(rows: pd.DataFrame, curves: pd.DataFrame, metric: str = ACCURACY) -> list[Chart]:
+    """Draw the loss and the test metric during the training of these results' models, as far as they were logged."""
     if curves.empty:
         return []
     trained = rows[rows["probe"].isna() & rows["train_shots"].notna()]
-    charts = [_losses(trained, curves), _accuracies(without_task_prediction(trained), curves)]
+    charts = [
+        _losses(trained, curves),
+        _on_tests(without_task_prediction(trained), curves, metric if metric in curves else ACCURACY),
+    ]
     return [chart for chart in charts if chart]
 
 
@@ -45,28 +49,28 @@ def _losses(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
     return Chart("training_loss", "The training loss, in nats a token.", figure, pd.concat(numbers))
 
 
-def _accuracies(rows: pd.DataFrame, curves: pd.DataFrame) -> Chart | None:
-    curves = curves[curves["split"] != "train"].reindex(
-        columns=["run_id", "split", "step", "accuracy", "token_accuracy"]
-    )
+def _on_tests(rows: pd.DataFrame, curves: pd.DataFrame, metric: str) -> Chart | None:
+    curves = curves[curves["split"] != "train"].reindex(columns=["run_id", "split", "step", metric, "token_accuracy"])
+    measure, is_accuracy = title_of(metric), metric == ACCURACY
     # Sharded training has token accuracy alone. One figure shows one measure.
-    measure = "Query"
-    if curves[["accuracy", "token_accuracy"]].isna().any(axis=None):
-        curves, measure = curves.assign(accuracy=curves["token_accuracy"].fillna(curves["accuracy"])), "Token"
-    final = rows[rows["shots"] == rows["train_shots"]].drop(columns=["accuracy", "ci_low", "ci_high"])
-    points = final.merge(curves, on=["run_id", "split"])
+    if is_accuracy and curves[[ACCURACY, "token_accuracy"]].isna().any(axis=None):
+        curves, measure = curves.assign(accuracy=curves["token_accuracy"].fillna(curves[ACCURACY])), "Token accuracy"
+    elif is_accuracy:
+        measure = "Query accuracy"
+    final = rows[rows["shots"] == rows["train_shots"]].drop(columns=[metric, "ci_low", "ci_high"])
+    points = (final if is_accuracy else final.assign(references="")).merge(curves, on=["run_id", "split"])
     if points.empty:
         return None
     level = ["condition", "info_nats"] if points["info_nats"].notna().all() else ["condition"]
-    numbers = plots.over_seeds(points, ["split", "shots", *level, "step"])
+    numbers = plots.over_seeds(points, ["split", "shots", *level, "step"], metric)
     levels, shots = plots.spaced(in_order(points), _MOST_LEVELS), plots.spaced(sorted(set(points["shots"])), 3)
-    figure, axes, splits = plots.split_panels(plots.split_titles(rows), numbers, len(shots), _STEPS)
+    figure, axes, splits = plots.split_panels(plots.split_titles(rows), numbers, len(shots), _STEPS, shares=is_accuracy)
     for row, number in zip(axes, shots, strict=True):
-        row[0].set_ylabel(f"{measure} accuracy, {count(number, 'example')}")
+        row[0].set_ylabel(f"{measure}, {count(number, 'example')}")
         for axis, part in zip(row, splits, strict=True):
             for name, colour in zip(levels, plots.ordered_colours(len(levels)), strict=True):
                 curve = part[(part["condition"] == name) & (part["shots"] == number)]
-                plots.line(axis, curve, "step", color=colour, label=level_label(name))
+                plots.line(axis, curve, "step", metric, color=colour, label=level_label(name))
                 plots.references(axis, curve, "step", colour)
     plots.legend(figure)
     caption = "Learning curves. They are for display: nothing stops or selects on them."

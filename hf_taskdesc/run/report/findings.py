@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from hf_taskdesc.pages.sections import count
 from hf_taskdesc.run.report.level_axis import level_name
@@ -19,8 +20,10 @@ from hf_taskdesc.statistics.intervals import (
 from hf_taskdesc.statistics.paired import paired_difference, paired_values
 
 
-def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> Comparison | None:
-    """Estimate `first` minus `second` in accuracy, corrected for `comparisons`. Return None if they share no seed.
+def compare(
+    first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1, metric: str = "accuracy"
+) -> Comparison | None:
+    """Estimate `first` minus `second` in a metric, corrected for `comparisons`. Return None if they share no seed.
 
     A seed counts once, however many rows it has.
     Seeds that happen to agree do not make a few queries certain, so the interval also covers the one over queries.
@@ -29,6 +32,8 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     seeds, alpha = sorted(set(first["seed"]) & set(second["seed"])), ALPHA / comparisons
     if not seeds:
         return None
+    if metric != "accuracy":
+        return _compare_means(first[first["seed"].isin(seeds)], second[second["seed"].isin(seeds)], comparisons, metric)
     if pairs := paired_values(first, second, "scores"):
         by_seed = np.array([values.mean(axis=1) for values in pairs]).T
         _, low, high = paired_difference(pairs, (-1, 1), alpha)
@@ -44,13 +49,31 @@ def compare(first: pd.DataFrame, second: pd.DataFrame, comparisons: int = 1) -> 
     return Comparison(means[0], means[1], Estimate(means[0] - means[1], low, high), comparisons, len(seeds))
 
 
+def _compare_means(first: pd.DataFrame, second: pd.DataFrame, comparisons: int, metric: str) -> Comparison:
+    """Compare an unbounded metric. With one seed and no spread over episodes, the interval is endless."""
+    after, before = (rows.groupby("seed")[metric].mean() for rows in (first, second))
+    margins, share = [], 1 - ALPHA / comparisons / 2
+    if len(after) > 1:
+        margins.append(scipy.stats.t.ppf(share, len(after) - 1) * (after - before).sem())
+    if (sd := f"{metric}_sd") in first:
+        variance = sum((rows[sd].astype(float) ** 2).mean() / _queries(rows) for rows in (first, second))
+        margins.append(scipy.stats.norm.ppf(share) * np.sqrt(variance))
+    value, margin = after.mean() - before.mean(), max(filter(np.isfinite, margins), default=np.inf)
+    return Comparison(
+        after.mean(), before.mean(), Estimate(value, value - margin, value + margin), comparisons, len(after)
+    )
+
+
 def _over_queries(rows: pd.DataFrame, mean: float, alpha: float) -> Estimate:
-    """An endless family draws new queries for each data seed. Any other data may ask every seed the same ones."""
-    is_resampled = rows["resampled"].eq(True).all()
-    n = int(rows.groupby("data_seed")["n"].max().sum() if is_resampled else rows["n"].max())
     weights = 1 / rows.groupby("seed")["n"].transform("size").to_numpy()  # as in the mean
     spread = pooled_sd(rows["accuracy"].to_numpy(), rows["score_sd"].to_numpy(), weights)
-    return mean_score(mean, spread, n, alpha)
+    return mean_score(mean, spread, _queries(rows), alpha)
+
+
+def _queries(rows: pd.DataFrame) -> int:
+    """An endless family draws new queries for each data seed. Any other data may ask every seed the same ones."""
+    is_resampled = rows["resampled"].eq(True).all()
+    return int(rows.groupby("data_seed")["n"].max().sum() if is_resampled else rows["n"].max())
 
 
 def describe(difference: Estimate, seeds: int, correction: float = 1) -> str:

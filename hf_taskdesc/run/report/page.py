@@ -1,6 +1,6 @@
 """Turn the result files of a run or a sweep into `report.html`, `figures/` and `tables/`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +16,14 @@ from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record, read_rows
 from data_builders.terminal import status
 from hf_taskdesc.pages import plots
-from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings
-from hf_taskdesc.pages.sections import Section, Table, count, name_in_figure, of_split, with_paper_names
+from hf_taskdesc.pages.page import Page, provenance, publish, publish_figure, stored_warnings
+from hf_taskdesc.pages.sections import Section, Table, count, of_split, with_paper_names, with_settings
 from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.predictions import count_warnings
 from hf_taskdesc.run.report.attention import attention_of, attention_section
+from hf_taskdesc.run.report.axes import ACCURACY, View
 from hf_taskdesc.run.report.curves import training_charts
+from hf_taskdesc.run.report.diagram import diagrams
 from hf_taskdesc.run.report.level_axis import has_nats
 from hf_taskdesc.run.report.levels import level_section, opening_section
 from hf_taskdesc.run.report.named_levels import named_level_sections, task_tables
@@ -32,16 +34,22 @@ from hf_taskdesc.run.report.variants import variants_section
 from hf_taskdesc.store import runs
 
 _FEW_QUERIES = 10
+_FEW_VARIANTS = 3  # more than these get no sections of their own, where a diagram shows them all
+_EVERY_FIGURE = "all"
 
 
-def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
-    """Print the findings of a run or a sweep, and return the path of its page.
+def draw_report(
+    folder: Path, named: Collection[str], metric: str | None = None, axes: Sequence[str] = (), figure: str | None = None
+) -> Path:
+    """Print the findings of a run or a sweep, and return the path of its page, or of the one figure that is wanted.
 
-    `named` are the plug-ins that the user has named. No other is imported.
+    `named` are the plug-ins that the user has named. No other is imported. The rest are as for `write_report`.
     """
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
-    by_id = OutputFolder.at(folder).read().get("cells", {})
+    record = OutputFolder.at(folder).read()
+    view = View(metric or record.get("settings", {}).get("metric", ACCURACY), axes, figure)
+    by_id = record.get("cells", {})
     cells = list(by_id.values())
     folders = [folder, *(folder / cell["folder"] for cell in cells)]
     results = read_results(folder / runs.RESULTS, named)
@@ -55,10 +63,12 @@ def draw_report(folder: Path, named: Collection[str] = ()) -> Path:
         scored = results.dropna(subset="accuracy")
         own, others = scored[scored["family"] == own_data.NAME], scored[scored["family"] != own_data.NAME]
         places = {run_id: folder / by_id[run_id]["folder"] if run_id in by_id else folder for run_id in own["run_id"]}
-        sections = own_data_sections(own, curves, places)
+        sections = own_data_sections(own, curves, places) if view.is_default else []
         # Only the general sections draw controls, attention and several numbers of examples.
         has_more = own["control"].notna().any() or own["shots"].nunique() > 1 or not attention.empty
-        sections += _sections(scored if has_more else others, curves, attention, named)
+        sections += _sections(scored if has_more or not view.is_default else others, curves, attention, named, view)
+        if view.figure not in (None, _EVERY_FIGURE):
+            return publish_figure(folder, sections, str(view.figure))
         if unfinished := [cell for cell in cells if cell["status"] != "finished"]:
             listed = pd.DataFrame(unfinished, dtype=object).fillna("").rename(columns=str.capitalize)
             table = Table("cells_without_results", "Run the sweep again to retry", listed)
@@ -91,41 +101,65 @@ def _warnings(cells: list[Record], results: pd.DataFrame, curves: pd.DataFrame) 
 
 
 def _sections(
-    results: pd.DataFrame, curves: pd.DataFrame, attention: pd.DataFrame, named: Collection[str]
+    results: pd.DataFrame, curves: pd.DataFrame, attention: pd.DataFrame, named: Collection[str], view: View
 ) -> list[Section]:
+    """Open with the diagrams, if there are any, and go on with each variant's sections unless those say too much."""
     pooled = over_tasks(results)
-    main_rows, unpooled = own_levels(pooled), own_levels(results)
-    sections = {variants.title: variants} if (variants := variants_section(main_rows)) else {}
-    groups = comparable(main_rows)
-    for title, rows in groups.items():
-        family, measured = family_of(rows["family"].iloc[0], named), attention_of(rows, attention)
-        own_rows = unpooled[unpooled["run_id"].isin(rows["run_id"])]
+    rows = own_levels(pooled)
+    if rows.empty:
+        return []
+    view.check(rows)
+    drawn, groups = diagrams(rows, view), comparable(rows)
+    sections = [each.section(is_alone=len(drawn) == 1, with_lines=not view.is_default) for each in drawn]
+    if view.metric == ACCURACY and (variants := variants_section(rows)):
+        sections.append(variants)
+    is_covered = {variant for each in drawn for variant in each.rows["variant"]} == set(rows["variant"])
+    has_more = view.figure or not attention.empty or pooled["probe"].notna().any()
+    if is_covered and len(groups) > _FEW_VARIANTS and not has_more:
+        hint = (
+            f"For each of the {len(groups)} variants' own figures, run taskdesc report with --figure {_EVERY_FIGURE}."
+        )
+        return [*sections[:-1], replace(sections[-1], sentences=[*sections[-1].sentences, hint])]
+
+    own: dict[str, Section] = {}
+    for title, group in groups.items():
+        family, measured = family_of(group["family"].iloc[0], named), attention_of(group, attention)
+        unpooled = own_levels(results[results["run_id"].isin(group["run_id"])])
+        further = [
+            *training_charts(group, curves, view.metric),
+            *probe_charts(pooled[pooled["run_id"].isin(group["run_id"])]),
+        ]
         # Several models or variants have no one answer.
-        opening = opening_section(rows) if len(groups) == 1 and has_nats(rows) else None
-        by_task = own_rows.dropna(subset="task")
-        if has_nats(rows):
-            found = [_with_task_tables(level_section(title, rows, with_curve=not opening), rows, by_task)]
+        opening = opening_section(group) if len(groups) == 1 and has_nats(group) and not drawn else None
+        if has_nats(group):
+            found = [
+                _with_task_tables(
+                    level_section(title, group, with_curve=not opening), group, unpooled.dropna(subset="task")
+                )
+            ]
         else:
-            found = named_level_sections(title, rows, by_task, untuned_rows(main_rows, rows))
-        further = [*training_charts(rows, curves), *probe_charts(pooled[pooled["run_id"].isin(rows["run_id"])])]
+            found = named_level_sections(title, group, unpooled.dropna(subset="task"), untuned_rows(rows, group))
         if len(found) == 1:
             found = [replace(found[0], charts=[*found[0].charts, *further])]
         elif further:
             found.append(Section(f"{title}, all splits", charts=further))
+        if view.metric != ACCURACY:  # verdicts on accuracy would be taken for ones on the metric
+            found = [replace(section, sentences=()) for section in found]
         if opening:
             found.insert(0, opening)
         if not measured.empty:
             found.append(attention_section(title, measured))
-        added = family.report_sections(title, own_rows, measured) if isinstance(family, HasReportSections) else ()
+        added = family.report_sections(title, unpooled, measured) if isinstance(family, HasReportSections) else ()
+        settings = f"Model: {title}, {count(group['seed'].nunique(), 'seed')}"
         for section in [*found, *added]:
             if not isinstance(section, Section):
                 raise TaskDescError(f"{family.__name__}.report_sections must give Sections, not {section!r:.80}.")
-            if len(groups) > 1 and title in section.title:
-                for chart in section.charts:
-                    name_in_figure(chart, title)
-            sections.pop(section.title, None)  # one that several models share comes once, after the last
-            sections[section.title] = with_paper_names(section, paper_names_of(family))
-    return list(sections.values())
+            own.pop(section.title, None)  # one that several models share comes once, after the last
+            is_shared = len(groups) > 1 and title not in section.title
+            own[section.title] = with_paper_names(
+                section if is_shared else with_settings(section, settings), paper_names_of(family)
+            )
+    return [*sections, *own.values()]
 
 
 def _with_task_tables(section: Section, rows: pd.DataFrame, by_task: pd.DataFrame) -> Section:

@@ -31,24 +31,18 @@ def _matrix(rows: pd.DataFrame) -> Chart | None:
         rows = rows[rows[tested].isin(others[tested])]
     numbers = plots.over_seeds(rows, ["split", trained, tested])
 
-    def labels(levels: pd.Index) -> list[str]:
-        return [f"{level:.2f}" if has_nats else plots.shortened(level, 12) for level in levels]
+    def label(level: str | float) -> str:
+        return f"{level:.2f}" if has_nats else str(level)
 
     across, down = ("At test (nats)", "In training (nats)") if has_nats else ("At test", "In training")
     figure, axes, splits = plots.split_panels(plots.split_titles(rows), numbers, 1, across, down, shares=False)
-    figure.set_figheight(max(2.4, 1.2 + 0.27 * numbers[trained].nunique()))
-    for axis, part in zip(axes[0], splits, strict=True):
-        table = part.pivot(index=trained, columns=tested, values="accuracy")
-        if not has_nats:
-            table = table.sort_index(key=lambda names: names.map(lambda name: [*order, name].index(name)))
-            table = table[[name for name in order if name in table]]
-        image = axis.imshow(table, vmin=0, vmax=1, cmap="cividis", aspect="auto")
-        axis.set_xticks(range(table.shape[1]), labels(table.columns))
-        axis.set_yticks(range(table.shape[0]), labels(table.index))
-        axis.grid(False)
-        for (y, x), value in pd.DataFrame(table.to_numpy()).stack().dropna().items():
-            axis.text(x, y, f"{value:.2f}", ha="center", va="center", size=8, color="black" if value > 0.5 else "white")
-    figure.colorbar(image, ax=axes[0], label="Query accuracy")
+    tables = [part.pivot(index=trained, columns=tested, values="accuracy") for part in splits]
+    if not has_nats:
+        tables = [
+            table.sort_index(key=lambda names: names.map(lambda name: [*order, name].index(name))) for table in tables
+        ]
+        tables = [table[[name for name in order if name in table]] for table in tables]
+    plots.heat_maps(figure, axes[0], [table.rename(index=label, columns=label) for table in tables], "Query accuracy")
     caption = (
         "Training level × test level. A row that is low throughout never learned to use examples. One that is low "
         "only in some columns is misled at test time."

@@ -23,6 +23,7 @@ from hf_taskdesc.statistics.intervals import mean_score, pooled_sd
 # Within a group of rows, these tell one measurement from another.
 _MEASUREMENT = ["split", "condition", "task", "shots", "train_shots", "seed", "task_prediction"]
 MIX = "a mix of levels"  # what names a run that was trained on one, whichever level it is tested at
+MEMORISING = "memorising"  # from 0 at the Bayes-optimal learner to 1 at the memoriser
 _GROUP = ["model", "dataset", "variant"]
 
 
@@ -39,6 +40,8 @@ def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
         data_seed=results["data_seed"].fillna(results["seed"]),
         family=results["family"].fillna(""),
     )
+    divergences = columns.divergences_among(results)
+    results = _with_memorising(results.astype(dict.fromkeys(divergences, float)))
     if results.empty:
         return results.assign(chance=np.nan)
     parts = []
@@ -58,7 +61,7 @@ def over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
     """Pool tasks into a row for each run, split, level and number of examples. Every query counts once."""
     by_task = rows[rows["task"].notna()]
     keys = ["run_id", "seed", *(key for key in columns.ROW_KEY if key != "task")]
-    pooled = [_pooled(part) for _, part in by_task.groupby(keys, sort=False, dropna=False)]
+    pooled = [_with_memorising(_pooled(part)) for _, part in by_task.groupby(keys, sort=False, dropna=False)]
     return pd.concat([rows[rows["task"].isna()], *pooled], ignore_index=True)
 
 
@@ -99,7 +102,7 @@ def untuned_rows(rows: pd.DataFrame, group: pd.DataFrame) -> pd.DataFrame:
 
 def variant_changes(variant: str, other: str) -> list[str]:
     """Return the `key = value` parts of a variant that the other variant does not have."""
-    parts, other_parts = (re.split(r", (?=\w+ = )", each) for each in (variant, other))
+    parts, other_parts = (re.split(r", (?=[\w.]+ = )", each) for each in (variant, other))
     return [part for part in parts if part not in other_parts]
 
 
@@ -111,6 +114,11 @@ def without_task_prediction(rows: pd.DataFrame) -> pd.DataFrame:
 def at_most_shots(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the rows with the most examples."""
     return rows[rows["shots"] == rows["shots"].max()]
+
+
+def _with_memorising(rows: pd.DataFrame) -> pd.DataFrame:
+    to_bayes, to_memoriser = (rows.get(columns.KL + name, np.nan) for name in ("bayes", "memoriser"))
+    return rows.assign(**{MEMORISING: to_bayes / (to_bayes + to_memoriser)})
 
 
 def _with_references(rows: pd.DataFrame) -> pd.DataFrame:
@@ -128,8 +136,13 @@ def _with_references(rows: pd.DataFrame) -> pd.DataFrame:
 def _pooled(tasks: pd.DataFrame) -> pd.DataFrame:
     """Pool the rows of several tasks into one row."""
     sizes, row = tasks["n"].to_numpy(), tasks[list(columns.COUNTS)].sum().to_dict()
-    for key in (*columns.MEANS, *reference_names(tasks)):
+    numbers = tasks.select_dtypes("number")
+    varying = numbers.columns[numbers.nunique(dropna=False) > 1]
+    for key in {*columns.MEANS, *varying} - {*columns.COUNTS}:
         row[key] = np.average(tasks[key], weights=sizes)
+    for key in columns.divergences_among(numbers):
+        if f"{key}_sd" in numbers:
+            row[f"{key}_sd"] = pooled_sd(tasks[key].to_numpy(), tasks[f"{key}_sd"].to_numpy(), sizes)
     row[columns.LOSS] = -row["answer_logprob"] / row["answer_tokens"]
     row |= {"n": int(sizes.sum()), "task": None, "description": None}
     row["score_sd"] = pooled_sd(tasks["accuracy"].to_numpy(), tasks["score_sd"].to_numpy(), sizes)

@@ -5,6 +5,7 @@ import pandas as pd
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.sections import Chart, Section, count
 from hf_taskdesc.run.report import findings, level_axis
+from hf_taskdesc.run.report.axes import title_of
 from hf_taskdesc.run.report.rows import at_most_shots, variant_changes, without_task_prediction
 
 Labels = dict[str, str]  # a variant → its `key = value` for one key
@@ -61,6 +62,6 @@ def _chart(key: str, labels: Labels, rows: pd.DataFrame) -> Chart:
                 value = plots.shortened(label.partition(" = ")[2], 26)
                 plots.line(axis, points, "x", color=plots.colour(index), label=f" {value}")
     level_axis.name_ticks(axes[0, 0], rows)
-    plots.legend(figure, key)
+    plots.legend(figure, title_of(key))
     caption = f"Accuracy at each level, for each value of {key}."
     return Chart(f"variants_{key}", caption, figure, numbers.drop(columns="x"))

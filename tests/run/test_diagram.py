@@ -1,0 +1,120 @@
+"""A family's option as an axis, any column as the metric, and the diagram of the two."""
+
+import json
+
+import pandas as pd
+import pytest
+from helpers import rows_of
+
+from hf_taskdesc import TaskDescError, run_sweep, write_report
+from hf_taskdesc.cli import main
+from hf_taskdesc.settings.grid import load_grid
+
+# It memorises where fewer than three training urns fit the description, and otherwise generalises.
+PLANTED = """
+import math
+import numpy as np
+from hf_taskdesc import Prediction
+
+class Planted:
+    def __init__(self, run_data):
+        self.family = run_data.family
+
+    def predict(self, episodes):
+        fitting = len(self.family.training) / math.exp(episodes[0].metadata["info_nats"])
+        for chances in self.family.references(episodes)["memoriser" if fitting < 3 else "bayes"]:
+            yield Prediction(self.family.colours[chances.argmax()], choice_logprobs=np.log(chances))
+"""
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    (folder / "planted.py").write_text(PLANTED)
+    command = (
+        f"sweep --task_family urns --predictor {folder}/planted.py:Planted --max_eval_samples 300 --metric log_loss"
+    )
+    command += f" --shots 4 --eval_shots 0 4 --info_nats 0 0.693 2.079 --workers 1 --output_dir {folder}/sweep"
+    assert main([*command.split(), "--task_options.tasks", "4", "16"]) == 0
+    assert main([*command.split(), "--task_options.tasks", "64", "256"]) == 0  # the grid grows
+    return folder / "sweep"
+
+
+def test_a_planted_transition_is_drawn_and_put_into_words(planted, capsys):
+    write_report(planted)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "raises log-loss on unseen tasks for training tasks of 4 and 16, but not clearly for 64 and 256" in printed
+    assert "In 3 of 12 settings" in printed and "no dip" not in printed
+    assert {path.stem for path in (planted / "figures").iterdir()} == {"heat_map", "memorising", "lines"}
+    assert list(pd.read_csv(planted / "tables/harm.csv")["Clearly worse at"]) == [
+        "0.693, 2.08",
+        "2.08",
+        *["no level"] * 2,
+    ]
+
+    drawn = pd.read_csv(planted / "figures/heat_map.csv").query("split == 'test'")
+    stored = pd.DataFrame(rows_of(planted / "results.jsonl")).query("split == 'test' and shots == 4")
+    stored = stored.sort_values(["task_options.tasks", "info_nats"])
+    assert list(drawn["task_options.tasks"]) == [tasks for tasks in (4, 16, 64, 256) for _ in range(3)]
+    assert list(drawn["log_loss"]) == pytest.approx(list(stored["log_loss"]))
+    assert "on urns, 4 examples, 1 seed" in (planted / "figures/heat_map.txt").read_text()
+
+
+def test_one_figure_is_drawn_alone_with_any_metric_and_axes(planted, tmp_path):
+    (tmp_path / "results.jsonl").write_text((planted / "results.jsonl").read_text())
+    options = ["--metric", "kl_bayes", "--axes", "shots", "task_options.tasks", "--figure", "lines_3"]
+    assert main(["report", str(tmp_path), *options]) == 0
+    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"lines_3"}
+    assert not (tmp_path / "report.html").exists() and "2.079 nats" in (tmp_path / "figures/lines_3.txt").read_text()
+    drawn = pd.read_csv(tmp_path / "figures/lines_3.csv")
+    assert list(drawn["kl_bayes"] > 1e-9) == list(drawn["task_options.tasks"] < 64)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "kl_bays"}, "Did you mean 'kl_bayes'"),
+        ({"metric": "description"}, "cannot be the metric"),
+        ({"axes": ["tasks"]}, "Choose from task_options.tasks"),
+        ({"axes": ["shots", "shots"]}, "one key or two"),
+        ({"figure": "phase"}, "They have heat_map, memorising, lines"),
+    ],
+)
+def test_what_the_results_lack_is_refused_and_the_report_stays(planted, options, message):
+    before = (planted / "report.html").read_bytes()
+    with pytest.raises(TaskDescError, match=message):
+        write_report(planted, **options)
+    assert (planted / "report.html").read_bytes() == before
+
+
+def test_an_option_that_is_not_swept_must_stay_the_same(planted):
+    settings = json.loads((planted / "sweep.json").read_text())["settings"]
+    kept = {key: settings[key] for key in ("task_family", "predictor", "max_eval_samples", "shots", "eval_shots")}
+    with pytest.raises(TaskDescError, match=r"task_options is .*many"):
+        run_sweep(output_dir=planted, info_nats=0, task_options={"tasks": 4, "many": 2}, **kept)
+
+
+def test_a_dotted_key_changes_one_option_and_a_whole_mapping_replaces_it():
+    recipe = {
+        "task_family": "urns",
+        "max_steps": 1,
+        "task_options": {"many": 4},
+        "grid": {"task_options.tasks": [2, 8]},
+    }
+
+    def options(**overrides):
+        return [each.data.task_options for each in load_grid(recipe, overrides).recipes()]
+
+    assert options() == [{"many": 4, "tasks": 2}, {"many": 4, "tasks": 8}]
+    assert options(**{"task_options.tasks": "fresh"}) == [{"many": 4, "tasks": "fresh"}]
+    assert options(task_options={"tasks": 3}) == [{"tasks": 3}]
+    with pytest.raises(TaskDescError, match="one entry of a mapping"):
+        options(**{"shots.most": 3})
+    with pytest.raises(TaskDescError, match="Did you mean 'tasks'"):
+        options(**{"task_options.task": 3})
+
+
+def test_a_secret_under_a_dotted_key_is_not_shown(capsys):
+    options = {"predictor": "json:dumps", "task_family": "urns", "predictor_options.api_key": "sk-planted0123456789"}
+    cells = run_sweep(dry_run=True, grid={"predictor_options.api_key": ["sk-other0123456789"]}, **options)
+    assert "sk-" not in cells.to_csv() + "".join(capsys.readouterr())
