@@ -61,7 +61,7 @@ def test_a_query_that_one_side_lacks_is_left_out_of_both(tmp_path):
     assert f"'partial' hurts: {38 / 80:.2f} against {50 / 80:.2f} with no description (difference -0.15" in page
 
 
-def test_with_several_models_each_figure_names_its_own(tmp_path, monkeypatch):
+def test_with_several_models_each_caption_names_its_own_and_no_title_does(tmp_path, monkeypatch):
     titles, save = {}, Figure.savefig
 
     def recording(figure, *given, **options):
@@ -71,7 +71,9 @@ def test_with_several_models_each_figure_names_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", recording)
     rows = [row for level in ("none", "full") for row in rows_for(level)]
     page_of(tmp_path, rows + [row | {"model": "a$b$", "run_id": f"other {row['run_id']}"} for row in rows])
-    assert list(titles.values()) == ["m on d"] * 2 + ["a$b$ on d"] * 2
+    assert list(titles.values()) == [""] * 4
+    captions = [path.read_text().partition("Model: ")[2] for path in sorted(tmp_path.glob("figures/*.txt"))]
+    assert captions == ["m on d, 1 seed.\n", "a$b$ on d, 1 seed.\n"] * 2
 
 
 def test_tuned_models_share_the_untuned_models_axis(tmp_path):

@@ -124,7 +124,9 @@ def test_the_page_says_where_some_levels_have_fewer_seeds(tmp_path):
 
 def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
     page = report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7), task_prediction=(False, True), model="<b>$x_$</b>")
-    expected = {f"figure_{name}.{kind}" for name in ("1a", "1b", "3b", "4a", "4b") for kind in ("png", "pdf", "csv")}
+    expected = {
+        f"figure_{name}.{kind}" for name in ("1a", "1b", "3b", "4a", "4b") for kind in ("png", "pdf", "csv", "txt")
+    }
     assert {path.name for path in (tmp_path / "figures").iterdir()} == expected
     assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 5
     assert "Task prediction helps" in page

@@ -17,7 +17,7 @@ from data_builders.store.records import Record, read_rows
 from data_builders.terminal import status
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.page import Page, provenance, publish, publish_figure, stored_warnings
-from hf_taskdesc.pages.sections import Section, Table, count, of_split, with_paper_names, with_settings
+from hf_taskdesc.pages.sections import Chart, Section, Table, count, of_split, with_paper_names, with_settings
 from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.predictions import count_warnings
 from hf_taskdesc.run.report.attention import attention_of, attention_section
@@ -116,50 +116,47 @@ def _sections(
     is_covered = {variant for each in drawn for variant in each.rows["variant"]} == set(rows["variant"])
     has_more = view.figure or not attention.empty or pooled["probe"].notna().any()
     if is_covered and len(groups) > _FEW_VARIANTS and not has_more:
-        hint = (
-            f"For each of the {len(groups)} variants' own figures, run taskdesc report with --figure {_EVERY_FIGURE}."
-        )
+        hint = f"For each variant's own figures, run taskdesc report with --figure {_EVERY_FIGURE}."
         return [*sections[:-1], replace(sections[-1], sentences=[*sections[-1].sentences, hint])]
 
     own: dict[str, Section] = {}
     for title, group in groups.items():
         family, measured = family_of(group["family"].iloc[0], named), attention_of(group, attention)
-        unpooled = own_levels(results[results["run_id"].isin(group["run_id"])])
-        further = [
-            *training_charts(group, curves, view.metric),
-            *probe_charts(pooled[pooled["run_id"].isin(group["run_id"])]),
-        ]
+        unpooled, probed = (each[each["run_id"].isin(group["run_id"])] for each in (own_levels(results), pooled))
+        further = [*training_charts(group, curves, view.metric), *probe_charts(probed)]
         # Several models or variants have no one answer.
-        opening = opening_section(group) if len(groups) == 1 and has_nats(group) and not drawn else None
-        if has_nats(group):
-            found = [
-                _with_task_tables(
-                    level_section(title, group, with_curve=not opening), group, unpooled.dropna(subset="task")
-                )
-            ]
-        else:
-            found = named_level_sections(title, group, unpooled.dropna(subset="task"), untuned_rows(rows, group))
-        if len(found) == 1:
-            found = [replace(found[0], charts=[*found[0].charts, *further])]
-        elif further:
-            found.append(Section(f"{title}, all splits", charts=further))
+        may_open = len(groups) == 1 and not drawn
+        found = _level_sections(title, group, unpooled, untuned_rows(rows, group), further, may_open)
         if view.metric != ACCURACY:  # verdicts on accuracy would be taken for ones on the metric
             found = [replace(section, sentences=()) for section in found]
-        if opening:
-            found.insert(0, opening)
         if not measured.empty:
             found.append(attention_section(title, measured))
         added = family.report_sections(title, unpooled, measured) if isinstance(family, HasReportSections) else ()
-        settings = f"Model: {title}, {count(group['seed'].nunique(), 'seed')}"
         for section in [*found, *added]:
             if not isinstance(section, Section):
                 raise TaskDescError(f"{family.__name__}.report_sections must give Sections, not {section!r:.80}.")
+            if len(groups) == 1 or title in section.title:
+                section = with_settings(section, f"Model: {title}, {count(group['seed'].nunique(), 'seed')}")
             own.pop(section.title, None)  # one that several models share comes once, after the last
-            is_shared = len(groups) > 1 and title not in section.title
-            own[section.title] = with_paper_names(
-                section if is_shared else with_settings(section, settings), paper_names_of(family)
-            )
+            own[section.title] = with_paper_names(section, paper_names_of(family))
     return [*sections, *own.values()]
+
+
+def _level_sections(
+    title: str, rows: pd.DataFrame, unpooled: pd.DataFrame, untuned: pd.DataFrame, further: list[Chart], may_open: bool
+) -> list[Section]:
+    """Return one variant's sections on its levels, which end with the `further` charts."""
+    by_task = unpooled.dropna(subset="task")
+    opening = opening_section(rows) if may_open and has_nats(rows) else None
+    if has_nats(rows):
+        found = [_with_task_tables(level_section(title, rows, with_curve=not opening), rows, by_task)]
+    else:
+        found = named_level_sections(title, rows, by_task, untuned)
+    if len(found) == 1:
+        found = [replace(found[0], charts=[*found[0].charts, *further])]
+    elif further:
+        found.append(Section(f"{title}, all splits", charts=further))
+    return [opening, *found] if opening else found
 
 
 def _with_task_tables(section: Section, rows: pd.DataFrame, by_task: pd.DataFrame) -> Section:
