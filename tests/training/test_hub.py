@@ -66,6 +66,7 @@ def test_no_commit_holds_two_models_or_a_dropped_config(pushed):
     assert {name.partition("/")[0] for name in pushed[1].files("me/tasks")} == {
         "README.md",
         "build.json",
+        "lm_eval",
         "nats_0.000",
         "nats_1.386",
     }
