@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal
@@ -30,7 +31,8 @@ _HELD_OUT_SPLITS = ("test", "validation", "valid", "dev", "eval")
 _READ = (*_SYSTEM, *_INSTRUCTION, "context", "history", variable_for(EARLIER))
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 1000
 _SMALL_GROUP = 8  # rows that open alike, which always stay together
-_SHORT_ANSWER, _SHARE_OF_SHORT = 40, 0.8  # characters, and how many must be that short for the answers to be matched
+_SHORT_ANSWER = 40  # characters
+_MOSTLY = 0.8  # the share of the answers that must be short, or JSON, for them all to be scored as such
 # Where all rows have one instruction, there is no other row to take a wrong one from.
 _UNRELATED = "Write a short poem about the sea."
 
@@ -198,7 +200,10 @@ def _conversation(row: Row) -> Conversation:
 
 
 def _history(cell: object, where: str) -> list[tuple[str, str]]:
-    """Read earlier turns as LLaMA-Factory's variant of Alpaca has them."""
+    """Read earlier turns as LLaMA-Factory's variant of Alpaca has them. A CSV file holds them as JSON."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError):
+            cell = json.loads(cell)
     if not isinstance(cell, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in cell):
         raise TaskDescError(
             f"{where}: 'history' must be a list of [message, reply] pairs. If it is not one, rename it."
@@ -300,10 +305,10 @@ def _examples_for(row: Conversation, pool: Pool, shots: int, rng: np.random.Gene
 
 def _scoring_for(answers: Sequence[str]) -> str:
     """Match short answers and labels, compare JSON by field, and give longer text credit for what it shares."""
-    if all(map(_is_json_object, answers)):
+    if np.mean(list(map(_is_json_object, answers))) >= _MOSTLY:
         return "json"
     recur = len(set(answers)) <= len(answers) / 4
-    is_short = np.mean([len(answer) <= _SHORT_ANSWER for answer in answers]) >= _SHARE_OF_SHORT
+    is_short = np.mean([len(answer) <= _SHORT_ANSWER for answer in answers]) >= _MOSTLY
     return "normalised" if is_short or (recur and max(map(len, answers)) <= 2 * _SHORT_ANSWER) else "rouge_l"
 
 

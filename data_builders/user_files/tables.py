@@ -229,13 +229,11 @@ def filled(rows: Iterable[Row], columns: Columns, needs_input: bool = True) -> l
         size += len(text) + sum(map(len, outputs))
         columns.limits.check_rows(len(found))
         columns.limits.check_size(size)  # a workbook stores a repeated cell once
+    reasons = "no answer, a tool's message, an image or a reply of weight 0"
     if not found:
-        raise NoAnswers(f"it has no rows{' with an answer that can be used' if unanswered else ' of data'}.")
+        raise NoAnswers(f"each of its rows has {reasons}." if unanswered else "it has no rows of data.")
     if unanswered:
-        notice(
-            f"Rows that are left out, since they have no answer or are no plain conversation: {len(unanswered):,}. "
-            f"The first is {unanswered[0]}."
-        )
+        notice(f"Rows that are left out, since they have {reasons}: {len(unanswered):,}. The first is {unanswered[0]}.")
     if listed := next((row for row in found if len(row.output) > 1), None):
         notice(
             f"'{columns.output}' holds lists, as at {listed.where}. Any one item of a list is right, and examples and "

@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -133,14 +134,17 @@ def heat_maps(
     figure.set_size_inches(
         1.9 + len(tables) * max(2.2, 0.42 * tables[0].shape[1]), max(2.4, 1.2 + 0.3 * len(tables[0]))
     )
+    scale, digits = Normalize(limits[0], max(limits[1], limits[0] + 1e-9)), 2 if limits[1] - limits[0] > 0.1 else 3
     for axis, table in zip(axes, tables, strict=True):
-        image = axis.imshow(table, vmin=limits[0], vmax=limits[1], cmap=colours, aspect="auto")
+        image = axis.imshow(table, norm=scale, cmap=colours, aspect="auto")
         axis.set_xticks(range(table.shape[1]), [shortened(each, 12) for each in table.columns])
         axis.set_yticks(range(table.shape[0]), [shortened(each, 12) for each in table.index])
         axis.grid(False)
         for (y, x), value in pd.DataFrame(table.to_numpy()).stack().dropna().items():
             is_light = np.dot(image.cmap(image.norm(value))[:3], (0.3, 0.59, 0.11)) > 0.47
-            axis.text(x, y, f"{value:z.2f}", ha="center", va="center", size=8, color="black" if is_light else "white")
+            axis.text(
+                x, y, f"{value:z.{digits}f}", ha="center", va="center", size=8, color="black" if is_light else "white"
+            )
     figure.colorbar(image, ax=axes, label=label)
 
 

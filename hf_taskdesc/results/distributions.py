@@ -18,6 +18,7 @@ from hf_taskdesc.results import columns
 Logprobs = Sequence[float] | None  # of an episode's choices, where the predictor gave them
 
 _TOLERANCE = 1e-4  # of a distribution's sum, which float32 meets
+_ROUNDING = 1e-12  # nats
 
 
 @dataclass(frozen=True)
@@ -115,4 +116,5 @@ def _log_loss(episode: Episode, model: np.ndarray) -> float:
 def _kl(reference: np.ndarray, model: np.ndarray) -> float:
     """KL(reference ‖ model), which stays finite where the reference rules a choice out."""
     possible = reference > 0
-    return float(-scipy.special.entr(reference).sum() - reference[possible] @ model[possible])
+    value = -scipy.special.entr(reference).sum() - reference[possible] @ model[possible]
+    return 0.0 if value < _ROUNDING else float(value)

@@ -84,7 +84,7 @@ def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> di
 
 
 def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adapter: bool) -> dict[str, Any]:
-    kept = {"seed", "data_seed", "task_prediction", "drop_examples", *keys_of(DataSettings)}
+    kept = {"seed", "data_seed", "task_prediction", "drop_examples", "metric", *keys_of(DataSettings)}
     if is_adapter:  # it has learnt to make up for the rounding. Merged weights have not been rounded.
         kept |= {"load_in_4bit", "load_in_8bit"}
     kept -= {key for key in DESCRIPTION_KEYS if key not in training.changed}
@@ -115,5 +115,5 @@ def _run_and_report(
             return pd.DataFrame()
     from hf_taskdesc.run.report.page import draw_report
 
-    draw_report(folder, recipe.plugins, recipe.report.metric)
+    draw_report(folder, recipe.plugins, recipe_metric=recipe.report.metric)
     return pd.DataFrame(read_rows(folder / runs.RESULTS))

@@ -83,6 +83,10 @@ def check_run(recipe: Recipe) -> None:
             f"widths are for the synthetic task. For {data.task_family}, use condition.",
         ),
         (
+            data.arbitrary_labels and (stored or not synthetic),
+            "arbitrary_labels needs task_family: synthetic. The urns have task_options.arbitrary_labels.",
+        ),
+        (
             data.task_options and not recipe.takes_task_options,
             f"task_options are for the urns, or your own task_family. Those of {data.task_family} are recipe keys.",
         ),

@@ -196,6 +196,7 @@ def _drop_replaced(grid: Grid, layer: Mapping[str, object], axes: Mapping[str, o
     # A whole mapping of options replaces an earlier one, and so also its dotted keys.
     for values in [grid.base, grid.axes, *grid.parts]:
         for key in [key for key in values if "." in str(key) and key.partition(".")[0] in {*layer, *axes}]:
+            notice(f"{key.partition('.')[0]} replaces {key}. To change one option alone, give it with a dot too.")
             del values[key]
 
     # OpenAI's models have no "/" in their names. One that has, given to a recipe for OpenAI's, is a local model.

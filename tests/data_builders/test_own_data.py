@@ -241,3 +241,10 @@ def test_a_reply_that_is_not_to_be_learned_is_never_trained_on(tmp_path, odd, ca
 def test_a_role_is_read_in_any_case(tmp_path):
     rows = [{"messages": said(("System", SHOUT), ("USER ", word), ("Assistant", word))} for word in WORDS]
     assert seen(family_of(tmp_path, rows)) == [(SHOUT, word, word) for word in WORDS]
+
+
+def test_one_malformed_answer_does_not_change_the_scoring(tmp_path):
+    rows = [{"input": word, "output": json.dumps({"word": word * 12})} for word in WORDS]
+    assert {each.scoring for each in episodes_of(family_of(tmp_path, [*rows, {"input": "x", "output": "{"}]))} == {
+        "json"
+    }

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from helpers import rows_of
 
-from hf_taskdesc import TaskDescError, run_sweep, write_report
+from hf_taskdesc import TaskDescError, run_eval, run_sweep, write_report
 from hf_taskdesc.cli import main
 from hf_taskdesc.settings.grid import load_grid
 
@@ -32,7 +32,7 @@ def planted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planted")
     (folder / "planted.py").write_text(PLANTED)
     command = (
-        f"sweep --task_family urns --predictor {folder}/planted.py:Planted --max_eval_samples 300 --metric log_loss"
+        f"sweep --task_family urns --predictor {folder}/planted.py:Planted --max_eval_samples 700 --metric log_loss"
     )
     command += f" --shots 4 --eval_shots 0 4 --info_nats 0 0.693 2.079 --workers 1 --output_dir {folder}/sweep"
     assert main([*command.split(), "--task_options.tasks", "4", "16"]) == 0
@@ -76,7 +76,7 @@ def test_one_figure_is_drawn_alone_with_any_metric_and_axes(planted, tmp_path):
         ({"metric": "kl_bays"}, "Did you mean 'kl_bayes'"),
         ({"metric": "description"}, "cannot be the metric"),
         ({"axes": ["tasks"]}, "Choose from task_options.tasks"),
-        ({"axes": ["shots", "shots"]}, "one key or two"),
+        ({"axes": ["shots", "shots"]}, "one key or two different"),
         ({"figure": "phase"}, "They have heat_map, memorising, lines"),
     ],
 )
@@ -118,3 +118,42 @@ def test_a_secret_under_a_dotted_key_is_not_shown(capsys):
     options = {"predictor": "json:dumps", "task_family": "urns", "predictor_options.api_key": "sk-planted0123456789"}
     cells = run_sweep(dry_run=True, grid={"predictor_options.api_key": ["sk-other0123456789"]}, **options)
     assert "sk-" not in cells.to_csv() + "".join(capsys.readouterr())
+
+
+def edited(planted, folder, *changes):
+    """Write the planted results once for each change, which maps a row to its new columns."""
+    rows = [row | change(row) for change in changes for row in rows_of(planted / "results.jsonl")]
+    (folder / "results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+def test_a_level_with_an_infinite_loss_is_never_taken_for_harmless(planted, tmp_path):
+    folder = edited(planted, tmp_path, lambda row: {"log_loss": None if row["info_nats"] > 2 else 1.0})
+    page = write_report(folder, metric="log_loss").read_text()
+    assert "leaves out 4 settings where it is infinite" in page and "no description clearly" not in page
+
+
+def test_a_key_that_is_part_of_the_models_name_is_an_axis_too(planted, tmp_path):
+    def wider(row):
+        width = row["task_options.tasks"]
+        return {"n_embd": width, "variant": f"n_embd = {width}", "model": f"decoder 2×{width}"}
+
+    write_report(edited(planted, tmp_path, wider), figure="heat_map")
+    assert list(pd.read_csv(tmp_path / "figures/heat_map.csv")["n_embd"].unique()) == [4, 16, 64, 256]
+
+
+def test_models_that_trained_with_other_numbers_of_examples_are_not_averaged(planted, tmp_path):
+    changes = (lambda row, n=n: {"train_shots": n, "log_loss": n, "run_id": f"{n}{row['run_id']}"} for n in (4, 9))
+    write_report(edited(planted, tmp_path, *changes), metric="log_loss")
+    assert [set(pd.read_csv(path)["log_loss"]) for path in sorted(tmp_path.glob("figures/heat_map*.csv"))] == [{4}, {9}]
+
+
+def test_a_model_at_chance_is_not_said_to_memorise(planted, tmp_path):
+    page = write_report(edited(planted, tmp_path, lambda row: {"accuracy": 0.06}), metric="log_loss").read_text()
+    assert "nearer to the memoriser" not in page
+
+
+def test_a_recipes_metric_that_the_results_lack_costs_no_report(tmp_path, capsys):
+    run_eval(task_family="urns", predictor=lambda _: "red", metric="log_loss", max_eval_samples=8, output_dir=tmp_path)
+    assert "no 'log_loss', so the report is on accuracy" in " ".join(capsys.readouterr().err.split())
+    assert write_report(tmp_path).exists()

@@ -166,8 +166,10 @@ def test_rows_with_no_input_may_share_an_answer_and_overlong_ones_are_left_out(t
         for n in range(40)
     ]
     options = {"dataset_name": write(tmp_path / "rows.jsonl", rows), "model_name_or_path": learner, "max_new_tokens": 4}
-    counts = [run_train(dry_run=True, description_dropout=share, **options).iloc[0] for share in (0, 1)]
-    assert counts[0]["train"] == counts[1]["train"] == 36 - counts[0]["test"]
+    arms = ({}, {"description_dropout": 1}, {"condition": "none"})
+    counts = [run_train(dry_run=True, **arm, **options).iloc[0] for arm in arms]
+    ((trained, tested),) = {(each["train"], each["test"]) for each in counts}
+    assert 28 <= trained < 32 and 0 < tested <= 8
     assert "exceed the limit of 128 tokens" in " ".join(capsys.readouterr().err.split())
 
     trained = run_train(max_steps=1, eval_conditions=["none"], output_dir=tmp_path / "run", **options)

@@ -21,7 +21,9 @@ _WORDS = {
     "shots": plots.SHOTS,
     "task_options.tasks": "Training tasks",
     "train_share": "Share of tasks in training",
-    "accuracy": "Accuracy",
+    "n_embd": "Width",
+    "n_layer": "Layers",
+    "max_steps": "Training steps",
     "log_loss": "Log-loss",
     MEMORISING: "Nearness to the memoriser",
 }
@@ -42,16 +44,17 @@ class View:
 
     def check(self, rows: pd.DataFrame) -> None:
         """Refuse a metric or axes that these results lack."""
-        filled = rows.dropna(axis="columns", how="all")
-        numbers = [key for key in filled.select_dtypes("number") if key not in (*columns.RUN, *columns.ROW_KEY)]
-        if self.metric not in numbers:
+        if self.metric not in (numbers := metrics_in(rows)):
             hint = suggestion(self.metric, numbers) or f" They have {', '.join(numbers)}."
             raise TaskDescError(f"The results have no numbers under '{self.metric}', so it cannot be the metric.{hint}")
-        if len(set(self.axes) - {self.metric}) != len(self.axes) or len(self.axes) > 2:
-            raise TaskDescError("axes takes one key or two, which differ from each other and from the metric.")
+        if len(self.axes) > 2 or len({"level" if key in LEVEL_AXES else key for key in self.axes}) < len(self.axes):
+            raise TaskDescError("axes takes one key or two different ones, of which at most one names the level.")
         known = [
             *swept_keys(rows),
-            *(key for key in (*LEVEL_AXES, "shots", "seed", "task_prediction") if key in filled),
+            *(LEVEL_AXES if has_nats(rows) else ["condition"]),
+            "shots",
+            "seed",
+            "task_prediction",
         ]
         for key in self.axes:
             if key not in known:
@@ -72,6 +75,12 @@ class View:
         return sorted(chosen, key=lambda key: key in LEVEL_AXES)
 
 
+def metrics_in(rows: pd.DataFrame) -> list[str]:
+    """List the columns that hold some measured number."""
+    settings = {*columns.RUN, *columns.ROW_KEY, *columns.ABOUT, *swept_keys(rows), "format_version"}
+    return [key for key in rows.dropna(axis="columns", how="all").select_dtypes("number") if key not in settings]
+
+
 def swept_keys(rows: pd.DataFrame) -> list[str]:
     """List the keys in which these rows' variants differ."""
     first, *others = rows["variant"].unique()
@@ -79,8 +88,10 @@ def swept_keys(rows: pd.DataFrame) -> list[str]:
     return [key for key in rows if key in changed]
 
 
-def labels_of(rows: pd.DataFrame, key: str) -> pd.Categorical:
+def labels_of(rows: pd.DataFrame, key: str | None) -> pd.Categorical:
     """Return each row's value of a key as text, with the numbers in rising order and then any words."""
+    if key is None:
+        return pd.Categorical([""] * len(rows))
     if key == "condition":
         return pd.Categorical(rows[key].map(level_name), list(map(level_name, in_order(rows))), ordered=True)
     values = sorted(rows[key], key=lambda value: value if _is_number(value) else float("inf"))

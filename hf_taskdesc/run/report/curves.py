@@ -18,9 +18,10 @@ def training_charts(rows: pd.DataFrame, curves: pd.DataFrame, metric: str = ACCU
     if curves.empty:
         return []
     trained = rows[rows["probe"].isna() & rows["train_shots"].notna()]
+    is_logged = metric in curves and curves[metric][curves["split"] != "train"].notna().any()
     charts = [
         _losses(trained, curves),
-        _on_tests(without_task_prediction(trained), curves, metric if metric in curves else ACCURACY),
+        _on_tests(without_task_prediction(trained), curves, metric if is_logged else ACCURACY),
     ]
     return [chart for chart in charts if chart]
 

@@ -38,6 +38,7 @@ class Diagram:
     down: str | None
     across: str | None
     settings: str  # the model, the data and whatever else is fixed, for captions
+    lacking: int  # the cells that are left out of `rows`, since some seed has no finite value there
 
     def section(self, is_alone: bool, with_lines: bool) -> Section:
         """Return the answer, the figures and the tables. If it `is_alone`, the answer opens the page."""
@@ -48,9 +49,12 @@ class Diagram:
         if self.across and (with_lines or not self.down):
             charts.append(self._lines())
         tables = [*self._harm_table(), *self._values_table()]
+        answer = self._answer()
+        if self.lacking:
+            answer += f" That leaves out {count(self.lacking, 'setting')} where it is infinite or unknown."
         if is_alone:
-            return Section("The answer", sentences, charts, tables, self._answer())
-        return Section(f"{title_of(self.metric)}: {self.settings}", [self._answer(), *sentences], charts, tables)
+            return Section("The answer", sentences, charts, tables, answer)
+        return Section(f"{title_of(self.metric)} of {self.settings}", [answer, *sentences], charts, tables)
 
     @cached_property
     def _tested(self) -> pd.DataFrame:
@@ -84,7 +88,7 @@ class Diagram:
         measure = f"{name_of(self.metric)} on {split}"
         if not self._against_none:
             means = self._tested.groupby([_DOWN, _ACROSS], observed=True)[self.metric].mean()
-            if len(means) == 1:
+            if means.nunique() == 1:
                 return f"{scope}, {measure} is {means.iloc[0]:.3f}."
             low, high = (f"{means[cell]:.3f} ({self._place(*cell)})" for cell in (means.idxmin(), means.idxmax()))
             return f"{scope}, {measure} ranges from {low} to {high}."
@@ -97,9 +101,9 @@ class Diagram:
             f"The worst is {cells[cell].first:.2f} ({self._place(*cell)}), against {cells[cell].second:.2f} with none."
         )
         verb = "raises" if is_better_low(self.metric) else "lowers"
-        if not harmed:
-            is_judged = any(np.isfinite(each.difference.low) for each in cells.values())
-            said = f"no description clearly {verb} {measure}" if is_judged else f"{measure} has no interval to judge by"
+        if not harmed:  # one seed may give no interval, and a cell that is left out may be the worst
+            is_judged = not self.lacking and any(np.isfinite(each.difference.low) for each in cells.values())
+            said = f"no description clearly {verb} {measure}" if is_judged else f"{measure} cannot be judged"
             return f"{scope}, {said}. {worst}"
         where = f" for {name_of(self.down)} of {listed(harmed)}" if self.down else ""
         elsewhere = f", but not clearly for {listed(spared)}" if spared else ""
@@ -128,7 +132,7 @@ class Diagram:
 
     def _chart(self, name: str, caption: str, figure: plots.Figure, numbers: pd.DataFrame) -> Chart:
         numbers = numbers.rename(columns={_DOWN: self.down, _ACROSS: self.across})
-        return Chart(name, f"{caption} {self.settings}.", figure, numbers.loc[:, numbers.columns.notna()])
+        return Chart(name, f"{caption} Model: {self.settings}.", figure, numbers.loc[:, numbers.columns.notna()])
 
     def _heat_map(self, metric: str) -> Chart:
         numbers, is_nearness = self._numbers(metric), metric == MEMORISING
@@ -214,29 +218,46 @@ class Diagram:
 
 def diagrams(rows: pd.DataFrame, view: View) -> list[Diagram]:
     """Return a diagram for each combination of what is not on the axes. `rows` are runs' own, pooled over tasks."""
-    rows = rows.dropna(subset=view.metric)
-    if rows.empty or (not (axes := view.axes_for(rows)) and view.is_default):
+    axes = view.axes_for(rows)
+    if view.is_default and not axes:
         return []
+    # A model that has learned nothing is nearer to whichever reference is vaguer.
+    has_learned = rows["run_id"].isin(rows["run_id"][findings.is_above_floor(rows, "accuracy")])
+    rows = rows.assign(**{MEMORISING: rows[MEMORISING].where(has_learned)})
     rows = rows if "task_prediction" in axes else without_task_prediction(rows)
     rows = rows if "shots" in axes else at_most_shots(rows)
-    *_, down, across = None, None, *axes
-    others = set(swept_keys(rows)) - set(axes)
-    fixed = rows["variant"].map(
-        lambda variant: ", ".join(part for part in variant_changes(variant, "") if part.partition(" = ")[0] in others)
-    )
-    level = rows["condition"].map(lambda name: "" if across in LEVEL_AXES else level_name(name))
+    down, across = axes[0] if len(axes) == 2 else None, axes[-1] if axes else None
     found = []
-    for (model, dataset, *rest), part in rows.groupby(["model", "dataset", fixed, level], sort=False):
-        labels = {
-            name: labels_of(part, key) if key else pd.Categorical([""] * len(part))
-            for name, key in ((_DOWN, down), (_ACROSS, across))
-        }
-        part = part.assign(**labels)
+    for fixed, part in rows.groupby(_off_the_axes(rows, axes), sort=False):
+        part = part.assign(**{_DOWN: labels_of(part, down), _ACROSS: labels_of(part, across)})
         # A list of grids varies each key in only some of its cells.
-        if view.is_default and any(part[name].nunique() < 2 for name, key in ((_DOWN, down), (_ACROSS, across)) if key):
+        if view.is_default and any(part[key].astype(str).nunique() < 2 for key in axes):
             continue
-        seeds = "" if "seed" in axes else count(part["seed"].nunique(), "seed")
-        shots = "" if "shots" in axes else count(part["shots"].max(), "example")
-        settings = ", ".join(filter(None, [f"Model: {model}, on {dataset}", *rest, shots, seeds]))
-        found.append(Diagram(part, view.metric, down, across, settings))
+        cells = [part[key] for key in ("split", _DOWN, _ACROSS)]
+        is_lacking = part[view.metric].isna().groupby(cells, observed=True).transform("any")
+        lacking, part = len(part[is_lacking].drop_duplicates([_DOWN, _ACROSS])), part[~is_lacking]
+        if not part.empty:
+            found.append(Diagram(part, view.metric, down, across, _settings(part, fixed[-1], axes), lacking))
     return found
+
+
+def _off_the_axes(rows: pd.DataFrame, axes: list[str]) -> list[pd.Series]:
+    """Return what tells one diagram from another, of which the last is in words."""
+    swept = swept_keys(rows)
+    has_own_shots = rows["train_shots"].nunique() < 2 or (rows["train_shots"] == rows["shots"]).all()
+
+    def in_words(variant: str, level: str, trained_with: float) -> str:
+        parts = [part for part in variant_changes(variant, "") if part.partition(" = ")[0] in {*swept} - {*axes}]
+        parts += [] if {*axes} & {*LEVEL_AXES} else [level_name(level)]
+        return ", ".join(parts + ([] if has_own_shots else [f"trained with {trained_with:g} examples"]))
+
+    words = pd.Series(map(in_words, rows["variant"], rows["condition"], rows["train_shots"]), rows.index)
+    # A swept key, such as the width, may be part of the model's name.
+    return [words] if {*axes} & {*swept} else [rows["model"], rows["dataset"], words]
+
+
+def _settings(rows: pd.DataFrame, fixed: str, axes: list[str]) -> str:
+    models, datasets = (listed(list(rows[key].unique())) for key in ("model", "dataset"))
+    shots = "" if "shots" in axes else count(rows["shots"].max(), "example")
+    seeds = "" if "seed" in axes else count(rows["seed"].nunique(), "seed")
+    return ", ".join(filter(None, [f"{models} on {datasets}", fixed, shots, seeds]))

@@ -77,13 +77,9 @@ def _arms(rows: pd.DataFrame) -> dict[str, _Arm]:
     def name(level: object, dropout: float) -> str:
         if level == BASELINE or dropout == 1:
             return _WITHOUT
-        said = (
-            _WITH
-            if level == FULL
-            else f"With '{level}'"
-            if isinstance(level, str)
-            else "Elsewhere, or on a mix of levels"
-        )
+        said = _WITH if level == FULL else f"With '{level}'"
+        if not isinstance(level, str):
+            said = "Elsewhere, or on a mix of levels"
         return f"{said}, left out of {dropout:.0%} of the rows" if dropout else said
 
     rows = rows.sort_values("train_dropout", na_position="first", kind="stable")

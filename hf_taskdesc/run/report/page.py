@@ -9,19 +9,19 @@ import pandas as pd
 
 from data_builders import own_data
 from data_builders.capabilities import HasReportSections, paper_names_of
-from data_builders.errors import TaskDescError
+from data_builders.errors import TaskDescError, suggestion
 from data_builders.family import TaskFamily
 from data_builders.plugins import is_plugin_name
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record, read_rows
-from data_builders.terminal import status
+from data_builders.terminal import notice, status
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.page import Page, provenance, publish, publish_figure, stored_warnings
 from hf_taskdesc.pages.sections import Chart, Section, Table, count, of_split, with_paper_names, with_settings
 from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.predictions import count_warnings
 from hf_taskdesc.run.report.attention import attention_of, attention_section
-from hf_taskdesc.run.report.axes import ACCURACY, View
+from hf_taskdesc.run.report.axes import ACCURACY, View, metrics_in
 from hf_taskdesc.run.report.curves import training_charts
 from hf_taskdesc.run.report.diagram import diagrams
 from hf_taskdesc.run.report.level_axis import has_nats
@@ -39,20 +39,26 @@ _EVERY_FIGURE = "all"
 
 
 def draw_report(
-    folder: Path, named: Collection[str], metric: str | None = None, axes: Sequence[str] = (), figure: str | None = None
+    folder: Path,
+    named: Collection[str],
+    metric: str | None = None,
+    axes: Sequence[str] = (),
+    figure: str | None = None,
+    recipe_metric: str | None = None,
 ) -> Path:
     """Print the findings of a run or a sweep, and return the path of its page, or of the one figure that is wanted.
 
-    `named` are the plug-ins that the user has named. No other is imported. The rest are as for `write_report`.
+    `named` are the plug-ins that the user has named. No other is imported. `recipe_metric` replaces the record's,
+    and the rest are as for `write_report`.
     """
     if not (folder / runs.RESULTS).exists():
         raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
     record = OutputFolder.at(folder).read()
-    view = View(metric or record.get("settings", {}).get("metric", ACCURACY), axes, figure)
     by_id = record.get("cells", {})
     cells = list(by_id.values())
     folders = [folder, *(folder / cell["folder"] for cell in cells)]
     results = read_results(folder / runs.RESULTS, named)
+    view = View(metric or _usable(recipe_metric or record.get("settings", {}).get("metric"), results), axes, figure)
     curves, attention = _rows_in(folder / runs.CURVES), _rows_in(folder / runs.ATTENTION)
     warnings = [*_warnings(cells, results, curves), *stored_warnings(folders)]
     for name in results["family"].unique():
@@ -75,6 +81,16 @@ def draw_report(
             sections.append(Section("Cells without results", tables=[table]))
         page = Page("Does a task description help or hurt?", sections, warnings, provenance(folders))
         return publish(folder, page, [*_printed(sections), ""])
+
+
+def _usable(metric: str | None, results: pd.DataFrame) -> str:
+    """Finished work gets its report, even if the recipe's metric does not suit it."""
+    if metric in (None, ACCURACY) or results.empty:
+        return ACCURACY
+    if metric not in (known := metrics_in(results)):
+        notice(f"The results have no '{metric}', so the report is on accuracy.{suggestion(str(metric), known)}")
+        return ACCURACY
+    return str(metric)
 
 
 def _printed(sections: list[Section]) -> Iterator[str]:

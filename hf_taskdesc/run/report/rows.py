@@ -118,7 +118,7 @@ def at_most_shots(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _with_memorising(rows: pd.DataFrame) -> pd.DataFrame:
     to_bayes, to_memoriser = (rows.get(columns.KL + name, np.nan) for name in ("bayes", "memoriser"))
-    return rows.assign(**{MEMORISING: to_bayes / (to_bayes + to_memoriser)})
+    return rows.assign(**{MEMORISING: to_bayes / (to_bayes + to_memoriser)})  # NaN where all three agree
 
 
 def _with_references(rows: pd.DataFrame) -> pd.DataFrame:
