@@ -143,7 +143,7 @@ class Study:
     def ape(self, task):
         rows = self.rows(task)
         requests = [proposals.to_induce(rows[5 * number : 5 * number + 5], number) for number in range(APE_CANDIDATES)]
-        reader = proposals.Reader(rows, label_set([row.outputs for row in rows]), "")
+        reader = proposals.Reader(rows, label_set([row.outputs for row in rows]), [])
         replies = zip(requests, proposed(self.proposer(PROPOSAL_TOKENS), requests), strict=True)
         read = [reader.read(request, reply.raw, reply.status == "cut_off") for request, reply in replies]
         texts = list(dict.fromkeys(ending_on_form(text) for text, fault in read if not fault)) or [ON_FORM]

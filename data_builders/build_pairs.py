@@ -51,10 +51,10 @@ def build_pairs(
         output_dir: The dataset's folder.
         source: As for `run_audit`, or a folder of Super-NaturalInstructions task files.
         descriptions: `name: text`, or for many tasks `level: {task: text}`, as a mapping or a YAML file. In place
-            of a text there may be a whole prompt, `{system: …, user: …}`. Task files need none, since their
-            definitions are the level `full`.
+            of a text there may be a whole prompt, `{system: …, user: …}` or `{messages: […]}`. Task files need
+            none, since their definitions are the level `full`.
         task_column: The column that names each row's task.
-        shots: Examples in each row. By default 10, where there are enough pairs.
+        shots: Examples in each row. By default 10, where there are enough pairs, and none beside `messages`.
         seed: Decides the splits and the examples.
         test_share: The share that is held out: of the tasks, and of each training task's inputs. With 1, every
             task is in `test`, which is then the only split.

@@ -28,6 +28,7 @@ FIELDS = {
     "description_role": "`system` where the description is the system message.",
     "user_messages": "If not empty, the user's message for each example, and last that for the query.",
     "earlier_turns": "A list of `{input, output}`: the conversation that comes right before the query.",
+    "fixed_turns": "A list of `{input, output}`: the prompt's own turns, which come before the examples.",
     "messages": "A list of `{role, content}`: the description, the examples, the query and its first accepted answer.",
     "info_nats": "The information in a description of this level.",
 }

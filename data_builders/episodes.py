@@ -31,7 +31,8 @@ SCHEMA = pa.schema(
 )
 COLUMNS = tuple(SCHEMA.names)
 # Only the rows of a whole prompt have these.
-PROMPT_COLUMNS = ("description_role", "user_messages", "earlier_turns")
+_TURN_COLUMNS = ("earlier_turns", "fixed_turns")
+PROMPT_COLUMNS = ("description_role", "user_messages", *_TURN_COLUMNS)
 
 Row = Mapping[str, Any]  # an episode as a dataset holds it
 
@@ -93,6 +94,8 @@ class Episode:
         description_role: Whether the description opens the first `user` message, or is the `system` message.
         user_messages: If not empty, what is said for each example and last for the query, in place of `Input: …`.
         earlier_turns: (user, assistant) messages that come right before the query, whatever the number of examples.
+        fixed_turns: (user, assistant) messages that belong to the description. They come before the examples, and
+            are not trained on.
     """
 
     query: str
@@ -108,6 +111,7 @@ class Episode:
     description_role: Literal["user", "system"] = "user"
     user_messages: Sequence[str] = ()
     earlier_turns: Sequence[tuple[str, str]] = ()
+    fixed_turns: Sequence[tuple[str, str]] = ()
 
     # Filled in just before an episode is asked, and never stored.
     scorer: Scorer | None = field(default=None, repr=False)  # `scoring`, where that is the user's own
@@ -132,8 +136,9 @@ class Episode:
         own = (*COLUMNS, *PROMPT_COLUMNS) if "description_role" in row else COLUMNS
         filled = {key: row[key] for key in own if row.get(key) is not None}
         filled["examples"] = [_pair(example) for example in filled.get("examples", ())]
-        if turns := filled.pop("earlier_turns", None):
-            filled["earlier_turns"] = list(map(_pair, turns))
+        for key in _TURN_COLUMNS:
+            if turns := filled.pop(key, None):
+                filled[key] = list(map(_pair, turns))
         return cls(**filled, metadata={key: value for key, value in row.items() if key not in own})
 
     def to_row(self) -> dict[str, Any]:
@@ -151,14 +156,14 @@ class Episode:
 
     @property
     def is_whole_prompt(self) -> bool:
-        """Whether the episode has a system message, user messages of its own, or earlier turns."""
-        return self.description_role != "user" or bool(self.user_messages or self.earlier_turns)
+        """Whether the episode has a system message, user messages of its own, or further turns."""
+        return self.description_role != "user" or bool(self.user_messages or self.earlier_turns or self.fixed_turns)
 
     def _more_columns(self) -> Mapping[str, Any]:
         if not self.is_whole_prompt:
             return self.metadata
         prompt = {"description_role": self.description_role, "user_messages": list(self.user_messages)}
-        turns = {"earlier_turns": _as_stored(self.earlier_turns)} if self.earlier_turns else {}
+        turns = {key: _as_stored(getattr(self, key)) for key in _TURN_COLUMNS if getattr(self, key)}
         return {**prompt, **turns, **self.metadata}
 
 
@@ -186,8 +191,9 @@ def to_table(episodes: Sequence[Episode], with_prompt_columns: bool = False) -> 
         messages = pa.array([list(episode.user_messages) for episode in episodes], pa.list_(pa.string()))
         table = table.append_column("description_role", pa.array([episode.description_role for episode in episodes]))
         table = table.append_column("user_messages", messages)
-        turns = pa.array([_as_stored(episode.earlier_turns) for episode in episodes], SCHEMA.field("examples").type)
-        table = table.append_column("earlier_turns", turns)
+        for key in _TURN_COLUMNS:
+            turns = [_as_stored(getattr(episode, key)) for episode in episodes]
+            table = table.append_column(key, pa.array(turns, SCHEMA.field("examples").type))
     for key, column in metadata_columns(episodes).items():
         table = table.append_column(key, column)
     return table

@@ -27,7 +27,11 @@ _PROMPT = r"""
 {%- set is_whole_prompt = description_role is defined -%}
 {%- set questions = user_messages if is_whole_prompt else [] -%}
 {%- set earlier = earlier_turns if is_whole_prompt and earlier_turns is defined else [] -%}
+{%- set fixed = fixed_turns if is_whole_prompt and fixed_turns is defined else [] -%}
 {%- set conversation -%}
+  {%- for turn in fixed -%}
+    {{ turn.input ~ "\nOutput: " ~ turn.output ~ "\n" }}
+  {%- endfor -%}
   {%- for example in examples -%}
     {{ questions[loop.index0] if questions else "Input: " ~ example.input }}{{ "\nOutput: " ~ example.output ~ "\n" }}
   {%- endfor -%}
@@ -36,7 +40,8 @@ _PROMPT = r"""
   {%- endfor -%}
   {{ questions[-1] if questions else "Input: " ~ query }}{{ "\nOutput:" }}
 {%- endset -%}
-{%- set opening = earlier[0].input if earlier and not examples else questions[0] if questions else "Input: " -%}
+{%- set first = fixed or ([] if examples else earlier) -%}
+{%- set opening = first[0].input if first else questions[0] if questions else "Input: " -%}
 {%- set is_system = is_whole_prompt and description_role == "system" -%}
 {{ description | trim }}{{ "\n\n" if description | trim and (opening or is_system) else "" }}{{ conversation -}}
 """.lstrip()

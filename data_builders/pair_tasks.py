@@ -13,7 +13,7 @@ from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.family import TaskFamily
 from data_builders.pairs import Pair, Pool, bare, transcript
-from data_builders.user_files.templates import Description, WholePrompt, described
+from data_builders.user_files.templates import Description, WholePrompt, described, has_messages
 
 MOST_SHOTS_BY_DEFAULT = 10
 
@@ -31,6 +31,8 @@ class PairTasks(TaskFamily):
 
     def shots_for(self, wanted: int | None) -> int:
         """Return the number of examples, checked against every task: by default as many as all can give, up to ten."""
+        if wanted is None and has_messages(each for level in self.descriptions.values() for each in level.values()):
+            wanted = 0
         every_part = [part for parts in self.parts.values() for part in parts]
         task, _, smallest = min(every_part, key=lambda part: len(part[2].groups))
         possible = max(len(smallest.groups) - 1, 0)

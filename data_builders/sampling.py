@@ -133,7 +133,7 @@ def fault_of(episode: object, shots: int = 0) -> str | None:
             return f"has {name} = {values!r}, which must be a list"
     if not episode.answers:
         return "has no answers"
-    pairs = [*episode.examples, *episode.earlier_turns]
+    pairs = [*episode.examples, *episode.earlier_turns, *episode.fixed_turns]
     if any(not isinstance(example, list | tuple) or len(example) != 2 for example in pairs):
         return "has examples that are not (input, output) pairs"
     shown = (text for example in pairs for text in example)

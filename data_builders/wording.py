@@ -76,9 +76,10 @@ def turns(episode: Episode, answer: str | None = None, task_label: bool = False)
     examples = [(question, output) for question, (_, output) in zip(questions, episode.examples, strict=True)]
     examples += episode.earlier_turns
     if episode.worked:
-        shown = "".join(f"{question}\nOutput: {output}\n" for question, output in examples)
+        shown = "".join(f"{question}\nOutput: {output}\n" for question, output in [*episode.fixed_turns, *examples])
         return [Turn(f"{shown}{query}\n\n{episode.worked.request}", Role.QUERY, answer, Role.ANSWER)]
-    found = [Turn(question, Role.EXAMPLE, output, Role.EXAMPLE_ANSWER) for question, output in examples]
+    found = [Turn(question, Role.DESCRIPTION, output, Role.DESCRIPTION) for question, output in episode.fixed_turns]
+    found += [Turn(question, Role.EXAMPLE, output, Role.EXAMPLE_ANSWER) for question, output in examples]
     found.append(Turn(query, Role.QUERY, answer, Role.ANSWER))
     if task_label:
         found.append(Turn("Which task is this?", Role.QUERY, episode.task, Role.LABEL))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
@@ -14,7 +14,7 @@ from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record
 from data_builders.user_files import descriptions as description_files
 from data_builders.user_files.tables import Source, name_of, read_pairs
-from data_builders.user_files.templates import Description, WholePrompt, described
+from data_builders.user_files.templates import Description, MessagesPrompt, WholePrompt, described
 from hf_taskdesc.scoring.labels import example_warnings, label_set, scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.scoring.scorers import CheckedScorer
@@ -23,9 +23,20 @@ from hf_taskdesc.settings.parts import PredictorSettings, PromptSettings, TableS
 from hf_taskdesc.statistics.schedule import Schedule
 from hf_taskdesc.store.trained_on import TrainedOn, digests_of
 
-Descriptions = Folder | Mapping[str, str | Mapping[str, str]]
+Descriptions = Folder | Mapping[str, str | Mapping[str, Any]]
+Stored = str | dict[str, Any]
 
 MAX_CHOICES = 100
+
+
+class NamedText(TypedDict):
+    """A description under its name. A whole prompt also has `system` and `user`, or else `messages`."""
+
+    name: str
+    text: str
+    system: NotRequired[str]
+    user: NotRequired[str]
+    messages: NotRequired[list[dict[str, str]]]
 
 
 def required_name(settings: PredictorSettings) -> str:
@@ -50,14 +61,26 @@ def read_descriptions(descriptions: Descriptions, file_encoding: str | None) -> 
     return description_files.read_descriptions(descriptions, file_encoding)
 
 
-def as_stored(description: Description) -> str | dict[str, str]:
-    """Return a description in the form that a record holds."""
+def as_stored(description: Description) -> Stored:
+    """Return a description in the form that a record holds, which is also how a user writes it."""
+    if isinstance(description, MessagesPrompt):
+        return {"messages": [{"role": role, "content": template} for role, template in description.messages]}
     return description if isinstance(description, str) else asdict(description)
 
 
-def from_stored(stored: str | dict[str, str]) -> Description:
-    """Return the description that a record holds. This reverses `as_stored`."""
-    return stored if isinstance(stored, str) else WholePrompt(**stored)
+def from_stored(stored: str | Mapping[str, Any]) -> Description:
+    """Return the description that a record or a `NamedText` holds. This reverses `as_stored` and `named_text`."""
+    if isinstance(stored, str):
+        return stored
+    if "messages" in stored:
+        return MessagesPrompt.of([(message["role"], message["content"]) for message in stored["messages"]])
+    return WholePrompt(stored["system"], stored["user"]) if "system" in stored else stored["text"]
+
+
+def named_text(name: str, description: Description) -> NamedText:
+    """Return a description in the form that `audit.json` and `search.json` hold."""
+    stored = as_stored(description)
+    return cast(NamedText, {"name": name, "text": str(description), **({} if isinstance(stored, str) else stored)})
 
 
 def new_record(options: Parsed, table: "UserData", warnings: list[str]) -> Record:

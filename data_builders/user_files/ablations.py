@@ -45,7 +45,8 @@ def without_each_sentence(description: Description) -> list[tuple[str, Descripti
         template = getattr(description, part)
         for sentence, rest in _without_each(template):
             ablated = replace(description, **{part: rest.strip()})
-            if TAG.findall(rest) == TAG.findall(template) and str(ablated):
+            keeps_a_question = ablated.user if description.user else ablated.system
+            if TAG.findall(rest) == TAG.findall(template) and keeps_a_question:
                 found.append((sentence, ablated))
     return found
 

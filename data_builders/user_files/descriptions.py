@@ -12,7 +12,16 @@ import yaml
 from data_builders.errors import TaskDescError, check_limit, suggestion
 from data_builders.files import Folder, tidy
 from data_builders.terminal import notice
-from data_builders.user_files.templates import PARTS, TAG, Description, WholePrompt, seeming_column
+from data_builders.user_files.templates import (
+    FIXED,
+    PARTS,
+    TAG,
+    Description,
+    MessagesPrompt,
+    WholePrompt,
+    literal_text,
+    seeming_column,
+)
 from data_builders.yaml_files import TextLoader, parse_yaml, read_yaml_text
 
 BASELINE = "none"
@@ -29,7 +38,7 @@ _ANY_COMMENT = re.compile(r"\s*[ \t]#")  # on the same line, or indented on the 
 
 
 def read_descriptions(source: Folder | Mapping[str, object], encoding: str | None = None) -> dict[str, Description]:
-    """Read descriptions from a YAML file of `name: text` or `name: {system: …, user: …}`, or from such a mapping."""
+    """Read descriptions from a YAML file, or a mapping, that gives each name a text or a whole prompt."""
     where, given = _read(source, encoding)
     inner = given.get("descriptions")
     if isinstance(inner, Mapping) and len(given) == 1:
@@ -76,7 +85,7 @@ def for_tasks(levels: Levels, tasks: Collection[str], where: object) -> dict[str
 def tell_of_placeholders(descriptions: Iterable[Description], columns: Collection[str]) -> None:
     """Say where a text seems to name one of the data's columns, and will be sent as it is."""
     for description in descriptions:
-        literal = description if isinstance(description, str) else TAG.sub("", str(description))
+        literal = literal_text(description)
         if placeholder := seeming_column(literal, columns):
             notice(
                 f"{placeholder} in {literal[:40]!r} is sent as it is. To fill a column in, write a whole prompt, as in "
@@ -120,21 +129,59 @@ def _is_empty(value: object) -> bool:
 
 def _is_whole_prompt(value: Mapping[object, object]) -> bool:
     """Tell a whole prompt from the descriptions of two tasks that are named `system` and `user`."""
+    if isinstance(value.get("messages"), list):
+        return True
     return set(value) <= set(PARTS) and (len(value) == 1 or any(TAG.search(str(text)) for text in value.values()))
 
 
 def _description(value: object, name: str, where: str) -> Description:
+    if isinstance(value, list):
+        raise TaskDescError(
+            f"{where}: '{name}' is a list, not text. Put the text in quotes, or messages as in "
+            "`my_prompt: {messages: [{role: system, content: …}, …]}`."
+        )
     if not isinstance(value, Mapping):
-        return _text(value, name, where)
+        text = _text(value, name, where)
+        if FIXED.search(text):
+            raise TaskDescError(f"{where}: '{name}' is sent as it is, marks too. Write it as `{name}: {{system: …}}`.")
+        return text
+    if list(value) == ["messages"]:
+        return _checked(_of_messages(value["messages"], name, where), name, where)
     if unknown := [key for key in value if key not in PARTS]:
         raise TaskDescError(
             f"{where}: '{name}' is a dict, not text. Put the text in quotes. A whole prompt has the keys `system` and "
-            f"`user`, and not {str(unknown[0])[:40]!r}.{suggestion(str(unknown[0]), PARTS)} A text for each task needs "
+            f"`user`, or `messages` alone, and not {str(unknown[-1])[:40]!r}."
+            f"{suggestion(str(unknown[-1]), {*PARTS, 'messages'} - {unknown[-1]})} A text for each task needs "
             "`build pairs --task_column`."
         )
     prompt = WholePrompt(**{part: _text(text or "", f"{name}: {part}", where) for part, text in value.items()})
+    return _checked(prompt, name, where)
+
+
+def _of_messages(messages: object, name: str, where: str) -> MessagesPrompt:
+    said = []
+    for number, message in enumerate(messages if isinstance(messages, list | tuple) else [], 1):
+        if not isinstance(message, Mapping) or set(message) != {"role", "content"} or _is_empty(message["content"]):
+            raise TaskDescError(
+                f"{where}: message {number} of '{name}' needs a `role` and a `content`, and nothing else. Within "
+                "braces, text that holds a comma needs quotes."
+            )
+        text = _text(message["content"], f"{name}: message {number}", where)
+        said.append((str(message["role"]).strip().casefold(), text))
+    roles = ", ".join(role for role, _ in said)
+    if not re.fullmatch("(system, )?(user, assistant, )*user", roles):
+        raise TaskDescError(
+            f"{where}: the messages of '{name}' may open with `system`, and must then go `user`, `assistant`, and so "
+            f"on, up to a last `user` that holds the query. Their roles are: {roles[:200] or 'none'}."
+        )
+    return MessagesPrompt.of(said)
+
+
+def _checked(prompt: WholePrompt, name: str, where: str) -> WholePrompt:
     if not str(prompt):
         raise TaskDescError(f"{where}: '{name}' is empty. The no-description baseline is always included.")
+    if any(re.search(r"\{%\W*(end)?fixed\b", FIXED.sub("", template)) for _, template in prompt.messages):
+        raise TaskDescError(f"{where}: in '{name}', each {{% fixed %}} needs an {{% endfixed %}} in the same message.")
     try:
         variables = prompt.variables
     except jinja2.TemplateSyntaxError as error:

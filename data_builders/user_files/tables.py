@@ -22,7 +22,7 @@ from data_builders.terminal import notice
 from data_builders.user_files import delimited, records, sheets, typed
 from data_builders.user_files.columns import EARLIER, Columns, Row, numbered
 from data_builders.user_files.descriptions import tell_of_placeholders
-from data_builders.user_files.templates import Description, variables_of
+from data_builders.user_files.templates import Description, MessagesPrompt, variables_of
 
 _JSON, _BINARY = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm", ".xls", ".parquet")
 _ROW_NUMBER = re.compile(r"(.*[ _-])?(id|idx|index|uuid|guid|no\.?|nr|number)|row|line|#|unnamed: \d+", re.IGNORECASE)
@@ -87,7 +87,19 @@ def read_tasks(
     tell_of_placeholders(descriptions, ["input", *found[0].cells])
     if repeats := len(found) - sum(map(len, tasks.values())):
         notice(f"Rows that repeat an input: {repeats}. Each input counts once, and any of its outputs is right.")
-    return tasks
+    return _without_fixed_examples(tasks, descriptions)
+
+
+def _without_fixed_examples(tasks: dict[str, list[Pair]], descriptions: Iterable[Description]) -> dict[str, list[Pair]]:
+    """A prompt that shows a row with its answer would get that row right for nothing."""
+    prompts = [each for each in dict.fromkeys(descriptions) if isinstance(each, MessagesPrompt)]
+    kept = {
+        task: [pair for pair in pairs if not any(each.gives_away(pair) for each in prompts)]
+        for task, pairs in tasks.items()
+    }
+    if left_out := sum(map(len, tasks.values())) - sum(map(len, kept.values())):
+        notice(f"Rows that a prompt shows as fixed examples: {left_out}. They are left out.")
+    return kept
 
 
 @contextmanager

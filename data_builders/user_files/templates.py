@@ -1,7 +1,7 @@
-"""Render whole prompts: a system message and a user message, as Jinja templates over a row's columns."""
+"""Render whole prompts, whose messages are Jinja templates over a row's columns."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TypeAlias
@@ -12,12 +12,15 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, first_line
-from data_builders.pairs import Pair
+from data_builders.pairs import Pair, bare
 from data_builders.user_files.columns import variable_for
 from data_builders.user_files.records import as_json
 
 PARTS = ("system", "user")
-TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
+FIXED = re.compile(r"\{% *fixed *%\}.*?\{% *endfixed *%\}", re.DOTALL)  # text that no edit may touch
+_FIXED_MARK = re.compile(r"^\{% *(?:end)?fixed *%\}\n|\{% *(?:end)?fixed *%\}", re.MULTILINE)  # with its own line
+# Fixed text counts as one tag, so whatever keeps a template's tags keeps it too.
+TAG = re.compile(FIXED.pattern + r"|\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
 
 
 def _written(value: object) -> object:
@@ -39,19 +42,58 @@ class WholePrompt:
     user: str = ""
 
     def __str__(self) -> str:
-        return f"{self.system}\n\n{self.user}".strip()
+        return "\n\n".join(template for _, template in self.messages)
+
+    @property
+    def messages(self) -> list[tuple[str, str]]:
+        """The role and the template of each message that is not empty."""
+        return [(role, template) for role, template in (("system", self.system), ("user", self.user)) if template]
 
     @property
     def variables(self) -> list[str]:
         """The names of the columns that the prompt shows, in the order in which they first occur."""
-        return list(dict.fromkeys([*variables_in(self.system), *variables_in(self.user)]))
+        return list(dict.fromkeys(name for _, template in self.messages for name in variables_in(template)))
 
-    def messages_for(self, pair: Pair) -> tuple[str, str]:
-        """Render the system message and the user message for one row."""
-        return _rendered(self.system, pair), _rendered(self.user, pair)
+    def messages_for(self, pair: Pair) -> list[str]:
+        """Render each message for one row."""
+        return [_rendered(template, pair) for _, template in self.messages]
+
+
+@dataclass(frozen=True)
+class MessagesPrompt(WholePrompt):
+    """A prompt that was written as a list of messages. It gets no more examples unless they are asked for."""
+
+    turns: tuple[tuple[str, str], ...] = ()  # the user's and the assistant's templates, between `system` and `user`
+
+    @classmethod
+    def of(cls, messages: Sequence[tuple[str, str]]) -> "MessagesPrompt":
+        """Make a prompt of (role, template) pairs, which go as `messages` gives them."""
+        *turns, last = (template for role, template in messages if role != "system")
+        return cls(dict(messages).get("system", ""), last, tuple(zip(turns[::2], turns[1::2], strict=True)))
+
+    @property
+    def messages(self) -> list[tuple[str, str]]:
+        *system, last = super().messages
+        between = (message for turn in self.turns for message in zip(("user", "assistant"), turn, strict=True))
+        return [*system, *between, last]
+
+    def gives_away(self, pair: Pair) -> bool:
+        """Say whether one of the fixed turns asks this very row."""
+        asked = {bare(pair.input), bare(_rendered(self.user, pair))}
+        return any(bare(_rendered(said, pair)) in asked for said, _ in self.turns if not variables_in(said))
 
 
 Description: TypeAlias = str | WholePrompt
+
+
+def has_messages(descriptions: Iterable[Description]) -> bool:
+    """Say whether any of the descriptions is a list of messages."""
+    return any(isinstance(each, MessagesPrompt) for each in descriptions)
+
+
+def literal_text(description: Description) -> str:
+    """Return the words that a description always sends, without any template's tags."""
+    return description if isinstance(description, str) else TAG.sub("", _unmarked(str(description))).strip()
 
 
 def described(episode: Episode, description: Description, pairs: Mapping[str, Pair]) -> Episode:
@@ -64,10 +106,12 @@ def described(episode: Episode, description: Description, pairs: Mapping[str, Pa
             "columns into it, or use --shots 0."
         )
     shown = [pairs[given] for given, _ in episode.examples] + [pairs[episode.query]]
+    turns = description.turns if isinstance(description, MessagesPrompt) else ()
     return replace(
         episode,
         description=_rendered(description.system, shown[-1]),
         description_role="system",
+        fixed_turns=[(_rendered(said, shown[-1]), _rendered(reply, shown[-1])) for said, reply in turns] or (),
         user_messages=[_rendered(description.user, pair) for pair in shown]
         if description.user
         else episode.user_messages,
@@ -83,7 +127,7 @@ def variables_of(descriptions: Iterable[Description]) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def variables_in(template: str) -> list[str]:
     """Return the names that a template reads, or raise `jinja2.TemplateSyntaxError` if it is no template."""
-    tree = _SANDBOX.parse(template)
+    tree = _SANDBOX.parse(_unmarked(template))
     undeclared = meta.find_undeclared_variables(tree)
     return list(dict.fromkeys(node.name for node in tree.find_all(nodes.Name) if node.name in undeclared))
 
@@ -97,7 +141,11 @@ def seeming_column(text: str, columns: Iterable[str]) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _compiled(template: str) -> jinja2.Template:
-    return _SANDBOX.from_string(template)
+    return _SANDBOX.from_string(_unmarked(template))
+
+
+def _unmarked(template: str) -> str:
+    return _FIXED_MARK.sub("", template)
 
 
 def _rendered(template: str, pair: Pair) -> str:

@@ -17,7 +17,7 @@ from data_builders.store.records import Record, read_json
 from data_builders.terminal import notice, say
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import Source
-from data_builders.user_files.templates import WholePrompt
+from data_builders.user_files.templates import WholePrompt, has_messages
 from hf_taskdesc import user_data
 from hf_taskdesc.audit.options import AuditOptions, design_of
 from hf_taskdesc.audit.plan import Plan, ablations_of, texts_to_test
@@ -62,17 +62,20 @@ def run_audit(
 
     Args:
         data: A file of pairs, a dataset's Hub id or folder, a DataFrame, a `Dataset` or a list of records.
-        descriptions: A mapping from names to texts or to whole prompts, `{"system": …, "user": …}`. Or a YAML file
-            of one.
+        descriptions: A mapping from names to texts or to whole prompts, `{"system": …, "user": …}` or
+            `{"messages": […]}`. Or a YAML file of one.
         output_dir: Where the files go.
         dry_run: Ask and write nothing, and return the number of `calls` and `tokens`.
         **settings: The command's other options, such as `shots` and `baseline`. `model_name_or_path` may be a list.
             `scoring` and `predictor` also take the function or the class itself.
     """
-    options = AuditOptions.parse(settings, stored_defaults(output_dir, "audit"))
-    wanted, models = options.audit, options.models
+    earlier_defaults = stored_defaults(output_dir, "audit")
+    options = AuditOptions.parse(settings, earlier_defaults)
     user_data.check_request("audit", options.prompt, output_dir, dry_run)
     described = user_data.read_descriptions(descriptions, options.table.file_encoding)
+    if has_messages(described.values()):
+        options = AuditOptions.parse(settings, {"shots": [0]} | earlier_defaults)
+    wanted, models = options.audit, options.models
     folder = OutputFolder(Path(output_dir or "").expanduser(), "audit")
     stored = None if dry_run else folder.stored()
     table = user_data.UserData.read(data, described, options.table).without_trained(models.values(), stored)

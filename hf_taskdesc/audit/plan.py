@@ -13,17 +13,17 @@ from data_builders.errors import TaskDescError, check_limit
 from data_builders.pairs import Draw, Pair, Pool
 from data_builders.user_files.ablations import irrelevant, without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import TAG, Description, WholePrompt
+from data_builders.user_files.templates import Description, WholePrompt, literal_text
 from hf_taskdesc.audit.types import Arm, Kind, Text
 from hf_taskdesc.audit.verdicts import MIN_QUERIES
 from hf_taskdesc.results.evaluation import EpisodeSet
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.settings.parts import AuditSettings
 from hf_taskdesc.statistics.schedule import Schedule
-from hf_taskdesc.user_data import Questions, as_stored, from_stored
+from hf_taskdesc.user_data import Questions, Stored, as_stored, from_stored, named_text
 
 # By description: each sentence, and what remains without it, as a record holds that.
-Ablations = Mapping[str, Sequence[tuple[str, str | dict[str, str]]]]
+Ablations = Mapping[str, Sequence[tuple[str, Stored]]]
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,8 @@ class TestedText:
 
     def as_text(self) -> Text:
         """Return this text in the form that `audit.json` holds."""
-        text = Text(
-            name=self.name, text=str(self.description), kind=self.kind, parent=self.parent, left_out=self.left_out
-        )
-        if isinstance(self.description, WholePrompt):
-            text["system"], text["user"] = self.description.system, self.description.user
-        return text
+        named = named_text(self.name, self.description)
+        return {**named, "kind": self.kind, "parent": self.parent, "left_out": self.left_out}
 
 
 def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Ablations:
@@ -76,7 +72,7 @@ def _control(description: Description) -> Description | None:
     """A whole prompt's control has a system message as long as all of its own words, and the baseline's turns."""
     if isinstance(description, str):
         return irrelevant(description)
-    words = TAG.sub("", str(description)).strip()
+    words = literal_text(description)
     return WholePrompt(system=irrelevant(words)) if words else None
 
 

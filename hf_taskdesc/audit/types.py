@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 import pandas as pd
 
 from hf_taskdesc.statistics.paired import Information, Replies, Sides, Stopped
+from hf_taskdesc.user_data import NamedText
 
 Kind = Literal["baseline", "description", "ablation", "control"]
 
@@ -132,16 +133,12 @@ class Usage(TypedDict):
     by_prompt: list[PromptUsage]
 
 
-class Text(TypedDict):
-    """A text that was tried as the description. Only a whole prompt has `system` and `user`."""
+class Text(NamedText):
+    """A text that was tried as the description."""
 
-    name: str
-    text: str
     kind: Kind
     parent: str | None
     left_out: str | None
-    system: NotRequired[str]
-    user: NotRequired[str]
 
 
 class AuditDesign(TypedDict):

@@ -80,6 +80,7 @@ def prompt_form(folder: Path, recipe: Recipe, example: Episode) -> str | None:
     form = Episode(
         description=example.description and "{description}",
         description_role=example.description_role,
+        fixed_turns=[("{fixed input}", "{fixed output}")][: len(example.fixed_turns)],
         examples=examples,
         query="{input}",
         user_messages=[*(given for given, _ in examples), "{input}"] if example.user_messages else (),

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from data_builders.errors import TaskDescError
 from data_builders.user_files.ablations import sentences_in, without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import TAG, Description, WholePrompt
-from hf_taskdesc.search.types import Origin, Standing, Text, Tried
+from data_builders.user_files.templates import FIXED, TAG, Description
+from hf_taskdesc.search.types import Origin, Standing, Tried
+from hf_taskdesc.user_data import NamedText, named_text
 
 # Chat models lose most of their accuracy to wordy replies, and few proposers think of saying so.
 ON_FORM = "Reply with the output only."
@@ -28,8 +29,13 @@ class Candidate:
 
     @property
     def words(self) -> str:
-        """The part that a proposer rewrites: a plain description, or a whole prompt's system message."""
+        """A plain description, or a whole prompt's system message."""
         return self.description if isinstance(self.description, str) else self.description.system
+
+    @property
+    def free_words(self) -> str:
+        """The part that a proposer rewrites: the words, without any that are marked as fixed."""
+        return "\n".join(filter(None, map(str.strip, FIXED.split(self.words))))
 
     @property
     def digest(self) -> str:
@@ -37,16 +43,19 @@ class Candidate:
         return hashlib.sha256(repr(self.description).encode()).hexdigest()[:16]
 
     def saying(self, words: str, origin: Origin, *other_parents: str) -> "Candidate":
-        """Return a child of this candidate with other words. A whole prompt keeps its user template."""
+        """Return a child of this candidate with other words. A whole prompt keeps its other messages."""
         description = words if isinstance(self.description, str) else replace(self.description, system=words)
         return Candidate(description, origin, (self.name, *other_parents))
 
-    def as_text(self) -> Text:
+    def reworded(self, free_words: str, origin: Origin) -> "Candidate":
+        """Return a child with other free words. Among any fixed text, they stand where the old ones began."""
+        fixed, free = FIXED.findall(self.words), FIXED.split(self.words)
+        place = next((number for number, text in enumerate(free) if text.strip()), 0)
+        return self.saying("\n".join([*fixed[:place], free_words, *fixed[place:]]), origin)
+
+    def as_text(self) -> NamedText:
         """Return the name and the text, in the form that `search.json` holds."""
-        text = Text(name=self.name, text=str(self.description))
-        if isinstance(self.description, WholePrompt):
-            text["system"], text["user"] = self.description.system, self.description.user
-        return text
+        return named_text(self.name, self.description)
 
     def as_tried(self) -> Tried:
         """Return the name and the text for `search.json`, with where the candidate came from and how it fared."""
@@ -66,11 +75,6 @@ def check_distinct(described: Mapping[str, Description]) -> None:
     for name, description in described.items():
         if first_names.setdefault(description, name) != name:
             raise TaskDescError(f"'{first_names[description]}' and '{name}' have the same text. Remove one of them.")
-
-
-def description_of(text: Text) -> Description:
-    """Return the description in a stored text. This reverses `Candidate.as_text`."""
-    return WholePrompt(text["system"], text["user"]) if "system" in text else text["text"]
 
 
 def gist(description: Description) -> str:
@@ -123,11 +127,11 @@ def without_sentences(parent: Candidate, most: int | None = None) -> Iterator[Ca
 
 def combined(first: Candidate, second: Candidate) -> Candidate:
     """Return the first candidate, followed by those of the second's sentences that it neither has nor has dropped."""
-    sentences = (second.words[place] for place in sentences_in(second.words))
+    sentences = (second.free_words[place] for place in sentences_in(second.free_words))
     text = str(first.description)
     known = {gist(sentence) for sentence in [*(text[place] for place in sentences_in(text)), *first.left_out]}
     # A template's tags may belong together, or to the other's user message.
-    added = [] if TAG.search(second.words) else [sentence for sentence in sentences if gist(sentence) not in known]
+    added = [] if TAG.search(second.free_words) else [sentence for sentence in sentences if gist(sentence) not in known]
     return first.saying(_joined(first.words, added), "combined", second.name)
 
 

@@ -14,7 +14,7 @@ from data_builders.store.folder import RUN, OutputFolder
 from data_builders.store.records import Record, read_json, write_json
 from data_builders.terminal import notice, say, status
 from data_builders.user_files.tables import Source
-from data_builders.user_files.templates import PARTS, Description
+from data_builders.user_files.templates import Description, has_messages
 from hf_taskdesc import user_data
 from hf_taskdesc.pages.sections import called, count
 from hf_taskdesc.predictors.predictor import CheckedPredictor
@@ -28,13 +28,13 @@ from hf_taskdesc.search.plan import Plan, check_budget, first_generation
 from hf_taskdesc.search.proposer import Models, proposer_settings
 from hf_taskdesc.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.search.selection import Selector
-from hf_taskdesc.search.types import Search, SearchCost, Selection, Text
+from hf_taskdesc.search.types import Search, SearchCost, Selection
 from hf_taskdesc.settings.identity import stored_defaults
 from hf_taskdesc.settings.unused import unused_settings
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import scorer_fingerprints
 from hf_taskdesc.store.journal import JOURNAL
-from hf_taskdesc.user_data import Descriptions
+from hf_taskdesc.user_data import Descriptions, NamedText
 
 _SELECTION = "selection.json"  # once it exists the challenger is fixed, and so the sealed queries test no other
 _PATIENCE = 8  # failed prompts in a row. Each has spent several calls on retries.
@@ -71,14 +71,17 @@ def run_search(
         descriptions: What you use now, as for `run_audit`. The first is the one to beat. Without any, that is none.
         output_dir: Where the files go.
         dry_run: Ask and write nothing, and return the most `calls`, the `test_calls` and the `tokens`.
-        **settings: The command's other options. `shots` and `max_calls` are needed. `scoring` and `predictor` also
-            take the function or the class itself.
+        **settings: The command's other options. `max_calls` is needed, and so is `shots` unless a prompt is a list
+            of `messages`. `scoring` and `predictor` also take the function or the class itself.
     """
     earlier_defaults = stored_defaults(output_dir, "search")
     options = SearchOptions.parse(settings, earlier_defaults)
     user_data.check_request("search", options.predictor.prompt, output_dir, dry_run)
     described = user_data.read_descriptions(descriptions, options.table.file_encoding) if descriptions else {}
     check_distinct(described)
+    if has_messages(described.values()):
+        earlier_defaults = {"shots": 0} | earlier_defaults
+        options = SearchOptions.parse(settings, earlier_defaults)
     longest = max((len(str(each)) for each in described.values()), default=0)
     proposing = proposer_settings(options.predictor, options.proposer, longest)
     model, proposer = user_data.required_name(options.predictor), proposing.name if proposing else None
@@ -184,7 +187,7 @@ def write_descriptions(folder: OutputFolder, search: Search) -> None:
     All of the user's descriptions are kept, since their templates decide the inputs.
     """
     challenger, is_confirmed = search["challenger"], search["verdict"] == "helps"
-    own: dict[str, Text] = {each["name"]: each for each in search["candidates"] if each["origin"] == "yours"}
+    own: dict[str, NamedText] = {each["name"]: each for each in search["candidates"] if each["origin"] == "yours"}
     name = challenger["name"]
     if name not in own:
         name = "found" if is_confirmed else "unconfirmed"
@@ -198,8 +201,9 @@ def write_descriptions(folder: OutputFolder, search: Search) -> None:
         )
 
 
-def _as_written(text: Text) -> str | dict[str, object]:
-    return {part: text.get(part) for part in PARTS if text.get(part)} if "system" in text else text["text"]
+def _as_written(text: NamedText) -> user_data.Stored:
+    stored = user_data.as_stored(user_data.from_stored(text))
+    return stored if isinstance(stored, str) else {key: part for key, part in stored.items() if part}
 
 
 def preview(

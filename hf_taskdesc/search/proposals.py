@@ -26,7 +26,7 @@ _TO_REWRITE = (
 )
 _SHORT_TEXT = 300  # characters. A longer instruction must not be squeezed into two sentences.
 _LONGEST_CELL = 500  # characters
-_SHORTEST, _LONGEST = 4, 600  # of a proposal, unless it rewrites a longer text
+_SHORTEST, _LONGEST = 4, 600  # of a proposal, unless the user's own text is longer
 _FENCED = re.compile(r"```(?:text|plaintext|markdown)?\n(.*?)(?:```|\Z)", re.DOTALL)
 _GREETING = re.compile(
     r"\A(?:(?:sure|certainly|okay|of course|here(?: is|'s| you go))\b[^\n]{0,100}\n+)+", re.IGNORECASE
@@ -80,12 +80,12 @@ def _cell(text: str) -> str:
 class Reader:
     """A reader of the proposer's replies, which keeps the answers of the open `rows` out of a description.
 
-    `labels` and the user's `own_text` may be quoted, since they give nothing away.
+    `labels` and the user's `own_texts` may be quoted, since they give nothing away.
     """
 
     rows: Sequence[Pair]
     labels: Collection[str]
-    own_text: str
+    own_texts: Sequence[str]
 
     def read(self, request: Request, reply: str, was_cut: bool) -> tuple[str, str | None]:
         """Return the description in a reply, and the reason to discard it, which is None if it can be used."""
@@ -102,7 +102,7 @@ class Reader:
             return reply, "it holds no instruction"
         if _words(harmless) in _words(request.prompt) and _words(harmless) not in _words(request.rewritten):
             return harmless, "it repeats the request"
-        if len(harmless) > max(_LONGEST, 2 * len(request.rewritten)):
+        if len(harmless) > max(_LONGEST, *(2 * len(each) for each in (request.rewritten, *self.own_texts))):
             return harmless, "it is too long"
         return harmless, None
 
@@ -122,7 +122,7 @@ class Reader:
 
     @cached_property
     def _own_words(self) -> str:
-        return _words(self.own_text)
+        return _words("\n".join(self.own_texts))
 
     @cached_property
     def _inputs(self) -> list[str]:

@@ -1,8 +1,6 @@
 """Write a search's report: the verdict, what was changed, and how each candidate fared."""
 
-import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from pathlib import Path
 from typing import cast
 
@@ -10,12 +8,12 @@ import matplotlib
 import pandas as pd
 
 from data_builders.store.records import read_json
-from data_builders.user_files.templates import PARTS
-from hf_taskdesc.pages import plots
+from hf_taskdesc.pages import plots, prompts
 from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings
 from hf_taskdesc.pages.sections import Chart, Section, Table, called, count, cut_short
-from hf_taskdesc.search.types import Search, Text, Tried
+from hf_taskdesc.search.types import Search, Tried
 from hf_taskdesc.store import runs
+from hf_taskdesc.user_data import from_stored
 
 _MOST_CHANGES = 200  # on the page
 
@@ -23,25 +21,19 @@ _MOST_CHANGES = 200  # on the page
 def write_search_report(folder: Path) -> Path:
     """Write a search's report, print the verdict and the description, and return the path of the page."""
     search = cast(Search, read_json(folder / runs.SEARCH))
-    answer, test, label, shown = _answer(search), _test(search), _label(search), _shown(search["challenger"])
+    baseline, challenger = from_stored(search["baseline"]), from_stored(search["challenger"])
+    answer, test, label, shown = _answer(search), _test(search), _label(search), prompts.shown(challenger) or "(none)"
     warnings = [*search["selection_warnings"], *search["warnings"], *stored_warnings([folder])]
     with matplotlib.rc_context(plots.STYLE):
         sections = [
             Section("The test", [test], tables=list(_changed(search, pd.read_parquet(folder / runs.PREDICTIONS)))),
             Section("How each candidate fared", _choosing(search), [_races(search)], list(_candidates(search))),
         ]
-        parts = {"search": search, "called": called, "edits": list(_edits(search))}
-        parts |= {"label": label, "shown": shown}
+        parts: dict[str, object] = {"label": label, "shown": shown, "before": called(search["baseline"]["name"])}
+        parts["edits"] = list(prompts.edits(baseline, challenger)) if baseline else []
         title = f"Search with {search['model']} on {search['dataset']}"
         page = Page(title, sections, warnings, provenance([folder]), answer, "search/report.html", parts)
         return publish(folder, page, [answer, "", f"{label}: {shown}", "", test, _calls(search)])
-
-
-def _shown(text: Text) -> str:
-    """Return a text for display. A whole prompt's parts are labelled, since they go into different messages."""
-    if "system" in text:
-        return "\n".join(f"[{part}]\n{text.get(part)}" for part in PARTS if text.get(part))
-    return text["text"] or "(none)"
 
 
 def _is_new(search: Search) -> bool:
@@ -96,25 +88,6 @@ def _choosing(search: Search) -> list[str]:
             f"{search['proposer']} wrote {count(search['proposals'], 'proposal')}, and {usable} could be used."
         )
     return [*sentences, _calls(search)]
-
-
-def _edits(search: Search) -> Iterator[tuple[str, str]]:
-    """Yield the challenger's text as stretches that are `kept`, `removed` from the baseline's, or `added`."""
-    old, new = (re.findall(r"\s+|\w+|\S", text["text"]) for text in (search["baseline"], search["challenger"]))
-    matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
-    # Texts that share little would be shown as a litter of spaces and short words.
-    shared = [token for start, _, size in matcher.get_matching_blocks() for token in old[start : start + size]]
-    is_edit = _words_in(shared) > min(_words_in(old), _words_in(new)) / 2
-    steps = matcher.get_opcodes() if is_edit else [("replace", 0, len(old), 0, len(new))]
-    for step, old_start, old_end, new_start, new_end in steps:
-        if removed := "".join(old[old_start:old_end]):
-            yield "kept" if step == "equal" else "removed", removed
-        if step != "equal" and (added := "".join(new[new_start:new_end])):
-            yield "added", added
-
-
-def _words_in(tokens: list[str]) -> int:
-    return sum(token[0].isalnum() for token in tokens)
 
 
 def _changed(search: Search, predictions: pd.DataFrame) -> Iterator[Table]:

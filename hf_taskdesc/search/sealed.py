@@ -5,24 +5,22 @@ import pandas as pd
 from hf_taskdesc.results.evaluation import Answerer, EpisodeSet, Evaluation
 from hf_taskdesc.results.predictions import count_warnings, reply_counts
 from hf_taskdesc.search.budget import EXTRA_CALLS, MORE_CALLS, was_not_sent
-from hf_taskdesc.search.candidates import description_of
-from hf_taskdesc.search.types import Text
 from hf_taskdesc.statistics.paired import Paired, Replies, Sides
-from hf_taskdesc.user_data import Questions
+from hf_taskdesc.user_data import NamedText, Questions, from_stored
 
 _CALLS_AT_ONCE = 32  # for each side, so that both have come equally far if the calls run out
 _HARDLY_ANY = 0.05
 
 
 def ask_sealed(
-    questions: Questions, challenger: Text, baseline: Text, model: Answerer, evaluation: Evaluation
+    questions: Questions, challenger: NamedText, baseline: NamedText, model: Answerer, evaluation: Evaluation
 ) -> pd.DataFrame:
     """Ask both sides the sealed queries, and return the predictions for the calls that both were granted."""
     tables, sides = [], {"challenger": challenger, "baseline": baseline}
     for start in range(0, len(questions.schedule), _CALLS_AT_ONCE):
         calls = range(len(questions.schedule))[start : start + _CALLS_AT_ONCE]
         asked = [(call, side, text) for call in calls for side, text in sides.items()]
-        episodes = [questions.episode(call, text["name"], description_of(text)) for call, _, text in asked]
+        episodes = [questions.episode(call, text["name"], from_stored(text)) for call, _, text in asked]
         draws = [int(questions.schedule.draws[call]) for call, _, _ in asked]
         place = {"split": "test", "shots": questions.shots, "draw": draws}
         table = evaluation.ask(model, EpisodeSet(episodes, [("sealed", side, call) for call, side, _ in asked], place))
@@ -31,7 +29,9 @@ def ask_sealed(
     return pd.concat(tables, ignore_index=True)
 
 
-def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, planned_calls: int) -> dict[str, object]:
+def outcome_of(
+    predictions: pd.DataFrame, challenger: NamedText, baseline: NamedText, planned_calls: int
+) -> dict[str, object]:
     """Return the test's part of `search.json`. The test is an audit's comparison, with nothing to correct for."""
     sides = _compared(predictions, challenger, baseline)
     warnings = [f"In the test, {each}" for each in count_warnings(reply_counts(predictions), len(predictions))]
@@ -64,7 +64,7 @@ def outcome_of(predictions: pd.DataFrame, challenger: Text, baseline: Text, plan
     }
 
 
-def _compared(predictions: pd.DataFrame, challenger: Text, baseline: Text) -> Sides:
+def _compared(predictions: pd.DataFrame, challenger: NamedText, baseline: NamedText) -> Sides:
     new, old = (Replies.of(predictions[predictions["condition"] == text["name"]]) for text in (challenger, baseline))
     return Paired.of(new, old).sides(baseline["name"])
 

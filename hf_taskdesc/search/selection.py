@@ -7,7 +7,7 @@ import numpy as np
 from data_builders.errors import TaskDescError
 from data_builders.terminal import status
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import TAG, Description, WholePrompt
+from data_builders.user_files.templates import FIXED, TAG, Description, WholePrompt
 from hf_taskdesc.pages.sections import count, cut_short
 from hf_taskdesc.results.evaluation import Answerer, Evaluation
 from hf_taskdesc.search import proposals
@@ -38,7 +38,7 @@ class Selector:
         self._proposer, self._evaluation = proposer, evaluation
         self._rng = np.random.default_rng([plan.settings.seed, 1])
         self._track, self._field = Track(plan.open, model, evaluation), Field()
-        self._reader = Reader(self._rows, plan.open.labels, "\n".join(map(str, described.values())))
+        self._reader = Reader(self._rows, plan.open.labels, list(map(str, described.values())))
         self._own = [self._field.add(Candidate(each, "yours", name=name)) for name, each in described.items()]
         self._none = self._field.add(Candidate("", "none", name=BASELINE))
         self._baseline = baseline_of(described)
@@ -124,9 +124,9 @@ class Selector:
         failures = self._track.failures(parent)
         if not failures:
             return []
-        shuffled = [failures[index] for index in self._rng.permutation(len(failures))] if parent.words else []
+        shuffled = [failures[index] for index in self._rng.permutation(len(failures))] if parent.free_words else []
         starts = range(0, len(shuffled), FAILURES_TO_REWRITE)[:number]
-        requests = [proposals.to_rewrite(parent.words, shuffled[at : at + FAILURES_TO_REWRITE]) for at in starts]
+        requests = [proposals.to_rewrite(parent.free_words, shuffled[at : at + FAILURES_TO_REWRITE]) for at in starts]
         return requests + self._to_induce(number - len(requests))
 
     def _propose(self, requests: Sequence[Request], parent: Candidate) -> list[Candidate]:
@@ -143,7 +143,7 @@ class Selector:
         for request, reply in zip(requests, table.fillna({"raw": ""}).itertuples(), strict=True):
             text, reason = self._reader.read(request, reply.raw, reply.ended_at_limit)
             origin: Origin = "rewritten" if request.rewritten else "induced"
-            candidate = parent.saying(text, origin)
+            candidate = parent.reworded(text, origin)
             if reply.status in _NO_PROPOSAL:
                 text, reason = reply.raw, _NO_PROPOSAL[reply.status]
             elif reason is None and _changes_template(parent, text):
@@ -174,4 +174,6 @@ def _changes_template(parent: Candidate, text: str) -> bool:
     if not isinstance(parent.description, WholePrompt):
         return False
     has_stray_opening = any(opening in TAG.sub("", text) for opening in ("{{", "{%", "{#"))
-    return has_stray_opening or TAG.findall(text) not in ([], TAG.findall(parent.words))
+    # Fixed text may stand inside a condition, and would end up outside it.
+    moves_fixed_text = bool(FIXED.search(parent.words)) and "{%" in parent.free_words
+    return has_stray_opening or moves_fixed_text or TAG.findall(text) not in ([], TAG.findall(parent.free_words))

@@ -1,19 +1,11 @@
 """Define what `search.json` holds. `docs/files.md` explains the keys."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, TypedDict
 
 from hf_taskdesc.statistics.intervals import Verdict
+from hf_taskdesc.user_data import NamedText
 
 Origin = Literal["none", "yours", "dropped", "combined", "induced", "rewritten"]
-
-
-class Text(TypedDict):
-    """A named description. Only a whole prompt has `system` and `user`."""
-
-    name: str
-    text: str
-    system: NotRequired[str]
-    user: NotRequired[str]
 
 
 class Standing(TypedDict):
@@ -25,7 +17,7 @@ class Standing(TypedDict):
     accuracy: float
 
 
-class Tried(Text):
+class Tried(NamedText):
     """A candidate, and how it fared."""
 
     origin: Origin
@@ -43,7 +35,7 @@ class Discarded(TypedDict):
 class Selection(TypedDict):
     """All that happened before the sealed test."""
 
-    challenger: Text
+    challenger: NamedText
     candidates: list[Tried]
     proposals: int
     discarded: list[Discarded]
@@ -62,7 +54,7 @@ class Search(Selection):
     p_value: float
     accuracy: float | None
     baseline_accuracy: float | None
-    baseline: Text
+    baseline: NamedText
     n: int
     calls: int
     proposer_calls: int

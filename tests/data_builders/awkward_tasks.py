@@ -11,7 +11,7 @@ TEXTS = ["{{ 7 * 7 }}", "{% raw %} {# x", 'it\'s "so" \\1 \\n', "[1, 2]", "10", 
 class Awkward(TaskFamily):
     """Copy the input."""
 
-    levels = ("plain", "none", "system", "whole", "turns", "lm_eval")
+    levels = ("plain", "none", "system", "whole", "turns", "fixed", "lm_eval")
     splits = ("train", "test")
 
     def __init__(self, ranked=False, ending="", scoring="exact"):
@@ -37,4 +37,5 @@ class Awkward(TaskFamily):
             "system": replace(episode, description=description, description_role="system"),
             "whole": replace(episode, description=description, user_messages=["", *said[1:]]),
             "turns": replace(episode, description=description, earlier_turns=[("Hello {", "Hi }")]),
+            "fixed": replace(episode, description=description, fixed_turns=[("Hello {", "Hi }")]),
         }.get(level, "")

@@ -65,6 +65,7 @@ def test_messages_are_the_chat_prompt_and_then_the_first_answer(tmp_path):
         "system": [("system", description), *example, *last],
         "whole": [("user", description), example[1], ("user", f"Say {query}"), last[1]],
         "turns": [*described, ("user", "Hello {"), ("assistant", "Hi }"), *last],
+        "fixed": [("user", f"{description}\n\nHello {{"), ("assistant", "Hi }"), *example, *last],
     }
     for config, said in expected.items():
         row = rows_in(tmp_path, config)[0]
@@ -128,7 +129,7 @@ def test_an_edited_task_is_never_overwritten(tmp_path):
 @pytest.mark.parametrize("shots", [0, 2])
 def test_a_task_asks_our_plain_prompt_and_holds_no_text_of_the_rows(shots, tmp_path):
     build_family(tmp_path, task_family=AWKWARD, shots=shots)
-    for config in ("plain", "none", "system", "whole", "turns", "lm_eval"):
+    for config in ("plain", "none", "system", "whole", "turns", "fixed", "lm_eval"):
         task, rows = task_of(tmp_path, f"test-{config}"), rows_in(tmp_path, config)
         assert filled(task["doc_to_text"], rows) == [
             wording.prompt_text(each, wording.PLAIN) for each in as_episodes(rows)

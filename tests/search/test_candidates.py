@@ -19,7 +19,7 @@ RULE = "Give the past tense."
 
 
 def read(reply, was_cut=False, own_text="", rewritten=""):
-    return Reader(ROWS, ["good"], own_text).read(
+    return Reader(ROWS, ["good"], [own_text]).read(
         Request("Look. It got these wrong.", [ROWS[0], *ROWS[2:]], rewritten), reply, was_cut
     )
 

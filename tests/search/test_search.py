@@ -12,7 +12,7 @@ from servers import completion, serving
 
 from hf_taskdesc import Prediction, TaskDescError, run_audit, run_eval, run_search, write_report
 from hf_taskdesc.cli import main
-from hf_taskdesc.search.report import _edits
+from hf_taskdesc.pages import prompts
 
 simulation = runpy.run_path(ROOT / "benchmarks/search_errors.py")
 
@@ -353,4 +353,4 @@ REST = " Always end with a joke about the weather. Reply with one word."
     ],
 )
 def test_the_page_shows_what_was_kept_however_much_else_changed(old, new, edits):
-    assert list(_edits({"baseline": {"text": old}, "challenger": {"text": new}})) == edits
+    assert list(prompts.edits(old, new)) == edits

@@ -10,6 +10,7 @@ from data_builders.user_files.ablations import sentences_in
 from hf_taskdesc.audit.report.wording import interval, is_between_models, verdict, where
 from hf_taskdesc.audit.types import Audit, Compared, Text
 from hf_taskdesc.pages.sections import called, cut_short
+from hf_taskdesc.user_data import from_stored
 
 _FULL_SHADE = 0.4  # an effect of this size gets the darkest
 _FAINTEST_CLEAR, _DARKEST_CLEAR, _DARKEST_UNCLEAR = 0.25, 0.55, 0.16
@@ -75,10 +76,10 @@ class Stretch(NamedTuple):
 
 
 class Shaded(NamedTuple):
-    """A description, as its parts under their headings. A plain one has one part, with no heading."""
+    """A description, as its messages under their roles. A plain one has one part, with no role."""
 
     name: str
-    parts: dict[str, list[Stretch]]
+    parts: list[tuple[str, list[Stretch]]]
 
 
 def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
@@ -91,9 +92,15 @@ def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
         if text["kind"] not in ("description", "control"):
             continue
         ablations = deque(each for each in audit["descriptions"] if each["parent"] == text["name"] and each["left_out"])
-        parts = {"System": text["system"], "User": text["user"]} if "system" in text else {"": text["text"]}
-        shaded = {title: list(_stretches(audit, part, ablations, results)) for title, part in parts.items() if part}
-        yield Shaded(text["name"], shaded)
+        description = from_stored(text)
+        messages = [("", description)] if isinstance(description, str) else description.messages
+        parts = [
+            (role.capitalize(), list(_stretches(audit, template, ablations, results)))
+            if role == "system" or number == len(messages)
+            else (role.capitalize(), [Stretch(template)])  # a fixed turn
+            for number, (role, template) in enumerate(messages, 1)
+        ]
+        yield Shaded(text["name"], parts)
 
 
 def _stretches(
