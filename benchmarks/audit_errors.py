@@ -1,26 +1,37 @@
-"""How often an audit's verdict is wrong, how often it finds an effect, and the calls that it takes, in simulation.
+"""How often an audit's verdict or gate is wrong, how often it finds an effect, and its calls, in simulation.
 
 python benchmarks/audit_errors.py [AUDITS]
 """
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from hf_taskdesc.settings.parts import AuditSettings
-from hf_taskdesc.statistics.paired import Paired, Replies
+from hf_taskdesc.statistics.paired import Paired, Replies, Stopping
 from hf_taskdesc.statistics.schedule import Schedule
 
 DESIGNS = {
-    "The default": {},
-    "`--repeats 2`": {"repeats": 2},
-    "1,000 queries, `--repeats 1`": {"queries": 1000, "repeats": 1},
-    "30 queries": {"queries": 30},
-    "No examples": {"draws": 1},
-    "`--sequential`": {"sequential": True},
-    "`--sequential`, no examples": {"sequential": True, "draws": 1},
+    "1,000 queries": {"queries": 1000, "repeats": 1},
+    "200 queries, 5 repeats": {},
+    "200 queries, 2 repeats": {"repeats": 2},
+    "30 queries, 5 repeats": {"queries": 30},
+    "200 queries, no examples": {"draws": 1},
+    "1,000 queries, `--sequential`": {"queries": 1000, "repeats": 1, "sequential": True},
+    "200 queries, 5 repeats, `--sequential`": {"sequential": True},
+    "200 queries, no examples, `--sequential`": {"sequential": True, "draws": 1},
+}
+# `flips` is the share of the queries that an edit breaks or mends, apart from any loss.
+GATES = {
+    "Margin 0.05, 2% flip": {"max_loss": 0.05, "flips": 0.02},
+    "Margin 0.05, 10% flip": {"max_loss": 0.05, "flips": 0.1},
+    "Margin 0.05, 30% flip": {"max_loss": 0.05, "flips": 0.3},
+    "Margin 0.02, 10% flip": {"max_loss": 0.02, "flips": 0.1},
+    "Margin 0.10, 30% flip": {"max_loss": 0.1, "flips": 0.3},
+    "Margin 0.05, 10% flip, with examples": {"max_loss": 0.05, "flips": 0.1, "draws": None, "draw_sd": 0.02},
+    "The same, with 5 repeats": {"max_loss": 0.05, "flips": 0.1, "draws": None, "draw_sd": 0.02, "repeats": 5},
 }
 NO_EFFECT = {
     "Plain": {},
@@ -43,9 +54,7 @@ class Outcome(NamedTuple):
     calls: float  # of one description, on average
 
 
-def schedule_for(
-    rng, queries=AuditSettings.max_eval_samples, draws=None, repeats=AuditSettings.repeats, sequential=False
-):
+def schedule_for(rng, queries=200, draws=None, repeats=5, sequential=False):
     if draws:
         return Schedule.shared(queries, draws, sequential)
     return Schedule.spread(queries, repeats, rng, sequential)
@@ -74,11 +83,52 @@ def simulate(audits, comparisons, design, accuracy=0.5, effect=0.0, draw_sd=0.0,
             replies(schedule, rng, accuracy + effect, draw_sd, repeat, graded)
             for _ in range(1 if effect else comparisons)
         ]
-        found = [Paired.followed(arm, baseline, schedule.looks, comparisons, min_effect=0) for arm in arms]
+        found = [Paired.followed(arm, baseline, schedule.looks, comparisons, Stopping()) for arm in arms]
         verdicts = {paired.comparison.verdict for paired in found}
         decided.append(verdicts == {"helps"} if effect else verdicts != {"inconclusive"})
         calls.append(found[0].calls)
     return Outcome(np.mean(decided), np.mean(calls))
+
+
+def gated(rng, rows, loss, max_loss, flips, draws=1, repeats=1, draw_sd=0.0):
+    """Run one gate, on a file of this many rows. A query has the same luck whenever it is asked."""
+    schedule = schedule_for(rng, rows, draws, repeats, sequential=True)
+    queries, draws = schedule.queries, schedule.draws
+    luck, shift = rng.random(rows)[queries], rng.normal(0, draw_sd, draws.max() + 1)[draws]
+    # The edit breaks the luckiest queries, and mends the unluckiest, which the baseline gets wrong.
+    before, after = luck < 0.75, (luck > flips / 2 + loss + shift) & ((luck < 0.75) | (luck > 1 - flips / 2))
+    sides = (Replies(each.astype(float), np.full(len(luck), np.nan), queries, draws) for each in (after, before))
+    return Paired.followed(*sides, schedule.looks, 1, Stopping(max_loss=max_loss))
+
+
+def passes(paired, max_loss):
+    return paired.comparison.difference.low >= -max_loss
+
+
+def wrong_passes(gates, rows, truth, seed=0):
+    """The share of the gates that pass an edit whose true loss is the margin."""
+    rng, max_loss = np.random.default_rng(seed), truth["max_loss"]
+    return np.mean([passes(gated(rng, rows, max_loss, **truth), max_loss) for _ in range(gates)])
+
+
+def with_rows_asked_for(gates, rows, truth, seed=0):
+    """Gate a harmless edit on `rows`, and wherever that asks for more, again on a new file of that size."""
+    rng, max_loss, found = np.random.default_rng(seed), truth["max_loss"], []
+    while len(found) < gates:
+        first = gated(rng, rows, 0, **truth)
+        if not passes(first, max_loss) and (asked := first.queries_needed(max_loss)) > rows:
+            second = gated(rng, asked, 0, **truth)
+            found.append((asked, passes(second, max_loss), second.first.n_queries))
+    asked, passed, used = np.transpose(found)
+    return np.median(asked), passed.mean(), used.mean()
+
+
+def gate_cells(gates, truth):
+    cells = [" / ".join(f"{100 * wrong_passes(gates, rows, truth):.1f}" for rows in (100, 500, 5000))]
+    for rows in (30, 100):
+        asked, passed, used = with_rows_asked_for(gates, rows, truth)
+        cells.append(f"{asked:,.0f} asked, {used:,.0f} used, {passed:.1%} pass")
+    return cells
 
 
 def error_cell(audits, design, truth):
@@ -101,7 +151,11 @@ def print_table(cell, audits, truths):
 
 if __name__ == "__main__":
     audits = int(sys.argv[1]) if sys.argv[1:] else 10_000
-    print("Power with nine comparisons, and the calls of one description:\n")
+    print("Per cent of wrong passes on 100 / 500 / 5,000 rows. A harmless edit after a try on 30 rows, and on 100:\n")
+    with ProcessPoolExecutor() as pool:
+        for name, cells in zip(GATES, pool.map(partial(gate_cells, audits), GATES.values()), strict=True):
+            print(f"| {name} |", *(f"{cell} |" for cell in cells), flush=True)
+    print("\nPower with nine comparisons, and the calls of one description:\n")
     print_table(power_cell, audits, EFFECTS)
     print("\nPer cent of audits with a false verdict, with one comparison / with nine:\n")
     print_table(error_cell, audits, NO_EFFECT)

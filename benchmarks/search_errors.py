@@ -67,7 +67,7 @@ def search(accuracy: Callable[[str], float], rows: int, shots: int, seed: int) -
     pairs = [Pair.of(f"item {number}", [f"c{number}"]) for number in range(rows)]
     plan = Plan.of("codes", pairs, SearchSettings(shots=shots, max_calls=CALLS, seed=seed), rank=False)
     model, baseline = Model(accuracy, seed), {"name": "yours", "text": text}
-    with tempfile.TemporaryDirectory() as folder, evaluating(Path(folder), Progress("", CALLS, True)) as evaluation:
+    with tempfile.TemporaryDirectory() as folder, evaluating(Path(folder), Progress("", CALLS, True), 1) as evaluation:
         selection = Selector(plan, {"yours": text}, model, model, evaluation).select()
         predictions = ask_sealed(plan.sealed, selection["challenger"], baseline, model, evaluation)
     outcome = outcome_of(predictions, selection["challenger"], baseline, plan.test_calls)

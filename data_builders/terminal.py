@@ -75,7 +75,7 @@ def progress_bar(description: str, total: float, disable: bool = False) -> tqdm:
         smoothing=0,
         miniters=0,
         mininterval=0.2 if sys.stderr.isatty() else 30,
-        bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} so far, {remaining} left",
+        bar_format="{desc}: {percentage:3.0f}%|{bar:24}| {elapsed} so far, {remaining} left{postfix}",
     )
 
 

@@ -10,15 +10,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import Field, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
 from hf_taskdesc.settings.built_ins import SCORERS
-from hf_taskdesc.settings.parts import AUDIT_GROUPS, GROUPS, SEARCH_GROUPS, TableSettings
-
-if TYPE_CHECKING:
-    from hf_taskdesc.audit.types import Audit
+from hf_taskdesc.settings.parts import AUDIT_GROUPS, GROUPS, LOCAL, SEARCH_GROUPS, TableSettings
 
 _RECIPE_COMMANDS = {
     "sweep": "Run a recipe's grid, then write its report.",
@@ -27,7 +24,8 @@ _RECIPE_COMMANDS = {
 }
 _DATA_HELP = "inputs and outputs: CSV, TSV, .txt, JSON, JSON Lines, xlsx or Parquet (up to 20 MB), or a Hub dataset"
 _CONFIRM_HELP = "the run's {}, if it is your own: no code runs on a folder's word alone"
-_DESCRIPTIONS_HELP = "YAML that maps names to texts, or to whole prompts as in {system: …, user: …}"
+_DESCRIPTIONS_HELP = "YAML that maps names to texts, or to whole prompts as in {system: …, user: …} or {messages: […]}"
+_USUAL_MAX_LOSS = 0.05
 
 
 class _Parser(argparse.ArgumentParser):
@@ -84,29 +82,23 @@ def _check_once(argv: list[str]) -> None:
 
 def _audit(options: dict[str, Any]) -> int:
     if "data" not in options:
-        # A list option has taken it, as in `--model_name_or_path NAME pairs.csv`.
-        if len(options.get("model_name_or_path", ())) < 2:
-            raise TaskDescError("the following arguments are required: DATA. See `taskdesc audit --help`.")
-        options["data"] = options["model_name_or_path"].pop()
-    fail_if_hurts = options.pop("fail_if_hurts", False)
-    audit = hf_taskdesc.run_audit(**options)
-    is_gated = fail_if_hurts or "min_accuracy" in options
-    return _gate(audit, fail_if_hurts) if is_gated and not options.get("dry_run") else 0
+        options["data"] = _data_taken_by_a_list(options)
+    if options.pop("fail_if_hurts", False):
+        options.setdefault("max_loss", _USUAL_MAX_LOSS)
+    gate = hf_taskdesc.run_audit(**options).get("gate")
+    return {"pass": 0, "fail": 1, "unjudged": 2}[gate["status"]] if gate else 0
 
 
-def _gate(audit: "Audit", fail_if_hurts: bool) -> int:
-    """Return a gated audit's exit status. Ablations and controls are not the user's own, so they cannot fail it."""
-    hurts = any(row["verdict"] == "hurts" and row["kind"] == "description" for row in audit["comparisons"])
-    if (fail_if_hurts and hurts) or audit["below_min_accuracy"]:
-        return 1
-    gate = "--fail_if_hurts" if fail_if_hurts else "--min_accuracy"
-    if audit["n_failed"]:
-        raise TaskDescError(f"Some requests failed, so {gate} cannot pass. Run the same command again.")
-    if audit["n_cut_off"]:
-        raise TaskDescError(f"Some replies were cut off, so {gate} cannot pass.")
-    if audit["recommendation"] is None:
-        raise TaskDescError(f"No reply was right, with a description or without, so {gate} cannot pass.")
-    return 0
+def _data_taken_by_a_list(options: dict[str, Any]) -> str:
+    """Take DATA back from an option that lists values, as in `--endpoint URL pairs.csv`."""
+    models = options.get("model_name_or_path", [])
+    for key, form in (("endpoint", f"https?://.*|{LOCAL}"), ("api_key_env", r"\w+")):
+        values = options.get(key, [])
+        if len(values) > 1 and (len(values) > len(models) or not re.fullmatch(form, values[-1])):
+            return values.pop()
+    if len(models) < 2:
+        raise TaskDescError("the following arguments are required: DATA. See `taskdesc audit --help`.")
+    return models.pop()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -132,8 +124,8 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--descriptions", metavar="FILE", required=True, help=_DESCRIPTIONS_HELP)
     command.add_argument("--output_dir", metavar="DIR", help="where the files go")
     command.add_argument("--dry_run", "--dry-run", action="store_true", help="show a prompt, the calls and the tokens")
-    command.add_argument("--fail_if_hurts", action="store_true", help="exit with status 1 if a description hurts")
-    _add_settings(command, AUDIT_GROUPS, lists=("shots", "model_name_or_path", "group_by"))
+    command.add_argument("--fail_if_hurts", action="store_true", help=f"the same as --max_loss {_USUAL_MAX_LOSS}")
+    _add_settings(command, AUDIT_GROUPS, lists=("shots", "model_name_or_path", "endpoint", "api_key_env", "group_by"))
 
     command = _add(commands, "search", "run_search", "Find a better description, and test it on sealed queries.")
     command.add_argument("data", metavar="DATA", help=_DATA_HELP)

@@ -68,12 +68,14 @@ def migrated_log(entry: Record, prefix: str) -> Record:
     return {f"{prefix}token_accuracy" if key == f"{prefix}accuracy" else key: value for key, value in entry.items()}
 
 
-def migrated_audit(audit: Record, calls_by_shots: dict[int, int]) -> Record:
-    """Fill in what a85879e left out of `audit.json`. Its audits had one model, and no options for their verdicts."""
+def migrated_audit(audit: Record) -> Record:
+    """Fill in what `audit.json` lacks. a85879e's audits had one model, and asked every query with every draw."""
     implied = {"models": [audit["model"]], "repeats": audit["draws"], "planned_calls": audit["calls"]}
-    implied |= {"baseline": "none", "shown_columns": [], "group_by": [], "prices": {}, "min_accuracy": None}
-    looks = {str(shots): [int(calls)] for shots, calls in calls_by_shots.items()}
-    return implied | {"sequential": False, "looks": looks, "min_effect": 0.0} | audit
+    implied |= {"baseline": "none", "shown_columns": [], "group_by": [], "prices": {}, "macro_f1": []}
+    implied |= {"sequential": False, "min_effect": 0.0, "max_loss": None, "min_accuracy": None}
+    counts = {row["shots"] for row in audit["accuracies"]}
+    looks = {str(shots): [audit["queries"] * (audit["draws"] if shots else 1)] for shots in sorted(counts)}
+    return implied | {"looks": looks} | audit
 
 
 @cache
@@ -103,7 +105,8 @@ def _of_audit_or_search(record: Record) -> Record:
     record |= {"descriptions": identity["descriptions"], "data_fingerprint": identity["the data"]}
     if record["kind"] == "search":
         return record
-    record["defaults"]["draws"] = settings["draws"]  # the option is gone, and the audit goes on with its own draws
+    # These options are gone, and the audit goes on with its own values.
+    record["defaults"] |= {key: settings[key] for key in ("draws", "min_effect")}
     if record.pop("design_version", 1) == 1 and settings["ablate"]:
         record["ablations"] = {name: _closed_ablations(text) for name, text in record["descriptions"].items()}
     if times := identity.get("the model's files"):

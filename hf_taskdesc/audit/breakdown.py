@@ -23,7 +23,7 @@ def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
     scored = predictions.dropna(subset="score").fillna({"prediction": ""})
     is_json = design["scoring"] == "json"
     judged = _by_field(scored) if is_json else _whole(scored)
-    found: Breakdown = {"classes": [], "confusions": [], "fields": [], "groups": []}
+    found: Breakdown = {"classes": [], "macro_f1": [], "confusions": [], "fields": [], "groups": []}
     if is_json:
         whole = scored.assign(score=(scored["score"] == 1).astype(float))
         found["fields"] += _records(_means(whole, [], "accuracy").assign(field=_ALL_FIELDS))
@@ -33,7 +33,9 @@ def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
             found["fields"] += _records(_means(rows, [], "accuracy").assign(**named))
         if _is_classification(rows):
             found["classes"] += _records(_means(rows, ["label"], "recall").assign(**named))
-            found["confusions"] += _records(_confusions(rows if is_json else _with_given(rows)).assign(**named))
+            confusions = _confusions(rows if is_json else _with_given(rows))
+            found["confusions"] += _records(confusions.assign(**named))
+            found["macro_f1"] += _records(_macro_f1(rows, confusions).assign(**named))
     for column in design["group_by"]:
         values = scored[metadata_column(column, [*columns.PLACE, *ARM_COLUMNS])].fillna("")
         found["groups"] += _records(_means(scored.assign(value=values), ["value"], "accuracy").assign(column=column))
@@ -77,6 +79,15 @@ def _with_given(rows: pd.DataFrame) -> pd.DataFrame:
 def _confusions(rows: pd.DataFrame) -> pd.DataFrame:
     counts = rows[rows["score"] < 1].groupby([*ARM_COLUMNS, "label", "given"], dropna=False).size()
     return counts.sort_values(ascending=False, kind="stable").reset_index(name="replies")
+
+
+def _macro_f1(rows: pd.DataFrame, confusions: pd.DataFrame) -> pd.DataFrame:
+    """A reply that names no single class is a miss for its own class, and counts against no other."""
+    by_class = (rows["score"] == 1).groupby([rows[key] for key in (*ARM_COLUMNS, "label")], sort=False)
+    right, wanted = by_class.sum(), by_class.size()
+    mistaken = confusions.groupby([*ARM_COLUMNS, "given"])["replies"].sum().reindex(right.index, fill_value=0)
+    f1 = 2 * right / (wanted + right + mistaken)
+    return f1.groupby(ARM_COLUMNS, sort=False).mean().reset_index(name="f1")
 
 
 def _means(rows: pd.DataFrame, keys: Sequence[str], name: str) -> pd.DataFrame:

@@ -29,15 +29,14 @@ from hf_taskdesc.results.evaluation import Evaluation, Progress, evaluating
 from hf_taskdesc.scoring.replies import reply_length
 from hf_taskdesc.settings.identity import stored_defaults
 from hf_taskdesc.settings.parts import PredictorSettings, PromptSettings, VerdictSettings, keys_of
-from hf_taskdesc.settings.unused import unused_settings
 from hf_taskdesc.statistics.paired import Replies
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import SCORER, dtype_for, predictor_fingerprints, scorer_fingerprints
 from hf_taskdesc.user_data import Descriptions
 
+_DTYPES, _WITH_NONE = "scoring_dtypes", "with_none"  # keys of the record
 # These change no reply, and an audit's replies are scored and judged anew each time.
-_FOR_VERDICTS = {"min_effect", "scoring_options", SCORER, *keys_of(VerdictSettings)}
-_DTYPES = "scoring_dtypes"  # a key of the record, where there are several models
+_FOR_VERDICTS = {_WITH_NONE, "scoring_options", SCORER, *keys_of(VerdictSettings)}
 
 _MEASURED = 50  # prompts of each arm
 
@@ -66,8 +65,8 @@ def run_audit(
             `{"messages": […]}`. Or a YAML file of one.
         output_dir: Where the files go.
         dry_run: Ask and write nothing, and return the number of `calls` and `tokens`.
-        **settings: The command's other options, such as `shots` and `baseline`. `model_name_or_path` may be a list.
-            `scoring` and `predictor` also take the function or the class itself.
+        **settings: The command's other options, such as `shots` and `baseline`. `model_name_or_path`, `endpoint`
+            and `api_key_env` may be lists. `scoring` and `predictor` also take the function or the class itself.
     """
     earlier_defaults = stored_defaults(output_dir, "audit")
     options = AuditOptions.parse(settings, earlier_defaults)
@@ -81,11 +80,12 @@ def run_audit(
     table = user_data.UserData.read(data, described, options.table).without_trained(models.values(), stored)
 
     ablations = ablations_of(described, (stored or {}).get("ablations", {})) if wanted.ablate else {}
-    texts, rank = texts_to_test(described, ablations, wanted.controls), options.prompt.eval_method == "rank"
+    texts = texts_to_test(described, ablations, wanted.controls, _asks_without_description(options.verdicts, stored))
+    rank = options.prompt.eval_method == "rank"
     plan = Plan.of(table.task, list(models), table.pairs, texts, wanted, rank, options.shared_draws)
-    design = design_of(plan, table.dataset, options.verdicts)
+    design = design_of(plan, table.dataset, options)
     warnings = table.warnings(plan.scorer, has_examples=max(wanted.shots) > 0)
-    for sentence in [*unused_settings(options.changed, options.rules), *warnings]:
+    for sentence in [*options.unused, *warnings]:
         notice(sentence)
     if dry_run:
         return preview(plan, {name: CheckedPredictor.of(each) for name, each in models.items()}, options.prompt, design)
@@ -95,12 +95,18 @@ def run_audit(
         **user_data.new_record(options, table, warnings),
         "descriptions": {name: user_data.as_stored(each) for name, each in described.items()},
         "ablations": ablations,
+        _WITH_NONE: BASELINE in texts,
         "data_fingerprint": plan.fingerprint,
         **of_models,
         **scorer_fingerprints(plan.scorer),
     }
     with plugins.in_use(options.plugins):
-        return _audit(folder, plan, predictors, record, design)
+        return _audit(folder, plan, predictors, record, design, next(iter(models.values())).server.concurrency)
+
+
+def _asks_without_description(wanted: VerdictSettings, stored: Record | None) -> bool:
+    """A gate pays for nothing that does not ship. A folder that has those replies already keeps them."""
+    return wanted.max_loss is None or wanted.baseline == BASELINE or bool(stored and stored.get(_WITH_NONE, True))
 
 
 def _predictors(models: Mapping[str, PredictorSettings], stored: Record) -> tuple[dict[str, CheckedPredictor], Record]:
@@ -111,13 +117,19 @@ def _predictors(models: Mapping[str, PredictorSettings], stored: Record) -> tupl
     first, *others = map(predictor_fingerprints, predictors.values())
     if not others:
         return predictors, {**first, runs.SCORING_DTYPE: next(iter(dtypes.values()))}
-    fingerprints = [each["model_fingerprint"] for each in (first, *others)]
-    joined = " ".join(map(str, fingerprints)) if all(fingerprints) else None
+    served = [bool(each.server.endpoint) for each in models.values()]  # these have no fingerprint
+    own = [each["model_fingerprint"] for each, is_served in zip((first, *others), served, strict=True) if not is_served]
+    joined = " ".join(map(str, own)) if own and all(own) else None
     return predictors, {**first, "model_fingerprint": joined, _DTYPES: dtypes}
 
 
 def _audit(
-    folder: OutputFolder, plan: Plan, predictors: dict[str, CheckedPredictor], record: Record, design: AuditDesign
+    folder: OutputFolder,
+    plan: Plan,
+    predictors: dict[str, CheckedPredictor],
+    record: Record,
+    design: AuditDesign,
+    concurrency: int,
 ) -> Audit:
     """Ask what the folder still lacks, and write the results and the report. `design` starts `audit.json`."""
     with folder.claimed():
@@ -128,7 +140,7 @@ def _audit(
             record["model_fingerprint"] = record["model_fingerprint"] or stored.get("model_fingerprint")
         else:
             folder.update(**record, **runs.provenance())
-        with evaluating(folder.path, Progress("Auditing", plan.calls)) as evaluation:
+        with evaluating(folder.path, Progress("Auditing", plan.calls), concurrency) as evaluation:
             predictions = ask(plan, predictors, Judge(design), evaluation)
         write_audit(folder.path, design, predictions, record["data_fingerprint"])
         folder.update(**record, **(runs.provenance() if evaluation.has_asked else {}))  # by now, the hardware is known
@@ -204,4 +216,8 @@ def _worth_showing(plan: Plan, baseline: str) -> list[str]:
     """
     own = [text for text in plan.texts.values() if text.kind == "description"]
     whole = [text.name for text in own if isinstance(text.description, WholePrompt)]
-    return list(dict.fromkeys([whole[0], baseline, BASELINE])) if whole else [own[0].name]
+    return (
+        [name for name in dict.fromkeys([whole[0], baseline, BASELINE]) if name in plan.texts]
+        if whole
+        else [own[0].name]
+    )

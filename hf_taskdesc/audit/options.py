@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 import pydantic
 
-from data_builders.errors import TaskDescError, check_limit, one_of
+from data_builders.errors import TaskDescError, one_of
 from data_builders.pairs import Pair
 from data_builders.user_files.columns import variable_for
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import variables_of
+from hf_taskdesc.audit.models import FOR_EACH_MODEL, by_name, check_hosts, for_each_model
 from hf_taskdesc.audit.plan import Plan
 from hf_taskdesc.audit.types import AuditDesign, Price
 from hf_taskdesc.settings.checks import check_predictor
@@ -26,9 +27,11 @@ from hf_taskdesc.settings.parts import (
     VerdictSettings,
     part_of,
 )
-from hf_taskdesc.settings.unused import Rule, predictor_rules
-from hf_taskdesc.user_data import required_name
+from hf_taskdesc.settings.unused import predictor_rules, unused_keys, unused_settings
 
+# A gate tests the prompt as it ships, on as many rows as it takes.
+_GATE_DEFAULTS = {"shots": [0], "max_eval_samples": None, "repeats": 1, "sequential": True}
+_MIN_EFFECT = 0.05  # a sequential audit does not chase a difference that is surely smaller
 _MOST_GROUPS, _MOST_NAMED_GROUPS, _MOST_COLUMNS = 12, 200, 5
 _FEWEST_A_GROUP = 4  # queries, on average
 _AMOUNT = pydantic.TypeAdapter[float](Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)])
@@ -44,44 +47,44 @@ class AuditOptions(Parsed):
     prompt: PromptSettings
     models: dict[str, PredictorSettings]  # by their names in the results
     shared_draws: int | None  # only a stored record can ask for these
+    min_effect: float  # or for another one of these
 
     @classmethod
     def parse(cls, given: Values, earlier_defaults: Values) -> "AuditOptions":
-        """Check the user's options and fill in the others. `model_name_or_path` may be a list."""
-        named = given.get("model_name_or_path")
-        names = named if isinstance(named, list | tuple) else [named]
-        check_limit("models in an audit", len(names))
-        models: dict[str, PredictorSettings] = {}
-        for name in names or [None]:
-            values = values_for(AUDIT_GROUPS, {**given, "model_name_or_path": name}, earlier_defaults)
-            check_predictor(model := PredictorSettings.of(values))
-            if required_name(model) in models:
-                raise TaskDescError(f"model_name_or_path names {model.name} twice.")
-            models[required_name(model)] = model
-        if len(models) > 1:
-            values = values | {"model_name_or_path": [each.model.model_name_or_path for each in models.values()]}
+        """Check the user's options and fill in the others. Those in `FOR_EACH_MODEL` may be lists."""
+        if given.get("max_loss") is not None:
+            earlier_defaults = {**_GATE_DEFAULTS, **earlier_defaults}
+        each_model = [values_for(AUDIT_GROUPS, each, earlier_defaults) for each in for_each_model(given)]
+        models = list(map(PredictorSettings.of, each_model))
+        for model in models:
+            check_predictor(model)
+        check_hosts(models, given)
+        listed = {key: [each[key] for each in each_model] for key in FOR_EACH_MODEL}
+        values: Values = each_model[0] | {key: each for key, each in listed.items() if len(set(each)) > 1}
         return cls(
             flat=values,
             defaults=values_for(AUDIT_GROUPS, {}, earlier_defaults),
             audit=part_of(AuditSettings, values),
             verdicts=part_of(VerdictSettings, values),
             table=part_of(TableSettings, values),
-            prompt=model.prompt,
-            models=models,
+            prompt=models[0].prompt,
+            models=by_name(models),
             shared_draws=values.get("draws"),
+            min_effect=values.get("min_effect", _MIN_EFFECT),
         )
 
     @property
-    def rules(self) -> list[Rule]:
-        """The rules that say which options do nothing."""
-        first = next(iter(self.models.values()))
-        return [*predictor_rules(first), Rule(not self.audit.sequential, ("min_effect",), "sequential is off")]
+    def unused(self) -> list[str]:
+        """The sentences that name the options that no model has a use for."""
+        rules = list(map(predictor_rules, self.models.values()))
+        keys = [key for key in self.changed if all(unused_keys([key], each) for each in rules)]
+        return unused_settings(keys, rules[0])
 
 
-def design_of(plan: Plan, dataset: str, wanted: VerdictSettings) -> AuditDesign:
+def design_of(plan: Plan, dataset: str, options: AuditOptions) -> AuditDesign:
     """Return the audit's design, and refuse a baseline, a column or a price that does not suit the plan."""
-    settings = plan.settings
-    names = [text.name for text in plan.texts.values() if not text.parent]
+    settings, wanted = plan.settings, options.verdicts
+    own = [text.name for text in plan.texts.values() if text.kind == "description"]
     return AuditDesign(
         model=", ".join(plan.models),
         models=plan.models,
@@ -95,14 +98,26 @@ def design_of(plan: Plan, dataset: str, wanted: VerdictSettings) -> AuditDesign:
         planned_calls=plan.calls,
         descriptions=[text.as_text() for text in plan.texts.values()],
         shown_columns=list(variables_of(text.description for text in plan.texts.values())),
-        baseline=one_of("baseline", wanted.baseline or BASELINE, names),
+        baseline=_baseline(wanted, own),
         sequential=settings.sequential,
         looks={str(shots): schedule.looks for shots, schedule in plan.schedules.items()},
-        min_effect=settings.min_effect,
+        min_effect=options.min_effect,
+        max_loss=wanted.max_loss,
         min_accuracy=wanted.min_accuracy,
         group_by=_columns_to_group_by(plan.queries, wanted.group_by),
         prices=_prices(wanted.prices or {}, plan.models),
     )
+
+
+def _baseline(wanted: VerdictSettings, own: list[str]) -> str:
+    if wanted.max_loss is not None and not wanted.baseline:
+        raise TaskDescError(
+            f"The gate needs a baseline. Name the prompt that ships now, as in --baseline {own[0]}, or "
+            f"--baseline {BASELINE} for having no description."
+        )
+    if wanted.max_loss is not None and own == [wanted.baseline]:
+        raise TaskDescError(f"The gate has nothing to compare with '{own[0]}'. Add the edit to the descriptions.")
+    return one_of("baseline", wanted.baseline or BASELINE, [BASELINE, *own])
 
 
 def _columns_to_group_by(queries: Sequence[Pair], named: Sequence[str] | None) -> list[str]:

@@ -22,6 +22,9 @@ from hf_taskdesc.settings.parts import AuditSettings
 from hf_taskdesc.statistics.schedule import Schedule
 from hf_taskdesc.user_data import Questions, Stored, as_stored, from_stored, named_text
 
+# A model's errors repeat by query, so by default repeats get only the calls that the queries leave over.
+_CALLS_AN_ARM, _MOST_REPEATS = 1000, 5
+
 # By description: each sentence, and what remains without it, as a record holds that.
 Ablations = Mapping[str, Sequence[tuple[str, Stored]]]
 
@@ -52,16 +55,18 @@ def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Abl
     }
 
 
-def texts_to_test(described: Mapping[str, Description], ablations: Ablations, controls: bool) -> dict[str, TestedText]:
-    """Return the texts to try, by name: the empty one, and each description with any ablations and control."""
-    texts = [TestedText(BASELINE, "", "baseline")]
+def texts_to_test(
+    described: Mapping[str, Description], ablations: Ablations, controls: bool, with_none: bool
+) -> dict[str, TestedText]:
+    """Return the texts to try, by name: perhaps the empty one, and each description with its ablations and control."""
+    texts = [TestedText(BASELINE, "", "baseline")] if with_none else []
     for name, description in described.items():
         texts.append(TestedText(name, description, "description"))
         for number, (sentence, rest) in enumerate(ablations.get(name, ()), 1):
             texts.append(TestedText(f"{name} without sentence {number}", from_stored(rest), "ablation", name, sentence))
         if controls and (control := _control(description)):
             texts.append(TestedText(f"{name} control", control, "control", name))
-        check_limit("descriptions, with their ablations and controls", len(texts) - 1)
+        check_limit("descriptions, with their ablations and controls", len(texts) - with_none)
     ((commonest, times),) = Counter(text.name for text in texts).most_common(1)
     if times > 1:
         raise TaskDescError(f"Rename the description '{commonest}': an ablation or a control takes that name.")
@@ -112,19 +117,20 @@ class Plan:
             raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
         shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
         queries = shuffled[: settings.max_eval_samples]
-        _check_size(shared_draws or settings.repeats, len(queries), shots, len(models) * len(texts))
+        repeats = shared_draws or settings.repeats or min(max(_CALLS_AN_ARM // len(queries), 1), _MOST_REPEATS)
+        _check_size(repeats, len(queries), shots, len(models) * len(texts))
 
         if shared_draws:
             with_examples = Schedule.shared(len(queries), shared_draws, settings.sequential)
         else:
-            with_examples = Schedule.spread(len(queries), settings.repeats, rng, settings.sequential)
+            with_examples = Schedule.spread(len(queries), repeats, rng, settings.sequential)
         without_examples = Schedule.shared(len(queries), 1, settings.sequential)
         schedules = {k: with_examples if k else without_examples for k in shots}
         n_draws = int(with_examples.draws.max()) + 1
         enough = n_draws * shots[-1]
         if not shared_draws:
-            enough = min(enough, max(settings.max_eval_samples, 5 * shots[-1]))
-        pool = _pool(shuffled, settings.max_eval_samples, enough)
+            enough = min(enough, max(len(queries), 5 * shots[-1]))
+        pool = _pool(shuffled, len(queries), enough)
         draws = [pool.draw(shots[-1], rng) for _ in range(n_draws)]
 
         scorer = CheckedScorer.named(settings.scoring, settings.scoring_options)
@@ -133,7 +139,7 @@ class Plan:
             for k, schedule in schedules.items()
         }
         questions[shots[-1]].check(text.description for text in texts.values())
-        return cls(task, models, texts, settings, queries, draws, questions, scorer, shared_draws or settings.repeats)
+        return cls(task, models, texts, settings, queries, draws, questions, scorer, repeats)
 
     @cached_property
     def schedules(self) -> dict[int, Schedule]:

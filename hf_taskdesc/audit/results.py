@@ -15,10 +15,10 @@ from data_builders.files import packaged
 from data_builders.store.folder import OutputFolder
 from data_builders.store.migration import migrated_audit
 from data_builders.store.records import read_json, write_json, write_rows
-from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import read_pairs
 from hf_taskdesc.audit.breakdown import breakdown
-from hf_taskdesc.audit.types import Arm, AuditDesign, Price, PromptUsage, Usage, by_arm
+from hf_taskdesc.audit.gate import gate_of
+from hf_taskdesc.audit.types import Arm, Audit, AuditDesign, Price, PromptUsage, Usage, by_arm
 from hf_taskdesc.audit.verdicts import Judge
 from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import predictions_in, reply_counts, write_predictions
@@ -40,7 +40,7 @@ def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, ru
     ]
     content = {**design, "calls": len(predictions), **reply_counts(predictions), **verdicts, "accuracies": accuracies}
     content |= {"usage": usage_of(arms, design["prices"]), **breakdown(predictions, design)}
-    write_json(folder / runs.AUDIT, content)
+    write_json(folder / runs.AUDIT, {**content, "gate": gate_of(cast(Audit, content))})
 
     run = {"dataset": design["dataset"], "task": design["task"], "seed": design["seed"]}
     run |= {"run_id": run_id, "split": "test", "task_prediction": False}
@@ -77,11 +77,15 @@ def cost_of(prompt_tokens: float | None, completion_tokens: float | None, price:
 def _of_prompt(arm: Arm, rows: pd.DataFrame, price: Price | None) -> PromptUsage:
     prompt, completion = (_known(rows[f"usage_{part}_tokens"].mean()) for part in ("prompt", "completion"))
     cost, timed = cost_of(prompt, completion, price), rows["usage_seconds"].dropna()
+    replied = rows[rows["status"] != "failed"]
+    unfinished = _known((replied["ended_at_limit"] | replied["stopped_early"]).mean()) or 0.0
     return {
         **arm.place(),
         "prompt_tokens": prompt,
         "completion_tokens": completion,
-        "is_lower_bound": bool((rows["ended_at_limit"] | rows["stopped_early"]).any()),
+        "characters": _known(replied["raw"].fillna(replied["prediction"]).astype("string").str.len().mean()),
+        "unfinished": unfinished,
+        "is_lower_bound": unfinished > 0,
         "seconds": float(timed.median()) if len(timed) else None,
         "cost_per_1000": None if cost is None else 1000 * cost,
     }
@@ -102,8 +106,7 @@ def rescore_audit(folder: OutputFolder) -> None:
 
 
 def _write_audit_again(folder: OutputFolder, predictions: pd.DataFrame) -> None:
-    calls = predictions[predictions["condition"] == BASELINE].groupby("shots").size().to_dict()
-    design = migrated_audit(read_json(folder.path / runs.AUDIT), calls)
+    design = migrated_audit(read_json(folder.path / runs.AUDIT))
     implied = {"model": design["model"], "stopped_early": False}
     predictions = predictions.assign(**{key: value for key, value in implied.items() if key not in predictions})
     write_audit(folder.path, cast(AuditDesign, design), predictions, folder.read()["data_fingerprint"])

@@ -28,6 +28,7 @@ class Compared(Place, Sides):
     calls: int
     stopped: Stopped | None
     information: Information | None
+    rows_needed: int | None  # under `max_loss`
 
 
 class Accuracy(Place):
@@ -38,27 +39,39 @@ class Accuracy(Place):
     ci_low: float | None
     ci_high: float | None
     answer_logprob: NotRequired[float | None]
+    n_failed: NotRequired[int]
+    n_cut_off: NotRequired[int]
 
 
 class Recommendation(Place):
-    """The best choice, and how it did in a test that allows for its having been chosen."""
+    """The prompt to use, and its comparison with the baseline or, if it is the baseline, with the best other."""
 
-    n_choosing: int
-    accuracy_choosing: float
     confirmation: Sides
     confirmed: bool
 
 
-class Verdicts(TypedDict):
-    """All that follows from an audit's scores."""
+class Findings(TypedDict):
+    """Each arm's accuracy, and the comparisons of the arms."""
 
     family_size: int
     accuracies: list[Accuracy]
     comparisons: list[Compared]
     against_description: list[Compared]
     between_models: list[Compared]
+
+
+class Verdicts(Findings):
+    """All that follows from an audit's scores."""
+
     recommendation: Recommendation | None
     below_min_accuracy: list[Accuracy]
+
+
+class Gate(TypedDict):
+    """The outcome of an audit's gate, with a sentence for each reason."""
+
+    status: Literal["pass", "fail", "unjudged"]
+    reasons: list[str]
 
 
 class Recall(Place):
@@ -68,6 +81,13 @@ class Recall(Place):
     label: str
     n: int
     recall: float
+
+
+class MacroF1(Place):
+    """The mean of the classes' F1 scores, in which a rare class counts as much as a common one."""
+
+    field: str | None
+    f1: float
 
 
 class Confusion(Place):
@@ -100,6 +120,7 @@ class Breakdown(TypedDict):
     """The scores, split in each way that the data allows."""
 
     classes: list[Recall]
+    macro_f1: list[MacroF1]
     confusions: list[Confusion]
     fields: list[FieldAccuracy]
     groups: list[GroupAccuracy]
@@ -117,7 +138,9 @@ class PromptUsage(Place):
 
     prompt_tokens: float | None
     completion_tokens: float | None
-    is_lower_bound: bool  # we ended some replies, which the model would have gone on with
+    characters: float | None  # of a reply
+    unfinished: float  # the share of the replies that we ended, and that the model would have gone on with
+    is_lower_bound: bool  # whether there are any such
     seconds: float | None
     cost_per_1000: float | None
 
@@ -160,6 +183,7 @@ class AuditDesign(TypedDict):
     sequential: bool
     looks: dict[str, list[int]]
     min_effect: float
+    max_loss: float | None
     min_accuracy: float | None
     group_by: list[str]
     prices: dict[str, Price]
@@ -171,6 +195,7 @@ class Audit(AuditDesign, Verdicts, Breakdown):
     format_version: int
     calls: int
     usage: Usage
+    gate: Gate | None
     n_failed: int
     n_cut_off: int
     n_at_limit: int

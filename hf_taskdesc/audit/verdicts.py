@@ -1,20 +1,40 @@
 """Turn an audit's scores into comparisons and a recommendation, and decide what a sequential audit has still to ask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
 
-import numpy as np
-
 from data_builders.user_files.descriptions import BASELINE
-from hf_taskdesc.audit.types import Accuracy, Arm, Asked, AuditDesign, Compared, Recommendation, Text, Verdicts
+from hf_taskdesc.audit.standings import Standings
+from hf_taskdesc.audit.types import (
+    Accuracy,
+    Arm,
+    Asked,
+    AuditDesign,
+    Compared,
+    Findings,
+    Recommendation,
+    Text,
+    Verdicts,
+    arm_of,
+)
 from hf_taskdesc.statistics.intervals import ALPHA
-from hf_taskdesc.statistics.paired import Paired, Replies, complete
+from hf_taskdesc.statistics.paired import Paired, Replies, Stopping, complete
 from hf_taskdesc.statistics.schedule import share_of_alpha
 
-MIN_QUERIES = 4  # two to choose on, and two to confirm on
+MIN_QUERIES = 4
+
+
+def gated_arms(design: AuditDesign) -> list[Arm]:
+    """Return the arms that a gate judges. A weak prompt in production must not fail the change that replaces it."""
+    own = [text["name"] for text in design["descriptions"] if text["kind"] == "description"]
+    return _arms_of(design, [name for name in own if name != design["baseline"]] or own)
+
+
+def _arms_of(design: AuditDesign, names: Iterable[str]) -> list[Arm]:
+    return [Arm(*each) for each in product(design["models"], names, sorted(map(int, design["looks"])))]
 
 
 class Contrast(NamedTuple):
@@ -35,13 +55,16 @@ class Judge:
         accuracies = {arm: self._accuracy(arm, replies) for arm, replies in asked.items()}
         least = self.design["min_accuracy"] or 0
         gated = (accuracies[arm] for arm in self._gated)
-        return {
+        found: Findings = {
             "family_size": len(self._family),
             "accuracies": list(accuracies.values()),
             "comparisons": [self._comparison(each, asked) for each in self._against_baseline()],
             "against_description": [self._comparison(each, asked) for each in self._against_description()],
             "between_models": [self._comparison(each, asked) for each in self._between_models()],
-            "recommendation": self._recommendation(asked),
+        }
+        return {
+            **found,
+            "recommendation": self._recommendation(Standings(self.design, found), asked),
             "below_min_accuracy": [
                 row for row in gated if row["accuracy"] is not None and round(row["accuracy"], 9) < least
             ],
@@ -50,8 +73,10 @@ class Judge:
     def unsettled(self, asked: Asked) -> set[Arm]:
         """Return the arms that need more calls: those in an open comparison, or not yet clear of `min_accuracy`."""
         arms: set[Arm] = set()
-        for contrast in self._family:
-            if not self._followed(contrast, asked).stopped(self.design["min_effect"]):
+        # A gate does not wait to learn which model is the better.
+        spared = set() if self.design["max_loss"] is None else set(self._between_models())
+        for contrast in self._family - spared:
+            if not self._stopping(contrast).reason(self._followed(contrast, asked).comparison):
                 arms.update(contrast)
         if least := self.design["min_accuracy"]:
             for arm in self._gated:
@@ -66,8 +91,7 @@ class Judge:
 
     @cached_property
     def _arms(self) -> list[Arm]:
-        shots = sorted(map(int, self.design["looks"]))
-        return [Arm(*each) for each in product(self.design["models"], self._texts, shots)]
+        return _arms_of(self.design, self._texts)
 
     @cached_property
     def _candidates(self) -> list[Arm]:
@@ -76,9 +100,7 @@ class Judge:
 
     @cached_property
     def _gated(self) -> list[Arm]:
-        """The arms held to `min_accuracy`. A weak prompt in production must not fail the change that replaces it."""
-        own = [arm for arm in self._arms if self._texts[arm.description]["kind"] == "description"]
-        return [arm for arm in own if arm.description != self.design["baseline"]] or own
+        return gated_arms(self.design)
 
     @cached_property
     def _family(self) -> set[Contrast]:
@@ -107,20 +129,25 @@ class Judge:
     def _looks(self, arm: Arm) -> list[int]:
         return self.design["looks"][str(arm.shots)]
 
+    def _stopping(self, contrast: Contrast) -> Stopping:
+        is_gated = contrast.arm in self._gated and contrast.against == self._baseline_of(contrast.arm)
+        return Stopping(self.design["min_effect"], self.design["max_loss"] if is_gated else None)
+
     def _followed(self, contrast: Contrast, asked: Asked) -> Paired:
         first, second = asked[contrast.arm], asked[contrast.against]
-        return Paired.followed(first, second, self._looks(contrast.arm), len(self._family), self.design["min_effect"])
+        return Paired.followed(first, second, self._looks(contrast.arm), len(self._family), self._stopping(contrast))
 
     def _comparison(self, contrast: Contrast, asked: Asked) -> Compared:
-        (arm, other), paired = contrast, self._followed(contrast, asked)
+        (arm, other), paired, stopping = contrast, self._followed(contrast, asked), self._stopping(contrast)
         is_one_model = arm.model == other.model
         return {
             **arm.place(),
             "kind": self._texts[arm.description]["kind"],
             **paired.sides(other.description if is_one_model else other.model),
             "calls": paired.calls,
-            "stopped": paired.stopped(self.design["min_effect"]) if self.design["sequential"] else None,
+            "stopped": stopping.reason(paired.comparison) if self.design["sequential"] else None,
             "information": paired.information() if is_one_model else None,
+            "rows_needed": paired.queries_needed(stopping.max_loss or 0),
         }
 
     def _accuracy(self, arm: Arm, replies: Replies) -> Accuracy:
@@ -130,58 +157,16 @@ class Judge:
         mean, low, high = kept.mean_of(kept.scores, (0, 1)).estimate(alpha) if is_known else (None, None, None)
         return {**arm.place(), "n": kept.n_queries, "accuracy": mean, "ci_low": low, "ci_high": high}
 
-    def _recommendation(self, asked: Asked) -> Recommendation | None:
-        """Choose the best arm and test it. Return None if too few queries are complete, or all of them score 0."""
-        kept = dict(zip(self._candidates, complete(*(asked[arm] for arm in self._candidates)), strict=True))
-        if min(each.n_queries for each in kept.values()) < MIN_QUERIES:
+    def _recommendation(self, standings: Standings, asked: Asked) -> Recommendation | None:
+        """Return the prompt to use, or None if too few queries are complete, or all of them score 0."""
+        kept = complete(*(asked[arm] for arm in self._candidates))
+        if min(each.n_queries for each in kept) < MIN_QUERIES or not any(each.scores.any() for each in kept):
             return None
-        if not any(each.scores.any() for each in kept.values()):
-            return None
-
-        if self.design["sequential"]:
-            # Its comparisons hold all at once, so any of them can confirm a choice, and no query is held out.
-            choosing, losers = kept, self._losers(asked)
-            best = self._best([arm for arm in kept if arm not in losers], choosing)
-            rival = self._rival(best, choosing)
-            check = self._followed(Contrast(best, rival), asked)
-        else:
-            queries = np.unique(kept[self._candidates[0]].queries)  # which come shuffled
-            first_half, second_half = np.split(queries, [len(queries) // 2])
-            choosing = {arm: replies.of_queries(first_half) for arm, replies in kept.items()}
-            best = self._best(self._candidates, choosing)
-            rival = self._rival(best, choosing)
-            check = Paired.of(kept[best].of_queries(second_half), kept[rival].of_queries(second_half))
-        return {
-            **best.place(),
-            "n_choosing": choosing[best].n_queries,
-            "accuracy_choosing": float(choosing[best].scores.mean()),
-            "confirmation": check.sides(rival.description),
-            "confirmed": check.comparison.verdict == "helps",
-        }
-
-    def _losers(self, asked: Asked) -> set[Arm]:
-        """Return the arms that a comparison with the baseline has found to be the worse side."""
-        losers = set()
-        for contrast in self._against_baseline():
-            if (
-                contrast.arm in self._candidates
-                and (verdict := self._followed(contrast, asked).comparison.verdict) != "inconclusive"
-            ):
-                losers.add(contrast.arm if verdict == "hurts" else contrast.against)
-        return losers
-
-    def _best(self, arms: list[Arm], replies: Asked) -> Arm:
-        """Return the arm with the highest mean score. A tie goes to the shorter prompt."""
-
-        def rank(arm: Arm) -> tuple[float, int, int, str]:
-            length = len(self._texts[arm.description]["text"])
-            return -replies[arm].scores.mean().round(9), arm.shots, length, arm.description
-
-        return min(arms, key=rank)
-
-    def _rival(self, best: Arm, replies: Asked) -> Arm:
-        """A description must beat the baseline, and the baseline the best of the others."""
-        if best != self._baseline_of(best):
-            return self._baseline_of(best)
-        others = [arm for arm in self._candidates if arm != best and self._baseline_of(arm) == best]
-        return self._best(others, replies)
+        best = arm_of(standings.winner or standings.best_of_baseline)
+        rival = self._baseline_of(best)
+        if rival == best:
+            others = {arm for arm in self._candidates if arm != best and self._baseline_of(arm) == best}
+            rows = (row for row in standings.found["accuracies"] if arm_of(row) in others)
+            rival = arm_of(max(rows, key=standings.rank))
+        check = self._followed(Contrast(best, rival), asked).sides(rival.description)
+        return {**best.place(), "confirmation": check, "confirmed": check["verdict"] == "helps"}

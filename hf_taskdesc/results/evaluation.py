@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import pandas as pd
 from tqdm import tqdm
@@ -13,11 +13,14 @@ from tqdm import tqdm
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.terminal import progress_bar, status
+from hf_taskdesc.results.judging import Reply, scores_of
 from hf_taskdesc.results.predictions import prediction_table
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import read_again
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.store import journal
+
+Item = TypeVar("Item")
 
 FAILURES_IN_A_ROW = 25  # by then the endpoint is down, and going on would only wait out more retries
 
@@ -90,13 +93,13 @@ class Ranks:
         """Return this rank's slice of the rows. None is repeated to even out the batches."""
         return range(size * self.index // self.count, size * (self.index + 1) // self.count)
 
-    def gathered(self, predictions: list[Prediction]) -> list[Prediction]:
-        """Gather every rank's predictions, in order."""
+    def gathered(self, own: list[Item]) -> list[Item]:
+        """Gather every rank's items, in order."""
         if self.count == 1:
-            return predictions
+            return own
         from accelerate.utils import gather_object
 
-        return gather_object(predictions)
+        return gather_object(own)
 
 
 ALONE = Ranks()
@@ -114,6 +117,7 @@ class Evaluation:
     watch: FailureWatch
     report: Callable[[float], object]
     ranks: Ranks
+    concurrency: int  # of the calls to a user's scorer
     has_asked: bool = False  # whether any prediction was not in the journal
     _position: int = 0  # among this rank's prompts
     _done: int = 0
@@ -135,9 +139,14 @@ class Evaluation:
             self.bar.update(self._done - self.bar.n)
             self.report(round(self._done / self.bar.total, 2))
         self._position += len(keys)
-        return prediction_table(
-            episode_set.episodes, self.ranks.gathered([found[row] for row in keys]), episode_set.place
-        )
+        replies = [Reply(episode_set.episodes[row], found[row], key) for row, key in keys.items()]
+        scores = self.ranks.gathered(scores_of(replies, self.kept, self.concurrency, self._show_judging))
+        predictions = self.ranks.gathered([reply.prediction for reply in replies])
+        return prediction_table(episode_set.episodes, predictions, scores, episode_set.place)
+
+    def _show_judging(self, done: int, total: int) -> None:
+        self.bar.set_postfix_str(f"scored {done:,} of {total:,}" if done < total else "", refresh=False)
+        self.bar.update(0)
 
     def keep_failures(self, episode_set: EpisodeSet, table: pd.DataFrame) -> None:
         """Never ask for the failed ones of this set's table again, since decisions now rest on them as they are."""
@@ -153,6 +162,7 @@ class Evaluation:
 def evaluating(
     folder: Path,
     progress: Progress,
+    concurrency: int,
     ranks: Ranks = ALONE,
     patience: int = FAILURES_IN_A_ROW,
 ) -> Iterator[Evaluation]:
@@ -165,7 +175,7 @@ def evaluating(
         if not ranks.index:
             _tell_of(kept, folder, progress.total // ranks.count)
         watch = FailureWatch(bool(kept.known or kept.outdated), patience)
-        yield Evaluation(kept, bar, watch, progress.report, ranks)
+        yield Evaluation(kept, bar, watch, progress.report, ranks, concurrency)
 
 
 def _key(episode_set: EpisodeSet, row: int) -> str:

@@ -8,17 +8,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_builders.episodes import Episode
+from data_builders.episodes import Episode, Score
 from data_builders.files import replacing
 from data_builders.store.records import FORMAT_VERSION
 from hf_taskdesc.results import columns
 from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.scoring.scorers import score_of
 
 
 def prediction_table(
-    episodes: Sequence[Episode], predictions: Sequence[Prediction], place: Mapping[str, object]
+    episodes: Sequence[Episode],
+    predictions: Sequence[Prediction],
+    scores: Sequence[Score | None],
+    place: Mapping[str, object],
 ) -> pd.DataFrame:
     """Build the table of these episodes' scored predictions. Their metadata gets a column for each key.
 
@@ -35,7 +37,7 @@ def prediction_table(
     if any(each.choice_logprobs is not None for each in predictions):
         table["choices"] = [list(episode.choices) for episode in episodes]
         table["choice_logprobs"] = [each.choice_logprobs for each in predictions]
-    return with_predictions(table, episodes, predictions)
+    return with_predictions(table, predictions, scores)
 
 
 def metadata_column(key: str, place: Collection[str]) -> str:
@@ -45,11 +47,10 @@ def metadata_column(key: str, place: Collection[str]) -> str:
 
 
 def with_predictions(
-    table: pd.DataFrame, episodes: Sequence[Episode], predictions: Sequence[Prediction]
+    table: pd.DataFrame, predictions: Sequence[Prediction], scores: Sequence[Score | None]
 ) -> pd.DataFrame:
     """Return the table with each row's prediction and its score."""
     added = {column: [getattr(each, name) for each in predictions] for column, name in columns.PREDICTION.items()}
-    scores = [score_of(episode, prediction) for episode, prediction in zip(episodes, predictions, strict=True)]
     added["score"] = [score.value if score else None for score in scores]
     added["correct"] = [score.value == 1 if score else None for score in scores]
     added["reason"] = [score.reason if score else None for score in scores]

@@ -13,6 +13,7 @@ from data_builders.terminal import status
 from hf_taskdesc.results.predictions import predictions_in, with_predictions
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.scoring.replies import read_again
+from hf_taskdesc.scoring.scorers import score_of
 from hf_taskdesc.store import runs
 
 BACKUP = "before_rescoring"
@@ -51,7 +52,8 @@ def rescore_unless_in_use(folder: OutputFolder, rescore_it: Callable[[OutputFold
 
 def with_replies_read_again(table: pd.DataFrame, episodes: Sequence[Episode]) -> pd.DataFrame:
     """Read and score each row's stored reply again. `episodes` has one for each row."""
-    return with_predictions(table, episodes, list(map(read_again, episodes, predictions_in(table))))
+    predictions = list(map(read_again, episodes, predictions_in(table)))
+    return with_predictions(table, predictions, list(map(score_of, episodes, predictions)))
 
 
 def is_outdated(folder: OutputFolder) -> bool:

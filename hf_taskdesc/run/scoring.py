@@ -36,7 +36,8 @@ def score(
     """Score the model, and return the run's predictions table with the baselines' scores on the same episodes."""
     episode_sets, majorities, references = zip(*_episode_sets(recipe, data), strict=True)
     progress = Progress("Scoring", sum(len(each.episodes) for each in episode_sets), args.disable_tqdm, report)
-    with evaluating(Path(args.output_dir), progress, Ranks(args.process_index, args.world_size)) as evaluation:
+    ranks = Ranks(args.process_index, args.world_size)
+    with evaluating(Path(args.output_dir), progress, recipe.predictor.server.concurrency, ranks) as evaluation:
         tables = [evaluation.ask(predictor, episode_set) for episode_set in episode_sets]
     parts = []
     for table, asked, majority, ideal in zip(tables, episode_sets, majorities, references, strict=True):

@@ -170,7 +170,7 @@ def needs_more_tokens(episode: Episode, raw: str, may_think: bool) -> bool:
         return True
     if NEXT_TURN.search(raw):
         return False
-    if is_right(episode, prediction):
+    if scorer_of(episode).is_built_in and is_right(episode, prediction):  # a user's scorer may be paid for
         _, has_ended = answer_text(episode, raw)
         return not has_ended
     return may_think and reasoning.final_part(raw) == raw

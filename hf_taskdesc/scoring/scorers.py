@@ -1,8 +1,11 @@
 """Define the scorers that match text, and load, check and call any scorer."""
 
 import inspect
+import json
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -11,6 +14,7 @@ import numpy as np
 from data_builders import plugins
 from data_builders.episodes import Episode, Score
 from data_builders.errors import TaskDescError, one_of
+from data_builders.store.secrets import without_secrets
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy import matching
 from hf_taskdesc.settings.built_ins import SCORERS
@@ -43,6 +47,7 @@ class CheckedScorer:
     function: Callable[..., Any]
     reads: str
     takes_episode: bool
+    options: Mapping[str, object] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def named(cls, name: str, options: Mapping[str, object] | None = None) -> "CheckedScorer":
@@ -55,7 +60,7 @@ class CheckedScorer:
         if not callable(function):
             raise TaskDescError(f"The scorer {name} must be a function, as in `def score(prediction, answers)`.")
         reads = one_of(f"`reads` for {name}", getattr(function, "reads", "answer"), READS)
-        return cls(name, function, reads, "episode" in inspect.signature(function).parameters)
+        return cls(name, function, reads, "episode" in inspect.signature(function).parameters, options or {})
 
     @property
     def is_built_in(self) -> bool:
@@ -72,6 +77,12 @@ class CheckedScorer:
         """A fingerprint of the scorer's source code."""
         return plugins.source_fingerprint(self.name, "scoring")
 
+    @cached_property
+    def identity(self) -> str:
+        """All that decides the scorer's values: its code, its name in that code, and its options."""
+        options = without_secrets({"options": self.options})
+        return json.dumps([self.fingerprint, plugins.short_name(self.name), options], sort_keys=True)
+
     def check_answers(self, answers: Iterable[Sequence[str]]) -> None:
         """Refuse outputs that a built-in scorer cannot read, before any reply is paid for."""
         if self.is_built_in and not self.is_matcher:
@@ -84,8 +95,10 @@ class CheckedScorer:
         except Exception as error:  # a user's function may raise anything
             if self.is_built_in:
                 raise
+            is_alone = threading.current_thread() is threading.main_thread()
             raise TaskDescError(
                 f"The scorer {self.name} failed on {prediction[:80]!r}: {plugins.described_error(error)}"
+                + ("" if is_alone else ". If it cannot be called from several threads, set concurrency to 1.")
             ) from error
         value, reason = (given.value, given.reason) if isinstance(given, Score) else (given, None)
         if not isinstance(value, Real | np.bool_) or not 0 <= float(value) <= 1:
@@ -117,11 +130,14 @@ def score_of(episode: Episode, prediction: Prediction) -> Score | None:
 
     A reply that was cut off scores 0: leaving it out would flatter the model.
     """
-    if prediction.status == "failed":
-        return None
-    if prediction.answer is None or prediction.status == "cut_off":
-        return Score(0.0)
-    return scorer_of(episode)(prediction.answer, list(episode.answers), episode)
+    if needs_scorer(prediction):
+        return scorer_of(episode)(prediction.answer or "", list(episode.answers), episode)
+    return None if prediction.status == "failed" else Score(0.0)
+
+
+def needs_scorer(prediction: Prediction) -> bool:
+    """Return whether the prediction has an answer to score."""
+    return prediction.answer is not None and prediction.status not in ("failed", "cut_off")
 
 
 def is_right(episode: Episode, prediction: Prediction) -> bool:

@@ -121,7 +121,7 @@ def run_search(
             for name in (CALLS, RUN):
                 (folder.path / name).unlink(missing_ok=True)
             folder.update(**record, **runs.provenance())
-        search = _search(folder, plan, described, models, max_calls, about)
+        search = _search(folder, plan, described, models, max_calls, options.predictor.server.concurrency, about)
     from hf_taskdesc.search.report import write_search_report
 
     write_search_report(folder.path)
@@ -146,6 +146,7 @@ def _search(
     described: Mapping[str, Description],
     models: Models,
     max_calls: int,
+    concurrency: int,
     about: Mapping[str, object],
 ) -> Search:
     budget = Budget(folder.path, max_calls - plan.test_calls)
@@ -153,7 +154,7 @@ def _search(
         raise TaskDescError(f"This search has made {budget.made.total():,} calls already. {MORE_CALLS}")
     model = budget.metered(models.answering, "model")
     progress = Progress("Searching", plan.selection_calls + plan.test_calls)
-    with evaluating(folder.path, progress, patience=_PATIENCE) as evaluation:
+    with evaluating(folder.path, progress, concurrency, patience=_PATIENCE) as evaluation:
         if not (folder.path / _SELECTION).exists():
             proposer = models.proposing and budget.metered(models.proposing, "proposer")
             selector = Selector(plan, described, model, proposer, evaluation)

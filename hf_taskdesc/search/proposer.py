@@ -14,6 +14,7 @@ from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.search.proposals import Request
 from hf_taskdesc.settings.checks import check_predictor
 from hf_taskdesc.settings.parts import (
+    LOCAL,
     ModelSettings,
     PluginSettings,
     PredictorSettings,
@@ -23,7 +24,6 @@ from hf_taskdesc.settings.parts import (
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import PROPOSER, dtype_for, predictor_fingerprints
 
-LOCAL = "local"  # as `proposer_endpoint`
 _OTHER_KEY = "PROPOSER_API_KEY"
 _PROPOSER_DTYPE = "proposer_dtype"  # a key of the record
 _LIMITS = ("max_tokens", "max_completion_tokens", "stop", "response_format")  # these are meant for answers

@@ -45,6 +45,7 @@ _LOCATIONS = (
 _REMOVED = {
     **dict.fromkeys(("look_back_heads", "look_back_at"), "Use input_skew, as recipes/synthetic/p11.yaml does."),
     "draws": "Use repeats. A stored audit goes on with its own draws.",
+    "min_effect": "For a margin of your own, use max_loss. A stored audit goes on with its own min_effect.",
 }
 
 

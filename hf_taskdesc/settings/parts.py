@@ -18,6 +18,8 @@ Part = TypeVar("Part")
 
 _SCORING_OPTIONS = "For number, regex or a class of your own, as in '{tolerance: 0.01}'."
 
+LOCAL = "local"  # in place of an endpoint's URL
+
 LIMITS_OF: dict[object, dict[str, float]] = {}  # by field. HfArgumentParser would refuse them in its metadata.
 
 
@@ -196,11 +198,14 @@ class PromptSettings:
 class EndpointSettings:
     """The server that answers in place of a local model."""
 
-    endpoint: str | None = setting(None, "An OpenAI-compatible URL, such as http://127.0.0.1:8000/v1.")
+    endpoint: str | None = setting(
+        None,
+        "An OpenAI-compatible URL, such as http://127.0.0.1:8000/v1. An audit takes one for each model, or 'local'.",
+    )
     api_key_env: str | None = setting(
         None, "The environment variable that holds its key. By default only OpenAI gets one, from OPENAI_API_KEY."
     )
-    concurrency: int = setting(8, "Requests at once.", ge=1)
+    concurrency: int = setting(8, "Requests at once, and calls at once to a scorer of your own.", ge=1)
     max_retries: int = setting(4, "Retries after a time-out, a 429 or a server error.", ge=0)
     request_timeout: float = setting(120.0, "The most seconds for one whole reply.", gt=0)
     request_options: dict[str, Any] | None = setting(None, "Fields to add to each request. null removes a field.")
@@ -379,13 +384,14 @@ class _AskingSettings:
 class AuditSettings(_AskingSettings):
     """What an audit asks."""
 
-    shots: list[int] = setting((0, 2, 8), "The numbers of examples to compare at.")
-    max_eval_samples: int = setting(200, "Queries, chosen at random.", ge=4)
-    repeats: int = setting(5, "How often each query is asked, each time with other examples.", ge=1)
-    sequential: bool = setting(False, "Stop asking about a comparison once it is settled.")
-    min_effect: float = setting(
-        0.05, "With sequential: also stop once a difference is surely smaller than this.", ge=0, le=1
+    shots: list[int] = setting(
+        (0, 2, 8), "The numbers of examples to compare at. Under max_loss, or beside a list of messages, 0."
     )
+    max_eval_samples: int | None = setting(1000, "Queries, chosen at random. Under max_loss, all rows.", ge=4)
+    repeats: int | None = setting(
+        None, "How often a query is asked, with other examples. By default up to 5 times, within 1,000 calls.", ge=1
+    )
+    sequential: bool = setting(False, "Stop asking about a comparison once it is settled, as max_loss does.")
     ablate: bool = setting(False, "Also test each description with one sentence left out at a time.")
     controls: bool = setting(False, "Also test an irrelevant description of the same length.")
 
@@ -395,6 +401,9 @@ class VerdictSettings:
     """How an audit is judged and reported. These may change for a stored audit."""
 
     baseline: str | None = setting(None, "The description that the others are compared with. By default, having none.")
+    max_loss: float | None = setting(
+        None, "Exit with status 1 unless a larger loss against the baseline is ruled out, as in 0.03.", ge=0, lt=1
+    )
     min_accuracy: float | None = setting(None, "Exit with status 1 if a description scores less.", ge=0, le=1)
     group_by: list[str] | None = setting(None, "Columns to split the results by. By default those with few values.")
     prices: dict[str, Any] | None = setting(
@@ -406,7 +415,9 @@ class VerdictSettings:
 class SearchSettings(_AskingSettings):
     """What a search asks."""
 
-    shots: int | None = setting(None, "The number of examples that you will deploy with. Needed.", ge=0)
+    shots: int | None = setting(
+        None, "The number of examples that you will deploy with. Needed, but 0 beside a list of messages.", ge=0
+    )
     max_calls: int | None = setting(None, "A hard limit on the calls to both models, retries included. Needed.")
     sealed_share: float = setting(0.4, "The share of the rows that only the final test sees.", gt=0, lt=1)
 

@@ -1,7 +1,9 @@
 """Compare two sets of replies to the same queries, query by query."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Literal, TypedDict
 
 import numpy as np
@@ -13,6 +15,7 @@ from hf_taskdesc.statistics.schedule import share_of_alpha
 
 Stopped = Literal["settled", "negligible"]
 
+_POWER = 0.95  # that `queries_needed` aims at. It rests on an estimate, so it gets a little less.
 _UNKNOWN = Comparison(0, 0, Estimate(0, -1.0, 1.0))
 
 
@@ -41,7 +44,7 @@ class Information(TypedDict):
 
 @dataclass(frozen=True)
 class Replies:
-    """An arm's replies, in the order of its schedule. One that failed or was cut off has NaN for a score."""
+    """An arm's replies, in the order of its schedule. One that failed has NaN for a score."""
 
     scores: np.ndarray
     logprobs: np.ndarray  # of the right answers, or NaN
@@ -66,10 +69,6 @@ class Replies:
         """The number of different queries among the replies."""
         return int(np.count_nonzero(np.bincount(self.queries)))
 
-    def of_queries(self, numbers: np.ndarray) -> "Replies":
-        """Return only the replies to the queries with these numbers."""
-        return self[np.isin(self.queries, numbers)]
-
     def mean_of(self, values: np.ndarray, bounds: Bounds) -> Crossed:
         """Return the mean of `values`, one for each reply, with its variance over queries and draws."""
         return Crossed.of(values, self.queries, self.draws, bounds)
@@ -79,6 +78,23 @@ def complete(*arms: Replies) -> list[Replies]:
     """Return each arm's replies, without any query that lacks a score in one of the arms."""
     missing = np.concatenate([arm.queries[np.isnan(arm.scores)] for arm in arms])
     return [arm[~np.isin(arm.queries, missing)] for arm in arms] if len(missing) else list(arms)
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """The rule that says when a comparison needs no more calls."""
+
+    min_effect: float = 0.0  # a difference that is surely smaller is negligible
+    max_loss: float | None = None  # with this, all that matters is whether the loss is larger
+
+    def reason(self, comparison: Comparison) -> Stopped | None:
+        """Say why no more calls are needed, if none are."""
+        _, low, high = comparison.difference
+        if self.max_loss is not None:
+            return None if low < -self.max_loss <= high else "settled"
+        if comparison.verdict != "inconclusive":
+            return "settled"
+        return "negligible" if max(-low, high) < self.min_effect else None
 
 
 @dataclass(frozen=True)
@@ -97,12 +113,12 @@ class Paired:
         return cls(kept_first, kept_second, len(first), correction)
 
     @classmethod
-    def followed(cls, first: Replies, second: Replies, looks: list[int], family: int, min_effect: float) -> "Paired":
+    def followed(cls, first: Replies, second: Replies, looks: list[int], family: int, stopping: Stopping) -> "Paired":
         """Return the comparison at the first look that ends it, or else at the last that both sides have reached."""
         for calls in looks:
             if calls <= min(len(first), len(second)):
                 paired = cls.of(first[:calls], second[:calls], family / share_of_alpha(calls, looks))
-                if paired.stopped(min_effect):
+                if stopping.reason(paired.comparison):
                     break
         return paired
 
@@ -114,12 +130,15 @@ class Paired:
         first, second = float(self.first.scores.mean()), float(self.second.scores.mean())
         return Comparison(first, second, self._difference.estimate(ALPHA / self.correction), self.correction)
 
-    def stopped(self, min_effect: float) -> Stopped | None:
-        """Say why no more calls are needed, if none are."""
-        if self.comparison.verdict != "inconclusive":
-            return "settled"
-        _, low, high = self.comparison.difference
-        return "negligible" if max(-low, high) < min_effect else None
+    def queries_needed(self, max_loss: float) -> int | None:
+        """Return about how many queries that vary as these do would rule out such a loss, if there is none at all."""
+        if not (self._difference and max_loss):
+            return None
+        variance = self.first.n_queries * sum(part for part, _ in self._difference.parts)  # of one query
+        errors = NormalDist().inv_cdf(1 - ALPHA / self.correction / 2) + NormalDist().inv_cdf(_POWER)
+        needed = math.ceil(variance * (errors / max_loss) ** 2)
+        step = 10 ** max(len(str(needed)) - 2, 0)
+        return math.ceil(needed / step) * step
 
     def sides(self, against: str) -> Sides:
         """Give the comparison in the form that is stored."""

@@ -1,4 +1,4 @@
-"""Write predictions down as they come, so that interrupted work keeps what it has paid for."""
+"""Write predictions and a plug-in's scores down as they come, so that interrupted work keeps what it has paid for."""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from data_builders.episodes import Score
 from data_builders.store.records import FORMAT_VERSION
 from hf_taskdesc.scoring.prediction import SCORING_VERSION, Prediction
 
@@ -22,6 +23,7 @@ class Journal:
     file: TextIO
     known: dict[str, Prediction]
     outdated: dict[str, Prediction]  # as another scorer read them
+    scores: dict[str, Score]  # of the user's own scorers, which may be paid for too
 
     def add(self, key: str, prediction: Prediction) -> None:
         """Write a prediction down, unless it is one that the next run should ask for again."""
@@ -32,6 +34,11 @@ class Journal:
         """Write any prediction down."""
         self.file.write(_ENCODER.encode({"key": key, "prediction": vars(prediction), **_VERSIONS}) + "\n")
 
+    def add_score(self, key: str, score: Score) -> None:
+        """Write a score down."""
+        self.scores[key] = score
+        self.file.write(_ENCODER.encode({"key": key, "score": vars(score), **_VERSIONS}) + "\n")
+
 
 @contextmanager
 def opened(folder: Path, rank: int = 0) -> Iterator[Journal]:
@@ -39,18 +46,22 @@ def opened(folder: Path, rank: int = 0) -> Iterator[Journal]:
     path = folder / (f"journal-{rank}.jsonl" if rank else JOURNAL)
     known: dict[str, Prediction] = {}
     outdated: dict[str, Prediction] = {}
+    scores: dict[str, Score] = {}
     text = path.read_text(encoding="ascii", errors="replace") if path.exists() else ""
     for line in text.splitlines():
         with suppress(ValueError, KeyError, TypeError, AttributeError):  # a line that a crash cut short
             entry = json.loads(line)
-            kept = known if entry.get("scoring_version") == SCORING_VERSION else outdated
-            kept[entry["key"]] = Prediction(**entry["prediction"])
+            if "score" in entry:
+                scores[entry["key"]] = Score(**entry["score"])
+            else:
+                kept = known if entry.get("scoring_version") == SCORING_VERSION else outdated
+                kept[entry["key"]] = Prediction(**entry["prediction"])
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("a", encoding="ascii", buffering=1) as file:
             if text and not text.endswith("\n"):
                 file.write("\n")
-            yield Journal(file, known, {key: each for key, each in outdated.items() if key not in known})
+            yield Journal(file, known, {key: each for key, each in outdated.items() if key not in known}, scores)
     finally:
         if path.exists() and not path.stat().st_size:
             path.unlink()

@@ -55,7 +55,7 @@ def stored(tmp_path):
 
 def test_verdicts_come_from_the_same_queries_and_examples(audit, tmp_path, capsys):
     model = Model()
-    assert audit(model, "6 --fail_if_hurts") == 1
+    assert audit(model, "6") == 0
     prompts = defaultdict(set)
     for description, examples, query in model.asked:
         prompts[description].add((examples, query))
@@ -72,7 +72,7 @@ def test_verdicts_come_from_the_same_queries_and_examples(audit, tmp_path, capsy
         ("bad", 0, -0.5, "hurts"),
         ("bad", 6, -0.5, "hurts"),
     ]
-    assert "Recommended: 'good' with 0 examples" in capsys.readouterr().out
+    assert "Use 'good' with 0 examples" in capsys.readouterr().out
     assert stored(tmp_path)["recommendation"]["confirmed"]
     changes = pd.read_csv(tmp_path / "out/changed_queries.csv").groupby(["Description", "Change"]).size()
     assert changes.to_dict() == {("bad", "broke"): 42, ("good", "fixed"): 42}
@@ -80,7 +80,7 @@ def test_verdicts_come_from_the_same_queries_and_examples(audit, tmp_path, capsy
 
 
 def test_ablations_find_the_sentence_that_carries_it_and_controls_do_nothing(audit, tmp_path, capsys):
-    assert audit(Model(), "--ablate --controls --fail_if_hurts", {"good": DESCRIBED["good"]}) == 0
+    assert audit(Model(), "--ablate --controls", {"good": DESCRIBED["good"]}) == 0
     found = stored(tmp_path)
     assert [row["verdict"] for row in found["comparisons"]] == ["helps", "helps", "inconclusive", "inconclusive"]
     assert [row["verdict"] for row in found["against_description"]] == ["inconclusive", "hurts", "hurts"]
@@ -108,11 +108,11 @@ def test_a_dry_run_shows_a_prompt_and_asks_nothing(audit, tmp_path, capsys):
 
 
 def test_failed_requests_do_not_pass_a_gate_and_only_they_are_asked_again(audit, tmp_path):
-    model, good = Model(), {"good": DESCRIBED["good"]}
-    assert audit(lambda request: (500, {}) if b'w7"' in request.body else model(request), "--fail_if_hurts", good) == 2
+    model, good, gate = Model(), {"good": DESCRIBED["good"]}, "--fail_if_hurts --baseline none --sequential false"
+    assert audit(lambda request: (500, {}) if b'w7"' in request.body else model(request), gate, good) == 2
     assert stored(tmp_path)["comparisons"][0]["n"] == 41
     again = Model()
-    assert audit(again, "--fail_if_hurts", good) == 0
+    assert audit(again, gate, good) == 0
     assert [query for *_, query in again.asked] == ["w7", "w7"]
 
 

@@ -54,26 +54,29 @@ def command(tmp_path):
         yield run
 
 
-def test_an_edit_that_is_no_worse_than_none_fails_against_the_prompt_in_production(command, tmp_path, capsys):
+def test_an_edit_that_is_no_worse_than_none_hurts_against_the_prompt_in_production(command, tmp_path, capsys):
     described = {"live": "0.91", "edit": "0.47"}
-    assert command(described, ["--fail_if_hurts"])[0] == 0
-    status, audit, requests = command(described, ["--fail_if_hurts", "--baseline", "live"])
-    assert status == 1 and not requests
+    assert command(described, [])[1]["comparisons"][1]["verdict"] == "inconclusive"
+    status, audit, requests = command(described, ["--baseline", "live"])
+    assert status == 0 and not requests
     found = [(row["description"], row["against"], row["model"], row["verdict"]) for row in audit["comparisons"]]
     assert found == [("none", "live", "m", "hurts"), ("edit", "live", "m", "hurts")]
     answer = (
         "Keep 'live': nothing clearly beats it. 'edit' hurts against 'live' with 0 examples: accuracy falls from 0."
     )
     assert answer in capsys.readouterr().out and answer in (tmp_path / "out/summary.md").read_text()
+    status, gated, requests = command(described, ["--baseline", "live", "--fail_if_hurts"])
+    assert status == 1 and not requests and gated["accuracies"] == audit["accuracies"]
 
 
 def test_the_minimum_accuracy_is_for_the_new_prompt(command, capsys):
     described = {"live": "0.1", "edit": "0.9"}
-    assert command(described, ["--baseline", "live", "--min_accuracy", "0.7", "--fail_if_hurts"])[0] == 0
+    assert command(described, ["--baseline", "live", "--min_accuracy", "0.7"])[0] == 0
     assert "Use 'edit' with 0 examples" in capsys.readouterr().out
     status, audit, _ = command(described, ["--min_accuracy", "0.7"])
     assert status == 1 and [row["description"] for row in audit["below_min_accuracy"]] == ["live"]
-    assert "Below the minimum accuracy of 0.7: 'live'" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert printed.startswith("FAIL: 'live' scores 0.") and "Use " not in printed
 
 
 def test_models_are_compared_on_the_same_prompts_and_their_usage_is_counted(command, tmp_path):
@@ -125,6 +128,12 @@ def test_the_default_design_shares_each_draw_among_many_queries(tmp_path):
     none, described = (rows[rows["condition"] == name][["id", "draw"]].to_numpy() for name in ("none", "a"))
     assert (none == described).all() and len(none) == 1000 and set(Counter(none[:, 1]).values()) == {25}
     assert audit["comparisons"][0]["verdict"] == "helps" and not rows["repeated_query"].any()
+
+
+@pytest.mark.parametrize(("rows", "queries", "repeats"), [(40, 40, 5), (400, 400, 2), (700, 700, 1), (3000, 1000, 1)])
+def test_the_default_design_spends_its_calls_on_queries_before_repeats(rows, queries, repeats):
+    data = [{"input": f"q{n}", "output": f"a{n}"} for n in range(rows)]
+    assert run_audit(data, {"a": "0.6"}, shots=[2], predictor=by_chance, dry_run=True)["calls"] == 2 * queries * repeats
 
 
 def test_a_sequential_audit_stops_each_comparison_when_it_can(tmp_path):
@@ -185,6 +194,24 @@ def test_the_answer_names_the_better_model_where_no_description_helps(command, c
     assert "No description clearly beats having none. Of the models, prefer strong." in capsys.readouterr().out
 
 
+def test_no_prompt_is_advised_on_a_model_that_another_beats_under_it(tmp_path, capsys):
+    class Ranked:
+        def __init__(self, model_name_or_path):
+            self.right = {"small": (20, 120), "large": (118, 140)}[model_name_or_path]
+
+        def predict(self, episodes):
+            for each in episodes:
+                number = int(each.query[1:])
+                is_right = number < self.right[1] if each.description else 200 - number <= self.right[0]
+                yield each.answers[0] if is_right else "wrong"
+
+    options = {"model_name_or_path": ["small", "large"], "predictor": Ranked, "shots": [0], "output_dir": tmp_path}
+    audit = run_audit(ROWS, {"a": "Go."}, **options)
+    assert [row["verdict"] for row in audit["comparisons"]] == ["helps", "inconclusive"]
+    printed = capsys.readouterr().out
+    assert "prefer large" in printed and "Use " not in printed and audit["recommendation"]["model"].startswith("large")
+
+
 def test_a_lost_class_is_pointed_out_though_the_mean_is_inconclusive(tmp_path, capsys):
     rows = [{**row, "output": "refund" if n < 7 else ("bug", "other")[n % 2]} for n, row in enumerate(ROWS[:60])]
 
@@ -202,6 +229,9 @@ def test_a_lost_class_is_pointed_out_though_the_mean_is_inconclusive(tmp_path, c
         (row["label"], row["given"], row["replies"]) for row in audit["confusions"] if row["description"] == "a"
     ]
     assert confused == [("refund", "other", 2)]
+    f1 = {row["description"]: row["f1"] for row in audit["macro_f1"]}
+    assert f1["a"] == pytest.approx((10 / 12 + 1 + 54 / 56) / 3) and f1["none"] == pytest.approx((1 + 54 / 61) / 3)
+    assert "Macro-F1" in (tmp_path / "report.html").read_text()
     regions = {row["value"]: (row["n"], row["accuracy"]) for row in audit["groups"] if row["description"] == "none"}
     assert regions == {"north": (45, pytest.approx(40 / 45)), "south": (15, pytest.approx(13 / 15))}
 
@@ -236,6 +266,10 @@ def test_local_models_share_an_audit_and_give_their_information(tiny_llama, tiny
         ({"prices": {"input": 1}}, "Prices are for a million tokens"),
         ({"prices": {"n": {"input": 1, "output": 1}}}, "no model 'n'"),
         ({"model_name_or_path": ["m", "m"]}, "names m twice"),
+        ({"max_loss": 0.05}, "needs a baseline.*--baseline live"),
+        ({"max_loss": 0.05, "baseline": "live"}, "nothing to compare with 'live'"),
+        ({"max_loss": 5, "baseline": "none"}, "'max_loss' cannot be 5"),
+        ({"min_effect": 0.1}, "'min_effect' has been removed"),
         ({"repeats": 10**9}, "too many for repeats"),
     ],
 )

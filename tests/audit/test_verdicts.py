@@ -14,7 +14,8 @@ from hf_taskdesc.audit.verdicts import Judge
 from hf_taskdesc.statistics.paired import Paired, Replies
 from hf_taskdesc.statistics.schedule import Schedule, share_of_alpha
 
-simulate = runpy.run_path(ROOT / "benchmarks/audit_errors.py")["simulate"]
+simulation = runpy.run_path(ROOT / "benchmarks/audit_errors.py")
+simulate = simulation["simulate"]
 SEQUENTIAL = {"sequential": True}
 
 
@@ -30,7 +31,7 @@ def judged(**tables):
     """Each description's scores are [query, draw]."""
     texts = [{"name": name, "text": name * (name != "none"), "kind": "description", "parent": None} for name in tables]
     design = {"models": ["m"], "descriptions": texts, "baseline": "none", "looks": {"1": [tables["none"].size]}}
-    design |= {"sequential": False, "min_effect": 0, "min_accuracy": None}
+    design |= {"sequential": False, "min_effect": 0, "max_loss": None, "min_accuracy": None}
     return Judge(design).verdicts({Arm("m", name, 1): of_table(table) for name, table in tables.items()})
 
 
@@ -83,10 +84,20 @@ def test_an_effect_on_two_queries_is_not_a_verdict_however_often_they_recur():
     assert Paired.of(first, second).comparison.verdict == "inconclusive"
 
 
-def test_the_recommendation_is_confirmed_on_queries_that_did_not_choose_it():
-    early, late = np.repeat([[1.0], [0.0]], 50, axis=0), np.repeat([[0.0], [1.0]], 50, axis=0)
-    found = judged(none=late, a=early, b=late)["recommendation"]
-    assert (found["description"], found["confirmed"], found["confirmation"]["verdict"]) == ("a", False, "hurts")
+@pytest.mark.parametrize("truth", [{"flips": 0.02}, {"flips": 0.1, "draws": None, "draw_sd": 0.02}], ids=str)
+def test_a_gate_seldom_passes_a_loss_at_its_margin_and_asks_for_enough_rows(truth):
+    truth = truth | {"max_loss": 0.05}
+    assert simulation["wrong_passes"](400, 2000, truth) <= 0.05
+    asked, passed, used = simulation["with_rows_asked_for"](200, 50, truth)
+    assert passed >= 0.9 and used < asked < 1000
+
+
+def test_the_recommendation_is_the_baseline_unless_something_clearly_beats_it():
+    half, more, every = (np.arange(100)[:, None] < right for right in (50, 52, 100))
+    found = judged(none=half, a=more)["recommendation"]
+    assert (found["description"], found["confirmed"], found["confirmation"]["against"]) == ("none", False, "a")
+    found = judged(none=half, a=more, longer=every, b=every)["recommendation"]
+    assert (found["description"], found["confirmed"], found["confirmation"]["difference"]) == ("b", True, 0.5)
 
 
 def test_a_failed_request_removes_its_query_from_both_sides():

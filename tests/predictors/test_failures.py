@@ -48,9 +48,9 @@ class Audit:
     def command(self, *options):
         files = f"{self.folder}/data.csv --descriptions {self.folder}/d.yaml --output_dir {self.folder}/out"
         model = f"--model_name_or_path m --endpoint {self.url} --cache_dir {self.folder}/cache"
-        usual = {"--max_retries": 0, "--shots": 0, "--max_eval_samples": 12}
+        usual = {"--max_retries": 0, "--shots": 0, "--max_eval_samples": 12, "--min_accuracy": 0.5}
         given = [*(word for flag in usual if flag not in options for word in (flag, usual[flag])), *options]
-        return [*f"audit {files} {model} --fail_if_hurts".split(), *map(str, given)]
+        return [*f"audit {files} {model}".split(), *map(str, given)]
 
     def __call__(self, model, *options):
         self.model, self.requests = model, []
@@ -145,7 +145,7 @@ def test_reasoning_with_no_opening_mark_is_not_taken_for_the_answer(room, audit,
             return completion("Okay, the user wants a word.\nFirst I", "length")
         return (400, {}) if room == "refused" else completion(f"Okay.</think>{WORDS[query_of(request)]}")
 
-    assert audit(respond, *["--max_new_tokens", 20] * (room == "firm")) == (0 if room == "given" else 2)
+    assert audit(respond, *["--max_new_tokens", 20] * (room == "firm")) == (room != "given")
     assert set(audit.predictions["status"]) == {"ok"}
     assert ("If this model reasons before it answers" in capsys.readouterr().out) == (room != "given")
 
@@ -209,8 +209,8 @@ def test_a_refusal_is_a_reply_and_content_may_come_in_parts(audit, capsys):
 
 @pytest.mark.parametrize("reply", ["wrong", ""])
 def test_a_model_that_is_never_right_passes_no_gate(reply, audit, capsys):
-    assert audit(lambda _: completion(reply)) == 2
-    assert audit.result["recommendation"] is None and "Recommended" not in capsys.readouterr().out
+    assert audit(lambda _: completion(reply), "--min_accuracy", 0) == 2
+    assert audit.result["recommendation"] is None and "No reply was right" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("status", [400, 500])

@@ -133,6 +133,13 @@ def test_a_dataset_loads_and_is_rebuilt_without_losing_a_card_that_may_have_been
     assert Path("dataset/replaced/README.md").read_text() == before != card.read_text()
 
 
+def holds(found, stored):
+    """Whether all that was stored is still there. A row may have gained keys."""
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return all(holds(found[key], stored[key]) for key in stored) if isinstance(stored, dict) else found == stored
+
+
 @pytest.mark.parametrize("folder", ["audit", "ablated", "eval", "search"])
 def test_a_finished_folder_is_reported_and_repeated_without_asking(folder, release, asked):
     assert write_report(folder).exists()
@@ -142,7 +149,9 @@ def test_a_finished_folder_is_reported_and_repeated_without_asking(folder, relea
         assert found.equals(pd.DataFrame(rows_of(release / "eval/results.jsonl")))
     else:
         stored = content_of(release / folder / ("search.json" if folder == "search" else "audit.json"))
-        assert all(found[key] == stored[key] for key in stored.keys() - {"format_version", "usage"})
+        assert all(
+            holds(found[key], stored[key]) for key in stored.keys() - {"format_version", "usage", "recommendation"}
+        )
 
 
 @pytest.mark.parametrize(
@@ -155,7 +164,7 @@ def test_an_interrupted_folder_asks_only_for_what_it_lacks(kind, whole, had, ask
         assert found["scores"].tolist() == [row["scores"]] and len(sent) == row["n"] - had
     elif kind == "audit":
         stored = content_of("ablated/audit.json")
-        assert found["comparisons"] == stored["comparisons"] and len(sent) <= stored["calls"] - had
+        assert holds(found["comparisons"], stored["comparisons"]) and len(sent) <= stored["calls"] - had
     else:
         stored = content_of("search/search.json")
         assert all(found[key] == stored[key] for key in ("challenger", "verdict", "difference"))
@@ -210,8 +219,14 @@ def test_an_audit_keeps_its_five_shared_draws_and_its_ablations(draws, asked):
     for key in ("comparisons", "against_description", "accuracies"):
         for was, now in zip(before[key], after[key], strict=True):
             assert {name: now[name] for name in was} == pytest.approx(was)
-    assert after["recommendation"]["confirmation"] == pytest.approx(before["recommendation"]["confirmation"])
     assert after["usage"]["prompt_tokens"] is None
+
+
+def test_a_stored_audit_goes_on_with_its_own_min_effect(asked):
+    record = content_of("audit/run.json")
+    record["settings"]["min_effect"] = 0.2
+    Path("audit/run.json").write_text(json.dumps(record))
+    assert [asked("audit", **given)[0]["min_effect"] for given in ({"min_effect": 0.2}, {})] == [0.2, 0.2]
 
 
 def test_a_new_audit_takes_no_draws():

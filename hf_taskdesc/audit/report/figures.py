@@ -7,8 +7,9 @@ from statistics import mean
 from typing import NamedTuple
 
 from data_builders.user_files.ablations import sentences_in
-from hf_taskdesc.audit.report.wording import interval, is_between_models, verdict, where
+from hf_taskdesc.audit.report.wording import gate_outcome, interval, is_between_models, verdict, where
 from hf_taskdesc.audit.types import Audit, Compared, Text
+from hf_taskdesc.pages import prompts
 from hf_taskdesc.pages.sections import called, cut_short
 from hf_taskdesc.user_data import from_stored
 
@@ -24,36 +25,43 @@ class Line(NamedTuple):
     figures: str
     verdict: str
     colour: str
-    places: tuple[float, float, float] | None
+    places: list[float]
+    is_off_scale: bool
 
 
 class Plot(NamedTuple):
-    """A plot of differences, whose axis runs from −`reach` to +`reach`."""
+    """A plot of differences, whose axis runs from −`reach` to +`reach`. `limit` is the place of the gate's margin."""
 
     title: str
     reach: float
     lines: list[Line]
+    limit: float | None
 
 
 def difference_plots(audit: Audit) -> Iterator[Plot]:
-    """Yield a plot for each kind of comparison, all on one scale."""
+    """Yield a plot for each kind of comparison."""
     own = [row for row in audit["comparisons"] if row["kind"] in ("description", "baseline")]
-    parts = {
-        f"Change in accuracy against {called(audit['baseline'])}": own,
-        "Ablations and controls, against their description": audit["against_description"],
-        "One model against another": audit["between_models"],
-    }
-    ends = (max(-row["ci_low"], row["ci_high"]) for rows in parts.values() for row in rows)
-    reach = math.ceil(10 * max(ends)) / 10 or 0.1
-    for title, rows in parts.items():
-        if rows:
-            yield Plot(title, reach, [_line(audit, row, reach) for row in rows])
+    yield _plot(audit, f"Change in accuracy against {called(audit['baseline'])}", own, audit["max_loss"])
+    if rows := audit["against_description"]:
+        yield _plot(audit, "Ablations and controls, against their description", rows)
+    if rows := audit["between_models"]:
+        yield _plot(audit, "One model against another", rows)
+
+
+def _plot(audit: Audit, title: str, rows: list[Compared], max_loss: float | None = None) -> Plot:
+    """Having no description may lie so far off that it would squeeze the prompts into a dot, so it sets no scale."""
+    scaled = [row for row in rows if row["kind"] != "baseline"] or rows
+    farthest = max(1.2 * (max_loss or 0), *(max(-row["ci_low"], row["ci_high"]) for row in scaled))
+    reach = max(math.ceil(20 * farthest), 1) / 20
+    limit = None if max_loss is None else _place(-max_loss, reach)
+    return Plot(title, reach, [_line(audit, row, reach) for row in rows], limit)
+
+
+def _place(value: float, reach: float) -> float:
+    return round(min(max(50 + 50 * value / reach, 0), 100), 1)
 
 
 def _line(audit: Audit, row: Compared, reach: float) -> Line:
-    def place(value: float) -> float:
-        return round(50 + 50 * value / reach, 1)
-
     name, setting = row["description"], where(audit, row)
     if is_between_models(audit, row):
         setting += f", against {row['against']}"
@@ -61,8 +69,9 @@ def _line(audit: Audit, row: Compared, reach: float) -> Line:
         left_out = next(each["left_out"] for each in audit["descriptions"] if each["name"] == name)
         name = f"{row['against']} without “{cut_short(str(left_out), 48)}”"
     difference = row["difference"]
-    places = None if difference is None else (place(row["ci_low"]), place(difference), place(row["ci_high"]))
-    return Line(name, setting, interval(row), verdict(audit, row), row["verdict"], places)
+    places = [] if difference is None else [_place(each, reach) for each in (row["ci_low"], difference, row["ci_high"])]
+    colour = gate_outcome(audit, row) or row["verdict"]
+    return Line(name, setting, interval(row), verdict(audit, row), colour, places, abs(difference or 0) > reach)
 
 
 class Stretch(NamedTuple):
@@ -80,6 +89,7 @@ class Shaded(NamedTuple):
 
     name: str
     parts: list[tuple[str, list[Stretch]]]
+    edits: list[tuple[str, str]]  # how it differs from the baseline, if that is a description
 
 
 def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
@@ -88,6 +98,7 @@ def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
     for row in audit["against_description"]:
         if row["difference"] is not None:
             results[row["description"]].append(row)
+    baseline = next(from_stored(each) for each in audit["descriptions"] if each["name"] == audit["baseline"])
     for text in audit["descriptions"]:
         if text["kind"] not in ("description", "control"):
             continue
@@ -100,7 +111,8 @@ def shaded_descriptions(audit: Audit) -> Iterator[Shaded]:
             else (role.capitalize(), [Stretch(template)])  # a fixed turn
             for number, (role, template) in enumerate(messages, 1)
         ]
-        yield Shaded(text["name"], parts)
+        is_edit = baseline and text["kind"] == "description" and text["name"] != audit["baseline"]
+        yield Shaded(text["name"], parts, list(prompts.edits(baseline, description)) if is_edit else [])
 
 
 def _stretches(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from data_builders.episodes import MATCHINGS
 from data_builders.user_files.descriptions import BASELINE
-from hf_taskdesc.audit.report.answer import winner
 from hf_taskdesc.audit.report.wording import examples, interval, on_model, where
+from hf_taskdesc.audit.standings import Standings
 from hf_taskdesc.audit.types import Arm, Audit, Compared, Recall, arm_of
 from hf_taskdesc.pages.sections import called, count, cut_short
 from hf_taskdesc.results.predictions import count_warnings
@@ -18,12 +18,14 @@ _MOST_CLASSES = 3
 
 def findings(audit: Audit) -> list[str]:
     """Return the findings, as sentences that the terminal, the page and the summary all show."""
-    return [*_lost_classes(audit), *_derived(audit), *_models(audit), *_missed(audit), *_choice(audit), _usage(audit)]
+    on_the_advice = [*_missed(audit), *_roughness(audit)] if audit["max_loss"] is None else []
+    return [*_lost_classes(audit), *_derived(audit), *_models(audit), *on_the_advice, _usage(audit)]
 
 
 def method(audit: Audit) -> Iterator[str]:
     """Yield the sentences that say how the audit's numbers came about."""
-    asked, reasons = f"{audit['queries']} queries", "other queries"
+    asked = f"{audit['queries']:,} queries{' or the first of them' if audit['sequential'] else ''}"
+    reasons = "other queries"
     if any(row["shots"] for row in audit["accuracies"]):
         asked += f", each with {audit['repeats']} of {count(audit['draws'], 'draw')} of examples"
         reasons = "other queries and other examples"
@@ -33,11 +35,14 @@ def method(audit: Audit) -> Iterator[str]:
         f"{count(audit['family_size'], 'comparison')}."
     )
     if audit["sequential"]:
+        ending = f"it was settled, or surely under {audit['min_effect']:g}"
+        if audit["max_loss"] is not None:
+            ending = f"a loss above {audit['max_loss']:g} was ruled out, or sure"
         yield (
-            f"A comparison ended as soon as it was settled, or surely under {audit['min_effect']:g}. Its interval "
+            f"A comparison ended as soon as {ending}. Its interval "
             "allows for that, but the difference itself tends to be too large where it ended early."
         )
-    if columns := audit["shown_columns"]:
+    if (columns := audit["shown_columns"]) and audit["descriptions"][0]["name"] == BASELINE:
         cells = f"a line for each column, such as “{columns[0]}: …”" if len(columns) > 1 else "the row's input"
         yield f"'{BASELINE}' has no system message, and its user message is “Input:” and then {cells}."
 
@@ -125,23 +130,12 @@ def _is_open(row: Compared) -> bool:
     return row["verdict"] == "inconclusive" and not row["stopped"]
 
 
-def _choice(audit: Audit) -> Iterator[str]:
-    best, advised = audit["recommendation"], winner(audit)
-    if audit["sequential"] and advised and len(audit["comparisons"]) > 1:
+def _roughness(audit: Audit) -> Iterator[str]:
+    if audit["sequential"] and len(Standings(audit, audit).helping) > 1:
         yield (
             "Each comparison stopped once it was settled, so these scores are too rough to rank the prompts that help. "
             "To choose among them, make one the --baseline, or leave out --sequential."
         )
-    if best is None or audit["sequential"]:  # which holds no queries out
-        return
-    check = best["confirmation"]
-    is_advised = arm_of(best) == arm_of(advised) if advised else best["description"] == audit["baseline"]
-    outcome = {"helps": "confirms", "hurts": "contradicts", "inconclusive": "does not confirm"}[check["verdict"]]
-    yield (
-        f"{'Recommended' if is_advised else 'Ahead, but not clearly'}: {called(best['description'])} "
-        f"{where(audit, best)}, the best on {best['n_choosing']} queries. On the other {check['n']} it scores "
-        f"{check['accuracy']:.2f}, or {interval(check)} against {called(check['against'])}, which {outcome} the choice."
-    )
 
 
 def _usage(audit: Audit) -> str:
@@ -155,7 +149,7 @@ def _usage(audit: Audit) -> str:
         said += ". Its cost is unknown, since a price or a count of tokens is missing"
     if usage["cached"]:
         said += f". Replies from the cache: {usage['cached']:,}"
-    if audit["sequential"]:
+    if audit["calls"] < audit["planned_calls"]:
         said += (
             f". Stopping early saved {audit['planned_calls'] - audit['calls']:,} of {audit['planned_calls']:,} prompts"
         )

@@ -10,10 +10,12 @@ import pandas as pd
 
 from data_builders.cards import escaped, markdown_table
 from data_builders.files import write_text
+from data_builders.store.migration import migrated_audit
 from data_builders.store.records import read_json
 from data_builders.terminal import printable, say, say_table
+from hf_taskdesc.audit.gate import gate_of
 from hf_taskdesc.audit.report import changes, findings, tables
-from hf_taskdesc.audit.report.answer import answer
+from hf_taskdesc.audit.report.answer import answer, gate_lines
 from hf_taskdesc.audit.report.figures import difference_plots, shaded_descriptions
 from hf_taskdesc.audit.types import Audit
 from hf_taskdesc.pages import plots
@@ -29,19 +31,26 @@ _LIVE = re.compile(r"[@#](?=\w)|:(?=//)|\bwww(?=\.)")
 
 def write_audit_report(folder: Path) -> Path:
     """Write an audit's report, print its verdicts, and return the path of the page."""
-    audit = cast(Audit, read_json(folder / runs.AUDIT))
+    audit = cast(Audit, migrated_audit(read_json(folder / runs.AUDIT)))
+    audit["gate"] = gate_of(audit)
+    gate = gate_lines(audit)
     title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
     warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))
     verdicts = tables.verdict_tables(audit)
     changed = changes.changes_in(audit, pd.read_parquet(folder / runs.PREDICTIONS))
-    texts = pd.DataFrame(audit["descriptions"][1:])[["name", "text"]].rename(columns=str.capitalize)
+    texts = pd.DataFrame(
+        [{"Name": each["name"], "Text": each["text"]} for each in audit["descriptions"] if each["text"]]
+    )
 
     def more_files(staged: Path) -> None:
         write_csv(staged / "changed_queries.csv", changes.as_one_table(audit, changed))
-        write_text(staged / "summary.md", summary(f"Audit of {title}", opening, warnings, verdicts, [*found, *method]))
+        markdown = summary(gate, f"Audit of {title}", opening, warnings, verdicts, [*found, *method])
+        write_text(staged / "summary.md", markdown)
         write_table(staged, "descriptions", Table("descriptions", "The descriptions", texts))
 
     parts = {
+        "gate": gate,
+        "before": called(audit["baseline"]),
         "plots": list(difference_plots(audit)),
         "descriptions": list(shaded_descriptions(audit)),
         "is_ablated": any(each["left_out"] for each in audit["descriptions"]),
@@ -49,6 +58,8 @@ def write_audit_report(folder: Path) -> Path:
         "called": called,
         "cut_short": cut_short,
     }
+    if gate:
+        say("\n".join([*gate, ""]))
     for table in verdicts:
         if table.name != "ablations_and_controls":  # the findings say what is clear of those
             say_table(list(table.cells.columns), table.cells.values)
@@ -63,7 +74,7 @@ def write_audit_report(folder: Path) -> Path:
         ]
         sections = [section for section in sections if section.sentences or section.tables]
         page = Page(title, sections, warnings, provenance([folder]), " ".join(opening), "audit/report/page.html", parts)
-        return publish(folder, page, [page.answer, "", *found], more_files)
+        return publish(folder, page, [page.answer, "", *found] if opening else found, more_files)
 
 
 def _against_shots(audit: Audit) -> Chart:
@@ -76,7 +87,7 @@ def _against_shots(audit: Audit) -> Chart:
     for axis, model in zip(axes[0], models, strict=True):
         for index, each in enumerate(shown):
             label = plots.shortened(each["name"], 32)
-            colour = "black" if each["kind"] == "baseline" else plots.colour(index - 1)
+            colour = "black" if each["kind"] == "baseline" else plots.colour(index - (shown[0]["kind"] == "baseline"))
             points = numbers[(numbers["description"] == each["name"]) & (numbers["model"] == model)]
             dashes = ":" if each["kind"] == "control" else "-"
             plots.line(axis, points, "shots", label=f" {label}", color=colour, linestyle=dashes)
@@ -86,10 +97,17 @@ def _against_shots(audit: Audit) -> Chart:
 
 
 def summary(
-    title: str, answer: Sequence[str], warnings: Sequence[str], tables: Sequence[Table], notes: Sequence[str]
+    gate: Sequence[str],
+    title: str,
+    answer: Sequence[str],
+    warnings: Sequence[str],
+    tables: Sequence[Table],
+    notes: Sequence[str],
 ) -> str:
     """Return the Markdown of `summary.md`, escaped so that the user's text is shown as it is."""
-    parts = [f"### {escaped(title)}", f"**{escaped(' '.join(answer))}**"]
+    # The underline makes a heading of the gate's line, which then still starts with PASS or FAIL.
+    parts = [f"{escaped(gate[0])}\n---", *map(escaped, gate[1:])] if gate else []
+    parts += [f"### {escaped(title)}", *([f"**{escaped(' '.join(answer))}**"] if answer else [])]
     parts += [f"> Warning: {escaped(warning)}" for warning in warnings]
     for table in tables:
         cells = table.cells.head(_MOST_ROWS)

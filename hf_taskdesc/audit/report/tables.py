@@ -104,6 +104,8 @@ def _splits(audit: Audit) -> Iterator[tuple[str, str, list[_Cell]]]:
     """Yield the name, the caption and the cells of each breakdown's table."""
     fields = [_Cell(row, {"Field": row["field"]}, number(row["accuracy"])) for row in audit["fields"]]
     yield "fields", "Accuracy by field", fields
+    means = [_Cell(row, _field(row), number(row["f1"])) for row in audit["macro_f1"]]
+    yield "macro_f1", "Macro-F1, in which every class counts the same", means
     classes = [_Cell(row, _class(row), right_of(row)) for row in audit["classes"]]
     yield "recall", "Recall by class, as queries right", classes
     for column in audit["group_by"]:
@@ -140,7 +142,11 @@ def _side_by_side(audit: Audit, cells: Sequence[_Cell]) -> pd.DataFrame:
 
 
 def _class(row: Mapping[str, Any]) -> dict[str, object]:
-    return ({"Field": row["field"]} if row["field"] else {}) | {"Class": cut_short(row["label"], _LONGEST_LABEL)}
+    return _field(row) | {"Class": cut_short(row["label"], _LONGEST_LABEL)}
+
+
+def _field(row: Mapping[str, Any]) -> dict[str, object]:
+    return {"Field": row["field"]} if row["field"] else {}
 
 
 def _candidates(audit: Audit) -> set[str]:
