@@ -96,18 +96,17 @@ def test_the_episode_that_the_pages_show_is_the_one_that_the_dataset_holds(elsew
         assert f"Description   {episode['description']}\nExamples      {examples}\nQuery         {query}" in page
 
 
-def test_the_tickets_go_from_a_first_audit_to_a_failed_gate(elsewhere, capsys):
-    page = (ROOT / "docs/tickets.md").read_text().replace("\\\n", "")
+def test_the_tickets_go_from_a_prompt_to_a_passed_and_a_failed_gate(elsewhere, capsys):
+    commands = re.findall(r"^taskdesc (.*)", text_of("tickets.md").replace("\\\n", ""), re.M)
     with serving(route) as url:
-        commands = re.findall(r"^taskdesc (.*)", page.replace("http://127.0.0.1:8000", url), re.M)
-        assert [main(shlex.split(command)) for command in commands] == [0, 0, 1]
-    assert "192 calls, with about" in capsys.readouterr().out
-    first, edit = (json.loads((elsewhere / f"outputs/{name}/audit.json").read_text()) for name in ("tickets", "edit"))
-    assert [(row["difference"], row["verdict"]) for row in first["comparisons"]] == [(0.375, "helps")]
-    assert [row["accuracy"] for row in first["fields"] if row["description"] == "none"] == [0.25, 0.25, 1]
-    assert {(row["field"], row["given"], row["replies"]) for row in first["confusions"]} == {("team", '"bugs"', 24)}
-    assert first["group_by"] == ["plan"] and (edit["usage"]["calls"], edit["usage"]["cached"]) == (96, 192)
-    assert "'shorter' hurts against 'production' with 4 examples" in (elsewhere / "outputs/edit/summary.md").read_text()
+        assert [main([*shlex.split(command), "--endpoint", url]) for command in commands] == [0, 0, 1, 0]
+    assert "At most 800 calls, with about" in capsys.readouterr().out
+    assert (elsewhere / "outputs/bare/summary.md").read_text().startswith("FAIL: 'bare' loses more than 0.05")
+    audit = json.loads((elsewhere / "outputs/tickets/audit.json").read_text())
+    assert [(row["difference"], row["verdict"]) for row in audit["comparisons"]] == [(0.375, "helps")]
+    assert [row["accuracy"] for row in audit["fields"] if row["description"] == "none"] == [0.25, 0.25, 1]
+    assert {(row["field"], row["given"], row["replies"]) for row in audit["confusions"]} == {("team", '"bugs"', 24)}
+    assert audit["group_by"] == ["plan"]
 
 
 def test_every_public_name_and_every_column_is_explained():

@@ -86,7 +86,7 @@ def _doubts(audit: Audit, edits: list[Compared]) -> Iterator[str]:
         if gate_outcome(audit, row) == "inconclusive":
             said = f"{_subject(audit, row)} may lose more than {audit['max_loss']:g}: {_difference(row)}."
             if (needed := row["rows_needed"]) and needed > row["n"]:
-                said += f" That is too few to tell. About {needed:,} rows would do, for an edit that loses nothing."
+                said += f" The rows are too few to tell. About {needed:,} would do, for an edit that loses nothing."
             yield said
 
 
@@ -114,6 +114,6 @@ def _subject(audit: Audit, row: Place) -> str:
 
 def _difference(row: Compared) -> str:
     return (
-        f"it is {row['difference']:+z.3f} [{row['ci_low']:+.3f}, {row['ci_high']:+.3f}] against "
-        f"{called(row['against'])}, on {row['n']:,} rows"
+        f"on {row['n']:,} rows, its difference from {called(row['against'])} is "
+        f"{row['difference']:+z.3f} [{row['ci_low']:+.3f}, {row['ci_high']:+.3f}]"
     )

@@ -53,7 +53,7 @@ def gate(tmp_path, capsys):
 
 def test_a_harmless_edit_passes_early_and_nothing_is_asked_that_does_not_ship(gate):
     found = gate("wrong 0 21")
-    assert found.status == 0 and found.line.startswith("PASS: 'edit' loses no more than 0.05: it is ")
+    assert found.status == 0 and found.line.startswith("PASS: 'edit' loses no more than 0.05: on ")
     assert found.audit["queries"] == 2000 and len(found.asked) < 800
     assert {(len(said), said[0]["content"]) for said in found.asked} == {(2, LIVE), (2, "wrong 0 21")}
 
@@ -78,7 +78,7 @@ def test_a_sure_loss_passes_if_it_is_within_the_margin_and_not_if_it_is_at_it(ga
 
 def test_a_small_file_fails_and_the_rows_that_it_asks_for_pass(gate):
     found = gate("wrong 5 25", rows=100)
-    rows = int(re.search(r"too few to tell\. About (\d+) rows would do", found.line)[1])
+    rows = int(re.search(r"too few to tell\. About (\d+) would do", found.line)[1])
     assert found.status == 1 and rows == found.audit["comparisons"][0]["rows_needed"]
     assert gate("wrong 5 25", rows=rows).status == 0
 

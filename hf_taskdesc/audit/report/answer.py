@@ -89,7 +89,7 @@ def _clauses(audit: Audit, rows: list[Compared], verb: str) -> str:
     clauses = []
     for (name, model), shots in counts.items():
         subject = "Having no description" if name == BASELINE else f"'{name}'"
-        clauses.append(f"{subject} {verb} with {examples(shots)}{on_model(audit, model)}")
+        clauses.append(f"{subject} {verb} with {examples(audit, shots)}{on_model(audit, model)}")
     return _some_of(clauses)
 
 

@@ -24,20 +24,19 @@ def findings(audit: Audit) -> list[str]:
 
 def method(audit: Audit) -> Iterator[str]:
     """Yield the sentences that say how the audit's numbers came about."""
-    asked = f"{audit['queries']:,} queries{' or the first of them' if audit['sequential'] else ''}"
-    reasons = "other queries"
+    asked, reasons = f"{audit['queries']:,} queries", "other queries"
     if any(row["shots"] for row in audit["accuracies"]):
         asked += f", each with {audit['repeats']} of {count(audit['draws'], 'draw')} of examples"
         reasons = "other queries and other examples"
     yield (
-        f"Every description was given the same {asked}, with {audit['scoring']} scoring. The differences' 95% "
+        f"Every description was given {'up to ' * audit['sequential']}the same {asked}, with {audit['scoring']} scoring. The differences' 95% "
         f"intervals allow for {reasons}, and they and the p-values are corrected for "
         f"{count(audit['family_size'], 'comparison')}."
     )
     if audit["sequential"]:
         ending = f"it was settled, or surely under {audit['min_effect']:g}"
         if audit["max_loss"] is not None:
-            ending = f"a loss above {audit['max_loss']:g} was ruled out, or sure"
+            ending = f"a loss above {audit['max_loss']:g} was ruled out or proven"
         yield (
             f"A comparison ended as soon as {ending}. Its interval "
             "allows for that, but the difference itself tends to be too large where it ended early."
@@ -100,12 +99,12 @@ def _derived(audit: Audit) -> Iterator[str]:
                 yield f"No single sentence of '{name}' makes a clear difference."
         for model in audit["models"]:
             if controls := [row for row in rows if row["kind"] == "control" and row["model"] == model]:
-                yield f"{_against_control(name, controls)}{on_model(audit, model)}."
+                yield f"{_against_control(audit, name, controls)}{on_model(audit, model)}."
 
 
-def _against_control(name: str, controls: list[Compared]) -> str:
+def _against_control(audit: Audit, name: str, controls: list[Compared]) -> str:
     if better := [row["shots"] for row in controls if row["verdict"] == "hurts"]:
-        return f"'{name}' beats irrelevant text of its length with {examples(better)}"
+        return f"'{name}' beats irrelevant text of its length with {examples(audit, better)}"
     return f"'{name}' does not clearly beat irrelevant text of its length"
 
 

@@ -1,14 +1,14 @@
 """Word the names and numbers in an audit's report."""
 
 from hf_taskdesc.audit.types import Audit, Compared, Place
-from hf_taskdesc.pages.sections import count, listed
+from hf_taskdesc.pages.sections import listed
 from hf_taskdesc.statistics.intervals import Verdict
 from hf_taskdesc.statistics.paired import Sides
 
 
 def where(audit: Audit, row: Place) -> str:
     """Return a phrase such as "with 2 examples", which also names the model where there are several."""
-    return f"with {count(row['shots'], 'example')}{on_model(audit, row['model'])}"
+    return f"with {examples(audit, [row['shots']])}{on_model(audit, row['model'])}"
 
 
 def on_model(audit: Audit, model: str) -> str:
@@ -48,6 +48,7 @@ def is_between_models(audit: Audit, row: Compared) -> bool:
     return any(row is each for each in audit["between_models"])
 
 
-def examples(counts: list[int]) -> str:
-    """Write numbers of examples, as in "0 and 2 examples"."""
-    return f"{listed(counts)} example{'' if counts == [1] else 's'}"
+def examples(audit: Audit, counts: list[int]) -> str:
+    """Write numbers of examples, as in "0 and 2 examples". A list of messages may have more of its own."""
+    added = " added" if any("messages" in text for text in audit["descriptions"]) else ""
+    return f"{listed(counts)}{added} example{'' if counts == [1] else 's'}"
