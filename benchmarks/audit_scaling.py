@@ -43,7 +43,7 @@ def measure(queries, url):
         Path(folder, "rows.json").write_text(json.dumps(rows))
         Path(folder, "prompts.yaml").write_text(json.dumps(PROMPTS))
         options = f"audit rows.json --descriptions prompts.yaml --scoring json --max_eval_samples {queries} "
-        options += f"--model_name_or_path m --endpoint {url} --cache_dir cache --output_dir out"
+        options += f"--model_name_or_path m --endpoint {url} --cache_dir cache --output_dir out --repeats 5"
         start = time.perf_counter()
         command = [sys.executable, "-c", COMMAND, *options.split(), *sys.argv[1:]]
         printed = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout

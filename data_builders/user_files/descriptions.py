@@ -181,7 +181,9 @@ def _checked(prompt: WholePrompt, name: str, where: str) -> WholePrompt:
     if not str(prompt):
         raise TaskDescError(f"{where}: '{name}' is empty. The no-description baseline is always included.")
     if any(re.search(r"\{%\W*(end)?fixed\b", FIXED.sub("", template)) for _, template in prompt.messages):
-        raise TaskDescError(f"{where}: in '{name}', each {{% fixed %}} needs an {{% endfixed %}} in the same message.")
+        raise TaskDescError(
+            f"{where}: in '{name}', each {{% fixed %}} needs an {{% endfixed %}} in the same message, written just so."
+        )
     try:
         variables = prompt.variables
     except jinja2.TemplateSyntaxError as error:
@@ -234,7 +236,8 @@ def _lost_text(token: yaml.Token, text: str, aliases: set[str]) -> str | None:
             f"within double quotes, the backslash of {escape[0]} starts an escape. Use single quotes, or a `|` block."
         )
     comment = token.plain and _COMMENT.match(text, token.end_mark.index)
-    # A real comment follows a whole sentence, and has a space after its mark.
-    if comment and (comment[1] or not token.value.endswith(tuple(".!?。"))):
+    # A real comment follows a whole sentence or a role, and has a space after its mark.
+    is_whole = token.value.endswith(tuple(".!?。")) or token.value in (*PARTS, "assistant")
+    if comment and (comment[1] or not is_whole):
         return "' #' starts a comment, which would cut the text short. Put the text in quotes."
     return None

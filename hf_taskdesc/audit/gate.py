@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hf_taskdesc.audit.report.wording import gate_outcome, where
+from hf_taskdesc.audit.report.wording import loss_of, where
 from hf_taskdesc.audit.types import Accuracy, Arm, Audit, Compared, Gate, Place, PromptUsage, arm_of
 from hf_taskdesc.audit.verdicts import gated_arms
 from hf_taskdesc.pages.sections import called, count
@@ -19,14 +19,14 @@ def gate_of(audit: Audit) -> Gate | None:
     if audit["max_loss"] is None and audit["min_accuracy"] is None:
         return None
     arms = gated_arms(audit)
-    edits = [row for row in audit["comparisons"] if gate_outcome(audit, row)]
+    edits = [row for row in audit["comparisons"] if loss_of(audit, row)]
     if faults := [*_cut_off(audit, arms), *_losses(audit, edits), *_too_low(audit), *_too_long(audit, edits)]:
         return {"status": "fail", "reasons": faults}
     if obstacles := list(_obstacles(audit, [*arms, *(_baseline_of(row) for row in edits)])):
         return {"status": "unjudged", "reasons": obstacles}
     if doubts := list(_doubts(audit, edits)):
         return {"status": "fail", "reasons": doubts}
-    return {"status": "pass", "reasons": list(_assurances(audit, arms, edits))}
+    return {"status": "pass", "reasons": [*_assurances(audit, arms, edits), *_falling_fields(audit, edits)]}
 
 
 def headline(gate: Gate) -> str:
@@ -43,13 +43,13 @@ def _cut_off(audit: Audit, arms: list[Arm]) -> Iterator[str]:
 
 def _losses(audit: Audit, edits: list[Compared]) -> Iterator[str]:
     for row in edits:
-        if gate_outcome(audit, row) == "hurts":
+        if loss_of(audit, row) == "over":
             yield f"{_subject(audit, row)} loses more than {audit['max_loss']:g}: {_difference(row)}."
 
 
 def _too_low(audit: Audit) -> Iterator[str]:
     for row in audit["below_min_accuracy"]:
-        yield f"{_subject(audit, row)} scores {row['accuracy']:.3f}, below the minimum of {audit['min_accuracy']:g}."
+        yield f"{_subject(audit, row)} {_score(row)}, below the minimum of {audit['min_accuracy']:g}."
 
 
 def _too_long(audit: Audit, edits: list[Compared]) -> Iterator[str]:
@@ -77,13 +77,14 @@ def _obstacles(audit: Audit, arms: list[Arm]) -> Iterator[str]:
     for row in rows:
         if row["n_cut_off"]:
             yield f"The baseline has {row['n_cut_off']:,} of its replies cut off {where(audit, row)}."
-    if not any(row["accuracy"] for row in rows):
-        yield "No reply was right."
+    for setting in {(row["model"], row["shots"]): row for row in rows}.values():
+        if not any(row["accuracy"] for row in rows if where(audit, row) == where(audit, setting)):
+            yield f"No reply was right {where(audit, setting)}."
 
 
 def _doubts(audit: Audit, edits: list[Compared]) -> Iterator[str]:
     for row in edits:
-        if gate_outcome(audit, row) == "inconclusive":
+        if loss_of(audit, row) == "open":
             said = f"{_subject(audit, row)} may lose more than {audit['max_loss']:g}: {_difference(row)}."
             if (needed := row["rows_needed"]) and needed > row["n"]:
                 said += f" The rows are too few to tell. About {needed:,} would do, for an edit that loses nothing."
@@ -95,7 +96,18 @@ def _assurances(audit: Audit, arms: list[Arm], edits: list[Compared]) -> Iterato
         yield f"{_subject(audit, row)} loses no more than {audit['max_loss']:g}: {_difference(row)}."
     if audit["min_accuracy"] is not None:
         lowest = min(_accuracies(audit, arms), key=lambda row: row["accuracy"] or 0)
-        yield f"The lowest score is {lowest['accuracy']:.3f}, and the minimum is {audit['min_accuracy']:g}."
+        yield f"{_subject(audit, lowest)} {_score(lowest)}, and nothing is below {audit['min_accuracy']:g}."
+
+
+def _falling_fields(audit: Audit, edits: list[Compared]) -> Iterator[str]:
+    """A JSON answer's score is a mean over its fields, in which the loss of one may be hard to see."""
+    scores = {(arm_of(row), row["field"]): row["accuracy"] for row in audit["fields"]}
+    for row in edits:
+        for field in (field for arm, field in scores if arm == arm_of(row)):
+            was, now = scores.get((_baseline_of(row), field), 0), scores[arm_of(row), field]
+            if was - now > (audit["max_loss"] or 0):
+                fall = f"{field} falls from {was:.2f} to {now:.2f}"
+                yield f"That is a mean over fields. Under {_subject(audit, row)}, {fall}."
 
 
 def _accuracies(audit: Audit, arms: list[Arm]) -> list[Accuracy]:
@@ -110,6 +122,10 @@ def _subject(audit: Audit, row: Place) -> str:
     """Name the model and the number of examples only where the audit has several."""
     is_only_setting = len(audit["models"]) == len(audit["looks"]) == 1
     return f"'{row['description']}'" + ("" if is_only_setting else f" {where(audit, row)}")
+
+
+def _score(row: Accuracy) -> str:
+    return f"scores {row['accuracy']:.3f} on {row['n']:,} rows"
 
 
 def _difference(row: Compared) -> str:

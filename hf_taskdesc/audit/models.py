@@ -34,7 +34,7 @@ def check_hosts(models: Sequence[PredictorSettings], given: Values) -> None:
         return
     if models[0].server.api_key_env and len(_as_list(given.get("api_key_env"))) == 1:
         raise TaskDescError(
-            "The models are at several hosts, so api_key_env needs a variable for each, or 'none' for no key."
+            "The models are at several hosts, so api_key_env needs a variable for each model, or else 'none'."
         )
     if secrets_in(models[0].server.request_options):
         raise TaskDescError("request_options seem to hold a key, and would go to several hosts. Use api_key_env.")

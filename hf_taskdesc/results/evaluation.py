@@ -197,3 +197,5 @@ def _stored(
 def _tell_of(kept: journal.Journal, folder: Path, total: int) -> None:
     if stored := len(kept.known) + len(kept.outdated):
         status(f"{min(stored, total):,} of {total:,} replies are in {folder} already.")
+    if kept.scores:
+        status("So are your scorer's scores. They stand until its file, its options or its fingerprint() change.")

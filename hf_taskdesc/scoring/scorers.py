@@ -79,9 +79,11 @@ class CheckedScorer:
 
     @cached_property
     def identity(self) -> str:
-        """All that decides the scorer's values: its code, its name in that code, and its options."""
+        """All that decides the scorer's values: its code and name, its options, and its own `fingerprint()`."""
         options = without_secrets({"options": self.options})
-        return json.dumps([self.fingerprint, plugins.short_name(self.name), options], sort_keys=True)
+        with plugins.explained(f"The scorer {self.name}"):
+            own = str(getattr(self.function, "fingerprint", str)())
+        return json.dumps([self.fingerprint, plugins.short_name(self.name), options, own], sort_keys=True)
 
     def check_answers(self, answers: Iterable[Sequence[str]]) -> None:
         """Refuse outputs that a built-in scorer cannot read, before any reply is paid for."""

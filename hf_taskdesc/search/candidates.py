@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from data_builders.errors import TaskDescError
 from data_builders.user_files.ablations import sentences_in, without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import FIXED, TAG, Description
+from data_builders.user_files.templates import FIXED, TAG, Description, MessagesPrompt
 from hf_taskdesc.search.types import Origin, Standing, Tried
 from hf_taskdesc.user_data import NamedText, named_text
 
@@ -34,8 +34,21 @@ class Candidate:
 
     @property
     def free_words(self) -> str:
-        """The part that a proposer rewrites: the words, without any that are marked as fixed."""
-        return "\n".join(filter(None, map(str.strip, FIXED.split(self.words))))
+        """The part that a proposer rewrites: the longest stretch of the words that is not marked as fixed."""
+        return self.words[self._free_place]
+
+    @property
+    def has_fixed_parts(self) -> bool:
+        """Whether the prompt has turns or text that no edit may touch."""
+        has_turns = isinstance(self.description, MessagesPrompt) and self.description.turns
+        return bool(has_turns or FIXED.search(str(self.description)))
+
+    @property
+    def _free_place(self) -> slice:
+        unmarked = FIXED.sub(lambda fixed: "\0" * len(fixed[0]), self.words)
+        stretches = re.finditer(r"[^\0\s]([^\0]*[^\0\s])?", unmarked)
+        longest = max(stretches, key=lambda stretch: len(stretch[0]), default=None)
+        return slice(*longest.span()) if longest else slice(0, 0)
 
     @property
     def digest(self) -> str:
@@ -48,10 +61,10 @@ class Candidate:
         return Candidate(description, origin, (self.name, *other_parents))
 
     def reworded(self, free_words: str, origin: Origin) -> "Candidate":
-        """Return a child with other free words. Among any fixed text, they stand where the old ones began."""
-        fixed, free = FIXED.findall(self.words), FIXED.split(self.words)
-        place = next((number for number, text in enumerate(free) if text.strip()), 0)
-        return self.saying("\n".join([*fixed[:place], free_words, *fixed[place:]]), origin)
+        """Return a child with other free words, in the place of the old ones."""
+        before, after = self.words[: self._free_place.start], self.words[self._free_place.stop :]
+        gap = "" if self.free_words else "\n"
+        return self.saying(f"{before}{free_words}{gap}{after}".strip(), origin)
 
     def as_text(self) -> NamedText:
         """Return the name and the text, in the form that `search.json` holds."""

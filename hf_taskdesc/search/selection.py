@@ -40,8 +40,9 @@ class Selector:
         self._track, self._field = Track(plan.open, model, evaluation), Field()
         self._reader = Reader(self._rows, plan.open.labels, list(map(str, described.values())))
         self._own = [self._field.add(Candidate(each, "yours", name=name)) for name, each in described.items()]
-        self._none = self._field.add(Candidate("", "none", name=BASELINE))
         self._baseline = baseline_of(described)
+        if not self._baseline.has_fixed_parts:  # which having no description would drop
+            self._field.add(Candidate("", "none", name=BASELINE))
         self._proposals, self._inductions = 0, 0
         self._discarded: list[Discarded] = []
 
@@ -85,6 +86,8 @@ class Selector:
         added = field.add_new(without_sentences(baseline, for_edits), for_edits)
         field.add_new((combined(baseline, other) for other in self._own[1:]), for_edits - len(added))
         self._propose(self._to_induce(max(2, wanted.entrants - len(field.candidates))), baseline)
+        if len(field.candidates) < 2:
+            raise TaskDescError("All of the prompt is fixed, and no proposal came, so there is nothing to try.")
         return list(field.candidates)
 
     def _bred(self, wanted: Generation) -> list[Candidate]:
@@ -93,7 +96,7 @@ class Selector:
         Edits get half the free places, or more to narrow a drop.
         """
         leaders, room = self._track.ranking[:_LEADERS], wanted.entrants - _LEADERS
-        parent = next(each for each in leaders if each is not self._none)
+        parent = next(each for each in leaders if each.origin != "none")
         other = next(each for each in leaders if each is not parent)
         drops = sorted(without_sentences(parent), key=self._merit_of_dropping, reverse=True)
         edits = [*drops[:1], with_form(parent), combined(parent, other), *drops[1:]]

@@ -14,6 +14,7 @@ from hf_taskdesc.statistics.intervals import ALPHA, Comparison, Estimate, Verdic
 from hf_taskdesc.statistics.schedule import share_of_alpha
 
 Stopped = Literal["settled", "negligible"]
+Loss = Literal["within", "over", "open"]
 
 _POWER = 0.95  # that `queries_needed` aims at. It rests on an estimate, so it gets a little less.
 _UNKNOWN = Comparison(0, 0, Estimate(0, -1.0, 1.0))
@@ -80,6 +81,11 @@ def complete(*arms: Replies) -> list[Replies]:
     return [arm[~np.isin(arm.queries, missing)] for arm in arms] if len(missing) else list(arms)
 
 
+def loss_in(low: float, high: float, max_loss: float) -> Loss:
+    """Say how the loss in a difference's interval stands to the largest that is allowed."""
+    return "within" if low >= -max_loss else "over" if high < -max_loss else "open"
+
+
 @dataclass(frozen=True)
 class Stopping:
     """The rule that says when a comparison needs no more calls."""
@@ -91,7 +97,7 @@ class Stopping:
         """Say why no more calls are needed, if none are."""
         _, low, high = comparison.difference
         if self.max_loss is not None:
-            return None if low < -self.max_loss <= high else "settled"
+            return None if loss_in(low, high, self.max_loss) == "open" else "settled"
         if comparison.verdict != "inconclusive":
             return "settled"
         return "negligible" if max(-low, high) < self.min_effect else None

@@ -8,7 +8,9 @@ from datasets import load_dataset
 from servers import completion, serving
 
 from data_builders import wording
+from data_builders.user_files.templates import WholePrompt
 from hf_taskdesc import Episode, TaskDescError, build_pairs, run_audit, run_search
+from hf_taskdesc.search.candidates import Candidate
 
 ROWS = [{"input": f"item-{number}-x", "output": f"c{number}"} for number in range(80)]
 RULE = "Never guess. Reply with a code."
@@ -50,6 +52,11 @@ def test_examples_that_are_asked_for_follow_the_fixed_ones(tmp_path):
     assert own and all(said[1:3] == TURNS and said[4][1] == f"c{said[3][1].split('-')[1]}" for said in own)
 
 
+def test_a_comment_may_follow_a_role(tmp_path):
+    (tmp_path / "d.yaml").write_text("a:\n  messages:\n    - role: user  # the query\n      content: '{{ input }}'\n")
+    assert asked_by(run_audit, tmp_path / "out", tmp_path / "d.yaml")[1][-1][1][0][1].startswith("item-")
+
+
 def test_a_row_that_is_a_fixed_example_is_not_asked(tmp_path, capsys):
     audit, _ = asked_by(run_audit, tmp_path, {"a": prompt(turns=[("user", "Item-3-x"), ("assistant", "c3")])})
     assert audit["queries"] == len(ROWS) - 1 and "fixed examples: 1" in capsys.readouterr().err
@@ -70,10 +77,23 @@ def test_a_search_rewrites_only_what_is_free(tmp_path):
     found, asked = asked_by(run_search, tmp_path, {"a": prompt()}, respond, proposer_model="proposer", max_calls=400)
     assert found["verdict"] == "helps"
     assert not [said for model, said in asked if model == "proposer" and "Never guess" in str(said)]
-    own = [said for model, said in asked if model == "m" and len(said) > 1]
+    own = [said for model, said in asked if model == "m"]
     assert own and all(RULE in said[0][1] and said[1:-1] == TURNS for said in own)
     written = yaml.safe_load((tmp_path / "descriptions.yaml").read_text())
     assert written["a"] == prompt() and written["found"]["messages"][1:] == prompt()["messages"][1:]
+
+
+@pytest.mark.parametrize(
+    ("words", "reworded"),
+    [
+        ("Hi.\n[<rules>]\nRule one. Rule two.\n[</rules>]", "Hi.\n[<rules>]\nNew.\n[</rules>]"),
+        ("[Only this.]", "New.\n[Only this.]"),
+        ("", "New."),
+    ],
+)
+def test_a_rewrite_keeps_fixed_text_in_its_place(words, reworded):
+    words, reworded = (text.replace("[", "{% fixed %}").replace("]", "{% endfixed %}") for text in (words, reworded))
+    assert Candidate(WholePrompt(words, "{{ input }}"), "yours").reworded("New.", "rewritten").words == reworded
 
 
 def test_a_search_accepts_a_proposal_as_long_as_the_users_prompt(tmp_path):

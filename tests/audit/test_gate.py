@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from servers import completion, serving
 
-from hf_taskdesc import write_report
+from hf_taskdesc import run_audit, write_report
 from hf_taskdesc.cli import main
 
 LIVE = "wrong 0 20"  # wrong on the queries whose numbers end in 00 to 19
@@ -104,3 +104,28 @@ def test_accuracy_alone_does_not_pass(live, edit, status, reason, gate):
 def test_the_plot_is_scaled_to_the_prompts_and_not_to_having_none(gate):
     page = (gate("wrong 1 21", "--shots 0", rows=400).folder / "report.html").read_text()
     assert "<span>+0.05</span>" in page and page.count("<path d=") == page.count("<circle") == 1
+
+
+def test_a_model_that_is_never_right_does_not_pass_beside_one_that_is(tmp_path):
+    class Model:
+        def __init__(self, model_name_or_path):
+            self.reply = model_name_or_path
+
+        def predict(self, episodes):
+            return [self.reply] * len(episodes)
+
+    rows = [{"input": f"q{n}", "output": "yes"} for n in range(200)]
+    options = {"model_name_or_path": ["yes", "no"], "predictor": Model, "baseline": "live", "max_loss": 0.05}
+    found = run_audit(rows, {"live": "A.", "edit": "B."}, output_dir=tmp_path, **options)["gate"]
+    assert found["status"] == "unjudged" and " on no through " in found["reasons"][0]
+
+
+def test_a_pass_names_a_field_that_falls_by_more_than_the_margin(tmp_path):
+    def model(episode):
+        is_broken = episode.description == "B." and int(episode.query) % 10 == 0
+        return episode.answers[0].replace("bug", "other") if is_broken else episode.answers[0]
+
+    rows = [{"input": str(n), "output": {"intent": "bug", "a": 1, "b": 2, "c": 3}} for n in range(1000)]
+    options = {"predictor": model, "scoring": "json", "baseline": "live", "max_loss": 0.05}
+    found = run_audit(rows, {"live": "A.", "edit": "B."}, output_dir=tmp_path, **options)["gate"]
+    assert found["status"] == "pass" and "intent falls from 1.00 to 0." in found["reasons"][-1]

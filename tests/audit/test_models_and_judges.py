@@ -104,3 +104,24 @@ def test_a_judge_that_sees_the_episode_is_asked_under_each_prompt_and_may_keep_t
     with pytest.raises(TaskDescError, match="set concurrency to 1"):
         run_audit(ROWS, {"a": "Go."}, **options)
     assert run_audit(ROWS, {"a": "Go."}, concurrency=1, **options)["comparisons"][0]["difference"] == 1
+
+
+def test_a_judge_is_asked_again_when_its_own_fingerprint_changes(tmp_path):
+    rubric = tmp_path / "rubric.txt"
+
+    class Judge:
+        def fingerprint(self):
+            return rubric.read_text()
+
+        def __call__(self, prediction, answers):
+            return float(rubric.read_text())
+
+    for mark in (1, 0.25):
+        rubric.write_text(str(mark))
+        options = {
+            "predictor": lambda episode: "same",
+            "scoring": Judge(),
+            "shots": [0],
+            "output_dir": tmp_path / "out",
+        }
+        assert run_audit(ROWS, {"a": "Go."}, **options)["accuracies"][0]["accuracy"] == mark

@@ -7,12 +7,13 @@ from statistics import mean
 from typing import NamedTuple
 
 from data_builders.user_files.ablations import sentences_in
-from hf_taskdesc.audit.report.wording import gate_outcome, interval, is_between_models, verdict, where
+from hf_taskdesc.audit.report.wording import interval, is_between_models, loss_of, verdict, where
 from hf_taskdesc.audit.types import Audit, Compared, Text
 from hf_taskdesc.pages import prompts
 from hf_taskdesc.pages.sections import called, cut_short
 from hf_taskdesc.user_data import from_stored
 
+_COLOURS = {"within": "helps", "over": "hurts", "open": "inconclusive"}
 _FULL_SHADE = 0.4  # an effect of this size gets the darkest
 _FAINTEST_CLEAR, _DARKEST_CLEAR, _DARKEST_UNCLEAR = 0.25, 0.55, 0.16
 
@@ -70,7 +71,7 @@ def _line(audit: Audit, row: Compared, reach: float) -> Line:
         name = f"{row['against']} without “{cut_short(str(left_out), 48)}”"
     difference = row["difference"]
     places = [] if difference is None else [_place(each, reach) for each in (row["ci_low"], difference, row["ci_high"])]
-    colour = gate_outcome(audit, row) or row["verdict"]
+    colour = _COLOURS[loss] if (loss := loss_of(audit, row)) else row["verdict"]
     return Line(name, setting, interval(row), verdict(audit, row), colour, places, abs(difference or 0) > reach)
 
 

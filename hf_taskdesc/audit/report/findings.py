@@ -29,9 +29,9 @@ def method(audit: Audit) -> Iterator[str]:
         asked += f", each with {audit['repeats']} of {count(audit['draws'], 'draw')} of examples"
         reasons = "other queries and other examples"
     yield (
-        f"Every description was given {'up to ' * audit['sequential']}the same {asked}, with {audit['scoring']} scoring. The differences' 95% "
-        f"intervals allow for {reasons}, and they and the p-values are corrected for "
-        f"{count(audit['family_size'], 'comparison')}."
+        f"Every description was given {'up to ' * audit['sequential']}the same {asked}, with "
+        f"{audit['scoring']} scoring. The differences' 95% intervals allow for {reasons}, and they and the "
+        f"p-values are corrected for {count(audit['family_size'], 'comparison')}."
     )
     if audit["sequential"]:
         ending = f"it was settled, or surely under {audit['min_effect']:g}"
@@ -111,6 +111,9 @@ def _against_control(audit: Audit, name: str, controls: list[Compared]) -> str:
 def _models(audit: Audit) -> Iterator[str]:
     for model, other in dict.fromkeys((row["model"], row["against"]) for row in audit["between_models"]):
         found = [row["verdict"] for row in audit["between_models"] if (row["model"], row["against"]) == (model, other)]
+        if set(found) == {"inconclusive"}:
+            yield f"{model} does not clearly differ from {other}."
+            continue
         yield (
             f"{model} is clearly better than {other} on {found.count('helps')} of {count(len(found), 'prompt')}, "
             f"and clearly worse on {found.count('hurts')}."

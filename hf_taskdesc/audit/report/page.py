@@ -32,7 +32,7 @@ _LIVE = re.compile(r"[@#](?=\w)|:(?=//)|\bwww(?=\.)")
 def write_audit_report(folder: Path) -> Path:
     """Write an audit's report, print its verdicts, and return the path of the page."""
     audit = cast(Audit, migrated_audit(read_json(folder / runs.AUDIT)))
-    audit["gate"] = gate_of(audit)
+    audit["gate"] = gate_of(audit)  # an earlier release stored none
     gate = gate_lines(audit)
     title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
     warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))

@@ -2,8 +2,7 @@
 
 from hf_taskdesc.audit.types import Audit, Compared, Place
 from hf_taskdesc.pages.sections import listed
-from hf_taskdesc.statistics.intervals import Verdict
-from hf_taskdesc.statistics.paired import Sides
+from hf_taskdesc.statistics.paired import Loss, Sides, loss_in
 
 
 def where(audit: Audit, row: Place) -> str:
@@ -25,9 +24,9 @@ def interval(row: Sides) -> str:
 
 def verdict(audit: Audit, row: Compared) -> str:
     """Word a comparison's verdict. A model is "better" or "worse", since "helps" and "hurts" suit only descriptions."""
-    if outcome := gate_outcome(audit, row):
-        wording = {"helps": "loses at most", "hurts": "loses over", "inconclusive": "may lose over"}
-        return "helps" if row["verdict"] == "helps" else f"{wording[outcome]} {audit['max_loss']:g}"
+    if loss := loss_of(audit, row):
+        wording = {"within": "loses at most", "over": "loses over", "open": "may lose over"}
+        return "helps" if row["verdict"] == "helps" else f"{wording[loss]} {audit['max_loss']:g}"
     if row["stopped"] == "negligible":
         return f"under {audit['min_effect']:g}"
     if is_between_models(audit, row):
@@ -35,12 +34,11 @@ def verdict(audit: Audit, row: Compared) -> str:
     return row["verdict"]
 
 
-def gate_outcome(audit: Audit, row: Compared) -> Verdict | None:
-    """Return a gated comparison's verdict against a loss of `max_loss`, in place of a difference of 0."""
-    max_loss = audit["max_loss"]
-    if max_loss is None or row["kind"] != "description" or is_between_models(audit, row):
+def loss_of(audit: Audit, row: Compared) -> Loss | None:
+    """Say how a comparison's loss stands to `max_loss`, or return None if it is not held to that."""
+    if audit["max_loss"] is None or row["kind"] != "description" or is_between_models(audit, row):
         return None
-    return "helps" if row["ci_low"] >= -max_loss else "hurts" if row["ci_high"] < -max_loss else "inconclusive"
+    return loss_in(row["ci_low"], row["ci_high"], audit["max_loss"])
 
 
 def is_between_models(audit: Audit, row: Compared) -> bool:
