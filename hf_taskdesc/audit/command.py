@@ -35,7 +35,7 @@ from hf_taskdesc.store.fingerprints import SCORER, dtype_for, predictor_fingerpr
 from hf_taskdesc.user_data import Descriptions
 
 _DTYPES, _WITH_NONE = "scoring_dtypes", "with_none"  # keys of the record
-# These change no reply, and an audit's replies are scored and judged anew each time.
+# These change no reply, so a stored audit's replies are scored and judged again under them.
 _FOR_VERDICTS = {_WITH_NONE, "scoring_options", SCORER, *keys_of(VerdictSettings)}
 
 _MEASURED = 50  # prompts of each arm
@@ -216,8 +216,6 @@ def _worth_showing(plan: Plan, baseline: str) -> list[str]:
     """
     own = [text for text in plan.texts.values() if text.kind == "description"]
     whole = [text.name for text in own if isinstance(text.description, WholePrompt)]
-    return (
-        [name for name in dict.fromkeys([whole[0], baseline, BASELINE]) if name in plan.texts]
-        if whole
-        else [own[0].name]
-    )
+    if not whole:
+        return [own[0].name]
+    return [name for name in dict.fromkeys([whole[0], baseline, BASELINE]) if name in plan.texts]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hf_taskdesc.audit.report.wording import loss_of, where
-from hf_taskdesc.audit.types import Accuracy, Arm, Audit, Compared, Gate, Place, PromptUsage, arm_of
+from hf_taskdesc.audit.types import Accuracy, Arm, Audit, Compared, Gate, Place, PromptUsage, against_arm, arm_of
 from hf_taskdesc.audit.verdicts import gated_arms
 from hf_taskdesc.pages.sections import called, count
 
@@ -22,17 +22,11 @@ def gate_of(audit: Audit) -> Gate | None:
     edits = [row for row in audit["comparisons"] if loss_of(audit, row)]
     if faults := [*_cut_off(audit, arms), *_losses(audit, edits), *_too_low(audit), *_too_long(audit, edits)]:
         return {"status": "fail", "reasons": faults}
-    if obstacles := list(_obstacles(audit, [*arms, *(_baseline_of(row) for row in edits)])):
+    if obstacles := list(_obstacles(audit, [*arms, *map(against_arm, edits)])):
         return {"status": "unjudged", "reasons": obstacles}
     if doubts := list(_doubts(audit, edits)):
         return {"status": "fail", "reasons": doubts}
     return {"status": "pass", "reasons": [*_assurances(audit, arms, edits), *_falling_fields(audit, edits)]}
-
-
-def headline(gate: Gate) -> str:
-    """Return the report's first line: PASS or FAIL, with the first reason."""
-    opening = {"pass": "PASS:", "fail": "FAIL:", "unjudged": "FAIL: The gate could not be judged."}
-    return f"{opening[gate['status']]} {gate['reasons'][0]}"
 
 
 def _cut_off(audit: Audit, arms: list[Arm]) -> Iterator[str]:
@@ -55,7 +49,7 @@ def _too_low(audit: Audit) -> Iterator[str]:
 def _too_long(audit: Audit, edits: list[Compared]) -> Iterator[str]:
     usage = {arm_of(row): row for row in audit["usage"]["by_prompt"]}
     for row in edits:
-        if excess := next(_excesses(usage[arm_of(row)], usage[_baseline_of(row)]), None):
+        if excess := next(_excesses(usage[arm_of(row)], usage[against_arm(row)]), None):
             yield f"{_subject(audit, row)} has far longer replies than {called(row['against'])}: {excess}."
 
 
@@ -77,9 +71,10 @@ def _obstacles(audit: Audit, arms: list[Arm]) -> Iterator[str]:
     for row in rows:
         if row["n_cut_off"]:
             yield f"The baseline has {row['n_cut_off']:,} of its replies cut off {where(audit, row)}."
-    for setting in {(row["model"], row["shots"]): row for row in rows}.values():
-        if not any(row["accuracy"] for row in rows if where(audit, row) == where(audit, setting)):
-            yield f"No reply was right {where(audit, setting)}."
+    with_right_replies = {where(audit, row) for row in rows if row["accuracy"]}
+    for setting in dict.fromkeys(where(audit, row) for row in rows):
+        if setting not in with_right_replies:
+            yield f"No reply was right {setting}."
 
 
 def _doubts(audit: Audit, edits: list[Compared]) -> Iterator[str]:
@@ -104,7 +99,7 @@ def _falling_fields(audit: Audit, edits: list[Compared]) -> Iterator[str]:
     scores = {(arm_of(row), row["field"]): row["accuracy"] for row in audit["fields"]}
     for row in edits:
         for field in (field for arm, field in scores if arm == arm_of(row)):
-            was, now = scores.get((_baseline_of(row), field), 0), scores[arm_of(row), field]
+            was, now = scores.get((against_arm(row), field), 0), scores[arm_of(row), field]
             if was - now > (audit["max_loss"] or 0):
                 fall = f"{field} falls from {was:.2f} to {now:.2f}"
                 yield f"That is a mean over fields. Under {_subject(audit, row)}, {fall}."
@@ -112,10 +107,6 @@ def _falling_fields(audit: Audit, edits: list[Compared]) -> Iterator[str]:
 
 def _accuracies(audit: Audit, arms: list[Arm]) -> list[Accuracy]:
     return [row for row in audit["accuracies"] if arm_of(row) in arms]
-
-
-def _baseline_of(row: Compared) -> Arm:
-    return arm_of(row)._replace(description=row["against"])
 
 
 def _subject(audit: Audit, row: Place) -> str:

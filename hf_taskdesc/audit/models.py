@@ -54,4 +54,6 @@ def by_name(models: Sequence[PredictorSettings]) -> dict[str, PredictorSettings]
 
 
 def _as_list(value: object) -> Sequence[object]:
-    return value or [None] if isinstance(value, list | tuple) else [value]
+    if isinstance(value, list | tuple):
+        return value or [None]
+    return [value]

@@ -229,6 +229,11 @@ def arm_of(row: Place) -> Arm:
     return Arm(row["model"], row["description"], row["shots"])
 
 
+def against_arm(row: Compared) -> Arm:
+    """Return the other side of a comparison of two texts."""
+    return arm_of(row)._replace(description=row["against"])
+
+
 Asked = Mapping[Arm, Replies]
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from data_builders.episodes import Episode, Score
 from hf_taskdesc.scoring.prediction import Prediction
@@ -46,8 +46,7 @@ def _key(reply: Reply) -> str | None:
 
 def _judged(todo: dict[str, Reply], concurrency: int) -> Iterator[tuple[str, Score]]:
     def judge(key: str) -> tuple[str, Score]:
-        episode, prediction, _ = todo[key]
-        return key, scorer_of(episode)(prediction.answer or "", list(episode.answers), episode)
+        return key, cast(Score, score_of(todo[key].episode, todo[key].prediction))
 
     if concurrency == 1 or not todo:  # some libraries work only in the main thread
         yield from map(judge, todo)

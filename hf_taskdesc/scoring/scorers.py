@@ -82,7 +82,7 @@ class CheckedScorer:
         """All that decides the scorer's values: its code and name, its options, and its own `fingerprint()`."""
         options = without_secrets({"options": self.options})
         with plugins.explained(f"The scorer {self.name}"):
-            own = str(getattr(self.function, "fingerprint", str)())
+            own = str(self.function.fingerprint()) if hasattr(self.function, "fingerprint") else ""
         return json.dumps([self.fingerprint, plugins.short_name(self.name), options, own], sort_keys=True)
 
     def check_answers(self, answers: Iterable[Sequence[str]]) -> None:

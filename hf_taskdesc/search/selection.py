@@ -177,6 +177,6 @@ def _changes_template(parent: Candidate, text: str) -> bool:
     if not isinstance(parent.description, WholePrompt):
         return False
     has_stray_opening = any(opening in TAG.sub("", text) for opening in ("{{", "{%", "{#"))
-    # Fixed text may stand inside a condition, and would end up outside it.
-    moves_fixed_text = bool(FIXED.search(parent.words)) and "{%" in parent.free_words
-    return has_stray_opening or moves_fixed_text or TAG.findall(text) not in ([], TAG.findall(parent.free_words))
+    # A condition may run across fixed text, and a rewrite of one stretch would break it.
+    may_break_condition = bool(FIXED.search(parent.words)) and "{%" in parent.free_words
+    return has_stray_opening or may_break_condition or TAG.findall(text) not in ([], TAG.findall(parent.free_words))

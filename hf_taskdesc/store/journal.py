@@ -32,12 +32,15 @@ class Journal:
 
     def write(self, key: str, prediction: Prediction) -> None:
         """Write any prediction down."""
-        self.file.write(_ENCODER.encode({"key": key, "prediction": vars(prediction), **_VERSIONS}) + "\n")
+        self._append(key=key, prediction=vars(prediction))
 
     def add_score(self, key: str, score: Score) -> None:
         """Write a score down."""
         self.scores[key] = score
-        self.file.write(_ENCODER.encode({"key": key, "score": vars(score), **_VERSIONS}) + "\n")
+        self._append(key=key, score=vars(score))
+
+    def _append(self, **entry: object) -> None:
+        self.file.write(_ENCODER.encode(entry | _VERSIONS) + "\n")
 
 
 @contextmanager

@@ -3,21 +3,23 @@
 from collections import defaultdict
 
 from data_builders.user_files.descriptions import BASELINE
-from hf_taskdesc.audit.gate import headline
 from hf_taskdesc.audit.report.wording import examples, on_model, where
 from hf_taskdesc.audit.standings import Standings
 from hf_taskdesc.audit.types import Audit, Compared
 from hf_taskdesc.pages.sections import called, listed
 
 _MOST_NAMED = 4
+_OPENINGS = {"pass": "PASS:", "fail": "FAIL:", "unjudged": "FAIL: The gate could not be judged."}
 
 
 def gate_lines(audit: Audit) -> list[str]:
     """Return the gate's first line and its further reasons, or nothing if there is no gate."""
     if not (gate := audit["gate"]):
         return []
-    more = len(gate["reasons"]) - _MOST_NAMED
-    return [headline(gate), *gate["reasons"][1:_MOST_NAMED], *[f"audit.json has {more} more reasons."] * (more > 0)]
+    first, *further = gate["reasons"][:_MOST_NAMED]
+    if more := len(gate["reasons"][_MOST_NAMED:]):
+        further.append(f"audit.json has {more} more reasons.")
+    return [f"{_OPENINGS[gate['status']]} {first}", *further]
 
 
 def answer(audit: Audit) -> list[str]:
@@ -25,7 +27,9 @@ def answer(audit: Audit) -> list[str]:
     if audit["max_loss"] is not None or (audit["gate"] and audit["gate"]["status"] != "pass"):
         return []
     standings = Standings(audit, audit)
-    sentences = [_advice(audit, standings), *([] if standings.winner else _better_model(audit))]
+    sentences = [_advice(audit, standings)]
+    if not standings.winner and (models := standings.best_models):  # an advised prompt names its own model
+        sentences.append(f"Of the models, prefer {' or '.join(models)}.")
     if hurting := [row for row in audit["comparisons"] if (row["verdict"], row["kind"]) == ("hurts", "description")]:
         against = "" if audit["baseline"] == BASELINE else f" against '{audit['baseline']}'"
         worst = min(hurting, key=lambda row: row["difference"] or 0)
@@ -66,19 +70,6 @@ def _as_good(standings: Standings, leader: Compared) -> list[Compared]:
         and (row["model"], row["shots"]) == (leader["model"], leader["shots"])
         and row["ci_high"] >= (leader["difference"] or 0)
     ]
-
-
-def _better_model(audit: Audit) -> list[str]:
-    """Advise any model that won a comparison and lost none."""
-    won, lost = set(), set()
-    for row in audit["between_models"]:
-        if row["verdict"] != "inconclusive":
-            pair = row["model"], row["against"]
-            better, worse = pair if row["verdict"] == "helps" else reversed(pair)
-            won.add(better)
-            lost.add(worse)
-    leaders = [model for model in audit["models"] if model in won - lost]
-    return [f"Of the models, prefer {' or '.join(leaders)}."] if leaders else []
 
 
 def _clauses(audit: Audit, rows: list[Compared], verb: str) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.audit.report.wording import where
-from hf_taskdesc.audit.types import Arm, Audit, Compared, by_arm
+from hf_taskdesc.audit.types import Audit, Compared, against_arm, arm_of, by_arm
 from hf_taskdesc.pages.sections import called
 
 _MOST_ON_THE_PAGE = 1500
@@ -32,7 +32,7 @@ def changes_in(audit: Audit, predictions: pd.DataFrame) -> list[Changes]:
     own.sort(key=lambda row: (row["kind"] == "baseline", row["verdict"] != "hurts"))
     found = []
     for row in [*own, *(row for row in audit["against_description"] if row["kind"] == "ablation")]:
-        first, second = (arms.get(Arm(row["model"], row[side], row["shots"])) for side in ("description", "against"))
+        first, second = arms.get(arm_of(row)), arms.get(against_arm(row))
         if first is not None and second is not None and len(queries := _changed(first, second)):
             fixed = int((queries["Change"] == "fixed").sum())
             caption = f"{called(row['description'])} against {called(row['against'])} {where(audit, row)}"

@@ -7,7 +7,7 @@ from data_builders.episodes import MATCHINGS
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.audit.report.wording import examples, interval, on_model, where
 from hf_taskdesc.audit.standings import Standings
-from hf_taskdesc.audit.types import Arm, Audit, Compared, Recall, arm_of
+from hf_taskdesc.audit.types import Arm, Audit, Compared, Recall, against_arm, arm_of
 from hf_taskdesc.pages.sections import called, count, cut_short
 from hf_taskdesc.results.predictions import count_warnings
 
@@ -70,7 +70,7 @@ def _lost_classes(audit: Audit) -> Iterator[str]:
     ablations = [row for row in audit["against_description"] if row["kind"] == "ablation"]
     falls = []
     for compared in (row for row in [*own, *ablations] if row["verdict"] != "hurts"):
-        before = recalls[arm_of(compared)._replace(description=compared["against"])]
+        before = recalls[against_arm(compared)]
         for key, after in recalls[arm_of(compared)].items():
             if key in before and before[key]["recall"] - after["recall"] >= _LEAST_FALL:
                 falls.append((before[key], after))
