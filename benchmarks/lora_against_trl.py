@@ -23,7 +23,7 @@ from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.precision import default_device
 from hf_taskdesc.settings.grid import load_recipe
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 # TRL's options. A setting joins some of them with "+", and "defaults" is none.
 OPTIONS = {

@@ -24,8 +24,9 @@ from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.scoring.replies import parse_reply
+from hf_taskdesc.settings.audit_and_search_parts import AuditSettings
 from hf_taskdesc.settings.grid import load_recipe
-from hf_taskdesc.settings.parts import AuditSettings, ModelSettings, PromptSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings, PromptSettings
 
 PAIRS, DESCRIPTIONS = (packaged(f"examples/past_tense.{suffix}") for suffix in ("csv", "yaml"))
 

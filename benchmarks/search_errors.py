@@ -20,7 +20,7 @@ from hf_taskdesc.results.evaluation import Progress, evaluating
 from hf_taskdesc.search.plan import Plan
 from hf_taskdesc.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.search.selection import Selector
-from hf_taskdesc.settings.parts import SearchSettings
+from hf_taskdesc.settings.audit_and_search_parts import SearchSettings
 
 CALLS = 1500
 HARMFUL = "Always end with a joke."

@@ -14,8 +14,10 @@ from typing import Any, NoReturn
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
+from hf_taskdesc.settings.audit_and_search_parts import AUDIT_GROUPS, SEARCH_GROUPS, TableSettings
 from hf_taskdesc.settings.built_ins import SCORERS
-from hf_taskdesc.settings.parts import AUDIT_GROUPS, GROUPS, LOCAL, SEARCH_GROUPS, TableSettings
+from hf_taskdesc.settings.predictor_parts import LOCAL
+from hf_taskdesc.settings.run_parts import GROUPS
 
 _RECIPE_COMMANDS = {
     "sweep": "Run a recipe's grid, then write its report.",

@@ -15,7 +15,7 @@ from hf_taskdesc.models.pretrained import load_pretrained, locate
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.run.model_card import write_merged_card
 from hf_taskdesc.settings.built_ins import MARK
-from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings, PromptSettings
 from hf_taskdesc.store import runs
 
 

@@ -18,8 +18,9 @@ from data_builders.user_files.templates import Description, MessagesPrompt, Whol
 from hf_taskdesc.scoring.labels import example_warnings, label_set, scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.scoring.scorers import CheckedScorer
+from hf_taskdesc.settings.audit_and_search_parts import TableSettings
 from hf_taskdesc.settings.identity import Parsed, differences
-from hf_taskdesc.settings.parts import PredictorSettings, PromptSettings, TableSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings, PromptSettings
 from hf_taskdesc.statistics.schedule import Schedule
 from hf_taskdesc.store.trained_on import TrainedOn, digests_of
 

@@ -12,7 +12,7 @@ from hf_taskdesc.attention import _weights, attention_shares
 from hf_taskdesc.cli import main
 from hf_taskdesc.models.loading import model_to_score
 from hf_taskdesc.predictors.local import LocalPredictor
-from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings, PromptSettings
 
 
 def test_uniform_attention_gives_15_examples_45_of_52_tokens():

@@ -27,8 +27,10 @@ from hf_taskdesc.audit.verdicts import Judge
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.evaluation import Evaluation, Progress, evaluating
 from hf_taskdesc.scoring.replies import reply_length
+from hf_taskdesc.settings.audit_and_search_parts import VerdictSettings
+from hf_taskdesc.settings.declaring import keys_of
 from hf_taskdesc.settings.identity import stored_defaults
-from hf_taskdesc.settings.parts import PredictorSettings, PromptSettings, VerdictSettings, keys_of
+from hf_taskdesc.settings.predictor_parts import PredictorSettings, PromptSettings
 from hf_taskdesc.statistics.paired import Replies
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import SCORER, dtype_for, predictor_fingerprints, scorer_fingerprints

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from data_builders.errors import TaskDescError, check_limit
 from data_builders.store.secrets import secrets_in
-from hf_taskdesc.settings.parts import LOCAL, PredictorSettings, Values
+from hf_taskdesc.settings.declaring import Values
+from hf_taskdesc.settings.predictor_parts import LOCAL, PredictorSettings
 from hf_taskdesc.user_data import required_name
 
 # The options that take a value for each model, and the word that stands for no value.

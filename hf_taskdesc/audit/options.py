@@ -14,19 +14,12 @@ from data_builders.user_files.templates import variables_of
 from hf_taskdesc.audit.models import FOR_EACH_MODEL, by_name, check_hosts, for_each_model
 from hf_taskdesc.audit.plan import Plan
 from hf_taskdesc.audit.types import AuditDesign, Price
+from hf_taskdesc.settings.audit_and_search_parts import AUDIT_GROUPS, AuditSettings, TableSettings, VerdictSettings
 from hf_taskdesc.settings.checks import check_predictor
 from hf_taskdesc.settings.conversion import values_for
+from hf_taskdesc.settings.declaring import Values, part_of
 from hf_taskdesc.settings.identity import Parsed
-from hf_taskdesc.settings.parts import (
-    AUDIT_GROUPS,
-    AuditSettings,
-    PredictorSettings,
-    PromptSettings,
-    TableSettings,
-    Values,
-    VerdictSettings,
-    part_of,
-)
+from hf_taskdesc.settings.predictor_parts import PredictorSettings, PromptSettings
 from hf_taskdesc.settings.unused import predictor_rules, unused_keys, unused_settings
 
 # A gate tests the prompt as it ships, on as many rows as it takes.

@@ -18,7 +18,7 @@ from hf_taskdesc.audit.types import Arm, Kind, Text
 from hf_taskdesc.audit.verdicts import MIN_QUERIES
 from hf_taskdesc.results.evaluation import EpisodeSet
 from hf_taskdesc.scoring.scorers import CheckedScorer
-from hf_taskdesc.settings.parts import AuditSettings
+from hf_taskdesc.settings.audit_and_search_parts import AuditSettings
 from hf_taskdesc.statistics.schedule import Schedule
 from hf_taskdesc.user_data import Questions, Stored, as_stored, from_stored, named_text
 

@@ -24,7 +24,8 @@ from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import predictions_in, reply_counts, write_predictions
 from hf_taskdesc.results.rescoring import is_outdated, rescore, with_replies_read_again
 from hf_taskdesc.scoring.labels import label_set
-from hf_taskdesc.settings.parts import TableSettings, part_of
+from hf_taskdesc.settings.audit_and_search_parts import TableSettings
+from hf_taskdesc.settings.declaring import part_of
 from hf_taskdesc.statistics.paired import Replies
 from hf_taskdesc.store import journal, runs
 

@@ -23,7 +23,7 @@ from data_builders.loading import build_record, config_names, load_splits
 from data_builders.sampling import fault_of
 from data_builders.terminal import notice
 from hf_taskdesc.data.run_data import information_of
-from hf_taskdesc.settings.parts import DataSettings
+from hf_taskdesc.settings.run_parts import DataSettings
 
 EpisodeTable: TypeAlias = pd.DataFrame | Dataset | Sequence[Episode | Row]  # of episodes
 InMemory: TypeAlias = EpisodeTable | Mapping[str, EpisodeTable]  # one split, or several by their names

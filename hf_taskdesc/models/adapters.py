@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from data_builders.errors import TaskDescError, first_line
-from hf_taskdesc.settings.parts import AdapterSettings
+from hf_taskdesc.settings.run_parts import AdapterSettings
 
 if TYPE_CHECKING:
     from peft import PeftConfig

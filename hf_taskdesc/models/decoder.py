@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from data_builders.errors import TaskDescError, first_line, suggestion
 from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoded
-from hf_taskdesc.settings.parts import DecoderSettings
+from hf_taskdesc.settings.run_parts import DecoderSettings
 
 EMBEDDING_STD = 0.3
 # What architectures call the MLP's width.

@@ -19,7 +19,7 @@ from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.words import WordEncoding
 from hf_taskdesc.settings.built_ins import FAMILIES, MARK
 from hf_taskdesc.settings.families import family_class
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 TEXT_MARKS = (None, "plain", "chat", "vicuna")
 

@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 
 from data_builders.files import cannot_be_hub_id, checksum
 from data_builders.terminal import status
-from hf_taskdesc.settings.parts import PredictorSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
 _MODEL_FILES = (
     "*.safetensors",

@@ -15,7 +15,7 @@ from hf_taskdesc.models import decoder, memory
 from hf_taskdesc.models.encodings import as_written, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import Device, ModelSource, load_pretrained, locate
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.settings.parts import ModelSettings, PromptSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings, PromptSettings
 from hf_taskdesc.settings.recipe import Recipe, output_folder
 
 _BYTES_PER_TRAINED_WEIGHT = 16  # with its gradient and Adam's moments

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from transformers.integrations import deepspeed
 
 from data_builders.errors import TaskDescError
-from hf_taskdesc.settings.parts import ModelSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings
 
 _NF4_BYTES = 4.127 / 8  # four bits, and the doubly quantised scales
 _REMEDY = "Try load_in_4bit (with use_peft, to train), dtype: bfloat16, or a smaller model_name_or_path."

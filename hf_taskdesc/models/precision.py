@@ -2,7 +2,7 @@
 
 import torch
 
-from hf_taskdesc.settings.parts import Dtype
+from hf_taskdesc.settings.predictor_parts import Dtype
 
 _MIN_WIDTH_FOR_BF16 = 512  # on a CPU or a Mac. A narrower model is scored in seconds anyway.
 

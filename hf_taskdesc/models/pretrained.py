@@ -29,7 +29,8 @@ from data_builders.files import cannot_be_hub_id
 from data_builders.terminal import status
 from hf_taskdesc.models import memory, precision
 from hf_taskdesc.models.adapters import add_lora, load_adapter, without_adapter
-from hf_taskdesc.settings.parts import AdapterSettings, ModelSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings
+from hf_taskdesc.settings.run_parts import AdapterSettings
 
 Device = str | torch.device
 

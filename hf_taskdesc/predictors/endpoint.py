@@ -20,7 +20,7 @@ from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, 
 from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import HIGHER_LIMITS, needs_more_tokens, parse_reply, reply_length
-from hf_taskdesc.settings.parts import EndpointSettings, PredictorSettings, PromptSettings
+from hf_taskdesc.settings.predictor_parts import EndpointSettings, PredictorSettings, PromptSettings
 
 _CONTEXT = re.compile(r"(?:context|maximum|at most|<=)\D{0,40}(\d{2,7})")  # its length, in a server's refusal
 

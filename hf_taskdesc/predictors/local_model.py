@@ -8,7 +8,7 @@ from data_builders.episodes import Episode
 from hf_taskdesc.models.fingerprint import model_fingerprint
 from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.settings.parts import PredictorSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.run_data import Data

@@ -15,7 +15,7 @@ from data_builders.errors import TaskDescError
 from hf_taskdesc.scoring.prediction import Prediction, Status
 from hf_taskdesc.scoring.replies import parse_reply
 from hf_taskdesc.settings.built_ins import PREDICTORS
-from hf_taskdesc.settings.parts import PredictorSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
 Reply = str | Prediction  # text is read as a model's reply is, and a Prediction is scored as it stands
 

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 from data_builders.episodes import Episode, Row, as_episodes
 from data_builders.errors import TaskDescError
 from data_builders.wording import Role
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 
 class DoesNotFit(TaskDescError):

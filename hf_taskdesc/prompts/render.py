@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode, Row, as_episodes
 from hf_taskdesc.prompts.text import TextEncoding
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 
 def render_prompt(

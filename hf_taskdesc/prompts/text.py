@@ -17,7 +17,7 @@ from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt, listed_ends
 from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.replies import reply_length
 from hf_taskdesc.settings.built_ins import MARK
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 
 class TextEncoding(Encoding):

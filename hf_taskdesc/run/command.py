@@ -14,9 +14,10 @@ from data_builders.store.secrets import has_hidden
 from data_builders.terminal import notice
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.conversion import plugin_names
+from hf_taskdesc.settings.declaring import keys_of
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS, Config, load_recipe
-from hf_taskdesc.settings.parts import DataSettings, keys_of
 from hf_taskdesc.settings.recipe import Recipe, confirmed_name, output_folder
+from hf_taskdesc.settings.run_parts import DataSettings
 from hf_taskdesc.settings.unused import run_rules, unused_settings
 from hf_taskdesc.store import runs
 

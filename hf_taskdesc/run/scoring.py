@@ -15,7 +15,7 @@ from hf_taskdesc.results.distributions import Reference, divergences, reference_
 from hf_taskdesc.results.evaluation import EpisodeSet, Progress, Ranks, evaluating
 from hf_taskdesc.results.summary import majority_scores
 from hf_taskdesc.settings.families import OTHER_LEVEL
-from hf_taskdesc.settings.parts import Dtype
+from hf_taskdesc.settings.predictor_parts import Dtype
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store.fingerprints import chosen_dtype, dtype_for
 from hf_taskdesc.store.runs import MIXED_PRECISION, SCORING_DTYPE

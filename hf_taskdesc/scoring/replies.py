@@ -10,7 +10,7 @@ from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy.matching import is_correct
 from hf_taskdesc.scoring.query_accuracy.mentions import named_in
 from hf_taskdesc.scoring.scorers import is_right, labels_of, scorer_of
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 # Where a model has finished its reply and begun to invent the next question.
 NEXT_TURN = re.compile(r"\nInput:|\n\s*USER:|USER: Input:")

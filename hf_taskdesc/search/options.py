@@ -2,18 +2,12 @@
 
 from dataclasses import dataclass
 
+from hf_taskdesc.settings.audit_and_search_parts import SEARCH_GROUPS, ProposerSettings, SearchSettings, TableSettings
 from hf_taskdesc.settings.checks import check_key_variable, check_predictor
 from hf_taskdesc.settings.conversion import values_for
+from hf_taskdesc.settings.declaring import Values, part_of
 from hf_taskdesc.settings.identity import Parsed
-from hf_taskdesc.settings.parts import (
-    SEARCH_GROUPS,
-    PredictorSettings,
-    ProposerSettings,
-    SearchSettings,
-    TableSettings,
-    Values,
-    part_of,
-)
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.unused import Rule, predictor_rules
 
 

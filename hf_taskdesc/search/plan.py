@@ -13,7 +13,7 @@ from data_builders.errors import TaskDescError, check_limit
 from data_builders.pairs import Pair, Pool
 from data_builders.user_files.templates import Description
 from hf_taskdesc.scoring.scorers import CheckedScorer
-from hf_taskdesc.settings.parts import SearchSettings
+from hf_taskdesc.settings.audit_and_search_parts import SearchSettings
 from hf_taskdesc.statistics.schedule import Schedule
 from hf_taskdesc.user_data import Questions
 

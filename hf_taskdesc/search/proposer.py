@@ -12,15 +12,9 @@ from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.evaluation import Answerer, EpisodeSet
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.search.proposals import Request
+from hf_taskdesc.settings.audit_and_search_parts import ProposerSettings
 from hf_taskdesc.settings.checks import check_predictor
-from hf_taskdesc.settings.parts import (
-    LOCAL,
-    ModelSettings,
-    PluginSettings,
-    PredictorSettings,
-    PromptSettings,
-    ProposerSettings,
-)
+from hf_taskdesc.settings.predictor_parts import LOCAL, ModelSettings, PluginSettings, PredictorSettings, PromptSettings
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import PROPOSER, dtype_for, predictor_fingerprints
 

@@ -7,8 +7,9 @@ from data_builders.errors import TaskDescError, check_limit
 from data_builders.family import TaskFamily
 from data_builders.store.secrets import secrets_in
 from data_builders.synthetic.tasks import check_prime
-from hf_taskdesc.settings.parts import DataSettings, DecoderSettings, PredictorSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.settings.run_parts import DataSettings, DecoderSettings
 
 # TrainingArguments keys that our loss or our reporting rule would silently contradict.
 _UNSUPPORTED = {

@@ -13,8 +13,8 @@ from data_builders.episodes import SPELLINGS
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.plugins import is_plugin_name, name_of, resolve
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
+from hf_taskdesc.settings.declaring import LIMITS_OF, Values
 from hf_taskdesc.settings.identity import without_removed
-from hf_taskdesc.settings.parts import LIMITS_OF, Values
 
 _TRAINING_LIMITS: dict[str, dict[str, Any]] = {
     **{key: {"ge": 0, "lt": 2**32} for key in ("seed", "data_seed")},

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hf_taskdesc.settings.parts import Values
+from hf_taskdesc.settings.declaring import Values
 
 
 def folded(values: Values) -> dict[str, Any]:

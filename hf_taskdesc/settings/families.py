@@ -8,7 +8,7 @@ from data_builders.errors import TaskDescError
 from data_builders.family import Design, Level, TaskFamily, name_for
 from data_builders.sampling import check_family
 from hf_taskdesc.settings.built_ins import FAMILIES
-from hf_taskdesc.settings.parts import DataSettings, ProbeSettings
+from hf_taskdesc.settings.run_parts import DataSettings, ProbeSettings
 
 OTHER_LEVEL = "other_level"  # the name of a probe that changes only the description's level
 

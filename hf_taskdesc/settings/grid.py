@@ -19,11 +19,13 @@ from data_builders.yaml_files import parse_yaml, read_yaml_text
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.checks import check_family_run, check_predictor, check_run, check_sizes
 from hf_taskdesc.settings.conversion import coerce, takes_lists
+from hf_taskdesc.settings.declaring import Values, part_of
 from hf_taskdesc.settings.dotted import folded, unfolded
 from hf_taskdesc.settings.families import OTHER_LEVEL, own_level
 from hf_taskdesc.settings.identity import stored_defaults, without_removed
-from hf_taskdesc.settings.parts import GROUPS, DataSettings, DecoderSettings, PredictorSettings, Values, part_of
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe, known_fields
+from hf_taskdesc.settings.run_parts import GROUPS, DataSettings, DecoderSettings
 
 Config = Folder | Mapping[str, Any] | None
 

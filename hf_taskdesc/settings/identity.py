@@ -10,8 +10,8 @@ from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.folder import Kind, OutputFolder
 from data_builders.store.secrets import are_same, without_secrets
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
+from hf_taskdesc.settings.declaring import Values
 from hf_taskdesc.settings.dotted import unfolded
-from hf_taskdesc.settings.parts import Values
 
 # Keys that change neither the weights nor the results.
 INCIDENTAL = frozenset(

@@ -14,21 +14,18 @@ from data_builders.errors import TaskDescError
 from data_builders.family import Level, TaskFamily
 from data_builders.plugins import is_in_memory, is_plugin_name, short_name
 from hf_taskdesc.settings.built_ins import FAMILY_KEYS, PLUGIN_KEYS, SPLIT_KEYS
+from hf_taskdesc.settings.declaring import Values, part_of
 from hf_taskdesc.settings.families import Designs, designs_for, make_family, own_level
 from hf_taskdesc.settings.identity import Parsed, identity_of
-from hf_taskdesc.settings.parts import (
+from hf_taskdesc.settings.predictor_parts import ModelSettings, PredictorSettings, PromptSettings
+from hf_taskdesc.settings.run_parts import (
     GROUPS,
     AdapterSettings,
     DataSettings,
     DecoderSettings,
-    ModelSettings,
-    PredictorSettings,
     ProbeSettings,
-    PromptSettings,
     ReportSettings,
     TrainingSettings,
-    Values,
-    part_of,
 )
 
 _OUR_TRAINING_DEFAULTS = {"do_train": True, "save_total_limit": 2}  # where they differ from TrainingArguments'

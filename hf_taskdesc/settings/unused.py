@@ -6,17 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hf_taskdesc.settings.built_ins import SYNTHETIC_KEYS
-from hf_taskdesc.settings.parts import (
-    GROUPS,
-    AdapterSettings,
-    DecoderSettings,
-    EndpointSettings,
-    ModelSettings,
-    ObjectiveSettings,
-    PredictorSettings,
-    keys_of,
-)
+from hf_taskdesc.settings.declaring import keys_of
+from hf_taskdesc.settings.predictor_parts import EndpointSettings, ModelSettings, PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.settings.run_parts import GROUPS, AdapterSettings, DecoderSettings, ObjectiveSettings
 
 _OUR_KEYS = {key for group in GROUPS for key in keys_of(group)}
 

@@ -8,7 +8,7 @@ from data_builders.episodes import Episode
 from data_builders.plugins import is_plugin_name, source_fingerprint
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
-from hf_taskdesc.settings.parts import Dtype, PredictorSettings
+from hf_taskdesc.settings.predictor_parts import Dtype, PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from data_builders.pairs import bare
 from data_builders.store.folder import TRAINED_ON
 from data_builders.store.records import read_json, write_json
 from data_builders.terminal import notice
-from hf_taskdesc.settings.parts import PredictorSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs
 

@@ -15,7 +15,7 @@ from hf_taskdesc.models.adapters import with_adapter, without_adapter
 from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.pretrained import ModelSource, load_weights, locate
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.settings.parts import ModelSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings
 from hf_taskdesc.training.config import TaskDescConfig
 
 if TYPE_CHECKING:

@@ -14,8 +14,9 @@ from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.precision import has_native_bf16
-from hf_taskdesc.settings.parts import ObjectiveSettings, PromptSettings, TrainingSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.settings.run_parts import ObjectiveSettings, TrainingSettings
 
 _GPU_PRECISION = ("fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
 _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")

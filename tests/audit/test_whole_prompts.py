@@ -16,7 +16,7 @@ from data_builders.user_files.ablations import without_each_sentence
 from data_builders.user_files.templates import WholePrompt
 from hf_taskdesc import Episode, TaskDescError, build_pairs, run_audit, run_train
 from hf_taskdesc.prompts.text import TextEncoding
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 ROWS = [{"Subject": f"s{n % 2}", "Ticket body": f"b{n // 2} {{{{ 7*7 }}}}", "output": f"a{n}"} for n in range(8)]
 PROMPT = {"system": "Route it.", "user": "Re: {{ subject }}\n{{ ticket_body }}"}

@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 from data_builders.episodes import as_episodes
 from hf_taskdesc import build_family, build_pairs, build_synthetic, run_eval
 from hf_taskdesc.prompts.text import TextEncoding
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 pytestmark = pytest.mark.slow
 needs_trl = pytest.mark.skipif(not find_spec("trl"), reason="TRL is not installed.")

@@ -16,7 +16,7 @@ from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Prompt
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.words import word_tokenizer
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 from hf_taskdesc.synthetic.tokens import PaperTokens
 
 SIZES = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8}

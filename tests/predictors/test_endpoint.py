@@ -17,7 +17,7 @@ from servers import completion, serving
 from data_builders.wording import messages
 from hf_taskdesc import TaskDescError, run_eval
 from hf_taskdesc.predictors.client import Client, Failed
-from hf_taskdesc.settings.parts import EndpointSettings
+from hf_taskdesc.settings.predictor_parts import EndpointSettings
 
 KEY = "sk-stand-in-0123456789"
 SOON = {"retry-after-ms": "1"}

@@ -14,7 +14,7 @@ from hf_taskdesc.models.encodings import new_encoding
 from hf_taskdesc.prompts import cofe_ids
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.settings.grid import load_recipe
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from hf_taskdesc.predictors import plain
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.scoring.scorers import is_right
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' + m.content }}<|im_end|>{% endfor %}<|im_start|>assistant"

@@ -20,7 +20,7 @@ from hf_taskdesc import (
 )
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.settings.grid import load_recipe
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 QUICK = {"shots": 0, "max_steps": 1, "max_new_tokens": 1, "save_strategy": "no"}
 PAIRS = [{"input": f"item{number}", "output": "ab"[number % 2]} for number in range(20)]

@@ -12,7 +12,7 @@ from servers import completion, serving
 from data_builders.store.folder import OutputFolder
 from hf_taskdesc import TaskDescError, build_synthetic, merge_adapter, run_audit, run_train, write_report
 from hf_taskdesc.settings import recipe
-from hf_taskdesc.settings.parts import AuditSettings
+from hf_taskdesc.settings.audit_and_search_parts import AuditSettings
 
 SMALL = {"p": 3, "size": 2, "test_size": 2, "shots": 1, "info_nats": 0}
 

@@ -11,7 +11,7 @@ from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_audi
 from hf_taskdesc.predictors.client import Client
 from hf_taskdesc.settings.grid import load_grid
 from hf_taskdesc.settings.identity import differences
-from hf_taskdesc.settings.parts import EndpointSettings
+from hf_taskdesc.settings.predictor_parts import EndpointSettings
 
 PLANTED = "planted-0123"
 EVAL = {"model_name_or_path": "m", "p": 5, "shots": 1, "max_eval_samples": 2}

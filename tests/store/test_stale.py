@@ -15,7 +15,7 @@ from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.precision import scoring_dtype
 from hf_taskdesc.prompts import cofe_ids
 from hf_taskdesc.settings.grid import load_recipe
-from hf_taskdesc.settings.parts import PromptSettings
+from hf_taskdesc.settings.predictor_parts import PromptSettings
 from hf_taskdesc.settings.unused import run_rules, unused_settings
 from hf_taskdesc.training.config import config_from
 

@@ -11,7 +11,8 @@ from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.pretrained import load_pretrained, locate
 from hf_taskdesc.settings.grid import load_recipe
-from hf_taskdesc.settings.parts import AdapterSettings, ModelSettings
+from hf_taskdesc.settings.predictor_parts import ModelSettings
+from hf_taskdesc.settings.run_parts import AdapterSettings
 
 SMALL = {
     **{"shots": 2, "max_steps": 4, "save_steps": 2, "max_train_samples": 32, "max_eval_samples": 8, "seed": 100},

@@ -17,7 +17,7 @@ from hf_taskdesc import Episode, TaskDescConfig, TaskDescTrainer, merge_adapter,
 from hf_taskdesc.models import adapters
 from hf_taskdesc.models.adapters import add_lora
 from hf_taskdesc.settings.built_ins import MARK
-from hf_taskdesc.settings.parts import AdapterSettings
+from hf_taskdesc.settings.run_parts import AdapterSettings
 
 TEMPLATE = "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}</turn>\n{% endfor %}<turn>assistant\n"
 WORDS, TURN_END = ["ant", "bee", "cat", "dog"], 2
