@@ -1,0 +1,9 @@
+# The dip on CoFE over three seeds, and whether description dropout removes it.
+#   taskdesc sweep --config recipes/findings/cofe.yaml --output_dir outputs/cofe_dip
+extends: ../cofe/figure5b_gpt2.yaml
+bf16: true
+task_prediction: false
+grid:
+  - {condition: [none, full]}
+  - {condition: [partial], description_dropout: [0, 0.5], eval_conditions: [[none]]}  # also tested with it withheld
+seeds: [0, 1, 2]
