@@ -146,18 +146,22 @@ def cofe_splits(cases: list[Case], shots: int, seed: int) -> dict[str, list[Epis
     held_out -= {sentence for case in cases for sentence, _ in case.examples}
 
     splits: dict[str, list[Episode]] = {"train": [], "test": []}
-    for case, (slot, target) in itertools.product(cases, enumerate(TARGETS)):
+    for case, target in itertools.product(cases, TARGETS):
         is_training_task = (case.category, target) in training_tasks
         if is_training_task == (case.query not in held_out):
-            # The useful examples come last, so the others go first.
-            kept = case.examples[max(len(case.examples) - shots, 0) :]
-            episode = Episode(
-                id=f"{case.number}-{target}",
-                task=f"{case.category}, {target}",
-                examples=[(sentence, slots[slot]) for sentence, slots in kept],
-                query=case.query,
-                answers=[case.slots[slot]],
-                metadata={"category": case.category, "target": target},
-            )
-            splits["train" if is_training_task else "test"].append(episode)
+            splits["train" if is_training_task else "test"].append(episode_of(case, target, shots))
     return splits
+
+
+def episode_of(case: Case, target: str, shots: int) -> Episode:
+    """Return the episode that asks for one slot of a case, with its last examples, which are the useful ones."""
+    slot = TARGETS.index(target)
+    kept = case.examples[max(len(case.examples) - shots, 0) :]
+    return Episode(
+        id=f"{case.number}-{target}",
+        task=f"{case.category}, {target}",
+        examples=[(sentence, slots[slot]) for sentence, slots in kept],
+        query=case.query,
+        answers=[case.slots[slot]],
+        metadata={"category": case.category, "target": target},
+    )

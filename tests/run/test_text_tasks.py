@@ -1,7 +1,10 @@
 import json
+import runpy
+from collections import Counter
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,6 +74,19 @@ def test_all_cofe_rows_convert_and_training_shows_no_test_task_or_query(cases, s
     assert {row.metadata["target"] for row in train} == set(cofe.TARGETS)
     shown = {row.query for row in train} | {given for row in train for given, _ in row.examples}
     assert not shown & {row.query for row in test}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nine_training_tasks_include_the_usual_four_and_leave_one_of_each_category_unseen(upstream, cases, seed):
+    family = runpy.run_path(ROOT / "recipes/findings/nine_tasks.py")["NineTasks"](seed, upstream)
+    train, test = (family.episodes(split, 2, np.random.default_rng(0)) for split in ("train", "test"))
+    usual_train, usual_test = cofe.cofe_splits(cases, 2, seed).values()
+    trained, tested = ({row.task for row in rows} for rows in (train, test))
+    assert Counter(task.partition(",")[0] for task in trained) == dict.fromkeys(cofe.CATEGORIES, 3)
+    assert len(tested) == 3 and not tested & trained
+    assert {row.id for row in usual_train} < {row.id for row in train}
+    assert {row.query for row in train} == {row.query for row in usual_train}
+    assert test == [row for row in usual_test if row.task in tested]
 
 
 @pytest.mark.parametrize(
