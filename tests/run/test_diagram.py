@@ -60,6 +60,11 @@ def test_a_planted_transition_is_drawn_and_put_into_words(planted, capsys):
     assert "on urns, 4 examples, 1 seed" in (planted / "figures/heat_map.txt").read_text()
 
 
+def test_coming_nearer_to_the_memoriser_is_the_harm(planted, tmp_path):
+    page = write_report(edited(planted, tmp_path, lambda row: {}), metric="kl_memoriser").read_text()
+    assert "some description lowers KL to" in page and "for training tasks of 4 and 16" in page
+
+
 def test_one_figure_is_drawn_alone_with_any_metric_and_axes(planted, tmp_path):
     (tmp_path / "results.jsonl").write_text((planted / "results.jsonl").read_text())
     options = ["--metric", "kl_bayes", "--axes", "shots", "task_options.tasks", "--figure", "lines_3"]

@@ -115,6 +115,8 @@ def name_of(key: str) -> str:
 
 def is_better_low(metric: str) -> bool:
     """Return whether less of this metric is better, as it is for a loss."""
+    if metric == f"{columns.KL}memoriser":  # being near to it is the harm
+        return False
     return metric.startswith((columns.KL, "n_", MEMORISING)) or metric.endswith("loss")
 
 
