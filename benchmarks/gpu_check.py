@@ -19,7 +19,7 @@ from common import arguments, hardware, in_processes
 from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup, Skipped
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.terminal import say, say_table, status
+from data_builders.terminal import say, status, table_text
 from hf_taskdesc.settings.grid import load_recipe
 
 SECONDS_ALLOWED = 600  # so that a check that hangs does not hold up the rest
@@ -79,7 +79,7 @@ def main():
         if is_tiny:
             setup = Setup(Path(folder), SMALL_LLAMA, TINY_DECODER, TINY_VICUNA | overrides)
         rows = [row_of(name, setup, logs / f"{name}.log") for name in names]
-    say_table(["Check", "Outcome", "Speed", "Peak memory", ""], rows)
+    say(table_text(["Check", "Outcome", "Speed", "Peak memory", ""], rows))
     return any(outcome == "FAILED" for _, outcome, *_ in rows)
 
 

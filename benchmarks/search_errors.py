@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from data_builders.pairs import Pair
-from data_builders.terminal import progress_bar, say_table
+from data_builders.terminal import progress_bar, say, table_text
 from hf_taskdesc import Episode, Prediction
 from hf_taskdesc.results.evaluation import Progress, evaluating
 from hf_taskdesc.search.plan import Plan
@@ -94,9 +94,8 @@ def main() -> None:
             mended = np.mean([verdict == "helps" and HARMFUL not in text for verdict, text, _ in found])
             chosen_on = np.mean([score for _, _, score in found])
             lines.append([accuracy.__name__, rows, shots, f"{wins:.1%}", f"{mended:.1%}", f"{chosen_on:.2f}"])
-    say_table(
-        ["Model", "Rows", "Shots", "Claims a win", "and has removed the sentence", "Score it was chosen on"], lines
-    )
+    header = ["Model", "Rows", "Shots", "Claims a win", "and has removed the sentence", "Score it was chosen on"]
+    say(table_text(header, lines))
 
 
 if __name__ == "__main__":

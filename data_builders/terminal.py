@@ -55,14 +55,17 @@ def status(text: str) -> None:
     logger.info(printable(text))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table of results on standard output."""
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Lay out a table for standard output."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
         table.add_column(Text(printable(title)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 240).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 240, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return captured.get().removesuffix("\n")
 
 
 def progress_bar(description: str, total: float, disable: bool = False) -> tqdm:

@@ -10,7 +10,7 @@ import pandas as pd
 from data_builders import wording
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import without_secrets
-from data_builders.terminal import notice, progress_bar, say, say_table
+from data_builders.terminal import notice, progress_bar, say, table_text
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.decoder import decoder_config
 from hf_taskdesc.models.encodings import new_encoding
@@ -40,10 +40,10 @@ def preview(recipes: list[Recipe], axes: list[str], sweep: SweepRecord | None) -
         raise TaskDescError(f"None of the {len(recipes)} cells can be loaded. {counter.failures[0]}")
     for failure in dict.fromkeys(counter.failures):
         notice(f"Some cells cannot be loaded. {failure}")
-    say_table(
-        [*axes, "status", "prompts", "tokens"],
-        ([*(row[key] for key in axes), row["status"], _number(row["prompts"]), _number(row["tokens"])] for row in rows),
-    )
+    lines = [
+        [*(row[key] for key in axes), row["status"], _number(row["prompts"]), _number(row["tokens"])] for row in rows
+    ]
+    say(table_text([*axes, "status", "prompts", "tokens"], lines))
     cells = pd.DataFrame(rows)
     left = cells[cells["status"] != "finished"]
     say(

@@ -1,6 +1,8 @@
 """An audit's page, in a real browser, and its summary for a pull request."""
 
+import os
 import shutil
+from contextlib import redirect_stdout
 
 import pytest
 
@@ -34,6 +36,14 @@ def test_the_summary_shows_users_text_as_text(folder):
     assert "@someone" not in summary and "<" not in summary.replace("\\<", "")
     table = next(part for part in summary.split("\n\n") if part.startswith("| Description"))
     assert len({line.replace("\\|", "").count("|") for line in table.splitlines()}) == 1
+
+
+def test_the_page_is_written_although_no_one_reads_the_output(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)  # as `| head` does
+    with pytest.raises(BrokenPipeError), os.fdopen(writer, "w") as pipe, redirect_stdout(pipe):
+        run_audit(ROWS, DESCRIBED, shots=[0], predictor=model, output_dir=tmp_path)
+    assert (tmp_path / "report.html").exists()
 
 
 @pytest.fixture(params=[1280, 360], ids=["desktop", "phone"])

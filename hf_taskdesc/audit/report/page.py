@@ -12,7 +12,7 @@ from data_builders.cards import escaped, markdown_table
 from data_builders.files import write_text
 from data_builders.store.migration import migrated_audit
 from data_builders.store.records import read_json
-from data_builders.terminal import printable, say, say_table
+from data_builders.terminal import printable, table_text
 from hf_taskdesc.audit.gate import gate_of
 from hf_taskdesc.audit.report import changes, findings, tables
 from hf_taskdesc.audit.report.answer import answer, gate_lines
@@ -58,12 +58,10 @@ def write_audit_report(folder: Path) -> Path:
         "called": called,
         "cut_short": cut_short,
     }
-    if gate:
-        say("\n".join([*gate, ""]))
+    printed = [*gate, ""] if gate else []
     for table in verdicts:
         if table.name != "ablations_and_controls":  # the findings say what is clear of those
-            say_table(list(table.cells.columns), table.cells.values)
-            say("")
+            printed += [table_text(list(table.cells.columns), table.cells.values), ""]
     with matplotlib.rc_context(plots.STYLE):
         sections = [
             Section("Findings", found, tables=verdicts),
@@ -74,7 +72,8 @@ def write_audit_report(folder: Path) -> Path:
         ]
         sections = [section for section in sections if section.sentences or section.tables]
         page = Page(title, sections, warnings, provenance([folder]), " ".join(opening), "audit/report/page.html", parts)
-        return publish(folder, page, [page.answer, "", *found] if opening else found, more_files)
+        printed += [page.answer, "", *found] if opening else found
+        return publish(folder, page, printed, more_files)
 
 
 def _against_shots(audit: Audit) -> Chart:
