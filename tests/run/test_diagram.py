@@ -65,6 +65,16 @@ def test_coming_nearer_to_the_memoriser_is_the_harm(planted, tmp_path):
     assert "some description lowers KL to" in page and "for training tasks of 4 and 16" in page
 
 
+def test_a_model_is_near_neither_reference_where_the_two_agree(planted, tmp_path):
+    def agreeing_on_seen_tasks(row):
+        return {"kl_bayes": 0.3, "kl_memoriser": 0.3} if row["split"] == "test_seen" else {}
+
+    folder = edited(planted, tmp_path, agreeing_on_seen_tasks)
+    write_report(folder, figure="memorising")
+    assert set(pd.read_csv(folder / "figures/memorising.csv")["split"]) == {"test"}
+    assert "leaves out" not in write_report(folder, metric="memorising").read_text()
+
+
 def test_one_figure_is_drawn_alone_with_any_metric_and_axes(planted, tmp_path):
     (tmp_path / "results.jsonl").write_text((planted / "results.jsonl").read_text())
     options = ["--metric", "kl_bayes", "--axes", "shots", "task_options.tasks", "--figure", "lines_3"]

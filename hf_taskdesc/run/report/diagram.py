@@ -38,7 +38,7 @@ class Diagram:
     down: str | None
     across: str | None
     settings: str  # the model, the data and whatever else is fixed, for captions
-    lacking: int  # the cells that are left out of `rows`, since some seed has no finite value there
+    lacking: int  # the cells that the answer leaves out, since some seed has no finite value there
 
     def section(self, is_alone: bool, with_lines: bool) -> Section:
         """Return the answer, the figures and the tables. If it `is_alone`, the answer opens the page."""
@@ -235,7 +235,8 @@ def diagrams(rows: pd.DataFrame, view: View) -> list[Diagram]:
             continue
         cells = [part[key] for key in ("split", _DOWN, _ACROSS)]
         is_lacking = part[view.metric].isna().groupby(cells, observed=True).transform("any")
-        lacking, part = len(part[is_lacking].drop_duplicates([_DOWN, _ACROSS])), part[~is_lacking]
+        is_tested = part["split"] == part["split"].min()
+        lacking, part = len(part[is_lacking & is_tested].drop_duplicates([_DOWN, _ACROSS])), part[~is_lacking]
         if not part.empty:
             found.append(Diagram(part, view.metric, down, across, _settings(part, fixed[-1], axes), lacking))
     return found

@@ -117,8 +117,10 @@ def at_most_shots(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_memorising(rows: pd.DataFrame) -> pd.DataFrame:
-    to_bayes, to_memoriser = (rows.get(columns.KL + name, np.nan) for name in ("bayes", "memoriser"))
-    return rows.assign(**{MEMORISING: to_bayes / (to_bayes + to_memoriser)})  # NaN where all three agree
+    unknown = pd.Series(np.nan, rows.index)
+    to_bayes, to_memoriser = (rows.get(columns.KL + name, unknown) for name in ("bayes", "memoriser"))
+    references_agree = np.isclose(to_bayes, to_memoriser)
+    return rows.assign(**{MEMORISING: (to_bayes / (to_bayes + to_memoriser)).mask(references_agree)})
 
 
 def _with_references(rows: pd.DataFrame) -> pd.DataFrame:
