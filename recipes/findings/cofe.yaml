@@ -3,7 +3,8 @@
 extends: ../cofe/figure5b_gpt2.yaml
 bf16: true
 task_prediction: false
+eval_conditions: [none]  # each model is also tested with its description withheld
 grid:
-  - {condition: [none, full]}
-  - {condition: [partial], description_dropout: [0, 0.5], eval_conditions: [[none]]}  # also tested with it withheld
+  - {condition: [none, partial, full]}
+  - {condition: partial, description_dropout: 0.5}
 seeds: [0, 1, 2]
