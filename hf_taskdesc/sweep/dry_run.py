@@ -62,9 +62,11 @@ class _Counter:
 
     def count(self, recipe: Recipe) -> dict[str, float]:
         """Count one cell's prompts and tokens. Where it cannot be loaded, its tokens are NaN."""
-        # Cells that differ only in their seed or level are about as long as each other.
+        # Cells that differ only in their seed or level are about as long as each other, unless they are probed at
+        # other levels: a cell's own is no probe.
+        has_other_levels = recipe.probes.eval_conditions or recipe.probes.eval_info_nats
         alike = [
-            vars(recipe.data) | dict.fromkeys(DESCRIPTION_KEYS),
+            vars(recipe.data) | dict.fromkeys(() if has_other_levels else DESCRIPTION_KEYS),
             recipe.training.do_train,
             recipe.probes,
             recipe.prompt,

@@ -58,6 +58,11 @@ def test_a_dry_run_counts_for_a_pretrained_model_without_its_weights(options, ti
     assert (cells["tokens"] > 0).all()
 
 
+def test_a_dry_run_counts_a_probe_for_every_level_but_the_probed_one():
+    cells = run_sweep(TINY, info_nats=[0, 1.386], eval_info_nats=[0], eval_shots=[0], dry_run=True)
+    assert cells["prompts"][1] == 2 * cells["prompts"][0]
+
+
 def test_a_dry_run_fails_if_no_decoder_can_be_built():
     with pytest.raises(TaskDescError, match=r"None of the 2 cells.*no causal model_type 'nosuch'"):
         run_sweep(TINY, model_type="nosuch", seeds=[0, 1], dry_run=True)
