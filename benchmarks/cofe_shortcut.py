@@ -56,7 +56,8 @@ def measure(folder, source, queries):
     cases = {case.number: case for case in read_cases(recipe.data.cofe_variant, source)}
     shots, level = recipe.data.shots, recipe.data.condition
     splits = cofe_splits(list(cases.values()), shots, recipe.data_seed)
-    slots, replies = trained_slots(splits, cases), pd.read_parquet(folder / runs.PREDICTIONS)
+    slots = trained_slots(splits, cases)
+    replies = pd.read_parquet(folder / runs.PREDICTIONS).query("probe.isna()")
     is_trained_slot = [not row.correct and row.prediction in slots[row.id].values() for row in replies.itertuples()]
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
         seen = run_eval(
@@ -66,7 +67,7 @@ def measure(folder, source, queries):
             output_dir=scratch,
         )
     return {
-        **{key: recipe.flat[key] for key in ("seed", "task_prediction", "condition")},
+        **{key: recipe.flat[key] for key in ("seed", "task_prediction", "condition", "description_dropout")},
         "seen": (seen["accuracy"] * seen["n"]).sum() / seen["n"].sum(),
         "unseen": replies["score"].mean(),
         "trained_slot": sum(is_trained_slot) / len(replies),
