@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from data_builders.cofe import TARGETS, cofe_splits, description_of, read_cases
+from data_builders.cofe import TARGETS, cofe_splits, description_of, episode_of, read_cases
 from hf_taskdesc import run_eval
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs
@@ -39,14 +39,14 @@ def seen_rows(splits, cases, slots, shots, level):
     rows = {}
     for episode in splits["test"]:
         case = case_of(episode, cases)
-        for target, answer in slots[episode.id].items():
-            shown = case.examples[len(case.examples) - shots :]
-            rows[case.number, target] = {
-                "task": f"{case.category}, {target}",
+        for target in slots[episode.id]:
+            seen = episode_of(case, target, shots)
+            rows[seen.id] = {
+                "task": seen.task,
                 "description": description_of(case.category, target, level),
-                "examples": [{"input": text, "output": parse[TARGETS.index(target)]} for text, parse in shown],
-                "query": case.query,
-                "answers": [answer],
+                "examples": [{"input": text, "output": answer} for text, answer in seen.examples],
+                "query": seen.query,
+                "answers": seen.answers,
             }
     return pd.DataFrame(rows.values())
 

@@ -37,7 +37,7 @@ def interval(by_seed):
     """The mean over seeds, with its uncorrected 95% interval."""
     values = by_seed.dropna()
     if values.empty:
-        return f"none on any of {len(by_seed)} seeds"
+        return f"undefined on all {len(by_seed)} seeds"
     if len(values) < 2:
         return f"{values.mean():+.3f} on {len(values)} of {len(by_seed)} seeds"
     margin = scipy.stats.t.ppf(0.975, len(values) - 1) * values.sem()
