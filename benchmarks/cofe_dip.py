@@ -47,6 +47,7 @@ if __name__ == "__main__":
     parser.add_argument("four", help="the folder of recipes/findings/cofe.yaml")
     parser.add_argument("nine", nargs="?", help="the folder of recipes/findings/cofe_nine_tasks.yaml")
     options = parser.parse_args()
-    against_none(accuracies(options.four))
+    four = accuracies(options.four)
+    against_none(four)
     if options.nine:
-        four_against_nine(accuracies(options.four), accuracies(options.nine))
+        four_against_nine(four, accuracies(options.nine))

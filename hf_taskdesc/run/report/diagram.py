@@ -58,8 +58,7 @@ class Diagram:
 
     @cached_property
     def _tested(self) -> pd.DataFrame:
-        """The rows that the answer is about: those of `test`, if it was scored."""
-        return self.rows[self.rows["split"] == self.rows["split"].min()]
+        return self.rows[_is_tested(self.rows)]
 
     @cached_property
     def _against_none(self) -> dict[str, dict[str, Comparison]]:
@@ -235,11 +234,15 @@ def diagrams(rows: pd.DataFrame, view: View) -> list[Diagram]:
             continue
         cells = [part[key] for key in ("split", _DOWN, _ACROSS)]
         is_lacking = part[view.metric].isna().groupby(cells, observed=True).transform("any")
-        is_tested = part["split"] == part["split"].min()
-        lacking, part = len(part[is_lacking & is_tested].drop_duplicates([_DOWN, _ACROSS])), part[~is_lacking]
+        lacking, part = len(part[is_lacking & _is_tested(part)].drop_duplicates([_DOWN, _ACROSS])), part[~is_lacking]
         if not part.empty:
             found.append(Diagram(part, view.metric, down, across, _settings(part, fixed[-1], axes), lacking))
     return found
+
+
+def _is_tested(rows: pd.DataFrame) -> pd.Series:
+    """Return, for each row, whether the answer is about it: those of `test` are, if it was scored."""
+    return rows["split"] == rows["split"].min()
 
 
 def _off_the_axes(rows: pd.DataFrame, axes: list[str]) -> list[pd.Series]:
