@@ -28,6 +28,14 @@ TINY = {
     "seed": 100,
 }
 
+END = "<|end|>"
+TEMPLATE = (
+    "{% if tools %}<|turn|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}"
+    "{% for call in m.tool_calls %}<call>{{ call.function | tojson }}</call>{% endfor %}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
 
 def rows_of(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
@@ -48,6 +56,31 @@ def tiny_copy(name, folder, **sizes):
     config = AutoConfig.from_pretrained(name, initializer_range=0.2, dtype="float32", **sizes)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return str(folder)
+
+
+def byte_tokenizer(template=TEMPLATE, special=(END, "<|turn|>")):
+    """A token for each byte. The first special token ends a text."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    core = Tokenizer(models.BPE({byte: n for n, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.add_special_tokens(list(special))
+    return PreTrainedTokenizerFast(tokenizer_object=core, eos_token=special[0], chat_template=template)
+
+
+def byte_model(folder, width=32, positions=1024, **tokenizer_options):
+    """Save a random Llama that reads bytes, and return its folder."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    tokenizer = byte_tokenizer(**tokenizer_options)
+    sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tokens = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
+    torch.manual_seed(0)
+    LlamaForCausalLM(LlamaConfig(max_position_embeddings=positions, **sizes, **tokens)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return str(folder)
 
 

@@ -1,6 +1,8 @@
 """Stores one of everything with a release's own code, for `test_released.py` to open with today's.
 
 git archive RELEASE | tar -x -C OLD && PYTHONPATH=OLD:tests python -P tests/released/make.py tests/released/RELEASE
+
+An earlier release's folders were made by this file as it stood in the commit that added them.
 """
 
 import itertools
@@ -9,10 +11,11 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from helpers import TINY
+from helpers import TINY, byte_model
 from servers import completion, serving
 
 import hf_taskdesc
@@ -29,6 +32,20 @@ DATASET = {"source": "pairs.csv", "descriptions": "descriptions.yaml", "shots": 
 PAIRS = {"c": "C", "c sharp": "C#", "f": "F", "f sharp": "F#", "go": "went", "eat": "ate", "x": "y", "u": "v"}
 ABLATED = {"careful": "Take care. Be brief.\n\nNow go."}
 NUMBERS = [{"input": f"number {number}", "output": "odd" if number % 2 else "even"} for number in range(30)]
+
+# A user's own files, and models that read text.
+TUNED = {"max_steps": 4, "save_steps": 2, "per_device_train_batch_size": 2, "learning_rate": 0.01, "max_new_tokens": 4}
+OWN = TUNED | {"dataset_name": "alpaca.jsonl", "model_name_or_path": "base", "eval_conditions": ["all"]}
+CHATS = TUNED | {"dataset_name": "chats.jsonl", "model_name_or_path": "chat_base", "use_peft": True, "lora_r": 2}
+OWN_SWEEP = OWN | {"do_train": False, "eval_conditions": None, "condition": ["none", "full"]}
+WHOLE = {"careful": {"system": "Take care.", "user": "Input: {{ input }}"}}
+CHAT_DATASET = {"source": "chats.jsonl", "descriptions": WHOLE, "shots": 1, "test_share": 0.25}
+ALPACA = [{"instruction": "Name the parity.", **row} for row in NUMBERS[:15]]
+ROLES = ("system", "user", "assistant", "user", "assistant")
+CONVERSATIONS = [
+    {"messages": [{"role": role, "content": text} for role, text in zip(ROLES, texts, strict=True)]}
+    for texts in (("Be brief.", f"Hi {n}.", "Hello.", *pair) for n, pair in enumerate(PAIRS.items()))
+]
 
 
 def last_message(request):
@@ -71,6 +88,10 @@ def ablated(folder, **more):
     return hf_taskdesc.run_audit("pairs.csv", ABLATED, output_dir=folder, shots=[1], ablate=True, **SERVED, **more)
 
 
+def chat_audit(folder, **more):
+    return hf_taskdesc.run_audit("chats.jsonl", WHOLE, output_dir=folder, shots=[0, 1], **SERVED, **more)
+
+
 def evaluation(folder, **more):
     return hf_taskdesc.run_eval(dataset_name="dataset", condition="none", shots=0, output_dir=folder, **SERVED, **more)
 
@@ -84,12 +105,13 @@ def search(folder, **more):
 # A folder → its command, its model, any further settings, and the replies that it got before the credit ran out.
 ASKED = {
     "audit": (audit, careless, {}, None),
-    "ablated": (ablated, by_length, {"draws": 2}, None),
+    "ablated": (ablated, by_length, {}, None),
+    "chat_audit": (chat_audit, careless, {"repeats": 1}, None),
     "eval": (evaluation, careless, {}, None),
     "search": (search, parity, {}, None),
     "cut_audit": (audit, rambling, {"max_new_tokens": 8}, None),
     "cut_eval": (evaluation, rambling, {"max_new_tokens": 8}, None),
-    "interrupted_audit": (ablated, by_length, {"draws": 2}, 20),
+    "interrupted_audit": (ablated, by_length, {}, 20),
     "interrupted_eval": (evaluation, careless, {}, 3),
     "interrupted_search": (search, parity, {}, 30),
 }
@@ -110,7 +132,8 @@ def store_asked(folder, command, model, settings, credit):
 def store_trained(settings, folder, interrupted):
     hf_taskdesc.run_train(settings, output_dir=folder)
     shutil.copytree(f"{folder}/checkpoint-2", f"{interrupted}/checkpoint-2")
-    shutil.copy(f"{folder}/run.json", interrupted)
+    for name in ("run.json", "trained_on.json"):
+        shutil.copy(f"{folder}/{name}", interrupted)
     for checkpoint in Path(folder).glob("checkpoint-*"):
         shutil.rmtree(checkpoint)
 
@@ -126,6 +149,15 @@ def store_everything():
     )
     hf_taskdesc.merge_adapter("adapter", "merged")
     hf_taskdesc.run_sweep(SWEEP, output_dir="sweep")
+
+    for name, rows in (("alpaca", ALPACA), ("chats", CONVERSATIONS)):
+        Path(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    byte_model("base", template=None, width=8)
+    byte_model("chat_base", width=8)
+    store_trained(OWN, "own", "interrupted_own")
+    store_trained(CHATS, "chats", "interrupted_chats")
+    hf_taskdesc.run_sweep(OWN_SWEEP, output_dir="own_sweep")
+    hf_taskdesc.build_pairs("chat_dataset", **CHAT_DATASET)
     for folder, how in ASKED.items():
         store_asked(folder, *how)
 
@@ -136,7 +168,11 @@ if __name__ == "__main__":
         os.chdir(folder)
         store_everything()
         # An adapter records where its base is. Reports can be drawn again.
-        for path in map(Path, ["adapter/adapter_config.json", "adapter/README.md", "merged/README.md"]):
+        for path in [*Path().rglob("adapter_config.json"), *Path().rglob("README.md")]:
             path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
+        for path in Path().rglob("manifest.json"):
+            manifest = json.loads(path.read_text())
+            manifest["crc32"] = {name: zlib.crc32(path.with_name(name).read_bytes()) for name in manifest["crc32"]}
+            path.write_text(json.dumps(manifest, indent=2) + "\n")
         left_out = shutil.ignore_patterns("report.html", "figures", "tables", ".*", "*.log")
         shutil.copytree(folder, target, ignore=left_out, dirs_exist_ok=True)

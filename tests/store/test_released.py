@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -26,8 +27,10 @@ from hf_taskdesc import (
 )
 
 MAKE = runpy.run_path(ROOT / "tests/released/make.py")
-FIRST, SECOND = "a85879e", "f9026b6"
-of_both = pytest.mark.parametrize("release", [FIRST, SECOND], indirect=True)
+FIRST, SECOND, THIRD = "a85879e", "f9026b6", "ce38d27"
+of_both = pytest.mark.parametrize("release", [FIRST, SECOND], indirect=True)  # of format 1
+of_all = pytest.mark.parametrize("release", [FIRST, SECOND, THIRD], indirect=True)
+of_third = pytest.mark.parametrize("release", [THIRD], indirect=True)
 of_first = pytest.mark.parametrize("release", [FIRST], indirect=True)
 
 
@@ -48,7 +51,7 @@ def asked():
         command, model, own, _ = MAKE["ASKED"][folder]
         sent = []
         with serving(lambda request: sent.append(request.body) or model(request), MAKE["PORT"]):
-            return command(folder, **{key: own[key] for key in own if key != "draws"} | settings), sent
+            return command(folder, **own | settings), sent
 
     return run
 
@@ -57,7 +60,7 @@ def content_of(path):
     return json.loads(Path(path).read_text())
 
 
-@of_both
+@of_all
 def test_a_finished_run_is_kept_and_its_model_scores_as_it_did(release):
     before = Path("run/model.safetensors").stat().st_mtime_ns
     results = run_train(MAKE["RESUMABLE"], output_dir="run")
@@ -66,7 +69,10 @@ def test_a_finished_run_is_kept_and_its_model_scores_as_it_did(release):
     assert run_eval(model_name_or_path="run", output_dir="again")["accuracy"].equals(results["accuracy"])
     assert torch.load("run/training_args.bin", weights_only=False).optim == "muon"
     record = content_of("run/run.json")
-    assert (record["format_version"], record["settings"]["split_by"]) == (2, "pair")
+    assert (record["format_version"], record["settings"]["split_by"]) == (
+        2,
+        "function" if release.name == THIRD else "pair",
+    )
     assert run_train(content_of(release / "run/run.json")["settings"]).equals(results)
 
 
@@ -90,6 +96,49 @@ def test_an_interrupted_run_goes_on_under_its_own_defaults_to_the_same_weights(s
     assert (resumed - finished).norm() < 0.05 * (finished - start).norm()
 
 
+@of_third
+@pytest.mark.parametrize(
+    ("settings", "folder", "whole"),
+    [
+        ("RESUMABLE", "interrupted", "run"),
+        ("WORDS", "interrupted_words", "words"),
+        ("OWN", "interrupted_own", "own"),
+        ("CHATS", "interrupted_chats", "chats"),
+    ],
+)
+def test_an_interrupted_run_of_format_2_ends_with_the_same_weights(settings, folder, whole):
+    results = run_train(MAKE[settings], output_dir=folder)
+    assert content_of(f"{folder}/run.json")["resumed_from_step"] == 2
+    assert results["n"].tolist() == [row["n"] for row in rows_of(Path(whole, "results.jsonl"))]
+    file = "adapter_model.safetensors" if settings == "CHATS" else "model.safetensors"
+    start, resumed, finished = (weights_of(Path(name), file) for name in (f"{folder}/checkpoint-2", folder, whole))
+    assert (resumed - finished).norm() < 0.05 * (finished - start).norm()
+
+
+@of_third
+@pytest.mark.parametrize(("settings", "folder"), [("OWN", "own"), ("CHATS", "chats")])
+def test_a_run_on_a_users_file_is_kept_reported_and_scored_as_it_was(settings, folder, release):
+    stored = pd.DataFrame(rows_of(release / folder / "results.jsonl"))
+    assert run_train(MAKE[settings], output_dir=folder).equals(stored) and write_report(folder).exists()
+    (again,) = run_eval(model_name_or_path=folder, output_dir="again", max_new_tokens=4).to_dict("records")
+    assert (again["split"], again["queries_hash"]) == ("test", stored["queries_hash"][0])
+    assert again["answer_loss"] == pytest.approx(stored["answer_loss"][0], abs=1e-4)
+
+
+@of_third
+@pytest.mark.parametrize(("settings", "folder"), [("SWEEP", "sweep"), ("OWN_SWEEP", "own_sweep")])
+def test_a_sweep_of_format_2_keeps_its_cells(settings, folder, release):
+    stored = pd.DataFrame(rows_of(release / folder / "results.jsonl"))
+    assert run_sweep(MAKE[settings], output_dir=folder).equals(stored)
+
+
+@of_third
+def test_a_dataset_of_conversations_is_trained_on_with_its_history(capsys):
+    run_train(dataset_name="chat_dataset", condition="careful", shots=1, model_name_or_path="chat_base", dry_run=True)
+    printed = capsys.readouterr().out
+    assert "system\nTake care.<|end|>" in printed and "<|turn|>assistant\n⟦Hello.<|end|>⟧" in printed
+
+
 @of_first
 def test_a_run_that_one_process_spread_over_gpus_goes_on_only_with_as_many_ranks():
     record = content_of("interrupted/run.json")
@@ -99,12 +148,12 @@ def test_a_run_that_one_process_spread_over_gpus_goes_on_only_with_as_many_ranks
         run_train(MAKE["RESUMABLE"], output_dir="interrupted")
 
 
-@of_both
+@of_all
 def test_an_adapter_is_scored_and_merged(release):
     expected = [row["accuracy"] for row in rows_of(Path("adapter/results.jsonl"))]
     assert run_train(content_of("adapter/run.json")["settings"])["accuracy"].tolist() == expected
     assert not torch.equal(weights_of(merge_adapter("adapter", "new")), weights_of(Path("run")))
-    for model in ["adapter", "new", *["merged"] * (release.name == SECOND)]:
+    for model in ["adapter", "new", *["merged"] * (release.name != FIRST)]:
         assert run_eval(model_name_or_path=model, output_dir=f"{model}_again")["accuracy"].tolist() == expected
 
 
@@ -140,7 +189,11 @@ def holds(found, stored):
     return all(holds(found[key], stored[key]) for key in stored) if isinstance(stored, dict) else found == stored
 
 
-@pytest.mark.parametrize("folder", ["audit", "ablated", "eval", "search"])
+@pytest.mark.parametrize(
+    ("release", "folder"),
+    [*product([SECOND, THIRD], ["audit", "ablated", "eval", "search"]), (THIRD, "chat_audit"), (THIRD, "cut_audit")],
+    indirect=["release"],
+)
 def test_a_finished_folder_is_reported_and_repeated_without_asking(folder, release, asked):
     assert write_report(folder).exists()
     found, sent = asked(folder)
@@ -154,6 +207,7 @@ def test_a_finished_folder_is_reported_and_repeated_without_asking(folder, relea
         )
 
 
+@pytest.mark.parametrize("release", [SECOND, THIRD], indirect=True)
 @pytest.mark.parametrize(
     ("kind", "whole", "had"), [("audit", "ablated", 20), ("eval", "eval", 3), ("search", "search", 30)]
 )

@@ -1,0 +1,1 @@
+careful: Take care.

@@ -1,0 +1,4 @@
+"found": |-
+  Name the parity.
+"mine": |-
+  Answer.
