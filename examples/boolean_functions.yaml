@@ -5,6 +5,7 @@ shots: 12
 eval_shots: [0, 4, 12]
 max_eval_samples: 500
 task_prediction: true  # without it, 1,000 steps are too few to learn from examples
+task_loss_weight: 1
 
 n_layer: 2
 n_embd: 64

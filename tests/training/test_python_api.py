@@ -99,7 +99,7 @@ def test_resuming_from_the_last_step_takes_no_further_step(tiny_gpt2, tmp_path):
 
 @pytest.mark.slow
 def test_a_sweeps_workers_get_episodes_that_are_in_memory(tmp_path):
-    dataset = {"train": pd.DataFrame(ROWS), "test": Dataset.from_list(ROWS[:3])}
+    dataset = {"train": pd.DataFrame(ROWS[3:]), "test": Dataset.from_list(ROWS[:3])}
     settings = {"shots": 1, "n_layer": 1, "n_embd": 8, "max_steps": 1, "seeds": [1, 2]}
     results = run_sweep(settings, dataset=dataset, output_dir=tmp_path, workers=1)
     assert results[["seed", "n"]].values.tolist() == [[1, 3], [2, 3]]
