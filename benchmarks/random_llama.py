@@ -33,7 +33,9 @@ def prompt_tokenizer():
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator((wording.prompt_text(each, wording.vicuna(" ")) for each in episodes), trainer)
+    tokenizer.train_from_iterator(
+        (wording.prompt_text(each, "vicuna").replace("</s>", " ") for each in episodes), trainer
+    )
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="<unk>", bos_token="<s>", eos_token="</s>")
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from common import arguments, hardware
 
 from data_builders.files import packaged
+from data_builders.user_files.asked import read_pairs
 from data_builders.user_files.descriptions import read_descriptions
-from data_builders.user_files.tables import read_pairs
 from hf_taskdesc.audit.plan import Plan, texts_to_test
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.models.loading import model_to_score

@@ -15,7 +15,7 @@ import regex
 
 from data_builders import cofe, sampling, spelling
 from data_builders.cards import PAPER, Card, escaped, markdown_table
-from data_builders.episodes import Episode, majority, to_table
+from data_builders.episodes import Episode, majority, prompt_columns, to_table
 from data_builders.errors import TaskDescError, at_least, check_limit, first_line
 from data_builders.exports import EPISODES
 from data_builders.family import Design, Level, TaskFamily, name_for, nats_of
@@ -150,10 +150,8 @@ def publish_splits(output: Output, family: TaskFamily, levels: Sequence[str], sp
         return {split: sampling.described(family, episodes, [level])[level.name] for split, episodes in splits.items()}
 
     def tables(level: Level, config: str, split: str) -> Iterator[pa.Table]:
-        has_whole_prompts = any(
-            episode.is_whole_prompt for episodes in at_level(level).values() for episode in episodes
-        )
-        yield _in_config(to_table(at_level(level)[split], has_whole_prompts), config)
+        columns = prompt_columns(episode for episodes in at_level(level).values() for episode in episodes)
+        yield _in_config(to_table(at_level(level)[split], columns), config)
 
     configs = {
         config: {split: tables(family.level(level), config, split) for split in splits}

@@ -14,13 +14,16 @@ from data_builders.episodes import SCORINGS, SPELLINGS
 from data_builders.errors import TaskDescError, at_least, one_of
 from data_builders.exports import EPISODES
 from data_builders.files import Folder, packaged
-from data_builders.pair_tasks import Descriptions, OneTask, PairTasks, grouped_as_shown, split_tasks
+from data_builders.pair_tasks import Descriptions, PairTasks, split_rows, split_tasks
 from data_builders.pairs import Pair, sample_of
 from data_builders.plugins import is_plugin_name
 from data_builders.publish import Output
+from data_builders.splitting import grouped
 from data_builders.user_files import natural_instructions
+from data_builders.user_files.asked import read_pairs, read_tasks
 from data_builders.user_files.descriptions import BASELINE, descriptions_in, for_tasks, read_descriptions, read_levels
-from data_builders.user_files.tables import Source, name_of, read_pairs, read_tasks
+from data_builders.user_files.left_out import LeftOut
+from data_builders.user_files.tables import Source, name_of
 from data_builders.user_files.templates import Description, variables_of
 
 _ROWS_IN_A_CARD = 100
@@ -65,8 +68,8 @@ def build_pairs(
         format: `episodes`, or `messages` for conversations that TRL trains on.
         push_to_hub: A repo id to upload the folder to.
         private: Upload to a private repo only.
-        **columns: `input_column`, `output_column`, `sheet`, `file_encoding`, `dataset_config`, `dataset_split` and
-            `dataset_revision`, as for `run_audit`.
+        **columns: `input_column`, `output_column`, `sheet`, `file_encoding`, `input_prefix`, `dataset_config`,
+            `dataset_split` and `dataset_revision`, as for `run_audit`.
     """
     output = Output(output_dir, format, push_to_hub, private)
     at_least(0, shots=shots or 0, seed=seed)
@@ -80,10 +83,14 @@ def build_pairs(
     if isinstance(descriptions, str | os.PathLike):
         descriptions = packaged(descriptions)
 
-    family: PairTasks
-    task_files = natural_instructions.task_files(source)
+    task_files, left_out = natural_instructions.task_files(source), LeftOut()
     if task_files or task_column:
-        tasks, levels = _many_tasks(source, task_files, task_column, descriptions, max_task_size, seed, columns)
+        tasks, levels = _many_tasks(
+            source, task_files, task_column, descriptions, max_task_size, seed, columns, left_out
+        )
+        tasks = {
+            name: grouped(pairs, test_share, [at[name] for at in levels.values()]) for name, pairs in tasks.items()
+        }
         unseen = [test_tasks] if isinstance(test_tasks, str) else list(map(str, test_tasks or ()))
         family = PairTasks(split_tasks(tasks, test_share, unseen, seed), levels, scoring)
     elif test_tasks:
@@ -92,10 +99,11 @@ def build_pairs(
         raise TaskDescError("test_share = 1 needs a task_column. A single task takes its examples from `train`.")
     else:
         texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
-        pairs = sample_of(
-            read_pairs(source, texts.values(), for_training=True, **columns), max_task_size, np.random.default_rng(seed)
-        )
-        family = OneTask(name_of(source), grouped_as_shown(pairs, texts.values()), texts, scoring, test_share, seed)
+        pairs = read_pairs(source, texts.values(), left_out, **columns)
+        pairs = grouped(sample_of(pairs, max_task_size, np.random.default_rng(seed)), test_share, texts.values())
+        levels = {level: {name_of(source): text} for level, text in texts.items()}
+        family = PairTasks(split_rows(name_of(source), pairs, test_share, seed), levels, scoring)
+    method = "\n\n".join([_method(family), *map(escaped, left_out.tell())])
 
     shots = family.shots_for(shots)
     splits = whole_splits(family, shots, seed)
@@ -111,7 +119,7 @@ def build_pairs(
     }
     settings |= {"shots": shots, "seed": seed, "test_share": test_share, "scoring": scoring, "license": license}
     title = f"{name_of(source)}, with and without task descriptions"
-    card = Card("pairs", settings, title, _method(family), majority_baselines(splits["test"]), license, _CREDIT)
+    card = Card("pairs", settings, title, method, majority_baselines(splits["test"]), license, _CREDIT)
     return publish_splits(output, family, family.levels, splits, card)
 
 
@@ -123,6 +131,7 @@ def _many_tasks(
     most: int | None,
     seed: int,
     columns: Mapping[str, Any],
+    left_out: LeftOut,
 ) -> tuple[dict[str, list[Pair]], Descriptions]:
     """Return each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
     encoding = columns.get("file_encoding")
@@ -133,17 +142,16 @@ def _many_tasks(
             raise TaskDescError(f"The source is a folder of task files, which has no use for {unused[0]}.")
         if set(variables_of(descriptions_in(given))) - {"input"}:
             raise TaskDescError("The source is a folder of task files, whose only column is {{ input }}.")
-        defined = natural_instructions.read_task_files(task_files, encoding, most, seed)
+        defined = natural_instructions.read_task_files(task_files, encoding, most, seed, left_out)
         tasks = {
             name: [replace(pair, variables={"input": pair.input}) for pair in task.pairs]
             for name, task in defined.items()
         }
         levels["full"] = {name: task.definition for name, task in defined.items()}
     else:
-        found = read_tasks(source, task_column, descriptions_in(given), for_training=True, **columns)
+        found = read_tasks(source, task_column, descriptions_in(given), left_out, **columns)
         tasks = {name: sample_of(pairs, most, np.random.default_rng(seed)) for name, pairs in found.items()}
     levels |= for_tasks(given, tasks, "descriptions" if isinstance(descriptions, Mapping) else descriptions)
-    tasks = {name: grouped_as_shown(pairs, [at[name] for at in levels.values()]) for name, pairs in tasks.items()}
     return tasks, levels | {BASELINE: dict.fromkeys(tasks, "")}
 
 
@@ -155,7 +163,7 @@ def _required(descriptions: Folder | Mapping[str, Any] | None) -> Folder | Mappi
 
 def _method(family: PairTasks) -> str:
     configs = dict(zip(config_names(family.levels), family.descriptions.values(), strict=True))
-    if isinstance(family, OneTask):
+    if family.splits == ["train", "test"]:
         table = markdown_table(["Config", "Description"], ([name, *texts.values()] for name, texts in configs.items()))
         method = "`train` and `test` hold the same task on different inputs. All examples come from `train`'s inputs."
         return f"{method}\n\n{table}"

@@ -29,7 +29,9 @@ FIELDS = {
     "user_messages": "If not empty, the user's message for each example, and last that for the query.",
     "earlier_turns": "A list of `{input, output}`: the conversation that comes right before the query.",
     "fixed_turns": "A list of `{input, output}`: the prompt's own turns, which come before the examples.",
+    "conversation_json": "If not empty, the `messages` that follow the examples, and the `tools`, as JSON.",
     "messages": "A list of `{role, content}`: the description, the examples, the query and its first accepted answer.",
+    "tools": "The schemas of the functions that the model may call, as JSON.",
     "info_nats": "The information in a description of this level.",
 }
 

@@ -37,10 +37,15 @@ class BatchedEpisodes(Sequence[Episode]):
         return self.__getitems__([index])[0]
 
 
+def without_description(episode: Episode) -> Episode:
+    """Return the episode without its description, and without the fixed examples that belong to that."""
+    return replace(episode, description="", fixed_turns=())
+
+
 class Varied(BatchedEpisodes):
     """Some rows of a split, as a design asks for them. A row is the same however often it is read.
 
-    `donors` lend their descriptions to a control, and `seed` decides every random choice.
+    `donors` lend their descriptions to a control, `seed` decides every random choice, and `drop` is dropout.
     """
 
     def __init__(
@@ -51,9 +56,10 @@ class Varied(BatchedEpisodes):
         seed: Sequence[int],
         donors: ByLevel,
         contradicts: Contradicts,
+        drop: Callable[[Episode], Episode] = without_description,
     ) -> None:
         self._split, self._rows, self._design, self._seed, self._contradicts = split, rows, design, seed, contradicts
-        rng = np.random.default_rng(seed)
+        self._drop, rng = drop, np.random.default_rng(seed)
         self._is_dropped = rng.random(len(rows)) < design.dropout
         self._level_numbers = rng.integers(len(design.levels), size=len(rows))
         self._on_offer = {}
@@ -84,7 +90,7 @@ class Varied(BatchedEpisodes):
                 episode = _with_shuffled_labels(episode, rng)
             else:
                 episode = replace(episode, description=self._borrowed(episode, level, rng))
-        return replace(episode, description="") if self._is_dropped[index] else episode
+        return self._drop(episode) if self._is_dropped[index] else episode
 
     def _borrowed(self, episode: Episode, level: str, rng: np.random.Generator) -> str:
         """Return the description of a task drawn afresh. A wrong one is drawn until it is false of this episode's."""

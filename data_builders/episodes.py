@@ -1,5 +1,6 @@
 """Define the episode that every task family yields, its dataset row, and the protocols of what judges a reply."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from data_builders.errors import TaskDescError, first_line
+from data_builders.messages import TOOL_CALL, Message, Tool
 
 MATCHINGS = ("exact", "normalised", "word_set", "contains")  # right or wrong, by the `evaluate` metric's rules
-SCORINGS = (*MATCHINGS, "json", "number", "regex", "rouge_l", "chrf")
+SCORINGS = (*MATCHINGS, "json", "number", "regex", "rouge_l", "chrf", TOOL_CALL)
 SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
 SPLITS = ("train", "test", "test_seen")
+INPUT = "Input: "  # what the user says before an input, unless the episode has messages of its own
 
 # The columns that every dataset of episodes has. Any others are the episodes' metadata.
 SCHEMA = pa.schema(
@@ -32,7 +35,8 @@ SCHEMA = pa.schema(
 COLUMNS = tuple(SCHEMA.names)
 # Only the rows of a whole prompt have these.
 _TURN_COLUMNS = ("earlier_turns", "fixed_turns")
-PROMPT_COLUMNS = ("description_role", "user_messages", *_TURN_COLUMNS)
+CONVERSATION = "conversation_json"  # only where some row needs it. Arguments and schemas fit no one type of column.
+PROMPT_COLUMNS = ("description_role", "user_messages", *_TURN_COLUMNS, CONVERSATION)
 
 Row = Mapping[str, Any]  # an episode as a dataset holds it
 
@@ -96,6 +100,9 @@ class Episode:
         earlier_turns: (user, assistant) messages that come right before the query, whatever the number of examples.
         fixed_turns: (user, assistant) messages that belong to the description. They come before the examples, and
             are not trained on.
+        conversation: If not empty, the messages that follow the examples, up to the reply that is scored. They are
+            for what `earlier_turns` cannot hold: tool calls and their results, reasoning, and replies of `weight` 0.
+        tools: The JSON schemas of the functions that the model may call.
     """
 
     query: str
@@ -112,8 +119,11 @@ class Episode:
     user_messages: Sequence[str] = ()
     earlier_turns: Sequence[tuple[str, str]] = ()
     fixed_turns: Sequence[tuple[str, str]] = ()
+    conversation: Sequence[Message] = ()
+    tools: Sequence[Tool] = ()
 
     # Filled in just before an episode is asked, and never stored.
+    instruction: str = field(default="", repr=False)  # that of a user's row, whatever the level
     scorer: Scorer | None = field(default=None, repr=False)  # `scoring`, where that is the user's own
     label_set: Sequence[str] = field(default=(), repr=False)  # all outputs of a classification task
     worked: WorkedReply | None = field(default=None, repr=False)  # where more than the answer is asked for
@@ -139,6 +149,8 @@ class Episode:
         for key in _TURN_COLUMNS:
             if turns := filled.pop(key, None):
                 filled[key] = list(map(_pair, turns))
+        if stored := filled.pop(CONVERSATION, None):
+            filled["conversation"], filled["tools"] = map(json.loads(stored).get, ("messages", "tools"))
         return cls(**filled, metadata={key: value for key, value in row.items() if key not in own})
 
     def to_row(self) -> dict[str, Any]:
@@ -157,14 +169,22 @@ class Episode:
     @property
     def is_whole_prompt(self) -> bool:
         """Whether the episode has a system message, user messages of its own, or further turns."""
-        return self.description_role != "user" or bool(self.user_messages or self.earlier_turns or self.fixed_turns)
+        more = self.user_messages or self.earlier_turns or self.fixed_turns or self.conversation or self.tools
+        return self.description_role != "user" or bool(more)
 
     def _more_columns(self) -> Mapping[str, Any]:
         if not self.is_whole_prompt:
             return self.metadata
         prompt = {"description_role": self.description_role, "user_messages": list(self.user_messages)}
         turns = {key: _as_stored(getattr(self, key)) for key in _TURN_COLUMNS if getattr(self, key)}
-        return {**prompt, **turns, **self.metadata}
+        conversation = {CONVERSATION: stored} if (stored := _conversation_json(self)) else {}
+        return {**prompt, **turns, **conversation, **self.metadata}
+
+
+def _conversation_json(episode: Episode) -> str:
+    if not (episode.conversation or episode.tools):
+        return ""
+    return json.dumps({"messages": list(episode.conversation), "tools": list(episode.tools)}, ensure_ascii=False)
 
 
 def _as_stored(pairs: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
@@ -181,19 +201,29 @@ def as_episodes(rows: Iterable[Episode | Row]) -> list[Episode]:
     return [row if isinstance(row, Episode) else Episode.from_row(row) for row in rows]
 
 
-def to_table(episodes: Sequence[Episode], with_prompt_columns: bool = False) -> pa.Table:
+def prompt_columns(episodes: Iterable[Episode]) -> Sequence[str]:
+    """Return those of `PROMPT_COLUMNS` that a table of these episodes needs."""
+    whole = [episode for episode in episodes if episode.is_whole_prompt]
+    if any(episode.conversation or episode.tools for episode in whole):
+        return PROMPT_COLUMNS
+    return PROMPT_COLUMNS[:-1] if whole else ()
+
+
+def to_table(episodes: Sequence[Episode], columns: Sequence[str] = ()) -> pa.Table:
     """Return the episodes as a table of dataset rows.
 
-    `with_prompt_columns` adds PROMPT_COLUMNS even where unused, since all splits of a config need the same columns.
+    `columns` are the `prompt_columns` of all splits of the config, since each split needs the same ones.
     """
     table = pa.Table.from_pylist([episode.to_row() for episode in episodes], SCHEMA)
-    if with_prompt_columns or any(episode.is_whole_prompt for episode in episodes):
+    if columns := columns or prompt_columns(episodes):
         messages = pa.array([list(episode.user_messages) for episode in episodes], pa.list_(pa.string()))
         table = table.append_column("description_role", pa.array([episode.description_role for episode in episodes]))
         table = table.append_column("user_messages", messages)
         for key in _TURN_COLUMNS:
             turns = [_as_stored(getattr(episode, key)) for episode in episodes]
             table = table.append_column(key, pa.array(turns, SCHEMA.field("examples").type))
+    if CONVERSATION in columns:
+        table = table.append_column(CONVERSATION, pa.array(map(_conversation_json, episodes), pa.string()))
     for key, column in metadata_columns(episodes).items():
         table = table.append_column(key, column)
     return table

@@ -18,7 +18,7 @@ LIMITS = {
     "calls in an audit": 5_000_000,
     "calls in a search": 1_000_000,
     "descriptions, with their ablations and controls": 1_000,
-    "episodes in a family's split": 1_000_000,
+    "episodes in a family's split": 2_000_000,
     "levels in a dataset": 1_000,
     "rows in a dataset": 500_000_000,
 }

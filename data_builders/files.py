@@ -102,6 +102,11 @@ def as_text(data: bytes, path: Path, encoding: str | None) -> str:
 
 
 def tidy(text: str) -> str:
-    """Remove the differences that nobody sees: line endings, no-break spaces, stray marks and composed accents."""
+    """Return the text `without_noise`, without space around it, and with plain spaces for its no-break ones."""
+    return without_noise(text).replace("\xa0", " ").strip()
+
+
+def without_noise(text: str) -> str:
+    """Remove the differences that nobody means: line endings, stray marks and composed accents."""
     text = re.sub(r"\r\n?", "\n", text.encode(errors="replace").decode())
-    return unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", text).replace("\xa0", " ")).strip()
+    return unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", text))

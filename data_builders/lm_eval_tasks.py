@@ -22,7 +22,7 @@ _TEST_SPLITS = ("test", "test_seen")
 _ONE_LINE_SCORINGS = {"exact", "normalised", "word_set"}
 _SPARE_TOKENS = 16
 
-# `wording.prompt_text(episode, wording.PLAIN)`, as a template. A test holds the two equal.
+# `wording.prompt_text(episode, "plain")`, as a template. A test holds the two equal.
 _PROMPT = r"""
 {%- set is_whole_prompt = description_role is defined -%}
 {%- set questions = user_messages if is_whole_prompt else [] -%}

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-from huggingface_hub import DatasetCard, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import DatasetCard, HfFileSystem, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 
-from data_builders.errors import TaskDescError, first_line, one_of
+from data_builders.episodes import COLUMNS
+from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
 from data_builders.store.folder import BUILD, read_record
+from data_builders.user_files.folders import files_by_split
+from data_builders.user_files.tables import SUFFIXES, looks_like_a_file
 from data_builders.user_files.typed import decoded
 
 _DATA_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".json", ".csv", ".tsv", ".txt", ".gz")
@@ -51,16 +54,31 @@ def build_record(name: str, revision: str | None) -> dict[str, Any]:
     return {}
 
 
-def stream_records(
-    name: str, config: str | None, split: str | None, revision: str | None
-) -> Iterator[dict[str, object]]:
-    """Yield a dataset's rows, with class labels as their names.
+def built_shots(name: str, revision: str | None) -> int | None:
+    """Return the number of examples in each row of a dataset that `taskdesc build` made, or None for any other."""
+    with suppress(TaskDescError):  # loading it will say what is wrong
+        return build_record(name, revision).get("settings", {}).get("shots")
+    return None
 
-    Without `split`, they come from the first there is of test, validation and train.
-    """
-    splits = load_splits(name, config, revision, streaming=True)
-    split = split or next(known for known in ("test", "validation", "train", *splits) if known in splits)
-    yield from records_of(name, splits[one_of(f"split of {name}", split, splits)])
+
+def text_files(name: str, config: str | None, revision: str | None) -> dict[str, list[str]]:
+    """Return the files of each split if they are CSV or JSON, whose cells `datasets` would turn into other types."""
+    with _errors(name):
+        builder = datasets.load_dataset_builder(_located(name), config, revision=revision)
+    files = {str(split): list(paths) for split, paths in (builder.config.data_files or {}).items()}
+    is_plain = all(file.lower().endswith(SUFFIXES) for paths in files.values() for file in paths)
+    # Only the card knows what a class's number stands for.
+    has_classes = any(isinstance(each, datasets.ClassLabel) for each in (builder.info.features or {}).values())
+    return files if builder.name in ("csv", "json") and is_plain and not has_classes else {}
+
+
+def downloaded(file: str) -> Path:
+    """Return the path of one of a dataset's `text_files`, which is fetched if it is on the Hub."""
+    if not file.startswith("hf://"):
+        return Path(file)
+    with _errors(file):
+        place: Any = HfFileSystem().resolve_path(file)
+        return Path(hf_hub_download(place.repo_id, place.path_in_repo, repo_type="dataset", revision=place.revision))
 
 
 def records_of(name: str, rows: datasets.IterableDataset) -> Iterator[dict[str, object]]:
@@ -69,18 +87,27 @@ def records_of(name: str, rows: datasets.IterableDataset) -> Iterator[dict[str, 
         yield from decoded(rows, (rows.features or datasets.Features()).arrow_schema)
 
 
-def holds_episodes(name: str, config: str | None, revision: str | None) -> bool:
-    """Tell whether a dataset holds episodes. One that cannot be read counts as such, and loading it will say why."""
-    return _holds_episodes(name, config, revision, _cache_for(Path(name).expanduser()))
+def holds_own_rows(name: str, config: str | None, revision: str | None) -> bool:
+    """Tell a user's rows from a dataset of episodes. One that cannot be read counts as the latter."""
+    return looks_like_a_file(name) or not _holds_episodes(name, config, revision, _cache_for(Path(name).expanduser()))
 
 
 @lru_cache(maxsize=64)
 def _holds_episodes(name: str, config: str | None, revision: str | None, state: str | None) -> bool:
+    tables = [file for files in files_by_split(Path(name).expanduser()).values() for file in files]
+    if tables and not _may_hold_episodes(Path(tables[0])):
+        return False
     with suppress(TaskDescError), _errors(name):
         names = config_names(name, revision)
         for rows in load_splits(name, config if config in names else names[0], revision, streaming=True).values():
-            return {"query", "answers"} <= set(rows.column_names or next(iter(rows), ()))
+            return set(COLUMNS) <= set(rows.column_names or next(iter(rows), ()))
     return True
+
+
+def _may_hold_episodes(file: Path) -> bool:
+    """Tell by a glance, since `datasets` fails on many a file that we can read."""
+    with file.open("rb") as opened:
+        return file.suffix in (".parquet", ".gz") or b'"examples"' in opened.read(2**20)
 
 
 def _cache_for(folder: Path) -> str | None:

@@ -1,130 +1,130 @@
 """Offer a fine-tuning file or dataset, as people ship it, as a family whose description is each row's instruction."""
 
 import hashlib
-import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.family import WRONG, TaskFamily
+from data_builders.family import WRONG, Level, TaskFamily
 from data_builders.files import Folder, packaged
-from data_builders.pairs import Pair, Pool, bare, last_message, transcript
+from data_builders.messages import is_learnt, masked
+from data_builders.pairs import Pair, Pool, without_twins
+from data_builders.sameness import Exchange, bare, digests_of, exchanges_in, trained_digests
+from data_builders.splitting import grouped, hold_out, opening_of, random_places
 from data_builders.terminal import notice, status
 from data_builders.user_files import tables
-from data_builders.user_files.columns import EARLIER, TRAINING_LIMITS, Columns, Row, numbered, variable_for
-from data_builders.user_files.descriptions import BASELINE, for_tasks, read_levels
+from data_builders.user_files.answers import scoring_for
+from data_builders.user_files.asked import as_shown, columns_for, without_instruction
+from data_builders.user_files.columns import TRAINING_LIMITS, Columns, variable_for
+from data_builders.user_files.descriptions import BASELINE, Levels, descriptions_in, for_tasks, read_levels
+from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.reader import read_splits
+from data_builders.user_files.rows import INSTRUCTION, READ, SYSTEM
+from data_builders.user_files.templates import Description, WholePrompt, described
 
-NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the data's own instructions
+NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the prompt that is trained on
+AS_TRAINED = "as_trained"  # a description of this name is only for rows that have no instruction
+CALLS = "tool calls"  # the task of the held-out replies that call tools
 
 INSTRUCTION_HASH = "instruction_hash"  # an episode's metadata, by which a row that has no input is known
 
-_SYSTEM = ("system", "system_prompt")
-_INSTRUCTION = ("instruction", "instructions")
-_HELD_OUT_SPLITS = ("test", "validation", "valid", "dev", "eval")
-_READ = (*_SYSTEM, *_INSTRUCTION, "context", "history", variable_for(EARLIER))
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 1000
-_SMALL_GROUP = 8  # rows that open alike, which always stay together
-_SHORT_ANSWER = 40  # characters
-_MOSTLY = 0.8  # the share of the answers that must be short, or JSON, for them all to be scored as such
 # Where all rows have one instruction, there is no other row to take a wrong one from.
 _UNRELATED = "Write a short poem about the sea."
 
-
-@dataclass(frozen=True)
-class Conversation:
-    """One row: what is asked, under which instruction, and the accepted answers."""
-
-    where: str
-    instruction: str
-    role: Literal["user", "system"]
-    earlier_turns: Sequence[tuple[str, str]]
-    message: str  # the user's last, which may be empty where the instruction says it all
-    answers: list[str]
-
-    @property
-    def opening(self) -> str:
-        """What rows must not share across the splits: their first message, or else their instruction."""
-        return bare(next(filter(None, [*(said for said, _ in self.earlier_turns), self.message, self.instruction]), ""))
-
-    @property
-    def query(self) -> str:
-        """All that the user's side says, apart from the instruction."""
-        return transcript(self.earlier_turns) + self.message
-
-    @property
-    def prompt(self) -> tuple[str, str]:
-        """The instruction and the query, without what makes no other question of them."""
-        return bare(self.instruction), bare(self.query)
-
-    def exchanges(self) -> Iterator["Conversation"]:
-        """Yield the conversation up to each of its replies, since training learns them all."""
-        for count, (said, reply) in enumerate(self.earlier_turns):
-            yield replace(self, earlier_turns=self.earlier_turns[:count], message=said, answers=[reply])
-        yield self
+Parts = dict[str, list[Pair]]  # by split
+Prompts = dict[str, Mapping[str, Description]]  # by level, and then by the row's instruction
 
 
 class OwnData(TaskFamily):
     """Your own rows. Their levels are `none`, `wrong`, any rewordings, and `full`."""
 
-    def __init__(
-        self, task: str, parts: Mapping[str, list[Conversation]], rewordings: Mapping[str, Mapping[str, str]]
-    ) -> None:
-        self.task, self.parts, self.splits = task, parts, list(parts)
-        instructions = sorted({row.instruction for rows in parts.values() for row in rows} - {""})
-        self._texts = {WRONG: _wrong_ones(instructions), **rewordings}  # by level, and then by instruction
-        self.levels = [BASELINE, *self._texts, FULL] if instructions else [BASELINE]
-        self._scoring = _scoring_for([row.answers[0] for rows in parts.values() for row in rows])
-        self._rows = {
-            split: {f"{split}-{n} ({row.where})": row for n, row in enumerate(rows)} for split, rows in parts.items()
-        }
+    def __init__(self, task: str, parts: Parts, prompts: Prompts, left_out: LeftOut, supplied: str | None) -> None:
+        """`supplied` is the name of the description that is the level `full`, if the rows' instructions are not."""
+        self.task, self.parts, self.splits, self.left_out = task, parts, list(parts), left_out
+        self.supplied, self._prompts = supplied, prompts
+        self._has_whole_prompts = any(isinstance(each, WholePrompt) for at in prompts.values() for each in at.values())
+        self.levels = [BASELINE, *prompts]
+        self._scoring = scoring_for([row for rows in parts.values() for row in rows])
 
-    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterable[Episode]:
-        pools = self._example_pools() if shots else {}
-        for name, row in self._rows[split].items():
-            examples = _examples_for(row, pools.get(row.instruction, Pool([])), shots, rng) if shots else []
-            yield Episode(
-                id=name,
-                task=self.task,
-                examples=examples,
-                earlier_turns=row.earlier_turns,
-                query=row.query,
-                user_messages=[*(given for given, _ in examples), row.message],
-                description_role=row.role,
-                answers=row.answers,
-                scoring=self._scoring,
-                metadata={INSTRUCTION_HASH: hashlib.sha256(ascii(bare(row.instruction)).encode()).hexdigest()[:16]},
+    def level(self, wanted: str | float) -> Level:
+        return super().level(FULL if wanted == self.supplied else wanted)
+
+    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
+        return [
+            row.episode(
+                self._examples_for(row, shots, rng) if shots else [],
+                self._scoring(row),
+                id=f"{split}-{number} ({row.where})",
+                task=CALLS if row.is_call and split == "test" else self.task,
+                metadata=_metadata(row.instruction),
             )
+            for number, row in enumerate(self.parts[split])
+        ]
 
-    def describe(self, episode: Episode, level: str) -> str:
-        instruction = self._rows[episode.id.partition("-")[0]][episode.id].instruction
-        if level == BASELINE or not instruction:
-            return ""
-        if level != FULL and instruction not in self._texts[level]:
-            raise TaskDescError(f"To train on '{level}', give a rewording of {instruction[:60]!r} too.")
-        return instruction if level == FULL else self._texts[level][instruction]
+    def describe(self, episode: Episode, level: str) -> Episode:
+        row = self.row_of(episode)
+        if self._has_whole_prompts and episode.condition:  # another level has rewritten its turns
+            plain = row.episode(episode.examples, episode.scoring)
+            episode = replace(episode, user_messages=plain.user_messages, description_role=row.role, fixed_turns=())
+        examples = self._by_input if episode.examples else {}
+        return described(episode, self._prompt(row, level), [*(examples[given] for given, _ in episode.examples), row])
+
+    def row_of(self, episode: Episode) -> Pair:
+        """Return the row that an episode asks."""
+        split, number = episode.id.partition(" ")[0].split("-")
+        return self.parts[split][int(number)]
+
+    def count_rows(self, episodes: Iterable[Episode]) -> int:
+        """Count the rows that these episodes ask. A held-out conversation is asked for its last call too."""
+        return len({self.row_of(episode).where for episode in episodes})
+
+    def only_prompt(self, level: str) -> Description | None:
+        """Return the description that all training rows have at this level, if they have the same."""
+        first, *others = {self._prompt(row, level) for row in self.parts["train"]}
+        return None if others else first
 
     def limits_of_study(self) -> Iterator[str]:
         """Say how many held-out rows cannot tell whether the instruction matters."""
         rows = self.parts["test"]
         if lacking := sum(not row.instruction for row in rows):
             yield f"{lacking:,} of the {len(rows):,} held-out rows have no instruction, and are the same in every test."
-        if alone := sum(not row.query for row in rows):
+        if alone := sum(not row.input for row in rows):
             yield f"{alone:,} of the {len(rows):,} held-out rows have no input, and ask nothing by themselves."
 
-    def _example_pools(self) -> dict[str, Pool]:
+    def _prompt(self, row: Pair, level: str) -> Description:
+        if level == BASELINE or not row.instruction:
+            return ""
+        if row.instruction not in self._prompts[level]:
+            raise TaskDescError(f"To train on '{level}', give a rewording of {row.instruction[:60]!r} too.")
+        return self._prompts[level][row.instruction]
+
+    def _examples_for(self, row: Pair, shots: int, rng: np.random.Generator) -> list[tuple[str, str]]:
+        pool = self._pools.get(row.instruction, Pool([]))
+        if len(pool.groups) <= shots:
+            raise TaskDescError(
+                f"shots = {shots} is too many: examples are training rows with the same instruction, and {row.where} "
+                f"has {max(len(pool.groups) - 1, 0)}. Pass --shots 0."
+            )
+        return pool.draw(shots, rng).examples_for(row, shots)
+
+    @cached_property
+    def _pools(self) -> dict[str, Pool]:
         """Examples are single turns of training rows that have the same instruction."""
-        pairs = defaultdict(list)
+        rows = defaultdict(list)
         for row in self.parts.get("train", self.parts["test"]):
-            if row.message and not row.earlier_turns:
-                pairs[row.instruction].append(Pair(row.message, row.answers, row.opening))
-        return {instruction: Pool(its_pairs) for instruction, its_pairs in pairs.items()}
+            if row.input and len(row.messages) <= 2 and not row.is_call:
+                rows[row.instruction].append(row)
+        return {instruction: Pool(its_rows) for instruction, its_rows in rows.items()}
+
+    @cached_property
+    def _by_input(self) -> dict[str, Pair]:
+        return {row.input: row for pool in self._pools.values() for group in pool.groups for row in group}
 
 
 def read_own_data(
@@ -133,157 +133,114 @@ def read_own_data(
     descriptions: Folder | Mapping[str, Any] | None,
     test_share: float | None,
     seed: int,
+    role: Literal["auto", "user", "system"] = "auto",
 ) -> OwnData:
     """Read a file, a folder or a Hub dataset, and hold out some rows unless it has a split for that."""
-    columns = Columns(options.input_column, options.output_column, limits=TRAINING_LIMITS, for_training=True)
+    where, levels = "descriptions", dict[str, Any]()
+    if descriptions is None:  # a table's inputs are labelled only after a description, as in an audit
+        options = replace(options, input_prefix=options.input_prefix or "")
+    elif isinstance(descriptions, Mapping):
+        levels = dict(read_levels(descriptions))
+    else:
+        where, levels = str(descriptions), dict(read_levels(packaged(descriptions), options.file_encoding))
+    texts, left_out = descriptions_in(levels), LeftOut()
+    columns = columns_for(options, texts, limits=TRAINING_LIMITS)
     with tables.naming(name):
-        if tables.looks_like_a_file(source := packaged(name)):
-            parts = {"train": _conversations(tables.read_rows(source, columns, options), columns)}
-        else:
-            parts = _read_splits(name, columns, options)
-        if test_share == 1:
-            parts = {"test": parts.get("test") or parts["train"]}
-        elif test_share or "test" not in parts:
-            if "test" in parts:
-                notice(f"test_share holds out some training rows, in place of the test split of {name}.")
-            parts = _held_out(parts["train"], test_share, seed)
-        parts = _without_repeats(parts)
-    parts, rewordings = _with_descriptions(parts, descriptions, options.file_encoding)
-    return OwnData(tables.name_of(name), parts, rewordings)
+        parts = read_splits(packaged(name), columns, options, left_out)
+        _tell_of_unsent(next(iter(parts.values()))[0], columns)
+        has_instructions = any(row.instruction for rows in parts.values() for row in rows)
+        own_name = _own_name(levels, has_instructions, where)
+        if own_name and has_instructions and not any(map(columns.is_shown, (*SYSTEM, *INSTRUCTION))):
+            notice(f"'{own_name}' takes the place of the rows' own instructions, since no template names their column.")
+        for split, rows in parts.items():
+            rows = as_shown(rows, columns, texts, left_out)
+            rows = list(map(without_instruction, rows)) if own_name else rows
+            parts[split] = rows if role == "auto" else [replace(row, role=role) for row in rows]
+        parts = _split(parts, test_share, seed, texts, name)
+        parts["test"] = _to_score(parts["test"], parts.get("train", ()), left_out)
+    own = levels.pop(own_name, None) if own_name else None
+    levels.pop(AS_TRAINED, None)
+    if own:
+        parts = {split: [replace(row, instruction=str(own)) for row in rows] for split, rows in parts.items()}
+    return OwnData(tables.name_of(name), parts, _prompts(parts, own, levels, where), left_out, own_name)
 
 
-def _read_splits(name: str, columns: Columns, options: tables.Options) -> dict[str, list[Conversation]]:
-    """Read the split to train on, and the first held-out one that has answers. GLUE's `test` has none."""
-    from data_builders.loading import load_splits, records_of
-
-    splits = load_splits(name, options.dataset_config, options.dataset_revision, streaming=True)
-
-    def read(split: str) -> list[Conversation]:
-        status(f"Reading the split '{split}' of {name}.")
-        records = islice(records_of(name, splits[split]), columns.limits.rows + 1)
-        return _conversations(columns.of_records(numbered(f"'{split}', row", records)), columns)
-
-    train = next((split for split in splits if split.startswith("train")), next(iter(splits)))
-    parts = {"train": read(train)}
-    for split in (split for start in _HELD_OUT_SPLITS for split in splits if split.startswith(start)):
-        try:
-            return parts | {"test": read(split)} if split != train else parts
-        except tables.NoAnswers:
-            continue
-    return parts
-
-
-def _conversations(rows: Iterable[Row], columns: Columns) -> list[Conversation]:
-    found = tables.filled(rows, columns, needs_input=False)
-    if unsent := [name for name in found[0].cells if variable_for(name) not in _READ and not columns.is_input(name)]:
+def _tell_of_unsent(row: Pair, columns: Columns) -> None:
+    is_sent = (variable_for(name) in READ or columns.is_input(name) or columns.is_shown(name) for name in row.cells)
+    if unsent := [name for name, sent in zip(row.cells, is_sent, strict=True) if not sent]:
         status(f"Columns that the model does not see: {', '.join(unsent)}.")
-    return list(map(_conversation, found))
 
 
-def _conversation(row: Row) -> Conversation:
-    cells = {variable_for(column): cell for column, cell in row.cells.items()}
-
-    def text_in(*columns: str) -> str:
-        return "\n\n".join(filter(None, (tables.laid_out(cells.get(column), row.where) for column in columns)))
-
-    message, instruction = last_message(row.input, row.earlier_turns), text_in(*_INSTRUCTION)
-    if message == instruction:  # the file has no other input
-        message = ""
-    if (context := text_in("context")) and context != message:
-        message = f"{context}\n\n{message}".strip()
-    if not (message or instruction):
-        raise TaskDescError(f"{row.where} has an answer, but neither an instruction nor an input.")
-    is_chat = "system" in row.context or text_in(*_SYSTEM)
-    role: Literal["user", "system"] = "system" if is_chat and not instruction else "user"
-    turns = row.earlier_turns or _history(cells.get("history") or [], row.where)
-    return Conversation(row.where, text_in(*_SYSTEM, *_INSTRUCTION), role, turns, message, row.output)
+def _own_name(levels: Levels, has_instructions: bool, where: str) -> str | None:
+    """Name the description to train on, if that is not each row's own instruction. The others reword it."""
+    name = FULL if FULL in levels else next(iter(levels), None)
+    if name is None or (has_instructions and name != FULL and not isinstance(levels[name], WholePrompt)):
+        return None
+    if isinstance(levels[name], Mapping):
+        raise TaskDescError(f"in {where}, '{name}' is the prompt to train on, so it must be one text or one prompt.")
+    return name
 
 
-def _history(cell: object, where: str) -> list[tuple[str, str]]:
-    """Read earlier turns as LLaMA-Factory's variant of Alpaca has them. A CSV file holds them as JSON."""
-    if isinstance(cell, str) and cell.startswith("["):
-        with suppress(ValueError):
-            cell = json.loads(cell)
-    if not isinstance(cell, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in cell):
-        raise TaskDescError(
-            f"{where}: 'history' must be a list of [message, reply] pairs. If it is not one, rename it."
-        )
-    return [(tables.laid_out(said, where), tables.laid_out(reply, where)) for said, reply in cell]
-
-
-def _held_out(rows: list[Conversation], share: float | None, seed: int) -> dict[str, list[Conversation]]:
-    """Split the rows. Those that open alike stay together, and the file's order makes no difference."""
-    openings = {row.prompt: row.opening for row in rows}
-    if len(openings) < 2:
+def _split(parts: Parts, share: float | None, seed: int, texts: Sequence[Description], name: str) -> Parts:
+    # Conversations that open alike are of one group.
+    parts = {split: [replace(row, group=bare(opening_of(row))) for row in rows] for split, rows in parts.items()}
+    if share == 1 or "train" not in parts:
+        return {"test": parts.get("test") or parts["train"]}
+    if "test" in parts:
+        if not share:
+            return parts
+        notice(f"test_share holds out some training rows, in place of the test split of {name}.")
+    rows = grouped(parts["train"], share, texts)
+    train, test = hold_out(rows, share, random_places(rows, np.random.default_rng(seed)))
+    if not test:
         raise TaskDescError("it needs at least two different inputs: one to train on, and one to hold out.")
-    size = round(share * len(openings)) if share else min(round(_HELD_OUT_SHARE * len(openings)), _MOST_HELD_OUT)
-    size = min(max(size, 1), len(openings) - 1)
-    # An opening that very many rows share, such as "Hi", does not say what they ask.
-    sharing, most = Counter(openings.values()), min(max(size // 4, _SMALL_GROUP), len(openings) // 2)
-    groups = {prompt: (opening, *(prompt if sharing[opening] > most else ())) for prompt, opening in openings.items()}
-    sizes, held_out = Counter(groups.values()), set()
-    ordered = sorted(sizes)
-    for index in np.random.default_rng(seed).permutation(len(ordered)):
-        if size > 0:
-            held_out.add(ordered[index])
-            size -= sizes[ordered[index]]
-    if len(held_out) == len(ordered):
-        held_out.remove(ordered[index])
-    return {
-        "train": [row for row in rows if groups[row.prompt] not in held_out],
-        "test": [row for row in rows if groups[row.prompt] in held_out],
-    }
+    return {"train": train, "test": test}
 
 
-def _without_repeats(parts: dict[str, list[Conversation]]) -> dict[str, list[Conversation]]:
-    """Leave out the held-out rows that training asks too, as a few are in many published splits."""
-    trained = [each for row in parts.get("train", ()) for each in row.exchanges()]
-    prompts = {row.prompt for row in trained}
-    pairs = {(bare(row.query or row.instruction), bare(row.answers[0])) for row in trained}
-    new = [
-        row
-        for row in parts["test"]
-        if row.prompt not in prompts
-        and all((bare(row.query or row.instruction), bare(answer)) not in pairs for answer in row.answers)
-    ]
+def _to_score(held_out: Sequence[Pair], trained: Sequence[Pair], left_out: LeftOut) -> list[Pair]:
+    """Return each held-out row once, with its last call, unless training asks the same, as in many published splits."""
+    rows = [each for row in held_out for each in (*_last_call(row), row)]
+    exchanges = [each for row in trained for each in exchanges_in(row.instruction, row.conversation)]
+    prompts, digests, new = {each.prompt for each in exchanges}, trained_digests(exchanges), []
+    for row in rows:
+        is_asked = Exchange.of(row.instruction, row.input, "").prompt in prompts
+        if is_asked or digests_of(row.instruction, row.input, row.outputs) & digests:
+            left_out.add(Unusable("are held out, and are training rows too"), row.where)
+        else:
+            new.append(row)
     if not new:
         raise TaskDescError("every held-out row is a training row too. Give it a test split of other rows, or none.")
-    if repeats := len(parts["test"]) - len(new):
-        notice(f"Held-out rows that are training rows too, and are not scored: {repeats:,}.")
-    return parts | {"test": new}
+    return without_twins(new, lambda row: left_out.add(Unusable("repeat another held-out row"), row.where))
 
 
-def _with_descriptions(
-    parts: dict[str, list[Conversation]], descriptions: Folder | Mapping[str, Any] | None, encoding: str | None
-) -> tuple[dict[str, list[Conversation]], dict[str, dict[str, str]]]:
-    """Apply the user's file. Where the rows have no instruction, its first text is theirs. The rest are rewordings."""
-    if descriptions is None:
-        return parts, {}
-    where = "descriptions" if isinstance(descriptions, Mapping) else descriptions
-    levels = dict(read_levels(descriptions if isinstance(descriptions, Mapping) else packaged(descriptions), encoding))
-    if not any(row.instruction for rows in parts.values() for row in rows):
-        first = levels.pop(FULL if FULL in levels else next(iter(levels)))
-        if not isinstance(first, str):
-            raise TaskDescError(f"{where}: the data has no instruction, so give one as plain text, as in `full: Do …`.")
-        parts = {split: [replace(row, instruction=first) for row in rows] for split, rows in parts.items()}
-    if FULL in levels:
-        raise TaskDescError(f"{where}: '{FULL}' is the data's own instruction. Give your rewording another name.")
+def _last_call(row: Pair) -> list[Pair]:
+    """Return the conversation up to its last tool call, if it goes on from there to a reply in words."""
+    calls = [at for at, message in enumerate(row.messages) if is_learnt(message) and "tool_calls" in message]
+    if row.is_call or not calls or not any(each["role"] == "user" for each in row.messages[: calls[-1]]):
+        return []
+    messages = [*map(masked, row.messages[: calls[-1]]), row.messages[calls[-1]]]
+    return [row.with_messages(messages)]
+
+
+def _prompts(parts: Parts, own: Description | None, levels: Levels, where: str) -> Prompts:
+    """Return the descriptions of every level but `none`. Data with no instruction has no such level."""
+    instructions = sorted({row.instruction for rows in parts.values() for row in rows} - {""})
+    if not instructions:
+        return {}
     tested = sorted({row.instruction for row in parts["test"]} - {""})
-    rewordings = {}
+    prompts: Prompts = {WRONG: _wrong_ones(instructions)}
     for name, level in levels.items():
         if isinstance(level, Mapping):  # it may well reword training rows' instructions too
             for_tasks({name: {key: level.get(key) for key in tested}}, tested, where)
-        elif len(tested) > 1 and name != WRONG:
+            prompts[name] = {instruction: text for instruction, text in level.items() if text}
+        elif len(tested) > 1 and name != WRONG and isinstance(level, str):
             raise TaskDescError(
                 f"{where}: the data has {len(tested):,} instructions, so one text cannot reword them. Map each to its "
                 f"rewording, as in `{name}: {{instruction: rewording}}`."
             )
         else:
-            level = {row.instruction: level for rows in parts.values() for row in rows}
-        if not all(isinstance(text, str) for text in level.values()):
-            raise TaskDescError(f"{where}: '{name}' must be plain text, since only the instruction may differ.")
-        rewordings[name] = {instruction: str(text) for instruction, text in level.items()}
-    return parts, rewordings
+            prompts[name] = dict.fromkeys(instructions, level)
+    return prompts | {FULL: {instruction: own or instruction for instruction in instructions}}
 
 
 def _wrong_ones(instructions: list[str]) -> dict[str, str]:
@@ -294,26 +251,6 @@ def _wrong_ones(instructions: list[str]) -> dict[str, str]:
     return dict(zip(shuffled, [*shuffled[1:], shuffled[0]], strict=True))
 
 
-def _examples_for(row: Conversation, pool: Pool, shots: int, rng: np.random.Generator) -> list[tuple[str, str]]:
-    if len(pool.groups) <= shots:
-        raise TaskDescError(
-            f"shots = {shots} is too many: examples are training rows with the same instruction, and {row.where} has "
-            f"{max(len(pool.groups) - 1, 0)}. Pass --shots 0."
-        )
-    return pool.draw(shots, rng).examples_for(Pair(row.message, row.answers, row.opening), shots)
-
-
-def _scoring_for(answers: Sequence[str]) -> str:
-    """Match short answers and labels, compare JSON by field, and give longer text credit for what it shares."""
-    if np.mean(list(map(_is_json_object, answers))) >= _MOSTLY:
-        return "json"
-    recur = len(set(answers)) <= len(answers) / 4
-    is_short = np.mean([len(answer) <= _SHORT_ANSWER for answer in answers]) >= _MOSTLY
-    return "normalised" if is_short or (recur and max(map(len, answers)) <= 2 * _SHORT_ANSWER) else "rouge_l"
-
-
-def _is_json_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False
+@lru_cache(maxsize=1024)
+def _metadata(instruction: str) -> Mapping[str, str]:
+    return {INSTRUCTION_HASH: hashlib.sha256(ascii(bare(instruction)).encode()).hexdigest()[:16]}

@@ -1,19 +1,18 @@
 """Offer a user's own pairs as a task family, of one task or of many."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.family import TaskFamily
-from data_builders.pairs import Pair, Pool, bare, transcript
-from data_builders.user_files.templates import Description, WholePrompt, described, has_messages
+from data_builders.pairs import Pair, Pool
+from data_builders.splitting import hold_out, random_places
+from data_builders.user_files.templates import Description, described, has_messages
 
 MOST_SHOTS_BY_DEFAULT = 10
 
@@ -54,9 +53,10 @@ class PairTasks(TaskFamily):
 
     def describe(self, episode: Episode, level: str) -> str | Episode:
         description = self.descriptions[level][episode.task]
-        return (
-            description if isinstance(description, str) else described(episode, description, self._pairs[episode.task])
-        )
+        if isinstance(description, str):
+            return description
+        inputs = [*(given for given, _ in episode.examples), episode.query]
+        return described(episode, description, [self._pairs[episode.task][given] for given in inputs])
 
     @cached_property
     def _pairs(self) -> dict[str, dict[str, Pair]]:
@@ -67,37 +67,10 @@ class PairTasks(TaskFamily):
         return found
 
 
-class OneTask(PairTasks):
-    """`test` has new queries of the task. They occur nowhere in `train`."""
-
-    def __init__(
-        self, task: str, pairs: list[Pair], texts: Mapping[str, Description], scoring: str, test_share: float, seed: int
-    ) -> None:
-        self._rng, groups = np.random.default_rng(seed), Pool(pairs).groups
-        held_out = set(self._rng.permutation(len(groups))[: max(1, round(test_share * len(groups)))].tolist())
-        train = [pair for number, group in enumerate(groups) if number not in held_out for pair in group]
-        test = [pair for number, group in enumerate(groups) if number in held_out for pair in group]
-        parts = {"train": [(task, train, Pool(train))], "test": [(task, test, Pool(train))]}
-        super().__init__(parts, {level: {task: text} for level, text in texts.items()}, scoring)
-
-    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
-        """Return a split's episodes. Both splits use the stream that divided them: build each once, `train` first."""
-        ((task, queries, pool),) = self.parts[split]
-        return pool.episodes(queries, split, shots, self._rng, task, self.scoring)
-
-
-def grouped_as_shown(pairs: list[Pair], descriptions: Iterable[Description]) -> list[Pair]:
-    """Put pairs that any one prompt shows alike into one group, so that a split never parts them."""
-    prompts = [each for each in descriptions if isinstance(each, WholePrompt) and each.variables]
-    groups, first_to_show = DisjointSet(pair.group for pair in pairs), dict[tuple[int, str], str]()
-    for pair in pairs:
-        shown = [
-            pair.input,
-            *(transcript(pair.earlier_turns) + "\n".join(each.messages_for(pair)) for each in prompts if each.user),
-        ]
-        for way in enumerate(map(bare, shown)):
-            groups.merge(first_to_show.setdefault(way, pair.group), pair.group)
-    return [replace(pair, group=groups[pair.group]) for pair in pairs]
+def split_rows(task: str, pairs: list[Pair], test_share: float, seed: int) -> dict[str, list[Part]]:
+    """Split one task: `test` gets new queries, which occur nowhere in `train`."""
+    train, test = _apart(task, pairs, test_share, random_places(pairs, np.random.default_rng(seed)))
+    return {"train": [(task, train, pool := Pool(train))], "test": [(task, test, pool)]}
 
 
 def split_tasks(
@@ -112,27 +85,25 @@ def split_tasks(
     elif len(names) < 2:
         raise TaskDescError(f"There is only the task '{names[0]}', so none can be held out. Leave out task_column.")
     else:
-        unseen = {names[index] for index in rng.permutation(len(names))[: _held_out(len(names), test_share)]}
+        count = min(max(1, round(test_share * len(names))), len(names) - 1)
+        unseen = {names[index] for index in rng.permutation(len(names))[:count]}
 
     # One order for all tasks, so that those that share their inputs hold out the same ones.
-    groups = sorted({pair.group for pairs in tasks.values() for pair in pairs})
-    place = dict(zip(groups, rng.permutation(len(groups)).tolist(), strict=True))
+    places = random_places(chain.from_iterable(tasks.values()), rng)
     parts: dict[str, list[Part]] = {split: [] for split in SPLITS}
     for task in names:
         pairs = tasks[task]
         if task in unseen:
             parts["test"].append((task, pairs, Pool(pairs)))
             continue
-        inputs = sorted({pair.group for pair in pairs}, key=place.__getitem__)
-        if len(inputs) < 2:
-            raise TaskDescError(f"The task '{task}' has one input. It needs one to train on and one to test on.")
-        held_out = set(inputs[: _held_out(len(inputs), test_share)])
-        train = [pair for pair in pairs if pair.group not in held_out]
+        train, test = _apart(task, pairs, test_share, places)
         parts["train"].append((task, train, pool := Pool(train)))
-        parts["test_seen"].append((task, [pair for pair in pairs if pair.group in held_out], pool))
+        parts["test_seen"].append((task, test, pool))
     return {split: found for split, found in parts.items() if found}
 
 
-def _held_out(total: int, share: float) -> int:
-    """Return how many to hold out, which is at least one and never all."""
-    return min(max(1, round(share * total)), total - 1)
+def _apart(task: str, pairs: list[Pair], share: float, places: Mapping[str, int]) -> tuple[list[Pair], list[Pair]]:
+    train, test = hold_out(pairs, share, places)
+    if not test:
+        raise TaskDescError(f"The task '{task}' has one input. It needs one to train on and one to test on.")
+    return train, test

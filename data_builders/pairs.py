@@ -1,62 +1,128 @@
-"""Hold input/output pairs, and draw examples from them that never include the query."""
+"""Hold the rows of a task, and draw examples from them that never include the query."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from data_builders.episodes import Episode
+from data_builders.episodes import INPUT, Episode
 from data_builders.errors import TaskDescError, check_limit
+from data_builders.messages import TOOL_CALL, Message, Tool, answer_of, as_messages, last_of, text_of, with_query
+from data_builders.sameness import gist
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pair:
-    """An input with its accepted outputs."""
+    """One row: an input with its accepted outputs. A conversation's input is all that is said before its last reply."""
 
     input: str
     outputs: list[str]  # alternatives; an example shows the first
-    group: str  # a pair is never an example for a query of its own group
+    group: str  # a split never parts a group, and a pair is never an example for a query of its own
+    where: str = ""  # its place in the user's file
+    instruction: str = ""
+    role: Literal["user", "system"] = "user"  # of the message that holds a description
+    prefix: str = INPUT  # what the user's message has before the input
+    messages: Sequence[Message] = ()  # after the instruction, unless the input and the first output say it all
+    tools: Sequence[Tool] = ()
+    cells: Mapping[str, Any] = field(default_factory=dict, compare=False)  # its row's other columns
     variables: Mapping[str, object] = field(default_factory=dict, compare=False)  # what templates show of its row
-    cells: Mapping[str, str] = field(default_factory=dict, compare=False)  # its row's other columns
-    earlier_turns: Sequence[tuple[str, str]] = field(default=(), compare=False)  # `input` begins with their transcript
 
     @classmethod
-    def of(cls, input: str, outputs: list[str], group: str | None = None) -> "Pair":
+    def of(cls, input: str, outputs: list[str], group: str | None = None, **more: Any) -> "Pair":
         """Make a pair. By default, inputs are of one group if they differ only in case and spacing."""
-        return cls(input, outputs, " ".join((group or input).casefold().split()))
+        return cls(input, outputs, " ".join((group or input).casefold().split()), **more)
 
-    def with_its_turns(self, episode: Episode) -> Episode:
-        """Give an episode that asks this pair the earlier turns of its conversation, if it has any."""
-        if not self.earlier_turns:
-            return episode
-        said = [*(f"Input: {given}" for given, _ in episode.examples), last_message(self.input, self.earlier_turns)]
-        return replace(episode, user_messages=said, earlier_turns=self.earlier_turns)
+    @classmethod
+    def of_messages(cls, messages: Sequence[Message], alternatives: Sequence[str] = (), **more: Any) -> "Pair":
+        """Make a pair of a conversation that ends in a reply."""
+        given, answer = "\n".join(map(text_of, messages[:-1])), answer_of(messages[-1])
+        says_more = list(messages) != as_messages([(given, answer)])
+        return cls.of(given, [answer, *alternatives], messages=messages if says_more else (), **more)
+
+    def with_messages(self, messages: Sequence[Message], alternatives: Sequence[str] = ()) -> "Pair":
+        """Return the same row with another conversation."""
+        kept = ("where", "instruction", "role", "prefix", "tools", "cells", "variables")
+        return self.of_messages(messages, alternatives, **{name: getattr(self, name) for name in kept})
+
+    def with_query(self, query: str) -> "Pair":
+        """Return the row with another text in the user's last message."""
+        return self.with_messages(with_query(self.conversation, query), self.outputs[1:])
+
+    @property
+    def conversation(self) -> Sequence[Message]:
+        """The messages after the instruction, up to the last reply."""
+        return self.messages or as_messages([(self.input, self.outputs[0])])
+
+    @property
+    def query(self) -> str:
+        """The user's last message."""
+        return self.messages[last_of("user", self.messages)]["content"] if self.messages else self.input
+
+    @property
+    def is_call(self) -> bool:
+        """Whether the last reply calls a tool."""
+        return bool(self.messages) and "tool_calls" in self.messages[-1]
+
+    def episode(self, examples: Sequence[tuple[str, str]], scoring: str, **fields: Any) -> Episode:
+        """Return the episode that asks this row. Training, audits, searches and builds all get it here."""
+        said: Sequence[str] = ()
+        turns, conversation = _turns_of(self.messages)
+        if self.prefix != INPUT or len(self.messages) > 2:
+            query = self.query if len(self.messages) > 2 else self.prefix + self.query
+            said = [*(self.prefix + given for given, _ in examples), query]
+        return Episode(
+            examples=examples,
+            query=self.input,
+            answers=self.outputs,
+            scoring=TOOL_CALL if self.is_call else scoring,
+            instruction=self.instruction,
+            description_role=self.role,
+            user_messages=said,
+            earlier_turns=turns,
+            conversation=conversation,
+            tools=self.tools,
+            **fields,
+        )
 
 
-def transcript(turns: Iterable[tuple[str, str]]) -> str:
-    """Write the earlier turns of a conversation as the start of its input."""
-    return "".join(f"{said}\n{reply}\n" for said, reply in turns)
-
-
-def last_message(given: str, earlier_turns: Iterable[tuple[str, str]]) -> str:
-    """Return an input without the transcript that it begins with."""
-    return given.removeprefix(transcript(earlier_turns))
-
-
-def bare(text: str) -> str:
-    """Return the text without case, extra spacing or a closing mark, none of which makes it another question."""
-    return " ".join(text.casefold().split()).rstrip(" .?!。？！")
+def _turns_of(messages: Sequence[Message]) -> tuple[Sequence[tuple[str, str]], Sequence[Message]]:
+    """Return the earlier turns, if user and assistant take turns, and the messages, if those say more."""
+    if [each["role"] for each in messages] != ["user", "assistant"] * (len(messages) // 2) or not messages:
+        return (), messages
+    texts = [each["content"] for each in messages]
+    turns = list(zip(texts[:-2:2], texts[1:-2:2], strict=True))
+    is_plain = list(messages) == as_messages([*turns, (texts[-2], answer_of(messages[-1]))])
+    return turns or (), () if is_plain else messages
 
 
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:
     """Return one pair for each input. The outputs of its repeats become alternatives."""
-    firsts: dict[str, Pair] = {}
-    outputs: dict[str, list[str]] = defaultdict(list)
+    firsts: dict[tuple[str, str], Pair] = {}
+    outputs: dict[tuple[str, str], list[str]] = defaultdict(list)
     for pair in pairs:
-        firsts.setdefault(pair.input, pair)
-        outputs[pair.input] += pair.outputs
-    return [replace(first, outputs=list(dict.fromkeys(outputs[text]))) for text, first in firsts.items()]
+        firsts.setdefault(key := (pair.instruction, pair.input), pair)
+        outputs[key] += pair.outputs
+    return [replace(first, outputs=list(dict.fromkeys(outputs[key]))) for key, first in firsts.items()]
+
+
+def without_twins(pairs: Sequence[Pair], count: Callable[[Pair], object]) -> list[Pair]:
+    """Return `distinct` pairs, without one that has the gist of another's input and answers.
+
+    `count` gets each row that goes. "Polish" and "polish" with different answers both stay, in one group.
+    """
+    found, groups, answers = [], dict[tuple[str, str], str](), defaultdict[object, set[str]](set)
+    for pair in distinct(pairs):
+        key, own = (gist(pair.instruction), gist(pair.input)), set(map(gist, pair.outputs))
+        if not own <= answers[key]:
+            found.append(replace(pair, group=groups.setdefault(key, pair.group)))
+        answers[key] |= own
+    kept = {pair.where for pair in found}
+    for pair in pairs:
+        if pair.where not in kept:
+            count(pair)
+    return found
 
 
 def sample_of(pairs: list[Pair], most: int | None, rng: np.random.Generator) -> list[Pair]:
@@ -92,19 +158,10 @@ class Pool:
         self, queries: Iterable[Pair], id_prefix: str, shots: int, rng: np.random.Generator, task: str, scoring: str
     ) -> list[Episode]:
         """Return an episode for each query, with a draw of examples of its own."""
-        episodes = []
-        for number, query in enumerate(queries):
-            examples = self.draw(shots, rng).examples_for(query, shots)
-            episode = Episode(
-                id=f"{id_prefix}-{number}",
-                task=task,
-                examples=examples,
-                query=query.input,
-                answers=query.outputs,
-                scoring=scoring,
-            )
-            episodes.append(query.with_its_turns(episode))
-        return episodes
+        return [
+            query.episode(self.draw(shots, rng).examples_for(query, shots), scoring, id=f"{id_prefix}-{n}", task=task)
+            for n, query in enumerate(queries)
+        ]
 
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
         """Draw `shots` examples and a spare, so that the draw suits any query."""

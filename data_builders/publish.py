@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from data_builders import exports, lm_eval_tasks
 from data_builders.cards import Card, Written, render
+from data_builders.episodes import CONVERSATION
 from data_builders.errors import one_of
 from data_builders.exports import FORMATS, MESSAGES
 from data_builders.files import Folder
@@ -63,10 +64,13 @@ def publish(output: Output, configs: Configs, rows: int, card: Card) -> Path:
                 written = {config: _write_config(staged / config, splits, bar) for config, splits in configs.items()}
             if output.format == MESSAGES:
                 usage = exports.usage(written)
+            elif any(CONVERSATION in _sample(staged, config) for config in configs):
+                usage = "There are no task files for lm-eval, whose plain prompts cannot hold these conversations."
             else:
                 lm_eval_tasks.write_tasks(staged, written)
                 usage = lm_eval_tasks.usage(written)
-            (staged / "README.md").write_text(render(card, written, _sample(staged, configs), usage), encoding="utf-8")
+            text = render(card, written, _sample(staged, next(iter(configs))), usage)
+            (staged / "README.md").write_text(text, encoding="utf-8")
         say(f"Wrote {rows:,} episodes to {folder.path}. Configs: {', '.join(configs)}.")
         if output.repo:
             repo = _upload(folder, output.repo, output.private, f"Build {card.builder}")
@@ -104,6 +108,6 @@ def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: t
     return Written(rows, files, digest.hexdigest()[:16])
 
 
-def _sample(folder: Path, configs: Configs) -> dict[str, Any]:
-    with pq.ParquetFile(folder / next(iter(configs)) / "test-00000.parquet") as file:
+def _sample(folder: Path, config: str) -> dict[str, Any]:
+    with pq.ParquetFile(folder / config / "test-00000.parquet") as file:
         return next(file.iter_batches(1)).to_pylist()[0]

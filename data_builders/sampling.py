@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -14,6 +14,7 @@ from data_builders.controls import ByLevel, Varied
 from data_builders.episodes import COLUMNS, SPLITS, Episode
 from data_builders.errors import LIMITS, TaskDescError
 from data_builders.family import DESCRIPTION_CONTROLS, Design, Level, TaskFamily
+from data_builders.messages import Message
 from data_builders.plugins import explained
 from data_builders.terminal import notice
 
@@ -144,6 +145,8 @@ def fault_of(episode: object, shots: int = 0) -> str | None:
         return f"has description_role = {episode.description_role!r}, which must be 'user' or 'system'"
     if episode.user_messages and len(episode.user_messages) != len(episode.examples) + 1:
         return "has user_messages, which must be a list of one for each example and then one for the query"
+    if episode.conversation and not _is_conversation(episode.conversation):
+        return "has a conversation, which must list messages with a role and a content: a user's, and last a reply"
     if len(episode.examples) < shots:
         return f"has {len(episode.examples)} examples, and shots = {shots}"
     if episode.choices and not any(answer in episode.choices for answer in episode.answers):
@@ -152,6 +155,13 @@ def fault_of(episode: object, shots: int = 0) -> str | None:
         if key in COLUMNS or not isinstance(key, str):
             return f"has the metadata {key!r}, which needs a name that no field of an episode has"
     return None
+
+
+def _is_conversation(messages: Sequence[Message]) -> bool:
+    roles = [
+        isinstance(each, Mapping) and isinstance(each.get("content"), str) and each.get("role") for each in messages
+    ]
+    return all(roles) and "user" in roles and roles[-1] == "assistant"
 
 
 def _at_level(family: TaskFamily, episode: Episode, level: Level) -> Episode:

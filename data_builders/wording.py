@@ -1,11 +1,26 @@
-"""Write an episode as chat messages, or as one text in a model's format. Users' text is only ever concatenated."""
+"""Write an episode as chat messages, and define the chat templates `plain` and `vicuna`."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cache
 
-from data_builders.episodes import Episode
+import jinja2
+
+from data_builders import reasoning
+from data_builders.episodes import INPUT, Episode
 from data_builders.errors import TaskDescError
+from data_builders.messages import (
+    Message,
+    answer_of,
+    as_messages,
+    is_learnt,
+    last_of,
+    masked,
+    said,
+    text_of,
+    with_query,
+)
 
 
 class Role(IntEnum):
@@ -24,126 +39,140 @@ class Role(IntEnum):
     LABEL = 7
 
 
-class Turn(NamedTuple):
-    """A question and its answer."""
-
-    question: str
-    role: Role
-    answer: str | None  # None where the model is to go on
-    answer_role: Role
-
-
-class Piece(NamedTuple):
-    """A stretch of a prompt that has one role."""
-
-    text: str
-    role: Role
-    is_markup: bool = False  # only markup may hold special tokens
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The markup around the turns: opening, question, ask, lead, answer, end, between, question, ask, …"""
-
-    opening: str
-    ask: str
-    lead: str
-    end: str
-    between: str
-    last_ask: str  # some chat templates open the reply to come differently from earlier ones
-    free_ask: str = ""  # in place of `last_ask`, where the template has the model think before it answers
-    around_system: tuple[str, str] | None = None  # in place of `opening`, where there is a system message
-
-
-PLAIN = Layout("", "\nOutput:", " ", "\n", "", "\nOutput:", around_system=("", "\n\n"))
-# Vicuna v1.5 was trained on FastChat's format, with this system prompt. Its tokenizer has no chat template.
-_VICUNA_SYSTEM = (
-    "A chat between a curious user and an artificial intelligence assistant. "
-    "The assistant gives helpful, detailed, and polite answers to the user's questions."
-)
-
-
-def vicuna(end_token: str) -> Layout:
-    """Return the layout of FastChat's format for Vicuna."""
-    ask = " ASSISTANT:"
-    return Layout(f"{_VICUNA_SYSTEM} USER: ", ask, " ", end_token, "USER: ", ask, around_system=("", " USER: "))
-
-
-def turns(episode: Episode, answer: str | None = None, task_label: bool = False) -> list[Turn]:
-    """Split an episode into turns. Each example is a turn of its own, unless more than the answer is asked for."""
-    inputs = [*(given for given, _ in episode.examples), episode.query]
-    *questions, query = episode.user_messages or [f"Input: {text}" for text in inputs]
-    examples = [(question, output) for question, (_, output) in zip(questions, episode.examples, strict=True)]
-    examples += episode.earlier_turns
-    if episode.worked:
-        shown = "".join(f"{question}\nOutput: {output}\n" for question, output in [*episode.fixed_turns, *examples])
-        return [Turn(f"{shown}{query}\n\n{episode.worked.request}", Role.QUERY, answer, Role.ANSWER)]
-    found = [Turn(question, Role.DESCRIPTION, output, Role.DESCRIPTION) for question, output in episode.fixed_turns]
-    found += [Turn(question, Role.EXAMPLE, output, Role.EXAMPLE_ANSWER) for question, output in examples]
-    found.append(Turn(query, Role.QUERY, answer, Role.ANSWER))
-    if task_label:
-        found.append(Turn("Which task is this?", Role.QUERY, episode.task, Role.LABEL))
-    return found
-
-
-def messages(episode: Episode) -> list[dict[str, str]]:
-    """Write an episode as chat messages.
-
-    By default the description opens the first message, since a system message would displace a template's own.
-    """
-    system = _system_message(episode)
-    said = [{"role": "system", "content": system}] if system else []
-    for turn in turns(episode):
-        preamble = "" if said else _preamble(episode)
-        said.append({"role": "user", "content": preamble + turn.question})
-        if turn.answer is not None:
-            said.append({"role": "assistant", "content": turn.answer})
-    return said
-
-
-def pieces(episode: Episode, conversation: list[Turn], layout: Layout) -> list[Piece]:
-    """Return the pieces of a prompt: the description and the turns, with the layout's markup around them."""
-    found = _opening(episode, layout)
-    for number, turn in enumerate(conversation):
-        if number:
-            found.append(Piece(layout.between, turn.role, True))
-        ask = layout.last_ask if turn.answer_role == Role.ANSWER else layout.ask
-        found += [Piece(turn.question, turn.role), Piece(ask, turn.role, True)]
-        if turn.answer is not None:
-            # The end is part of the answer: the model must learn to stop, and "1" must not pass for the start of "10".
-            found += [Piece(layout.lead + turn.answer, turn.answer_role), Piece(layout.end, turn.answer_role, True)]
-    return [piece for piece in found if piece.text]
-
-
-def prompt_text(episode: Episode, layout: Layout) -> str:
-    """Return the text that a model reads before it answers."""
-    return "".join(piece.text for piece in pieces(episode, turns(episode), layout))
-
-
-def _opening(episode: Episode, layout: Layout) -> list[Piece]:
-    if not (system := _system_message(episode)):
-        return [Piece(layout.opening, Role.OPENING, True), Piece(_preamble(episode), Role.DESCRIPTION)]
-    if layout.around_system is None:
-        raise TaskDescError(
-            "This model's chat template has no place for a system message before the first turn. Put that text in "
-            "the user message, or use prompt_format: plain."
-        )
-    before, after = layout.around_system
-    return [Piece(before, Role.OPENING, True), Piece(system, Role.DESCRIPTION), Piece(after, Role.OPENING, True)]
-
-
-def _system_message(episode: Episode) -> str:
-    return episode.description.strip() if episode.description_role == "system" else ""
-
-
-def _preamble(episode: Episode) -> str:
-    description = episode.description.strip()
-    # An instruction may be all that is said, as in Alpaca's rows that have no input.
-    return f"{description}\n\n" if description and turns(episode)[0].question else description
-
-
 SEGMENTS = {
     "description": (Role.DESCRIPTION,),
     "examples": (Role.EXAMPLE, Role.EXAMPLE_ANSWER),
     "query": (Role.QUERY,),
 }
+
+# What `conversation` adds to a message: the `Role` of its tokens and, for an earlier reply of the episode's own that
+# is trained on, its index in `own_messages`.
+PART, INDEX = "part", "index"
+OUR_KEYS = (PART, INDEX)
+
+# Vicuna v1.5 was trained on FastChat's format, with this system prompt. Its tokenizer has no chat template.
+_VICUNA_SYSTEM = (
+    "A chat between a curious user and an artificial intelligence assistant. "
+    "The assistant gives helpful, detailed, and polite answers to the user's questions."
+)
+_NO_TOOLS = r"""
+{%- for message in messages if message.role not in ["system", "user", "assistant"] or message.tool_calls -%}
+  {{ raise_exception("This template has no place for tools.") }}
+{%- endfor -%}
+"""
+_PLAIN = r"""
+{%- for message in messages -%}
+  {%- if message.role == "assistant" -%}
+    {{ "\nOutput: " + message.content + "\n" }}
+  {%- else -%}
+    {{ "\n\n" if loop.previtem is defined and loop.previtem.role != "assistant" else "" }}{{ message.content }}
+  {%- endif -%}
+{%- endfor -%}
+{{ "\nOutput:" if add_generation_prompt else "" }}"""
+_VICUNA = r"""
+{{- "" if messages[0].role == "system" else "SYSTEM " }}
+{%- for message in messages -%}
+  {%- if message.role == "assistant" -%}
+    {{ "ASSISTANT: " + message.content + eos_token }}
+  {%- else -%}
+    {{ "USER: " if message.role == "user" else "" }}{{ message.content + " " }}
+  {%- endif -%}
+{%- endfor -%}
+{{ "ASSISTANT:" if add_generation_prompt else "" }}""".replace("SYSTEM", _VICUNA_SYSTEM)
+TEMPLATES = {"plain": _NO_TOOLS + _PLAIN, "vicuna": _NO_TOOLS + _VICUNA}
+
+
+def own_messages(episode: Episode) -> list[Message]:
+    """Return the messages that follow the examples: any earlier ones, the query, and the reply that is scored."""
+    query = episode.user_messages[-1] if episode.user_messages else INPUT + episode.query
+    if episode.conversation:
+        return with_query(episode.conversation, query)
+    return as_messages([*episode.earlier_turns, (query, episode.answers[0])])
+
+
+def conversation(episode: Episode) -> list[Message]:
+    """Write an episode as chat messages with `OUR_KEYS`, up to the reply that is scored.
+
+    By default the description opens the first message, since a system message would displace a template's own.
+    """
+    asked = episode.user_messages[:-1] or [INPUT + given for given, _ in episode.examples]
+    found = as_messages(episode.fixed_turns, part=Role.DESCRIPTION)
+    for question, (_, output) in zip(asked, episode.examples, strict=True):
+        found += [said("user", question, part=Role.EXAMPLE), said("assistant", output, part=Role.EXAMPLE_ANSWER)]
+    *earlier, reply = own_messages(episode)
+    query = last_of("user", earlier)
+    for index, message in enumerate(earlier):
+        if is_learnt(message):
+            found.append({**message, PART: Role.EXAMPLE_ANSWER, INDEX: index})
+        else:
+            found.append({**message, PART: Role.EXAMPLE if index < query else Role.QUERY})
+    if episode.worked:  # more than the answer is asked for, which the examples do not show
+        shown = "".join(
+            f"\nOutput: {each['content']}\n" if each["role"] == "assistant" else each["content"] for each in found
+        )
+        found = [said("user", f"{shown}\n\n{episode.worked.request}", part=Role.QUERY)]
+    return [*_described(episode, found), {**reply, PART: Role.ANSWER}]
+
+
+def _described(episode: Episode, messages: list[Message]) -> list[Message]:
+    if not (description := episode.description.strip()):
+        return messages
+    if episode.description_role == "system":
+        is_rows_own = episode.description == episode.instruction  # and so is sent to the letter
+        return [said("system", episode.description if is_rows_own else description, part=Role.DESCRIPTION), *messages]
+    at = next(at for at, message in enumerate(messages) if message["role"] == "user")
+    # An instruction may be all that is said, as in Alpaca's rows that have no input.
+    opened = {**messages[at], "content": "\n\n".join(filter(None, [description, messages[at]["content"]]))}
+    return [*messages[:at], opened, *messages[at + 1 :]]
+
+
+def messages(episode: Episode) -> list[Message]:
+    """Return the messages that a model is sent."""
+    return to_send(conversation(episode)[:-1])
+
+
+def to_send(conversation: Sequence[Message]) -> list[Message]:
+    """Return messages without the keys that only training reads."""
+    return [{key: each[key] for key in each if key not in (PART, INDEX, "weight")} for each in conversation]
+
+
+def with_reasoning_apart(episode: Episode) -> Episode:
+    """Return an episode whose answers open with reasoning as one that has that in its reply, and is scored without."""
+    answers = [reasoning.split(answer)[1] or answer for answer in episode.answers]
+    if answers == list(episode.answers):
+        return episode
+    return replace(episode, answers=answers, conversation=own_messages(episode))
+
+
+def with_only(episode: Episode, replies: Collection[int]) -> Episode:
+    """Return the episode up to the last of these replies, which index `own_messages`. The others become context."""
+    *earlier, reply = own_messages(episode)[: max(replies) + 1]
+    kept = [each if index in replies else masked(each) for index, each in enumerate(earlier)]
+    asked = episode.user_messages[:-1] or [INPUT + given for given, _ in episode.examples]
+    user_messages = [*asked, kept[last_of("user", kept)]["content"]]
+    return replace(episode, conversation=[*kept, reply], user_messages=user_messages, answers=[answer_of(reply)])
+
+
+def prompt_text(episode: Episode, form: str) -> str:
+    """Return the text that a model reads in the format `plain` or `vicuna`, without any start token."""
+
+    def refuse(reason: str) -> None:
+        raise TaskDescError(f"prompt_format: {form} cannot write episode {episode.id}. {reason}")
+
+    options = {"add_generation_prompt": True, "eos_token": "</s>", "raise_exception": refuse}
+    return _compiled(form).render(messages=messages(episode), **options)
+
+
+def preview(episode: Episode) -> str:
+    """Return an episode's prompt for people to read: in the format `plain`, unless that has no place for it."""
+    return shown(episode) if episode.conversation or episode.tools else prompt_text(episode, "plain")
+
+
+def shown(episode: Episode) -> str:
+    """Return the messages that a model is sent, as text for people to read."""
+    return "\n".join(f"[{each['role']}]\n{text_of(each)}" for each in messages(episode))
+
+
+@cache
+def _compiled(form: str) -> jinja2.Template:
+    return jinja2.Environment(trim_blocks=True).from_string(TEMPLATES[form])

@@ -24,8 +24,8 @@ from hf_taskdesc.predictors import decoding, exactness
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.predictors.predictor import CheckedPredictor
+from hf_taskdesc.run.fitting import load_fitting_data
 from hf_taskdesc.run.held_out import without_rows
-from hf_taskdesc.run.overlong import load_fitting_data
 from hf_taskdesc.run.report.page import draw_report
 from hf_taskdesc.run.scoring import dtype_of_run, trained_predictor
 from hf_taskdesc.settings.conversion import plugin_names

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import Field, fields
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import hf_taskdesc
@@ -94,10 +95,13 @@ def _audit(options: dict[str, Any]) -> int:
 def _data_taken_by_a_list(options: dict[str, Any]) -> str:
     """Take DATA back from an option that lists values, as in `--endpoint URL pairs.csv`."""
     models = options.get("model_name_or_path", [])
-    for key, form in (("endpoint", f"https?://.*|{LOCAL}"), ("api_key_env", r"\w+")):
+    for key, form in (("shots", r"-?\d+"), ("endpoint", f"https?://.*|{LOCAL}"), ("api_key_env", r"\w+")):
         values = options.get(key, [])
-        if len(values) > 1 and (len(values) > len(models) or not re.fullmatch(form, values[-1])):
+        is_one_too_many = key != "shots" and len(values) > len(models)
+        if len(values) > 1 and (is_one_too_many or not re.fullmatch(form, values[-1])):
             return values.pop()
+    if len(columns := options.get("group_by", [])) > 1 and Path(columns[-1]).exists():
+        return columns.pop()
     if len(models) < 2:
         raise TaskDescError("the following arguments are required: DATA. See `taskdesc audit --help`.")
     return models.pop()

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder
-from data_builders.store.folder import TRAINED_ON, OutputFolder
+from data_builders.store.folder import PROMPT, TRAINED_ON, OutputFolder
 from data_builders.store.records import MODEL_FILES
 from data_builders.terminal import say
 from hf_taskdesc.models.adapters import merged
-from hf_taskdesc.models.encodings import add_turn_end
+from hf_taskdesc.models.encodings import TEXT_MARKS, add_turn_end
 from hf_taskdesc.models.pretrained import load_pretrained, locate
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.run.model_card import write_merged_card
@@ -40,14 +40,17 @@ def merge_adapter(
     with folder.claimed():
         _check_free(folder)
         model, tokenizer = merged(load_pretrained(source, "cpu")), source.tokenizer()
-        if tokenizer.init_kwargs.get(MARK) == "chat":
-            add_turn_end(model.generation_config, TextEncoding(tokenizer, PromptSettings(), 0))
+        if tokenizer.init_kwargs.get(MARK) in filter(None, TEXT_MARKS):
+            encoding = TextEncoding(tokenizer, PromptSettings(), 0)
+            encoding.begin_training()  # an adapter of an earlier release was saved without its template
+            add_turn_end(model.generation_config, encoding)
         with folder.writing(MODEL_FILES, whole=True, **inherited) as staged:
             model.save_pretrained(staged)
             tokenizer.save_pretrained(staged)
             write_merged_card(staged, source.base)
-            if trained_on := training and runs.file_of_run(source.name, None, TRAINED_ON):
-                shutil.copyfile(trained_on, staged / TRAINED_ON)
+            for name in (TRAINED_ON, PROMPT) if training else ():
+                if path := runs.file_of_run(source.name, None, name):
+                    shutil.copyfile(path, staged / name)
     say(f"Merged {run_dir} into {source.base}: {folder.path}")
     return folder.path
 

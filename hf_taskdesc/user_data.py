@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
@@ -13,8 +13,10 @@ from data_builders.pairs import Draw, Pair
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record
 from data_builders.user_files import descriptions as description_files
-from data_builders.user_files.tables import Source, name_of, read_pairs
-from data_builders.user_files.templates import Description, MessagesPrompt, WholePrompt, described
+from data_builders.user_files.asked import read_pairs
+from data_builders.user_files.left_out import LeftOut
+from data_builders.user_files.tables import Source, name_of
+from data_builders.user_files.templates import Description, MessagesPrompt, WholePrompt, as_stored, described
 from hf_taskdesc.scoring.labels import example_warnings, label_set, scoring_warnings
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.scoring.scorers import CheckedScorer
@@ -22,10 +24,9 @@ from hf_taskdesc.settings.audit_and_search_parts import TableSettings
 from hf_taskdesc.settings.identity import Parsed, differences
 from hf_taskdesc.settings.predictor_parts import PredictorSettings, PromptSettings
 from hf_taskdesc.statistics.schedule import Schedule
-from hf_taskdesc.store.trained_on import TrainedOn, digests_of
+from hf_taskdesc.store.trained_on import TrainedOn, digests_to_look_up
 
 Descriptions = Folder | Mapping[str, str | Mapping[str, Any]]
-Stored = str | dict[str, Any]
 
 MAX_CHOICES = 100
 
@@ -62,13 +63,6 @@ def read_descriptions(descriptions: Descriptions, file_encoding: str | None) -> 
     return description_files.read_descriptions(descriptions, file_encoding)
 
 
-def as_stored(description: Description) -> Stored:
-    """Return a description in the form that a record holds, which is also how a user writes it."""
-    if isinstance(description, MessagesPrompt):
-        return {"messages": [{"role": role, "content": template} for role, template in description.messages]}
-    return description if isinstance(description, str) else asdict(description)
-
-
 def from_stored(stored: str | Mapping[str, Any]) -> Description:
     """Return the description that a record or a `NamedText` holds. This reverses `as_stored` and `named_text`."""
     if isinstance(stored, str):
@@ -103,6 +97,7 @@ class UserData:
     pairs: list[Pair]
     task: str
     dataset: str
+    unusable: list[str] = field(default_factory=list)  # a sentence on each kind of row that the reader left out
     left_out: list[str] = field(default_factory=list)  # the digests of rows that a model was trained on
     n_left_out: int = 0
 
@@ -110,8 +105,8 @@ class UserData:
     def read(cls, data: Source, described: Mapping[str, Description], settings: TableSettings) -> "UserData":
         """Read the user's pairs. The descriptions' templates decide which columns make an input."""
         source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
-        pairs = read_pairs(source, described.values(), **vars(settings))
-        return cls(pairs, name_of(data), dataset)
+        pairs = read_pairs(source, described.values(), left_out := LeftOut(), **vars(settings))
+        return cls(pairs, name_of(data), dataset, left_out.sentences)
 
     def without_trained(self, models: Iterable[PredictorSettings], stored: Record | None) -> "UserData":
         """Leave out the rows that any of these models was trained on or, given a record, those that it left out."""
@@ -120,7 +115,7 @@ class UserData:
         )
         if not trained:
             return self
-        found = [digests_of(pair.input, pair.outputs) & trained for pair in self.pairs]
+        found = [digests_to_look_up("", pair.input, pair.outputs) & trained for pair in self.pairs]
         new = [pair for pair, digests in zip(self.pairs, found, strict=True) if not digests]
         if not new:
             raise TaskDescError(f"The model was trained on all {len(found):,} rows of {self.dataset}. Give it others.")
@@ -128,7 +123,7 @@ class UserData:
 
     def warnings(self, scorer: CheckedScorer, has_examples: bool) -> list[str]:
         """Return warnings about outputs that the scorer does not suit, and about rows that were left out."""
-        found = scoring_warnings([(pair.input, pair.outputs) for pair in self.pairs], scorer.name)
+        found = [*self.unusable, *scoring_warnings([(pair.input, pair.outputs) for pair in self.pairs], scorer.name)]
         if has_examples:
             found += example_warnings([pair.outputs for pair in self.pairs], scorer)
         if self.n_left_out:
@@ -147,7 +142,7 @@ class Questions:
     schedule: Schedule
     shots: int
     scorer: CheckedScorer
-    role: Literal["user", "system"]
+    role: Literal["auto", "user", "system"]
     choices: list[str]
     labels: list[str]
 
@@ -161,7 +156,7 @@ class Questions:
         shots: int,
         known: Sequence[Pair],
         scorer: CheckedScorer,
-        role: Literal["user", "system"],
+        role: Literal["auto", "user", "system"],
         rank: bool,
     ) -> "Questions":
         """Build the questions. The `known` rows' outputs give any labels and, with `rank`, a closed set of choices."""
@@ -177,26 +172,23 @@ class Questions:
 
     def episode(self, call: int, name: str, description: Description) -> Episode:
         """Return the episode for one call of the schedule, under this description."""
-        query = self.query_of(call)
-        episode = Episode(
+        query = self.query_of(call) if self.role == "auto" else replace(self.query_of(call), role=self.role)
+        episode = query.episode(
+            self.draws[self.schedule.draws[call]].examples_for(query, self.shots),
+            self.scorer.name,
             id=f"query-{self.schedule.queries[call]}",
             task=self.task,
             condition=name,
-            description_role=self.role,
-            examples=self.draws[self.schedule.draws[call]].examples_for(query, self.shots),
-            query=query.input,
-            answers=query.outputs,
             choices=self.choices,
             metadata=query.cells,
-            scoring=self.scorer.name,
-            scorer=self.scorer,
+            scorer=None if query.is_call else self.scorer,
             label_set=self.labels,
         )
-        return described(query.with_its_turns(episode), description, self._pairs)
+        return described(episode, description, [*(self._pairs[given] for given, _ in episode.examples), query])
 
     def check(self, descriptions: Iterable[Description]) -> None:
         """Refuse a row that the scorer or a template cannot take, before anything is paid for."""
-        self.scorer.check_answers(pair.outputs for pair in self._pairs.values())
+        self.scorer.check_answers(pair.outputs for pair in self._pairs.values() if not pair.is_call)
         for description in descriptions:
             if isinstance(description, WholePrompt):
                 self.episode(0, "", description)

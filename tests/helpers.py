@@ -70,6 +70,21 @@ def byte_tokenizer(template=TEMPLATE, special=(END, "<|turn|>")):
     return PreTrainedTokenizerFast(tokenizer_object=core, eos_token=special[0], chat_template=template)
 
 
+def vicuna_tokenizer(folder):
+    """A SentencePiece tokenizer that is trained here with Llama's options, which is what Vicuna's is."""
+    import sentencepiece
+    from transformers import LlamaTokenizer
+
+    from data_builders.wording import prompt_text
+
+    lines = [prompt_text(text_episode(f"{n} cat"), "vicuna") for n in range(30)]
+    options = {"model_type": "bpe", "byte_fallback": True, "split_digits": True, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_prefix=folder / "tokenizer", vocab_size=400, **options
+    )
+    return LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
+
+
 def byte_model(folder, width=32, positions=1024, **tokenizer_options):
     """Save a random Llama that reads bytes, and return its folder."""
     import torch

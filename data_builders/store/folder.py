@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
 from data_builders.files import checksum
-from data_builders.store.migration import migrated
+from data_builders.store.migration import EARLIER_READER, migrated
 from data_builders.store.records import REPORT_FILES, Record, files_matching, not_ours, read_json, write_json
 from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice, status
@@ -22,19 +22,20 @@ from data_builders.terminal import notice, status
 Kind = Literal["run", "audit", "search", "merge", "sweep", "build", "report"]
 
 RUN, SWEEP, BUILD, LOCK, STAGING = "run.json", "sweep.json", "build.json", ".lock", ".staging"
-TRAINED_ON = "trained_on.json"
+TRAINED_ON, PROMPT = "trained_on.json", "prompt.json"
 _RECORDS: dict[Kind, str] = {"sweep": SWEEP, "build": BUILD, "report": "report.json"}  # the others have RUN
 _EARLIER = "replaced"  # where a file goes that may have been edited
 # What people keep beside a run: its recipe and the scheduler's or the shell's log.
 _BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
+_DATA_CHANGED = "the data has changed"
 # The parts of a record, beside its settings, that say what the work rests on.
 _INPUTS = {
     "descriptions": "descriptions changed",
     "family_fingerprint": "the task family's code has changed",
     "predictor_fingerprint": "the predictor's code has changed",
     "scorer_fingerprint": "the scorer's code has changed",
-    "data_fingerprint": "the data has changed",
-    "training_fingerprint": "the data has changed",
+    "data_fingerprint": _DATA_CHANGED,
+    "training_fingerprint": _DATA_CHANGED,
     "probes_fingerprint": "the descriptions to test with have changed",
     "model_fingerprint": "the model's files have changed",
     "proposer_fingerprint": "the proposer's files have changed",
@@ -59,7 +60,9 @@ def read_record(path: Path) -> Record:
 def changed_inputs(stored: Record, wanted: Record) -> list[str]:
     """List how the data, descriptions, weights and code of two records differ, as far as both know them."""
     known = [key for key in _INPUTS if None not in (stored.get(key), wanted.get(key))]
-    return list(dict.fromkeys(_INPUTS[key] for key in known if stored[key] != wanted[key]))
+    changed = dict.fromkeys(_INPUTS[key] for key in known if stored[key] != wanted[key])
+    doubt = ", or an earlier release read it in another way" if stored.get(EARLIER_READER) else ""
+    return [each + doubt if each == _DATA_CHANGED else each for each in changed]
 
 
 def _state(name: str, found: int, new: int | None, record: Record) -> Literal["unchanged", "unknown", "edited"]:
@@ -138,8 +141,8 @@ class OutputFolder:
             yield
         except Exception:
             # A record alone must not block the corrected command.
-            if self.record_path.name == RUN and set(self._contents()) <= {RUN, TRAINED_ON}:
-                for name in (TRAINED_ON, RUN):
+            if self.record_path.name == RUN and set(self._contents()) <= {RUN, TRAINED_ON, PROMPT}:
+                for name in (TRAINED_ON, PROMPT, RUN):
                     (self.path / name).unlink(missing_ok=True)
             raise
         finally:

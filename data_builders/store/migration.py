@@ -1,16 +1,20 @@
-"""Convert format 1 to today's. Nothing else knows what releases a85879e and f9026b6 stored.
+"""Convert formats 1 and 2 to today's. Nothing else knows what releases a85879e, f9026b6 and ce38d27 stored.
 
 A record is converted whenever it is read, and is stored in the new format when its folder is next written to.
 """
 
+import hashlib
 import json
 import math
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from data_builders.sameness import bare, digest
 from data_builders.store.records import FORMAT_VERSION, MODEL_FILES, REPORT_FILES, Record, files_matching, read_rows
 from data_builders.store.secrets import without_secrets
 
+EARLIER_READER = "began_before_format_3"  # a key of the record. Some files were read and split in another way then.
 _COPYING_SECONDS = 2  # files that were copied together are this close in time
 _UNRECORDED = (
     "Release a85879e gave these figures. It did not record why a reply ended, and it misread models with a sliding "
@@ -22,6 +26,25 @@ def migrated(record: Record, path: Path) -> Record:
     """Return a record in today's format. `path` is the file that it was read from."""
     if record["format_version"] == FORMAT_VERSION:
         return record
+    return _of_format_2(record if record["format_version"] == 2 else _of_format_1(record, path))
+
+
+def earlier_digests(instruction: str, question: str, answers: Iterable[str]) -> set[str]:
+    """Return the digests by which formats 1 and 2 knew a row. One with no input went by its instruction's hash."""
+    asked = question or hashlib.sha256(ascii(bare(instruction)).encode()).hexdigest()[:16]
+    return {digest(asked, answer) for answer in answers}
+
+
+def _of_format_2(record: Record) -> Record:
+    """An audit or a search labelled every input, and a run none."""
+    if record["kind"] in ("audit", "search"):
+        implied = {"input_prefix": "Input: "}
+    else:
+        implied = {"input_prefix": ""} if record["settings"].get("descriptions") else {}
+    return record | {key: implied | record[key] for key in ("settings", "defaults")} | {EARLIER_READER: True}
+
+
+def _of_format_1(record: Record, path: Path) -> Record:
     if "builder" in record:
         return _of_build(record, path)
     kind = "sweep" if "cells" in record else record.get("kind", "run")

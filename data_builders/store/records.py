@@ -8,7 +8,7 @@ from typing import Any
 from data_builders.errors import TaskDescError
 from data_builders.files import write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Record = dict[str, Any]  # a stored JSON object
 

@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from data_builders.errors import TaskDescError, suggestion
-from data_builders.user_files import chats
+from data_builders.user_files.left_out import Unusable
 
 
 class Limits(NamedTuple):
@@ -34,38 +34,50 @@ class Limits(NamedTuple):
 
 LIMITS, TRAINING_LIMITS = Limits(100_000, 20_000_000, 200_000_000), Limits(2_000_000, 2 * 10**9, 2 * 10**9)
 
+# A record's place, such as "row 3", and its cells by column.
+Records: TypeAlias = Iterable[tuple[str, Any]]
+
 # What well-known datasets call their input and their output.
 _USUAL_NAMES = (
-    *(("input", "ideal"), ("input", "response"), ("context", "response")),
-    *product(("prompt", "question", "query"), ("completion", "answer", "response", "output")),
-    *product(("text", "sentence"), ("label", "category")),
+    *product(("input",), ("ideal", "response", "chosen")),
+    *product(("prompt", "question", "query"), ("completion", "answer", "response", "output", "chosen")),
+    *product(("text", "sentence"), ("label", "labels", "category")),
+    ("query", "answers"),
 )
+# These are tried only where none of those is found. Beside another input, a context goes before that.
+_RARER_NAMES = ([("context", "response")], list(product(("instruction",), ("output", "response", "chosen"))))
+CONVERSATIONS = ("messages", "conversations", "conversation")
+ANSWERS = ("chosen", "ideal", "completion")  # to a conversation, in place of any last reply that it has
+_LOOSE_ANSWERS = ("response", "answer")  # beside a whole conversation, these may be no more than a summary
 _DEFAULT_NAMES = ("input", "output")
 _LONGEST_NAME = 500
 EARLIER = "earlier messages"  # a conversation's, as a column that a template may name
 HEADER_WITHIN = 30  # rows, since a title and notes may come first
 
-# Columns of these names say what is asked, so a row's input may not mean the same without them.
-_CONTEXT = (
-    *("task", "task name", "instruction", "instructions", "system", "system prompt"),
-    *("input", "prompt", "context", "question", "language", "lang", "target language"),
-)
 
+class Shape(NamedTuple):
+    """The keys under which a record has its parts."""
 
-class Row(NamedTuple):
-    """One row's cells, as they were read."""
+    input: str | None  # preference data may have all of it under `chosen`
+    output: str | None  # a conversation may end in its answer
+    is_conversation: bool
+    others: dict[str, str]  # by their names as variables
+    names: dict[str, str]  # what a template may show, by the name that the user knows
 
-    where: str
-    input: Any
-    output: Any
-    context: dict[str, Any]  # the cells that say what is asked, by column
-    cells: dict[str, Any]  # all but the output, by column
-    earlier_turns: Sequence[tuple[str, str]] = ()  # of a conversation
+    @property
+    def is_prompt(self) -> bool:
+        """Whether the file calls its input a prompt."""
+        return _name(self.input) == "prompt"
+
+    @property
+    def is_output_loose(self) -> bool:
+        """Whether a conversation's own last reply comes before the output."""
+        return _name(self.output) in _LOOSE_ANSWERS
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The names of the columns to read. A task's cell is read with the context.
+    """The names of the columns to read.
 
     `shown` are the variables of the user's templates. With any, the file needs no input column.
     """
@@ -75,7 +87,7 @@ class Columns:
     task: str | None = None
     shown: tuple[str, ...] = ()
     limits: Limits = LIMITS
-    for_training: bool = False  # a conversation that cannot be used is then a row with no output, and no error
+    _shapes: dict[object, "Shape | Unusable"] = field(default_factory=dict, compare=False)  # most files have one
 
     def __post_init__(self) -> None:
         if _name(self.input) == _name(self.output):
@@ -112,9 +124,13 @@ class Columns:
         """Return whether this is the column that names each row's task."""
         return self.task is not None and _name(column) == _name(self.task)
 
-    def are_in(self, header: Iterable[object]) -> bool:
+    def has_both(self, header: Iterable[object]) -> bool:
         """Return whether this header has both the input and the output, under their own or their usual names."""
         return bool(self._readings(list(header)))
+
+    def are_in(self, header: Collection[object]) -> bool:
+        """Return whether this header has both columns, or a conversation."""
+        return self.has_both(header) or any(_name(cell) in CONVERSATIONS for cell in header)
 
     def header_rows(self, heads: Mapping[str, Sequence[Sequence[object]]]) -> dict[str, int]:
         """Return the header's index for each reading of a file's first rows that has one. Raise if none has."""
@@ -131,66 +147,55 @@ class Columns:
                 raise TaskDescError(f"{where} has two columns named '{column}'. Rename one of them.")
         return [own._input_position(header) or 0, names.index(_name(own.output))]
 
-    def context_positions(self, header: Sequence[object]) -> dict[str, int]:
-        """Return the positions of the task's column, and of any other that says what is asked, by name."""
-        own = self._reading(header, "it")
-        names = set(_CONTEXT) - {_name(own.input), _name(own.output)}
-        cells = [str(cell).strip() for cell in header]
-        if self.task is not None and not any(map(self.is_task, cells)):
-            found = ", ".join(cell[:40] for cell in cells[:12] if cell)
-            raise TaskDescError(f"it has no column named '{self.task}'. Found: {found}.{suggestion(self.task, cells)}")
-        return {cell: position for position, cell in enumerate(cells) if _name(cell) in names or self.is_task(cell)}
-
-    def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]], may_repeat: bool = True) -> Iterator[Row]:
-        """Yield the rows under a grid's first, which is its header. Joined files `may_repeat` that."""
+    def of_grid(self, rows: Iterator[tuple[str, Sequence[object]]], may_repeat: bool = True) -> Records:
+        """Yield the records under a grid's first row, which is its header. Joined files `may_repeat` that."""
         header = next(rows)[1]
-        layout = self._layout(header)
+        named = {str(cell).strip(): at for at, cell in enumerate(header) if _name(cell)}
+        used = self.positions(header) if self.has_both(header) else list(named.values())
         for where, given in rows:
             cells = [*given, *[""] * (len(header) - len(given))]
-            if not may_repeat or any(_name(cells[at]) != _name(header[at]) for at in (layout.input, layout.output)):
-                yield layout.row(where, cells)
+            if not may_repeat or any(_name(cells[at]) != _name(header[at]) for at in used):
+                yield where, {name: cells[at] for name, at in named.items()}
 
-    def of_records(self, records: Iterable[tuple[str, object]]) -> Iterator[Row]:
-        """Yield a row for each record that is not empty. Each record comes with its place, such as "row 3"."""
-        layouts = {}  # most files have one
-        for where, record in records:
-            if not record:
-                continue
-            if not isinstance(record, Mapping):
-                raise TaskDescError(f"{where} is not an object with the keys '{self.input}' and '{self.output}'.")
-            record = self._with_nested(record, where)
-            if self.is_chat(record):
-                yield self._of_chat(where, record)
-                continue
-            keys, cells = tuple(record), list(record.values())
-            if keys not in layouts:
-                layouts[keys] = self._layout(keys, where)
-            yield layouts[keys].row(where, cells)
+    def conversation_keys(self, keys: Iterable[str]) -> list[str]:
+        """Return the keys that may hold a record's conversation, with the likeliest first."""
+        names = [_name(self.input), *((*CONVERSATIONS, "prompt") if self.input in _DEFAULT_NAMES else ())]
+        by_name = {_name(key): key for key in keys}
+        return [by_name[name] for name in names if name in by_name]
 
-    def is_chat(self, record: Mapping[str, object]) -> bool:
-        """Return whether the record's input is a conversation."""
-        return any(map(chats.is_chat, record.values())) and chats.is_chat(_cell(record, self.input, chats.QUESTIONS))
+    def shape_of(self, keys: tuple[str, ...], conversation: str | None, where: str) -> Shape:
+        """Return the shape of a record that has these keys, and messages under the key `conversation`."""
+        if (keys, conversation) not in self._shapes:
+            try:
+                self._shapes[keys, conversation] = self._shape(keys, conversation, where)
+            except Unusable as fault:
+                self._shapes[keys, conversation] = fault
+        if isinstance(found := self._shapes[keys, conversation], Unusable):
+            raise found.with_traceback(None)
+        return found
 
-    def _of_chat(self, where: str, record: Mapping[str, object]) -> Row:
-        answer = _cell(record, self.output, chats.ANSWERS)
-        if answer is None and self.output not in _DEFAULT_NAMES:
-            raise TaskDescError(f"{where} has nothing in '{self.output}'.{suggestion(self.output, record)}")
-        try:
-            chat = chats.read(_cell(record, self.input, chats.QUESTIONS), answer, where, self.for_training)
-        except TaskDescError:
-            if not self.for_training:
-                raise
-            chat = chats.Chat("", [], "?", None)
-        context = {"system": chat.system}
-        if self.task is not None:
-            context[self.task] = _cell(record, self.task, ())
-        taken = {_name(self.input), _name(self.output), *chats.QUESTIONS, *chats.ANSWERS}
-        others = {str(key): cell for key, cell in record.items() if _name(key) not in taken}
-        parts = {"system": chat.system, EARLIER: "\n".join(text for turn in chat.earlier_turns for text in turn)}
-        cells = {self.input: chat.question, **{name: text for name, text in parts.items() if text}, **others}
-        return Row(where, chat.question, chat.answer, context, cells, chat.earlier_turns)
+    def _shape(self, keys: tuple[str, ...], given: str | None, where: str) -> Shape:
+        by_name = {_name(key): key for key in keys}
+        is_conversation = given is not None
+        if not (is_conversation or self.has_both(keys)):  # its conversation is empty, or is all in `chosen`
+            given = next((by_name[name] for name in CONVERSATIONS if name in by_name), None)
+            is_conversation = self.input in _DEFAULT_NAMES and (given is not None or "chosen" in by_name)
+        if is_conversation:
+            usual = (*ANSWERS, *_LOOSE_ANSWERS) if self.output in _DEFAULT_NAMES else ()
+            output = next((by_name[name] for name in (_name(self.output), *usual) if name in by_name), None)
+            if output is None and not usual:
+                raise self._missing(keys, where, [self.output])
+        else:
+            given, output = (keys[at] for at in self.positions(keys, where))
+        if self.task is not None and not any(map(self.is_task, keys)):
+            raise self._missing(keys, where, [self.task])
+        names = {str(key).strip(): key for key in keys if key != output and (key != given or not is_conversation)}
+        if not (is_conversation or self.is_input(name := str(given).strip()) or self.is_shown(name)):  # a usual name
+            names[self.input] = names[name] if _name(name) == "instruction" else names.pop(name)
+        others = {variable_for(key): key for key in keys if key not in (given, output) and not self.is_task(key)}
+        return Shape(given, output, is_conversation, others, names)
 
-    def _with_nested(self, record: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+    def with_nested(self, record: Mapping[str, Any], where: str) -> Mapping[str, Any]:
         """Add the cells that a dotted name such as `instances.0.input` leads to."""
         for column in (self.input, self.output):
             if "." in column and column not in record and column.partition(".")[0] in record:
@@ -202,7 +207,8 @@ class Columns:
                         cell = cell[int(step) if isinstance(cell, list) else step]
                 except (LookupError, TypeError, ValueError) as error:
                     advice = "In a list of several, give the item's number, as in instances.0.input."
-                    raise TaskDescError(f"{where} has no single '{column}'. {advice}") from error
+                    reason = f"have no single '{column}'"
+                    raise Unusable(reason, f"{where} has no single '{column}'. {advice}") from error
                 record = {**record, column: cell}
         return record
 
@@ -214,16 +220,15 @@ class Columns:
             return [self]
         if self.output not in _DEFAULT_NAMES or not (has_input or self.input in _DEFAULT_NAMES):
             return []
-        if has_input and self.input in _DEFAULT_NAMES and not self.shown:
-            pairs = [pair for pair in _USUAL_NAMES if pair[0] == self.input and pair[1] in names]
-        elif has_input:
-            pairs = [(self.input, output) for _, output in _USUAL_NAMES if output in names]
-        else:
-            pairs = [pair for pair in _USUAL_NAMES if names.issuperset(pair)]
-        if self.for_training and len(pairs) > 1:  # a context then goes before the input
-            pairs = [pair for pair in pairs if pair[0] != "context"]
-        if not pairs and self.for_training and "instruction" in names:  # it is then all that is said
-            pairs = [("instruction", output) for output in ("output", "response") if output in names]
+        for usual in (_USUAL_NAMES, *_RARER_NAMES):
+            if has_input and self.input in _DEFAULT_NAMES and not self.shown:
+                pairs = [pair for pair in usual if pair[0] == self.input and pair[1] in names]
+            elif has_input:
+                pairs = [(self.input, output) for _, output in usual if output in names]
+            else:
+                pairs = [pair for pair in usual if names.issuperset(pair)]
+            if pairs := [pair for pair in pairs if pair[1] == "chosen" or "rejected" not in names] or pairs:
+                break
         return [replace(self, input=given, output=output) for given, output in dict.fromkeys(pairs)]
 
     def _reading(self, header: Sequence[object], where: str) -> "Columns":
@@ -238,54 +243,32 @@ class Columns:
     def _input_position(self, header: Sequence[object]) -> int | None:
         """Where there is no input column, one that a template names stands in for it."""
         found = [at for at, cell in enumerate(header) if self.is_input(str(cell))]
-        if not found and self.input in _DEFAULT_NAMES:
+        if not found and self.input in _DEFAULT_NAMES and "input" not in self.shown:
             found = [at for at, cell in enumerate(header) if self.is_shown(str(cell))]
         return found[0] if found else None
 
-    def _layout(self, header: Sequence[object], where: str = "it") -> "_Layout":
-        at_input, at_output = self.positions(header, where)
-        named = {str(cell).strip(): at for at, cell in enumerate(header) if at != at_output and _name(cell)}
-        if not (self.is_input(name := str(header[at_input]).strip()) or self.is_shown(name)):  # it has a usual name
-            named[self.input] = named[name] if _name(name) == "instruction" else named.pop(name)
-        return _Layout(at_input, at_output, self.context_positions(header), named)
-
-    def _missing(self, header: Sequence[object], where: str) -> TaskDescError:
+    def _missing(self, header: Sequence[object], where: str, wanted: Sequence[str] = ()) -> Unusable:
         names = [str(cell).strip()[:40] for cell in header if str(cell).strip()]
-        wanted = [self.output]
-        if self._input_position(header) is None:
-            wanted.insert(0, self.shown[0] if self.shown and self.input in _DEFAULT_NAMES else self.input)
+        if not wanted and [name for name in map(_name, names) if name != "id"] == ["text"]:
+            return Unusable(
+                "are plain text",
+                "it has only the column 'text'. Plain text, which has no prompt and no answer, cannot be trained on "
+                "or scored here. Split each text into 'prompt' and 'completion', or into 'messages'.",
+            )
+        advice = "" if wanted else " Add a header, or name the columns with --input_column and --output_column."
+        if not wanted:
+            given = self.shown[0] if self.shown and self.input in _DEFAULT_NAMES else self.input
+            wanted = [given, self.output] if self._input_position(header) is None else [self.output]
         missing = [column for column in wanted if _name(column) not in map(_name, names)]
         found = f" Found: {', '.join(names[:12])}.{suggestion(missing[0], names)}" if names and missing else ""
-        return TaskDescError(
-            f"{where} has no column named {' or '.join(map(repr, missing))}.{found} Add a header, or name the columns "
-            "with --input_column and --output_column."
-        )
-
-
-class _Layout(NamedTuple):
-    """Where the columns stand in a row."""
-
-    input: int
-    output: int
-    context: dict[str, int]
-    others: dict[str, int]
-
-    def row(self, where: str, cells: Sequence[object]) -> Row:
-        context, others = ({name: cells[at] for name, at in part.items()} for part in (self.context, self.others))
-        return Row(where, cells[self.input], cells[self.output], context, others)
+        lacking = f"no column named {' or '.join(map(repr, missing))}"
+        return Unusable(f"have {lacking}", f"{where} has {lacking}.{found}{advice}")
 
 
 @lru_cache(maxsize=4096)
 def variable_for(column: str) -> str:
     """Return what a template calls a column: `Ticket body` is `ticket_body`."""
     return re.sub(r"\W+", "_", _name(column)).strip("_")
-
-
-def _cell(record: Mapping[str, object], column: str, synonyms: Sequence[str]) -> Any:
-    """Synonyms stand in for a default name only, and never for one that the user gave."""
-    cells = {_name(key): cell for key, cell in record.items()}
-    names = [_name(column), *(synonyms if column in _DEFAULT_NAMES else ())]
-    return next((cells[name] for name in names if name in cells), None)
 
 
 def numbered(noun: str, records: Iterable[object]) -> Iterator[tuple[str, Any]]:

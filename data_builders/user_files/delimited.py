@@ -3,19 +3,19 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.terminal import notice
-from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row
+from data_builders.user_files.columns import HEADER_WITHIN, Columns, Records
 
 _DELIMITERS = ",;\t|"
 _RULE = re.compile(r"\s*\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?)?\s*")  # under the header of a Markdown table
 
 
-def read(text: str, columns: Columns) -> Iterator[Row]:
-    """Return the rows under the header, which may follow a title or notes."""
+def read(text: str, columns: Columns) -> Records:
+    """Return the records under the header, which may follow a title or notes."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = tuple(io.StringIO(text, newline=None))  # the garbage collector would walk a list again and again
     most = 2 * columns.limits.rows  # enough to be refused

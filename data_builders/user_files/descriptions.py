@@ -40,9 +40,6 @@ _ANY_COMMENT = re.compile(r"\s*[ \t]#")  # on the same line, or indented on the 
 def read_descriptions(source: Folder | Mapping[str, object], encoding: str | None = None) -> dict[str, Description]:
     """Read descriptions from a YAML file, or a mapping, that gives each name a text or a whole prompt."""
     where, given = _read(source, encoding)
-    inner = given.get("descriptions")
-    if isinstance(inner, Mapping) and len(given) == 1:
-        given = inner
     return {name: _description(value, name, where) for name, value in _named(given, where).items()}
 
 
@@ -101,7 +98,8 @@ def _read(source: Folder | Mapping[str, object], encoding: str | None) -> tuple[
         given = _parse(read_yaml_text(Path(source).expanduser(), encoding).replace("\xa0", " "), where)
     if not isinstance(given, Mapping):
         raise TaskDescError(f"{where} must map names to descriptions, in lines such as `short: Give the plural.`")
-    return where, given
+    inner = given.get("descriptions")
+    return where, inner if isinstance(inner, Mapping) and len(given) == 1 else given
 
 
 def _named(given: Mapping[object, object], where: str) -> dict[str, Any]:

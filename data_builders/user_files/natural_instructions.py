@@ -13,6 +13,7 @@ from data_builders.pairs import Pair, distinct, sample_of
 from data_builders.terminal import notice, progress_bar
 from data_builders.user_files import records
 from data_builders.user_files.columns import LIMITS
+from data_builders.user_files.left_out import LeftOut, Unusable
 
 _FILES_TO_TRY = 10  # to tell such a folder from any other dataset's
 
@@ -37,18 +38,19 @@ def task_files(source: object) -> list[Path]:
     return []
 
 
-def read_task_files(files: list[Path], encoding: str | None, most: int | None, seed: int) -> dict[str, DefinedTask]:
+def read_task_files(
+    files: list[Path], encoding: str | None, most: int | None, seed: int, left_out: LeftOut
+) -> dict[str, DefinedTask]:
     """Read each file's task, with at most `most` of its instances, and return the tasks by their files' names."""
     tasks: dict[str, DefinedTask] = {}
-    others, n_empty, n_rows = [], 0, 0
+    others, n_rows = [], 0
     with progress_bar("Reading tasks", len(files)) as bar:
         for file in files:
             try:
                 LIMITS.check_size(file.stat().st_size)
                 content = records.one_value(read_text(file, encoding))
                 if isinstance(content, dict) and content.keys() & {"Definition", "Instances"}:
-                    definition, pairs = _definition(content), _pairs(content)
-                    n_empty += len(content["Instances"]) - len(pairs)
+                    definition, pairs = _definition(content), _pairs(content, file.name, left_out)
                     kept = sample_of(distinct(pairs), most, np.random.default_rng(seed))
                     tasks[tidy(file.stem)] = DefinedTask(definition, kept)
                     n_rows += len(kept)
@@ -62,8 +64,6 @@ def read_task_files(files: list[Path], encoding: str | None, most: int | None, s
         raise TaskDescError(f"No file in {files[0].parent} is an object with a 'Definition' and 'Instances'.")
     if others:
         notice(f"Files that hold no task, and are left out: {len(others)}, such as {others[0]}.")
-    if n_empty:
-        notice(f"Instances with an empty input or output, which are left out: {n_empty:,}.")
     return tasks
 
 
@@ -75,7 +75,7 @@ def _definition(task: dict[str, object]) -> str:
     return texts[0]
 
 
-def _pairs(task: dict[str, object]) -> list[Pair]:
+def _pairs(task: dict[str, object], file: str, left_out: LeftOut) -> list[Pair]:
     instances, pairs = task.get("Instances"), []
     for number, instance in enumerate(instances if isinstance(instances, list) else [], 1):
         if not isinstance(instance, dict) or not isinstance(instance.get("input"), str) or "output" not in instance:
@@ -83,6 +83,8 @@ def _pairs(task: dict[str, object]) -> list[Pair]:
         given, outputs = tidy(instance["input"]), _texts(instance["output"])
         if given and outputs:
             pairs.append(Pair.of(given, outputs))
+        else:
+            left_out.add(Unusable("have an empty input or output"), f"instance {number} of {file}")
     if not pairs:
         raise TaskDescError("it has no list of inputs and outputs in 'Instances'.")
     return pairs

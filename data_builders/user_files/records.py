@@ -4,11 +4,11 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.user_files.columns import LIMITS, TRAINING_LIMITS, Columns, Limits, Row, numbered
+from data_builders.user_files.columns import LIMITS, TRAINING_LIMITS, Columns, Limits, Records, numbered
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
 
@@ -28,15 +28,15 @@ def as_json(value: object) -> str:
     return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def read(text: str, columns: Columns, split: str | None) -> Iterator[Row]:
-    """Return the rows of a JSON or JSON Lines text. `split` chooses among several lists of records in one object."""
+def read(text: str, columns: Columns, split: str | None) -> Records:
+    """Return the records of a JSON or JSON Lines text. `split` chooses among several lists of records in one object."""
     values = _values(text, None if split else columns.input, columns.limits)
     if len(values) > 1:
         columns.limits.check_rows(sum(bool(record) for _, record in values))
-        return columns.of_records(values)
+        return values
     records = _records(values[0][1], columns, split) if values else []
     columns.limits.check_rows(sum(map(bool, records)))
-    return columns.of_records(numbered("record", records))
+    return numbered("record", records)
 
 
 def one_value(text: str) -> Any:
@@ -92,12 +92,16 @@ def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any
     return [{name: cells.get(key) for name, cells in keyed.items() if isinstance(cells, dict)} for key in keys[0]]
 
 
+def _is_messages(cell: object) -> bool:
+    return isinstance(cell, list) and any(isinstance(each, dict) and each.keys() & {"role", "from"} for each in cell)
+
+
 def _records(value: object, columns: Columns, split: str | None) -> Sequence[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if columns.is_chat(value):
+    if any(_is_messages(value[key]) for key in columns.conversation_keys(value)):
         return [value]
-    if columns.are_in(value):
+    if columns.has_both(value):
         return _from_columns(value, columns)
 
     parts = {key: list(part.values()) if isinstance(part, dict) else part for key, part in value.items()}

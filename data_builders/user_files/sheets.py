@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.user_files.columns import HEADER_WITHIN, Columns, Row
+from data_builders.user_files.columns import HEADER_WITHIN, Columns, Records
 
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _FILLED_ROW = re.compile(rb"[^>]</(?:v|t></is)></c>(?:<c [^>]*/>)*</row>")
@@ -31,8 +31,8 @@ def unpacked_size(path: Path) -> int:
         return sum(member.file_size for member in archive.infolist())
 
 
-def read(path: Path, columns: Columns, sheet: str | None) -> Iterator[Row]:
-    """Yield the rows of `sheet`, or of the one visible sheet with both columns. A formula gives its saved value."""
+def read(path: Path, columns: Columns, sheet: str | None) -> Records:
+    """Yield the records of `sheet`, or of the one visible sheet with both columns. A formula gives its saved value."""
     import openpyxl
 
     with _errors(), warnings.catch_warnings(action="ignore"), path.open("rb") as file:

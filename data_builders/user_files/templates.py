@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jinja2
 from jinja2 import meta, nodes
@@ -12,7 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, first_line
-from data_builders.pairs import Pair, bare
+from data_builders.pairs import Pair
+from data_builders.sameness import gist
 from data_builders.user_files.columns import variable_for
 from data_builders.user_files.records import as_json
 
@@ -79,11 +80,19 @@ class MessagesPrompt(WholePrompt):
 
     def gives_away(self, pair: Pair) -> bool:
         """Say whether one of the fixed turns asks this very row."""
-        asked = {bare(pair.input), bare(_rendered(self.user, pair))}
-        return any(bare(_rendered(said, pair)) in asked for said, _ in self.turns if not variables_in(said))
+        asked = {gist(pair.input), gist(_rendered(self.user, pair))}
+        return any(gist(_rendered(said, pair)) in asked for said, _ in self.turns if not variables_in(said))
 
 
 Description: TypeAlias = str | WholePrompt
+Stored: TypeAlias = str | dict[str, Any]
+
+
+def as_stored(description: Description) -> Stored:
+    """Return a description in the form that a record holds, which is also how a user writes it."""
+    if isinstance(description, MessagesPrompt):
+        return {"messages": [{"role": role, "content": template} for role, template in description.messages]}
+    return description if isinstance(description, str) else asdict(description)
 
 
 def has_messages(descriptions: Iterable[Description]) -> bool:
@@ -96,8 +105,8 @@ def literal_text(description: Description) -> str:
     return description if isinstance(description, str) else TAG.sub("", _unmarked(str(description))).strip()
 
 
-def described(episode: Episode, description: Description, pairs: Mapping[str, Pair]) -> Episode:
-    """Return the episode with this description. `pairs` has its query and its examples, by their inputs."""
+def described(episode: Episode, description: Description, shown: Sequence[Pair]) -> Episode:
+    """Return the episode with this description. `shown` has the rows of its examples, and last that of its query."""
     if isinstance(description, str):
         return replace(episode, description=description)
     if episode.examples and description.user and not variables_in(description.user):
@@ -105,7 +114,6 @@ def described(episode: Episode, description: Description, pairs: Mapping[str, Pa
             f"The user message {description.user[:60]!r} names no column, so all examples would look alike. Move the "
             "columns into it, or use --shots 0."
         )
-    shown = [pairs[given] for given, _ in episode.examples] + [pairs[episode.query]]
     turns = description.turns if isinstance(description, MessagesPrompt) else ()
     return replace(
         episode,

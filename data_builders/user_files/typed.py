@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_builders.errors import TaskDescError, first_line
-from data_builders.user_files.columns import Columns
+from data_builders.user_files.columns import Columns, variable_for
+from data_builders.user_files.rows import NESTED
 
 _BATCH = 32  # rows. One long cell may stand for all of a column's.
 
@@ -25,12 +26,12 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
                 sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
             )
             names, used = file.schema_arrow.names, None
-            if columns.are_in(names):
-                needed = {*columns.positions(names), *columns.context_positions(names).values()}
+            if columns.has_both(names):
+                needed = [names[at] for at in columns.positions(names)]
                 used = [
-                    field.name
-                    for at, field in enumerate(file.schema_arrow)
-                    if at in needed or columns.is_shown(field.name) or _is_plain(field.type)
+                    name
+                    for name, kind in zip(names, file.schema_arrow.types, strict=True)
+                    if name in needed or variable_for(name) in NESTED or columns.is_shown(name) or _is_plain(kind)
                 ]
             # A repeated cell is stored once, so the file's own sizes can be far too low.
             for size in accumulate(batch.nbytes for batch in file.iter_batches(_BATCH, columns=used)):
@@ -80,7 +81,7 @@ def decoded(records: Iterable[dict[str, object]], schema: pa.Schema) -> Iterator
 def _decoded(cell: object, kind: pa.DataType, feature: object) -> Any:
     feature = feature if isinstance(feature, dict) else {}
     if isinstance(cell, list) and hasattr(kind, "value_type"):
-        return [_decoded(item, kind.value_type, feature.get("feature")) for item in cell]
+        return [without_gaps(_decoded(item, kind.value_type, feature.get("feature"))) for item in cell]
     if isinstance(cell, dict) and pa.types.is_struct(kind):
         return {field.name: _decoded(cell.get(field.name), field.type, feature.get(field.name)) for field in kind}
     if isinstance(cell, int) and feature.get("_type") == "ClassLabel":
@@ -90,9 +91,18 @@ def _decoded(cell: object, kind: pa.DataType, feature: object) -> Any:
     return cell
 
 
+def without_gaps(value: object) -> Any:
+    """Drop the nulls with which a table gives each message, call and tool the keys of all the others."""
+    if isinstance(value, dict):
+        return {key: without_gaps(item) for key, item in value.items() if item is not None}
+    return list(map(without_gaps, value)) if isinstance(value, list) else value
+
+
 def _native(cell: object) -> Any:
     if isinstance(cell, np.ndarray):
-        return list(map(_native, cell))
+        return [without_gaps(_native(item)) for item in cell]
+    if isinstance(cell, dict):
+        return {key: _native(item) for key, item in cell.items()}
     if isinstance(cell, np.floating):
         return float(str(cell))  # the shortest decimal that gives this number
     return cell.item() if isinstance(cell, np.generic) else cell

@@ -17,7 +17,7 @@ from data_builders.store.records import Record, read_json
 from data_builders.terminal import notice, say
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import Source
-from data_builders.user_files.templates import WholePrompt, has_messages
+from data_builders.user_files.templates import WholePrompt, as_stored, has_messages
 from hf_taskdesc import user_data
 from hf_taskdesc.audit.options import AuditOptions, design_of
 from hf_taskdesc.audit.plan import Plan, ablations_of, texts_to_test
@@ -95,7 +95,7 @@ def run_audit(
     predictors, of_models = _predictors(models, stored or {})
     record = {
         **user_data.new_record(options, table, warnings),
-        "descriptions": {name: user_data.as_stored(each) for name, each in described.items()},
+        "descriptions": {name: as_stored(each) for name, each in described.items()},
         "ablations": ablations,
         _WITH_NONE: BASELINE in texts,
         "data_fingerprint": plan.fingerprint,

@@ -13,14 +13,14 @@ from data_builders.errors import TaskDescError, check_limit
 from data_builders.pairs import Draw, Pair, Pool
 from data_builders.user_files.ablations import irrelevant, without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import Description, WholePrompt, literal_text
+from data_builders.user_files.templates import Description, Stored, WholePrompt, as_stored, literal_text
 from hf_taskdesc.audit.types import Arm, Kind, Text
 from hf_taskdesc.audit.verdicts import MIN_QUERIES
 from hf_taskdesc.results.evaluation import EpisodeSet
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.settings.audit_and_search_parts import AuditSettings
 from hf_taskdesc.statistics.schedule import Schedule
-from hf_taskdesc.user_data import Questions, Stored, as_stored, from_stored, named_text
+from hf_taskdesc.user_data import Questions, from_stored, named_text
 
 # A model's errors repeat by query, so by default repeats get only the calls that the queries leave over.
 _CALLS_AN_ARM, _MOST_REPEATS = 1000, 5

@@ -15,7 +15,7 @@ from data_builders.files import packaged
 from data_builders.store.folder import OutputFolder
 from data_builders.store.migration import migrated_audit
 from data_builders.store.records import read_json, write_json, write_rows
-from data_builders.user_files.tables import read_pairs
+from data_builders.user_files.asked import read_pairs
 from hf_taskdesc.audit.breakdown import breakdown
 from hf_taskdesc.audit.gate import gate_of
 from hf_taskdesc.audit.types import Arm, Audit, AuditDesign, Price, PromptUsage, Usage, by_arm

@@ -15,7 +15,7 @@ from huggingface_hub import cached_assets_path
 
 from data_builders.build import config_names as as_config_names
 from data_builders.controls import BatchedEpisodes
-from data_builders.episodes import COLUMNS, SPLITS, Episode, Row, as_episodes, to_table
+from data_builders.episodes import COLUMNS, SPLITS, Episode, Row, as_episodes, prompt_columns, to_table
 from data_builders.errors import TaskDescError, one_of
 from data_builders.family import TOLERANCE_NATS, Level, name_for, nats_of
 from data_builders.files import replacing
@@ -160,12 +160,12 @@ def store(dataset: InMemory) -> Path:
         # One table for both asks for the accuracy on the training rows, which must not be called held out.
         splits = {"train": splits["train"], "test_seen": splits["test"]}
     read, files = {split: episodes_in(table) for split, table in splits.items()}, {}
-    has_whole_prompts = any(episode.is_whole_prompt for episodes in read.values() for episode in episodes)
+    columns = prompt_columns(episode for episodes in read.values() for episode in episodes)
     for split in splits:
         episodes = [_named(episode, f"{split}-{number}") for number, episode in enumerate(read[split])]
         if not episodes:
             raise TaskDescError(f"The split '{split}' is empty.")
-        pq.write_table(to_table(episodes, has_whole_prompts), buffer := pa.BufferOutputStream())
+        pq.write_table(to_table(episodes, columns), buffer := pa.BufferOutputStream())
         files[one_of("split", split, SPLITS)] = buffer.getvalue().to_pybytes()
     digest = hashlib.sha256(repr([(split, hashlib.sha256(files[split]).digest()) for split in sorted(files)]).encode())
     folder = cached_assets_path("hf-taskdesc", _FOLDER, digest.hexdigest()[:16])

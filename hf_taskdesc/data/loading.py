@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import cast
 
 import pandas as pd
 
-from data_builders import own_data, sampling
+from data_builders import own_data, sampling, wording
 from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of
-from data_builders.controls import Varied, donors_among
+from data_builders.controls import Varied, donors_among, without_description
 from data_builders.episodes import Episode, metadata_columns
 from data_builders.errors import TaskDescError, one_of
 from data_builders.family import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level, TaskFamily
+from data_builders.loading import built_shots
+from data_builders.messages import TOOL_CALL
 from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.secrets import has_hidden, without_secrets
 from data_builders.terminal import notice, status
+from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import Options
 from hf_taskdesc.data.dataset import Rows, StoredDataset
 from hf_taskdesc.data.run_data import Data, Probe, Tests
@@ -95,8 +99,11 @@ def _from_own_data(recipe: Recipe) -> Data:
         dataset_config=settings.dataset_config,
         dataset_revision=settings.dataset_revision,
         file_encoding=settings.file_encoding,
+        input_prefix=settings.input_prefix,
     )
-    family = own_data.read_own_data(name, options, settings.descriptions, settings.test_share, recipe.data_seed)
+    family = own_data.read_own_data(
+        name, options, settings.descriptions, settings.test_share, recipe.data_seed, settings.description_role
+    )
     if own_data.FULL not in family.levels and (recipe.probes.description_dropout or recipe.probes.eval_conditions):
         raise TaskDescError(
             f"{name} has no instruction or system message to leave out. Give one with --descriptions FILE, whose "
@@ -105,7 +112,8 @@ def _from_own_data(recipe: Recipe) -> Data:
     if recipe.training.task_prediction:
         raise TaskDescError(f"The rows of {name} name no task, so task_prediction has no label to teach.")
     if recipe.training.do_train and "train" not in family.splits:
-        raise TaskDescError("test_share = 1 leaves nothing to train on.")
+        cause = "test_share = 1 leaves" if settings.test_share == 1 else f"{name} has only held-out splits, and so"
+        raise TaskDescError(f"{cause} nothing to train on.")
     return _from_whole_splits(recipe, family, name, own_data.NAME)
 
 
@@ -130,7 +138,7 @@ def _from_whole_splits(recipe: Recipe, family: TaskFamily, name: str, family_nam
 
 def _from_dataset(recipe: Recipe) -> Data:
     dataset = StoredDataset(recipe.data)
-    own = dataset.own_level()
+    own, shots = dataset.own_level(), recipe.data.shots
     designs, splits = (
         designs_for(recipe.data, recipe.probes, own, dataset.level, dataset.configs),
         dataset.splits(own.name),
@@ -158,6 +166,8 @@ def _from_dataset(recipe: Recipe) -> Data:
             for rows in dataset.splits(config).values():
                 yield from Rows(rows)
 
+    if "shots" not in recipe.given and (built := built_shots(dataset.name, recipe.data.dataset_revision) or 0) > shots:
+        notice(f"Using {shots} of each row's {built} examples. For all of them, pass --shots {built}.")
     is_drawn = family.endless or "size" in (dataset.family_settings() or ())
     data = Data(dataset.title, family, family_name, None, {}, all_episodes, may_repeat=is_drawn)
     return _finite(recipe, data, designs, [*splits], split_at)
@@ -205,7 +215,12 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
             raise TaskDescError(f"skip_queries = {skipped} leaves no query of '{split}': no task has more than that.")
         borrowing = design.levels if design.control in DESCRIPTION_CONTROLS else ()
         lenders = {level.name: donors(split, level) for level in borrowing}
-        return Varied(at_levels, rows, design, [recipe.data_seed], lenders, data.family.contradicts)
+        return Varied(at_levels, rows, design, [recipe.data_seed], lenders, data.family.contradicts, dropped)
+
+    def dropped(episode: Episode) -> Episode:
+        """A whole prompt may have words in the user's message too, which only the family of the rows can take out."""
+        is_own = isinstance(data.family, own_data.OwnData)
+        return cast(Episode, data.family.describe(episode, BASELINE)) if is_own else without_description(episode)
 
     def donors(split: str, level: Level) -> Sequence[Episode]:
         """Return the episodes that lend descriptions: the split's own, or every split's if its own all share one.
@@ -304,6 +319,9 @@ class _Preparation:
         is_trusted = chosen or not self.recipe.data.dataset_name
 
         def prepared(episode: Episode) -> Episode:
+            episode = wording.with_reasoning_apart(episode)
+            if episode.scoring == TOOL_CALL:
+                return episode
             scoring = chosen or episode.scoring
             needs_making = is_trusted if is_plugin_name(scoring) else options
             scorer = scorers(scoring) if needs_making else None

@@ -43,6 +43,7 @@ class Data:
     is_sampled: bool = False  # the seed alone decides the episodes, and each seed gets new ones
     may_repeat: bool = False  # the episodes were drawn at random, so two splits may share some
     probes: list[Probe] = field(default_factory=list)
+    warnings: Sequence[str] = ()  # for the report, such as on the rows that were left out
 
     @property
     def example(self) -> Episode:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from data_builders.files import cannot_be_hub_id, checksum
+from data_builders.files import cannot_be_hub_id, checksum, packaged, read_text
 from data_builders.terminal import status
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
@@ -38,6 +38,8 @@ def model_fingerprint(settings: PredictorSettings) -> str | None:
         folder.name if is_from_hub else [(file.name, _checksum(file, _state(file))) for file in model_files(folder)]
         for folder, is_from_hub in folders
     ]
+    if parts and (template := settings.prompt.chat_template_path):  # it decides the replies, as the model's own does
+        parts.append(read_text(Path(packaged(template)).expanduser(), "utf-8"))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
 
 

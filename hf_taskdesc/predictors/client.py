@@ -167,6 +167,8 @@ class Client:
         choice, usage = response["choices"][0], response.get("usage") or {}
         message = (choice.get("message") or {}) if "messages" in body else {"content": choice["text"]}
         text, refusal = _text_of(message, "text"), _text_of(message, "refusal")
+        if calls := message.get("tool_calls"):  # as text, which is what replies are read and kept as
+            text += json.dumps([call["function"] for call in calls], ensure_ascii=False)
         reason = str(choice.get("finish_reason")).lower()
         if reason in _FILTERED and not refusal:
             raise Rejected(f"The reply was stopped by a content_filter (finish_reason: {reason}).")

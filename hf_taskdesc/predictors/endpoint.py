@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from data_builders import wording
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.messages import with_arguments_as_text, with_call_ids
 from data_builders.store.records import read_json, write_json
 from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, Withheld
 from hf_taskdesc.predictors.predictor import Predictor
@@ -29,10 +30,10 @@ def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: 
     """Build the body of a chat request or, for a format that the server does not apply itself, of a text completion."""
     body: dict[str, Any] = {"model": model, "temperature": 0, "max_tokens": reply_length(episode, prompt)}
     if prompt.prompt_format in ("auto", "chat"):
-        body["messages"] = wording.messages(episode)
+        body["messages"] = with_arguments_as_text(with_call_ids(wording.messages(episode)))
+        body["tools"] = list(episode.tools) or None
     else:
-        layout = wording.PLAIN if prompt.prompt_format == "plain" else wording.vicuna("</s>")
-        body["prompt"] = wording.prompt_text(episode, layout)
+        body["prompt"] = wording.prompt_text(episode, prompt.prompt_format)
     options = settings.request_options or {}
     if options.get("max_completion_tokens"):
         del body["max_tokens"]
@@ -95,9 +96,7 @@ class EndpointPredictor(Predictor):
 
     def preview(self, episode: Episode) -> str:
         request = request_for(episode, self.model, self.prompt, self.settings)
-        return request.get("prompt") or "\n".join(
-            f"[{said['role']}]\n{said['content']}" for said in request["messages"]
-        )
+        return request.get("prompt") or wording.shown(episode)
 
     def _prediction(self, episode: Episode, outcome: _Answered | Exception) -> Prediction:
         if isinstance(outcome, Failed):
@@ -124,7 +123,7 @@ class EndpointPredictor(Predictor):
         """Return whether the server counted fewer tokens than the prompt has words, or none for its description."""
         if not isinstance(tokens, int) or not tokens:
             return False
-        said = [text for turn in wording.turns(episode) for text in (turn.question, turn.answer or "")]
+        said = [message["content"] for message in wording.messages(replace(episode, description=""))]
         rest = hash(tuple(said))
         if not episode.description:
             self._undescribed_tokens[rest] = tokens

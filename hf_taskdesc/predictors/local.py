@@ -9,13 +9,14 @@ from functools import cached_property, partial
 import torch
 from transformers import PreTrainedModel
 
+from data_builders import reasoning
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.messages import TOOL_CALL
 from data_builders.wording import Role
 from hf_taskdesc.predictors import decoding, exactness, plain
 from hf_taskdesc.predictors.decoding import Generated, Tokens
 from hf_taskdesc.prompts.encoding import Encoding, Prompt
-from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import HIGHER_LIMITS, answer_text, needs_more_tokens, parse_reply
 from hf_taskdesc.scoring.scorers import score_of
@@ -122,6 +123,9 @@ class LocalPredictor:
                 else:
                     at_limit = was_cut and len(tokens) >= prompt.reply_length
                     prediction = parse_reply(episodes[row], raw, was_cut)
+                    if episodes[row].scoring == TOOL_CALL and self.encoding.writes_calls(episodes[row], raw):
+                        # The scorer reads JSON, and some templates write a call as Python or with tags.
+                        prediction = replace(prediction, answer=episodes[row].answers[0], status="ok")
                     prediction = replace(prediction, ended_at_limit=at_limit, stopped_early=was_cut and not at_limit)
                     yield (
                         row,

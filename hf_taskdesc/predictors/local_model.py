@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
+from data_builders.terminal import notice
 from hf_taskdesc.models.fingerprint import model_fingerprint
 from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.scoring.prediction import Prediction
@@ -22,6 +23,7 @@ class LocalModel(Predictor):
 
     def __init__(self, settings: PredictorSettings, device: "Device | None", run_data: "Data | None") -> None:
         self._settings, self._device, self._data = settings, device, run_data
+        self._told = set(run_data.warnings if run_data else ())
 
     @cached_property
     def loaded(self) -> "LocalPredictor":
@@ -35,16 +37,24 @@ class LocalModel(Predictor):
         return LocalPredictor(model, encoding, self._settings.batch_size)
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
-        return self.loaded.predict(episodes, task_label)
+        yield from self.loaded.predict(episodes, task_label)
+        self._tell_of(self.loaded.encoding)
 
     def fingerprint(self) -> str | None:
         return model_fingerprint(self._settings)
 
     def preview(self, episode: Episode) -> str:
-        return self._encoding.tokenizer.decode(self._encoding.prompt(episode).input_ids)
+        text = self._encoding.tokenizer.decode(self._encoding.prompt(episode).input_ids)
+        self._tell_of(self._encoding)
+        return text
 
     def count_tokens(self, episode: Episode) -> int:
         return len(self._encoding.prompt(episode).input_ids)
+
+    def _tell_of(self, encoding: "Encoding") -> None:
+        for remark in set(encoding.remarks) - self._told:
+            self._told.add(remark)
+            notice(remark)
 
     @cached_property
     def _encoding(self) -> "Encoding":

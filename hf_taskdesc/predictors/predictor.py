@@ -111,8 +111,8 @@ class CheckedPredictor:
         return None if found is None else str(found)
 
     def preview(self, episode: Episode) -> str:
-        """Return what the model would read or, where the predictor does not say, the episode in the plain format."""
-        return self._optional("preview", episode) or wording.prompt_text(episode, wording.PLAIN)
+        """Return what the model would read or, where the predictor does not say, the episode as plain text."""
+        return self._optional("preview", episode) or wording.preview(episode)
 
     def count_tokens(self, episode: Episode) -> int:
         """Return the prompt's length in tokens, which may be an estimate."""

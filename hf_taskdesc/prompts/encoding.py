@@ -1,7 +1,7 @@
 """Define what training and scoring need from an encoding, which turns episodes into tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, TypeVar
 
@@ -11,12 +11,9 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode, Row, as_episodes
 from data_builders.errors import TaskDescError
+from data_builders.user_files.left_out import Unusable
 from data_builders.wording import Role
 from hf_taskdesc.settings.predictor_parts import PromptSettings
-
-
-class DoesNotFit(TaskDescError):
-    """An episode has more tokens than the limit."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class Encoded:
     input_ids: list[int]
     roles: list[int]
     dropped_examples: int = 0
+    rewritten: Sequence[int] = ()  # earlier replies that need a sequence of their own, by their indices
 
     def __len__(self) -> int:
         return len(self.input_ids)
@@ -90,6 +88,15 @@ class Encoding(ABC):
         """Explain how a prompt is written, in Markdown, for a model's card."""
         return "`taskdesc eval` writes prompts in the tokens that the model was trained on."
 
+    @property
+    def remarks(self) -> Collection[str]:
+        """What the user should know of how the episodes so far were written."""
+        return ()
+
+    def begin_training(self) -> None:
+        """Note that the model is trained in this encoding, in the tokenizer too, which is saved with it."""
+        self.is_trained_on = True
+
     def positions_for(self, sample: Iterable[Episode], training: Iterable[Episode]) -> int:
         """Return a new decoder's context length: `max_length`, or else enough for every training episode.
 
@@ -107,6 +114,15 @@ class Encoding(ABC):
             raise TaskDescError(f"Episode {episode.id} has an empty prompt or an empty answer, once it is in tokens.")
         return encoded
 
+    def parts(self, episode: Episode, task_label: bool = False) -> list[Episode]:
+        """Return the episodes that train on each of this one's replies once, and refuse one that cannot be encoded.
+
+        They are several where a chat template rewrites earlier turns, since a reply must be learnt in the context in
+        which the model would have written it.
+        """
+        self.encode(episode, task_label)
+        return [episode]
+
     def prompt(self, episode: Episode, candidates: bool = False) -> Prompt:
         """Return what the model reads before it answers, fitted to the token limit."""
         return self._fitted(episode, lambda shortened: self.question(shortened, candidates))
@@ -118,6 +134,10 @@ class Encoding(ABC):
     def decode(self, token_ids: Sequence[int]) -> str:
         """Turn a reply's tokens into text."""
         return self.tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def writes_calls(self, episode: Episode, raw: str) -> bool:
+        """Return whether a reply ends in the episode's right tool calls, just as this encoding writes those."""
+        return False
 
     def end_tokens(self, generation_config: GenerationConfig) -> set[int]:
         """Return the tokens that end a reply. With none, a reply has a fixed length."""
@@ -152,7 +172,8 @@ class Encoding(ABC):
             if len(built) <= self.max_length:
                 return replace(built, dropped_examples=dropped) if dropped else built
         remedy = "Use fewer shots, or set drop_examples." if dropped < shots else "Its description is never cut."
-        raise DoesNotFit(
+        raise Unusable(
+            f"exceed the limit of {self.max_length:,} tokens",
             f"Episode {episode.id} does not fit: with {shots - dropped} examples and room for the reply it "
-            f"takes {len(built)} tokens, and the limit is {self.max_length}. {remedy}"
+            f"takes {len(built)} tokens, and the limit is {self.max_length}. {remedy}",
         )

@@ -1,6 +1,5 @@
 """Render the text that a model reads for an episode, so that it can be prompted in the same way elsewhere."""
 
-import copy
 import sys
 from typing import Literal
 
@@ -25,8 +24,6 @@ def render_prompt(
         tokenizer: The model's. That of a model which was trained here knows the format that it was trained in.
         prompt_format: Another format than that.
     """
-    tokenizer = copy.copy(tokenizer)  # an encoding leaves its mark in the options
-    tokenizer.init_kwargs = dict(tokenizer.init_kwargs)
     encoding = TextEncoding(tokenizer, PromptSettings(prompt_format=prompt_format), sys.maxsize)
     (episode,) = as_episodes([episode])
     return tokenizer.decode(encoding.prompt(episode).input_ids, clean_up_tokenization_spaces=False)

@@ -1,27 +1,33 @@
-"""Encode any episode for any causal language model, through the model's own tokenizer."""
+"""Encode any episode for any causal language model, through its chat template and its tokenizer."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from os.path import commonprefix
+from pathlib import Path
 
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from data_builders import wording
+from data_builders import reasoning, wording
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.wording import Piece, Role
-from hf_taskdesc.prompts.chat import chat_layout
+from data_builders.files import packaged, read_text
+from data_builders.messages import Message, as_messages, calls_of, reasoning_of, said, text_of
+from data_builders.wording import INDEX, Role
+from hf_taskdesc.prompts.chat import Rendered, rendered
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt, listed_ends
-from hf_taskdesc.scoring import reasoning
+from hf_taskdesc.prompts.escaping import Escaper
+from hf_taskdesc.prompts.template import ChatTemplate
 from hf_taskdesc.scoring.replies import reply_length
+from hf_taskdesc.scoring.tool_calls import in_order_of
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.predictor_parts import PromptSettings
 
+_WHICH_TASK = "Which task is this?"
+
 
 class TextEncoding(Encoding):
-    """An encoding as text in the plain format, a chat template's or Vicuna's. The tokenizer is marked with which."""
+    """An encoding as text, in a chat template: the model's own, the user's, `plain` or `vicuna`."""
 
     name = "text"
 
@@ -29,19 +35,23 @@ class TextEncoding(Encoding):
         super().__init__(tokenizer, settings, max_length)
         if not tokenizer.is_fast:
             raise TaskDescError("This model has no fast tokenizer, which is needed to find the answers' tokens.")
-        form = settings.prompt_format
-        if form == "auto":
-            form = tokenizer.init_kwargs.get(MARK) or ("chat" if tokenizer.chat_template else "plain")
-        self.is_trained_on = MARK in tokenizer.init_kwargs
-        tokenizer.init_kwargs[MARK] = form
+        self._form, self._source = _chosen_template(tokenizer, settings)
+        self.template, self.is_trained_on = ChatTemplate(tokenizer, self._source), MARK in tokenizer.init_kwargs
         self._special = {id: token.content for id, token in tokenizer.added_tokens_decoder.items() if token.special}
-        if form == "chat":
-            self.layout, self._start = chat_layout(tokenizer), []
-        else:
-            self.layout = wording.PLAIN if form == "plain" else wording.vicuna(tokenizer.eos_token)
-            self._start = [id for id in tokenizer("a").input_ids[:1] if id == tokenizer.bos_token_id]
-        self.turn_end = tokenizer.get_added_vocab().get(self.layout.end.strip())
-        self.may_think = form == "chat" and reasoning.occurs_in(tokenizer.get_chat_template())
+        self._added, self._escaper = set(tokenizer.added_tokens_decoder), Escaper(self._special.values())
+        ending = tokenizer(self.template.end.strip(), add_special_tokens=False).input_ids
+        self.turn_end = next((id for id in ending[-1:] if id in self._added), None)
+        self.may_think = self.template.may_think
+
+    @property
+    def remarks(self) -> Collection[str]:
+        return self.template.remarks
+
+    def begin_training(self) -> None:
+        super().begin_training()
+        self.tokenizer.init_kwargs[MARK] = self._form
+        if self._source:  # it is saved with the model, so that stock tools prompt that as we do
+            self.tokenizer.chat_template = self._source
 
     def end_tokens(self, generation_config: GenerationConfig) -> set[int]:
         return {self.tokenizer.eos_token_id, *listed_ends(generation_config)} - {None}
@@ -57,42 +67,132 @@ class TextEncoding(Encoding):
         return self.tokenizer.decode(kept, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def sequence(self, episode: Episode, task_label: bool) -> Encoded:
-        return self._with_answer(episode, episode.answers[0], task_label)
+        whole = self._rendered(episode, self._messages(episode))
+        text, stretches, trailer = whole.reply.text, whole.stretches, whole.reply.trailer
+        if task_label:  # its turn follows the answer as that was written, even where a template would then rewrite it
+            before = as_messages([("?", "?")], part=Role.EXAMPLE_ANSWER)
+            turns = [*before, *self._escaper.messages(as_messages([(_WHICH_TASK, episode.task)]))]
+            label = rendered(self.template, turns, ())
+            start = max(stop for stop, role in label.stretches if role == Role.EXAMPLE_ANSWER)
+            asked, text = len(text) + label.reply.start - start, text + label.reply.text[start:]
+            stretches = [*stretches, (asked, Role.QUERY), (len(text), Role.LABEL)]
+        encoded = self._tokenise(text + trailer.rstrip(), stretches)
+        return replace(encoded, rewritten=whole.rewritten)
+
+    def parts(self, episode: Episode, task_label: bool = False) -> list[Episode]:
+        if self._surely_fits(episode):
+            return [episode]
+        found, own, encoded = [episode], wording.own_messages(episode), self.encode(episode, task_label)
+        waiting, room = list(encoded.rewritten), self.max_length - len(encoded) - self.template.markup
+        while waiting:
+            reply = own[waiting[-1]]
+            # A reply right after the user's is the only one of its part, which is then no longer than the whole.
+            if own[waiting[-1] - 1]["role"] == "user" and len((reasoning_of(reply) + text_of(reply)).encode()) <= room:
+                found.append(wording.with_only(episode, [waiting.pop()]))
+            else:
+                found.append(wording.with_only(episode, waiting))
+                waiting = list(self.encode(found[-1], task_label).rewritten)
+        return found[::-1]
 
     def question(self, episode: Episode, candidates: bool) -> Prompt:
+        messages = list(map(_as_context, self._messages(episode)))
+        reply = self._rendered(episode, messages).reply
+        # The markup before a plain answer's words, such as gpt-oss's final channel or empty reasoning.
+        words, lead = messages[-1]["content"].strip(), ""
+        if not (episode.tools or calls_of(messages[-1]) or reasoning_of(messages[-1])):
+            written = reply.text[reply.start :].removesuffix(self.template.end).rstrip()
+            lead = written.removesuffix(words).rstrip(" ") if written.endswith(words) else ""
         if candidates:
-            alone = self._with_answer(episode, None).input_ids
-            # Tokenised apart, an answer could gain a space token, or fail to merge with the end of the prompt.
-            whole = [self._with_answer(episode, choice).input_ids for choice in episode.choices]
-            shared = len(commonprefix([alone, *whole]))
-            return Prompt(alone[:shared], max(map(len, whole)) - shared, [ids[shared:] for ids in whole])
+            return self._ranking(episode, messages, reply.text[: reply.start] + lead)
 
-        # Training teaches a model to answer with no reasoning. Any other model replies as its template has it.
-        layout = self.layout
-        if layout.free_ask and not self.is_trained_on:
-            layout = replace(layout, last_ask=layout.free_ask)
-        input_ids = self._tokenise(wording.pieces(episode, wording.turns(episode), layout)).input_ids
-        answer = []
-        if layout is self.layout and not episode.worked:
-            answered = self.sequence(episode, False).input_ids
-            if answered[: len(input_ids)] == input_ids and len(answered) <= self.max_length:
-                answer = answered[len(input_ids) :]
-        opened = reasoning.left_open(layout.last_ask)
-        return Prompt(input_ids, reply_length(episode, self.settings), reply_start=opened, answer=answer)
+        # A model that was trained here has learnt to write that markup. Any other is left to reason, but only where
+        # we know the marks that tell its answer from its reasoning.
+        prompt, is_direct = reply.agreed, True
+        if not self.is_trained_on:
+            prompt = reply.prompt + (lead if lead.strip() and not reasoning.occurs_in(lead) else "")
+            is_direct = not reasoning.occurs_in(lead)
+        input_ids, answered = self._ids(prompt), self._ids(reply.text)
+        is_drafted = is_direct and not episode.worked and answered[: len(input_ids)] == input_ids
+        answer = answered[len(input_ids) :] if is_drafted and len(answered) <= self.max_length else []
+        length = reply_length(episode, self.settings)
+        if not (self.settings.max_new_tokens or episode.worked):
+            # That length goes by bytes. All that must fit is the right reply, in tokens.
+            needed = len(answered) - len(self._ids(reply.text[: reply.start]))
+            length = max(needed, min(length + len(reasoning_of(messages[-1])), self.max_length - len(input_ids)))
+        return Prompt(input_ids, length, reply_start=reasoning.left_open(prompt), answer=answer)
 
-    def _with_answer(self, episode: Episode, answer: str | None, task_label: bool = False) -> Encoded:
-        return self._tokenise(wording.pieces(episode, wording.turns(episode, answer, task_label), self.layout))
+    def writes_calls(self, episode: Episode, raw: str) -> bool:
+        *messages, reply = self._messages(episode)
+        calls = [{**call, "function": in_order_of(raw, call["function"])} for call in reply.get("tool_calls", ())]
+        right = self.template.last_reply([*messages, said("assistant", "", tool_calls=calls)], episode.tools)
+        written = self.decode(self._ids(right.text[right.start :].removesuffix(self.template.end)))
+        written, given = ((reasoning.final_part(text) or text).strip() for text in (written, raw))
+        # Words may come before the calls, but another call may not.
+        opening, before = written.partition(calls[0]["function"]["name"])[0].strip(), given.removesuffix(written)
+        return given.endswith(written) and (opening not in before if opening else not before)
 
-    def _tokenise(self, pieces: list[Piece]) -> Encoded:
-        """Tokenise the pieces as one text. A token has the role of the piece in which it ends."""
-        text, ends = "".join(piece.text for piece in pieces), list(accumulate(len(piece.text) for piece in pieces))
+    def _messages(self, episode: Episode) -> list[Message]:
+        return self.template.respelt(self._escaper.messages(wording.conversation(episode)))
+
+    def _rendered(self, episode: Episode, messages: Sequence[Message]) -> Rendered:
+        return rendered(self.template, messages, self._escaper.value(episode.tools), len(episode.description.strip()))
+
+    def _ranking(self, episode: Episode, messages: list[Message], opening: str) -> Prompt:
+        """Tokenised apart, an answer could gain a space token, or fail to merge with the end of the prompt."""
+        tools, alone, whole = self._escaper.value(episode.tools), self._ids(opening), []
+        for choice in episode.choices:
+            is_own = choice == episode.answers[0] and len(episode.choices) == 1
+            reply = messages[-1:] if is_own else self._escaper.messages([said("assistant", choice)])
+            whole.append(self._ids(self.template.through_reply([*messages[:-1], *reply], tools)[0]))
+        shared = len(commonprefix([alone, *whole]))
+        return Prompt(alone[:shared], max(map(len, whole)) - shared, [ids[shared:] for ids in whole])
+
+    def _surely_fits(self, episode: Episode) -> bool:
+        """Tell without rendering that one plain exchange fits, since no text has more tokens than bytes."""
+        if episode.examples or episode.fixed_turns or episode.earlier_turns or episode.conversation or episode.tools:
+            return False
+        texts = [episode.description, episode.task, episode.query, *episode.user_messages, episode.answers[0]]
+        return bool(texts[-1].strip()) and len("".join(texts).encode()) + 2 * self.template.markup <= self.max_length
+
+    def _ids(self, escaped: str) -> list[int]:
+        return self._tokenise(escaped, []).input_ids
+
+    def _tokenise(self, escaped: str, stretches: list[tuple[int, Role]]) -> Encoded:
+        """Tokenise the text at once. A token has the role of the stretch in which it ends, or else is markup."""
+        text = self._escaper.restored(escaped)
+        ends, kinds = [stop for stop, _ in stretches], [*(role for _, role in stretches), Role.OPENING]
         tokens = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        input_ids, roles = [*self._start], [Role.OPENING] * len(self._start)
+        input_ids, roles = list[int](), list[int]()
         for id, (start, stop) in zip(tokens.input_ids, tokens.offset_mapping, strict=True):
-            piece, ids = pieces[bisect_left(ends, stop)], [id]
-            if id in self._special and not piece.is_markup and self._special[id] in piece.text:
-                # "</s>" in someone's description is just characters.
+            ids = [id]
+            if id in self._special and text[start:stop] != escaped[start:stop]:
                 ids = self.tokenizer(text[start:stop], add_special_tokens=False, split_special_tokens=True).input_ids
+            elif id in self._added:  # Phi-3's end of turn swallows the newline after it
+                stop = start + len(text[start:stop].rstrip() or text[start:stop])
             input_ids += ids
-            roles += [piece.role] * len(ids)
-        return Encoded(input_ids, list(roles))
+            roles += [kinds[bisect_left(ends, stop)]] * len(ids)
+        return Encoded(input_ids, roles)
+
+
+def _as_context(message: Message) -> Message:
+    """A prompt needs no search for its earlier replies."""
+    return {key: message[key] for key in message if key not in wording.OUR_KEYS} if INDEX in message else message
+
+
+def _chosen_template(tokenizer: PreTrainedTokenizerBase, settings: PromptSettings) -> tuple[str, str | None]:
+    """Return the format's name, and its template unless that is the tokenizer's."""
+    if settings.chat_template_path:
+        if settings.prompt_format not in ("auto", "chat"):
+            raise TaskDescError(f"Choose one of chat_template_path and prompt_format: {settings.prompt_format}.")
+        return "chat", read_text(Path(packaged(settings.chat_template_path)).expanduser(), "utf-8")
+    form = settings.prompt_format
+    if form == "auto":
+        form = tokenizer.init_kwargs.get(MARK) or ("chat" if tokenizer.chat_template else "plain")
+    if form == "chat":
+        return form, None
+    if tokenizer("a").input_ids[:1] != [tokenizer.bos_token_id]:
+        return form, wording.TEMPLATES[form]
+    # Llama's tokenizer puts a space before a text, but not after a start token that is written in the text.
+    wanted = [tokenizer.bos_token_id, *tokenizer("a", add_special_tokens=False).input_ids]
+    is_spaced = tokenizer(f"{tokenizer.bos_token}a", add_special_tokens=False).input_ids != wanted
+    return form, ('{{ bos_token + " " }}' if is_spaced else "{{ bos_token }}") + wording.TEMPLATES[form]

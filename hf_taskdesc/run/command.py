@@ -20,11 +20,17 @@ from hf_taskdesc.settings.recipe import Recipe, confirmed_name, output_folder
 from hf_taskdesc.settings.run_parts import DataSettings
 from hf_taskdesc.settings.unused import run_rules, unused_settings
 from hf_taskdesc.store import runs
+from hf_taskdesc.store.trained_prompt import read_prompt
 
 if TYPE_CHECKING:
     from transformers import TrainerCallback
 
     from hf_taskdesc.data.dataset import InMemory
+
+# All of a new file is scored, and what chose a part or a level of the training data says nothing of it.
+_FOR_NEW_ROWS = {"test_share": 1} | dict.fromkeys(
+    ("sheet", "dataset_config", "dataset_revision", "descriptions", "condition")
+)
 
 
 def run_train(
@@ -60,7 +66,7 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
     """Score `model_name_or_path` or a `predictor`, as `taskdesc eval` does. It takes `run_train`'s arguments.
 
     A `dataset` that is one table is the split `test`. Without a recipe, a run or checkpoint of ours is scored on the
-    data that it was trained for.
+    data that it was trained for, or on all rows of a new file, with the prompt that it was trained with.
     """
     overrides = with_dataset(overrides, dataset)
     name, inherited = overrides.get("model_name_or_path"), {}
@@ -69,7 +75,10 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
         model = str(name), overrides.get("model_revision")
         if record := runs.training_record(*model):
             is_adapter = bool(runs.file_of_model(*model, "adapter_config.json"))
-            config = inherited = _data_settings_of(Recipe.stored(record["settings"]), overrides, is_adapter)
+            training = Recipe.stored(record["settings"])
+            config = inherited = _data_settings_of(training, overrides, is_adapter)
+            if _gives_new_rows(training, overrides):
+                inherited |= _FOR_NEW_ROWS | read_prompt(*model, training)
     return _run_and_report(load_recipe(config, overrides | {"do_train": False}), inherited=inherited)
 
 
@@ -82,6 +91,16 @@ def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> di
     from hf_taskdesc.data.dataset import store
 
     return overrides | {"dataset_name": str(store(dataset)), "dataset_config": "default", "dataset_revision": None}
+
+
+def _gives_new_rows(training: Recipe, overrides: Mapping[str, Any]) -> bool:
+    name = overrides.get("dataset_name")
+    if not isinstance(name, str | os.PathLike) or not training.data.dataset_name:
+        return False
+    from data_builders.loading import holds_own_rows
+
+    is_same = Path(name).expanduser().resolve() == Path(training.data.dataset_name).expanduser().resolve()
+    return not is_same and holds_own_rows(str(name), overrides.get("dataset_config"), overrides.get("dataset_revision"))
 
 
 def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adapter: bool) -> dict[str, Any]:

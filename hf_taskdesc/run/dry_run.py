@@ -9,36 +9,52 @@ import pandas as pd
 from transformers import GenerationConfig
 
 from data_builders.episodes import Episode
-from data_builders.terminal import say
+from data_builders.own_data import OwnData
+from data_builders.terminal import notice, say
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.run.overlong import load_fitting_data
+from hf_taskdesc.run.fitting import load_fitting_data
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.training.collate import collate
+
+_MOST_PARTS = 8
 
 
 def show_example(recipe: Recipe) -> pd.DataFrame:
     """Print the first training example with its loss marked, and the counts. Return the counts as one row."""
     data = load_fitting_data(recipe)
     encoding, stop_token = _encoding(recipe, data)
-    sample = [_tokens(recipe, episode, encoding, stop_token) for episode in data.training_sample]
+    by_row = [encoding.parts(episode, recipe.training.task_prediction) for episode in data.training_sample]
+    shown = [_tokens(recipe, part, encoding, stop_token) for part in by_row[0][:_MOST_PARTS]]
+    sample = [_tokens(recipe, parts[len(parts) // 2], encoding, stop_token) for parts in by_row]
     say("A training example, as the model sees it. The tokens between ⟦ and ⟧ are in the loss.\n")
-    say(_marked(sample[0], encoding) + "\n")
+    if len(by_row[0]) > 1:
+        say(
+            f"The chat template rewrites earlier turns, so this row makes {len(by_row[0]):,} examples, which show each "
+            f"reply as it was written.{f' Here are the first {_MOST_PARTS}.' * (len(by_row[0]) > _MOST_PARTS)}\n"
+        )
+    for tokens in shown:
+        say(_marked(tokens, encoding) + "\n")
+    count_rows = data.family.count_rows if isinstance(data.family, OwnData) else len
+    tested = {split: count_rows(episodes) for split, episodes in data.tests.items()}
     counts = {
         "train": len(data.train) if isinstance(data.train, Sequence) else None,
-        **{split: len(episodes) for split, episodes in data.tests.items()},
+        **tested,
         "tokens": float(np.mean([len(tokens) for tokens in sample])),
         "tokens_in_loss": float(np.mean([sum(in_loss for _, in_loss in tokens) for tokens in sample])),
     }
     trained = "Endless episodes" if counts["train"] is None else f"{counts['train']:,} episodes"
-    scored = " and ".join(f"{len(episodes):,} in '{split}'" for split, episodes in data.tests.items())
+    scored = " and ".join(f"{count:,} in '{split}'" for split, count in tested.items())
+    scoring = " and ".join(sorted({episode.scoring for episode in data.test_episodes()}))
     say(
-        f"{trained} to train on, and {scored} to score, with {data.example.scoring} scoring.\n"
-        f"This example has {len(sample[0]):,} tokens, of which {sum(in_loss for _, in_loss in sample[0]):,} are in the "
+        f"{trained} to train on, and {scored} to score, with {scoring} scoring.\n"
+        f"This example has {len(shown[-1]):,} tokens, of which {sum(in_loss for _, in_loss in shown[-1]):,} are in the "
         f"loss. The means of {len(sample)} examples are {counts['tokens']:,.0f} and {counts['tokens_in_loss']:,.0f}."
     )
+    for remark in set(encoding.remarks) - set(data.warnings):
+        notice(remark)
     return pd.DataFrame([counts])
 
 

@@ -13,10 +13,12 @@ from transformers import TrainerCallback
 
 from data_builders.errors import TaskDescError
 from data_builders.family import Level
+from data_builders.own_data import OwnData
 from data_builders.plugins import short_name
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record
 from data_builders.terminal import status
+from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.data.dataset import StoredDataset
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import memory
@@ -24,8 +26,8 @@ from hf_taskdesc.models.fingerprint import hub_commit
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.run import held_out
+from hf_taskdesc.run.fitting import load_fitting_data
 from hf_taskdesc.run.model_card import prompt_form
-from hf_taskdesc.run.overlong import load_fitting_data
 from hf_taskdesc.run.results import rescore_run, scoring_warnings_of, write_run
 from hf_taskdesc.run.scoring import dtype_of_run, precision_here, score, trained_predictor
 from hf_taskdesc.scoring.prediction import SCORING_VERSION
@@ -35,6 +37,7 @@ from hf_taskdesc.settings.recipe import Recipe, output_folder
 from hf_taskdesc.store import journal, runs
 from hf_taskdesc.store.fingerprints import SCORER, run_fingerprints
 from hf_taskdesc.store.trained_on import TrainedOn
+from hf_taskdesc.store.trained_prompt import read_prompt, write_prompt
 from hf_taskdesc.training import checkpoints, hub
 from hf_taskdesc.training.config import TaskDescConfig, config_from
 from hf_taskdesc.training.fit import fit
@@ -95,7 +98,7 @@ def execute(
             predictions = score(predictor, recipe, args, data, (lambda _: None) if trains else report)
             if is_main:
                 _check_answered(predictions)
-                warnings = [*warnings, *held_out.unseen_warnings(data), *scoring_warnings_of(data)]
+                warnings = [*data.warnings, *warnings, *held_out.unseen_warnings(data), *scoring_warnings_of(data)]
                 form = prompt_form(folder.path, recipe, data.example)
                 folder.update(**fingerprints, warnings=warnings, prompt_form=form)
                 run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
@@ -169,6 +172,7 @@ def _start_record(folder: OutputFolder, recipe: Recipe, data: Data) -> Record:
     folder.update(run_id=recipe.digest, left_out=left_out, **recipe.for_record)
     if recipe.training.do_train:
         trained.write(folder.path)
+        write_prompt(folder.path, recipe, data)
     return folder.read()
 
 
@@ -212,7 +216,7 @@ def _trained_level(training: Recipe, recipe: Recipe, data: Data) -> Level | None
     if training is recipe:
         return Level(data.example.condition, data.info_nats)
     if held_out.source_of(training) != held_out.source_of(recipe):
-        return None
+        return Level(data.example.condition) if _is_asked_as_trained(training, recipe, data) else None
     try:
         if training.data.dataset_name and not training.has_own_data:
             dataset = StoredDataset(training.data)
@@ -221,3 +225,13 @@ def _trained_level(training: Recipe, recipe: Recipe, data: Data) -> Level | None
         return own_level(training.data, data.family)
     except TaskDescError:  # the levels may have changed since
         return None
+
+
+def _is_asked_as_trained(training: Recipe, recipe: Recipe, data: Data) -> bool:
+    """Return whether a user's new rows have the prompt that the model was trained with."""
+    if not isinstance(data.family, OwnData):
+        return False
+    prompt = read_prompt(str(recipe.model.model_name_or_path), recipe.model.model_revision, training)
+    if "descriptions" not in prompt:
+        return bool(prompt) and data.example.condition == BASELINE
+    return (prompt["descriptions"], prompt.get("condition")) == (recipe.data.descriptions, recipe.data.condition)

@@ -7,10 +7,12 @@ from itertools import chain
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.own_data import OwnData
 from data_builders.plugins import short_name
+from data_builders.sameness import Exchange, digest
 from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.settings.recipe import Recipe
-from hf_taskdesc.store.trained_on import TrainedOn, digest, digests_of, question_of
+from hf_taskdesc.store.trained_on import TrainedOn, digests_to_look_up
 
 
 def check_own_split(data: Data) -> None:
@@ -21,7 +23,7 @@ def check_own_split(data: Data) -> None:
             f"`test` is for unseen tasks, but {len(shared):,} of its tasks are training tasks too, such as "
             f"'{shared[0]}'. Move those to `test_seen` or, if they are other tasks, give them names of their own."
         )
-    if isinstance(data.train, Sequence) and not data.may_repeat:
+    if isinstance(data.train, Sequence) and not (data.may_repeat or isinstance(data.family, OwnData)):
         trained = {_row(episode) for episode in data.train}
         if repeated := [episode for episode in tests if _row(episode) in trained]:
             raise TaskDescError(
@@ -72,8 +74,8 @@ def rows_to_leave_out(data: Data, trained: TrainedOn) -> list[str]:
         return []
     by_task = defaultdict(list)
     for episode in data.tests.get("test", ()):
-        by_task[episode.task].append(digests_of(question_of(episode), episode.answers) & trained.rows)
-    is_one_task = len(by_task) == 1 and len(trained.tasks) <= 1
+        by_task[episode.task].append(_digests(episode) & trained.rows)
+    is_one_task = (len(by_task) == 1 or isinstance(data.family, OwnData)) and len(trained.tasks) <= 1
     # Another task may give an input the same output by chance, but hardly every input.
     same = [rows for task, rows in by_task.items() if is_one_task or digest(task) in trained.tasks or all(rows)]
     return sorted(set().union(*chain.from_iterable(same)))
@@ -86,7 +88,7 @@ def without_rows(data: Data, left_out: Collection[str]) -> tuple[Data, list[str]
     """
     if not (left_out := set(left_out)):
         return data, []
-    is_new = [left_out.isdisjoint(digests_of(question_of(episode), episode.answers)) for episode in data.tests["test"]]
+    is_new = [left_out.isdisjoint(_digests(episode)) for episode in data.tests["test"]]
 
     def kept(tests: Tests) -> Tests:
         if not any(is_new):
@@ -111,5 +113,9 @@ def _training_tasks_in_test(data: Data) -> list[str]:
     return sorted((seen & {episode.task for episode in data.tests.get("test", ())}) - {""})
 
 
-def _row(episode: Episode) -> tuple[str, ...]:
-    return episode.task, digest(question_of(episode), episode.answers[0])
+def _digests(episode: Episode) -> set[str]:
+    return digests_to_look_up(episode.instruction, episode.query, episode.answers)
+
+
+def _row(episode: Episode) -> tuple[str, Exchange]:
+    return episode.task, Exchange.of("", episode.query, episode.answers[0])

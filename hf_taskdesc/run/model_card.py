@@ -41,6 +41,7 @@ def write_model_card(
         if not row.get("probe")
     ]
     name = without_folder(results[0]["model"]) + (" with LoRA" if is_adapter else "")
+    scoring = " or ".join(sorted({short_name(each.scoring) for its in data.tests.values() for each in its}))
     purpose = _FINE_TUNED if recipe.has_own_data else _PURPOSE
     encoding = Encoding if base else new_kind(recipe.prompt, data)
     sections = [
@@ -52,7 +53,7 @@ def write_model_card(
         f"{_FORM}\n\n{fenced('text', form)}" if form else encoding.explanation(data.example),
         "## Results",
         "These are of the final weights. `test` is held out. `test_seen`, if any, has the training tasks. "
-        f"`accuracy` is the mean score under {escaped(short_name(data.example.scoring))} scoring.",
+        f"`accuracy` is the mean score under {escaped(scoring)} scoring.",
         markdown_table([*columns, "accuracy", "loss"], rows),
         "## Recipe",
         fenced("yaml", yaml.safe_dump(for_a_card(recipe.changed)).rstrip()),

@@ -75,8 +75,8 @@ def rescore_run(folder: OutputFolder, named: Collection[str]) -> None:
 
 
 def _data_of(record: Record, named: Collection[str]) -> "Data":
+    from hf_taskdesc.run.fitting import load_fitting_data
     from hf_taskdesc.run.held_out import without_rows
-    from hf_taskdesc.run.overlong import load_fitting_data
 
     if record["scoring_version"] == SCORING_VERSION:  # no reply is read again, so the user's scorer is not needed
         return load_fitting_data(

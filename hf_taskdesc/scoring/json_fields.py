@@ -41,7 +41,7 @@ def compare_fields(prediction: str, answers: Sequence[str]) -> list[Field]:
     compared = []
     for answer in answers:
         try:
-            wanted = _DECODER.decode(answer)
+            wanted = DECODER.decode(tidy(answer))
         except (ValueError, RecursionError) as error:
             raise TaskDescError(f"json scoring needs outputs that are JSON, and {answer[:80]!r} is not.") from error
         given = {path: text for value in _stated(tidy(prediction), wanted) for path, text in _leaves(value)}
@@ -64,13 +64,13 @@ def _value_in(text: str, wanted: object) -> list[Any]:
     """Find the value of the wanted type that the text opens with, or else its last one."""
     if not isinstance(wanted, dict | list):  # a number or a word could be found in any sentence
         try:
-            return [_DECODER.decode(text)]
+            return [DECODER.decode(text)]
         except (ValueError, RecursionError):
             return []
     found, end = [], 0
     while start := _START.search(text, end):
         try:
-            value, end = _DECODER.raw_decode(text, start.start())
+            value, end = DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             end = max(error.pos, start.end())  # a part of a broken value is no value
             continue
@@ -98,4 +98,4 @@ def _number(written: str) -> int | float:
     return int(value) if value.is_integer() else value
 
 
-_DECODER = json.JSONDecoder(parse_float=_number, strict=False)
+DECODER = json.JSONDecoder(parse_float=_number, strict=False)

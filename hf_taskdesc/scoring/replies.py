@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from data_builders import reasoning
 from data_builders.episodes import Episode
-from hf_taskdesc.scoring import reasoning
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy.matching import is_correct
 from hf_taskdesc.scoring.query_accuracy.mentions import named_in

@@ -14,7 +14,7 @@ from data_builders.store.folder import RUN, OutputFolder
 from data_builders.store.records import Record, read_json, write_json
 from data_builders.terminal import notice, say, status
 from data_builders.user_files.tables import Source
-from data_builders.user_files.templates import Description, has_messages
+from data_builders.user_files.templates import Description, Stored, as_stored, has_messages
 from hf_taskdesc import user_data
 from hf_taskdesc.pages.sections import called, count
 from hf_taskdesc.predictors.predictor import CheckedPredictor
@@ -108,7 +108,7 @@ def run_search(
     models = Models.of(options.predictor, proposing, stored or {})
     record = {
         **user_data.new_record(options, table, warnings),
-        "descriptions": [[name, user_data.as_stored(each)] for name, each in described.items()],  # their order matters
+        "descriptions": [[name, as_stored(each)] for name, each in described.items()],  # their order matters
         "data_fingerprint": plan.fingerprint,
         **models.record,
         **scorer_fingerprints(plan.open.scorer),
@@ -202,8 +202,8 @@ def write_descriptions(folder: OutputFolder, search: Search) -> None:
         )
 
 
-def _as_written(text: NamedText) -> user_data.Stored:
-    stored = user_data.as_stored(user_data.from_stored(text))
+def _as_written(text: NamedText) -> Stored:
+    stored = as_stored(user_data.from_stored(text))
     return stored if isinstance(stored, str) else {key: part for key, part in stored.items() if part}
 
 

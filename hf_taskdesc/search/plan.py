@@ -11,6 +11,7 @@ import numpy as np
 
 from data_builders.errors import TaskDescError, check_limit
 from data_builders.pairs import Pair, Pool
+from data_builders.splitting import grouped, hold_out, random_places
 from data_builders.user_files.templates import Description
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.settings.audit_and_search_parts import SearchSettings
@@ -120,14 +121,16 @@ def _required(settings: SearchSettings) -> tuple[int, int]:
 
 
 def _divided(pairs: list[Pair], share: float, shots: int, rng: np.random.Generator) -> tuple[list[Pair], list[Pair]]:
-    """Return the open and the sealed rows, each shuffled. Inputs that differ only in case or spacing stay together."""
-    groups = sorted({pair.group for pair in pairs})
-    sealed = {groups[index] for index in rng.permutation(len(groups))[: round(share * len(groups))]}
-    n_open, fewest_open = len(groups) - len(sealed), max(_FEWEST_QUERIES, shots + 1)
+    """Return the open and the sealed rows, each shuffled."""
+    pairs = grouped(pairs, share)
+    open_rows, sealed_rows = hold_out(pairs, share, random_places(pairs, rng))
+    sealed, n_open = {pair.group for pair in sealed_rows}, len({pair.group for pair in open_rows})
+    fewest_open = max(_FEWEST_QUERIES, shots + 1)
     if len(sealed) < _FEWEST_QUERIES or n_open < fewest_open:
         raise TaskDescError(
-            f"{len(groups)} different inputs are too few for a search. With sealed_share = {share:g}, {len(sealed)} "
-            f"would be sealed and {n_open} open, and it takes at least {_FEWEST_QUERIES} and {fewest_open}."
+            f"{len(sealed) + n_open} different inputs are too few for a search. With sealed_share = {share:g}, "
+            f"{len(sealed)} would be sealed and {n_open} open, and it takes at least {_FEWEST_QUERIES} and "
+            f"{fewest_open}."
         )
     ordered = sorted(pairs, key=lambda pair: pair.input)  # so that sorting the file changes nothing
     shuffled = [ordered[index] for index in rng.permutation(len(pairs))]

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from data_builders import reasoning
 from data_builders.pairs import Pair
 from data_builders.user_files.ablations import sentences_in
 from hf_taskdesc.pages.sections import cut_short
-from hf_taskdesc.scoring import reasoning
 
 ROWS_TO_INDUCE, FAILURES_TO_REWRITE = 5, 3
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hf_taskdesc.settings.declaring import SCORING_OPTIONS_HELP, setting
+from hf_taskdesc.settings.declaring import PREFIX_HELP, ROLE_HELP, SCORING_OPTIONS_HELP, setting
 from hf_taskdesc.settings.predictor_parts import EndpointSettings, ModelSettings, PluginSettings, PromptSettings
 
 
@@ -15,6 +15,7 @@ class TableSettings:
     output_column: str = setting("output", "Its name, in any case.")
     sheet: str | None = setting(None, "xlsx: the sheet, where several have both columns.")
     file_encoding: str | None = setting(None, "Of text files, such as cp1250. By default it is detected.")
+    input_prefix: str | None = setting(None, PREFIX_HELP)
     dataset_config: str | None = setting(None, "A Hub dataset's config.")
     dataset_split: str | None = setting(None, "Its split. By default test, else validation, else train.")
     dataset_revision: str | None = setting(None, "Its branch, tag or commit.")
@@ -22,9 +23,7 @@ class TableSettings:
 
 @dataclass(frozen=True)
 class _AskingSettings:
-    description_role: Literal["user", "system"] = setting(
-        "user", "A plain description opens the first user message, or is the system message."
-    )
+    description_role: Literal["auto", "user", "system"] = setting("auto", ROLE_HELP)
     scoring: str = setting(
         "normalised",
         "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; "

@@ -27,6 +27,7 @@ SCORERS = {
     "regex": "hf_taskdesc.scoring.patterns:Pattern",
     "rouge_l": "hf_taskdesc.scoring.overlap:rouge_l",
     "chrf": "hf_taskdesc.scoring.overlap:chrf",
+    "tool_call": "hf_taskdesc.scoring.tool_calls:score",
 }
 PREDICTORS = {
     "local": "hf_taskdesc.predictors.local_model:LocalModel",

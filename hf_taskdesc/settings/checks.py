@@ -155,6 +155,7 @@ def check_predictor(settings: PredictorSettings) -> None:
         ),
         (prompt.eval_method == "rank", "An endpoint can only generate. Ranking needs a local model."),
         (prompt.drop_examples or prompt.max_length, "drop_examples and max_length need a local model."),
+        (prompt.chat_template_path, "An endpoint applies its own chat template, so leave out chat_template_path."),
         (prompt.encoding not in ("auto", "text"), "An endpoint reads text, and not token ids."),
     )
 

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 Values = Mapping[str, Any]  # flat settings, as a recipe or a record has them. Only this folder reads them by key.
 Part = TypeVar("Part")
 SCORING_OPTIONS_HELP = "For number, regex or a class of your own, as in '{tolerance: 0.01}'."
+ROLE_HELP = "A plain description opens the first user message, or is the system message, as it is in a conversation."
+PREFIX_HELP = "What precedes each input. By default 'Input: ' where a mere table gets descriptions, and else nothing."
 LIMITS_OF: dict[object, dict[str, float]] = {}  # by field. HfArgumentParser would refuse them in its metadata.
 
 

@@ -281,6 +281,15 @@ def _check_secrets_agree(recipes: Sequence[Recipe]) -> None:
                 )
 
 
+def _most_shots(recipe: Recipe) -> int:
+    """A user's own rows get no examples unless they are asked for, and a dataset may have fewer than the default."""
+    from data_builders.loading import built_shots
+
+    data = recipe.data
+    built = 0 if recipe.has_own_data else built_shots(str(data.dataset_name), data.dataset_revision)
+    return data.shots if built is None else min(data.shots, built)
+
+
 def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     """Fill in defaults, and make every check that needs neither a model nor a download.
 
@@ -288,8 +297,8 @@ def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: 
     """
     values = ({"do_train": False} if is_plugin_name(given.get("predictor")) else {}) | folded(given)
     recipe = Recipe.parse(values, earlier_defaults, given)
-    if "shots" not in given and recipe.has_own_data:
-        recipe = Recipe.parse(values | {"shots": 0}, earlier_defaults, given)
+    if "shots" not in given and recipe.data.dataset_name:
+        recipe = Recipe.parse(values | {"shots": _most_shots(recipe)}, earlier_defaults, given)
     check_run(recipe)
     data = recipe.data
     if data.dataset_name:

@@ -38,6 +38,7 @@ _LOCATIONS = (
     "proposer_model",
     "dataset_name",
     "descriptions",
+    "chat_template_path",
     "deepspeed",
 )
 

@@ -45,6 +45,9 @@ class PromptSettings:
     prompt_format: Literal["auto", "plain", "chat", "vicuna"] = setting(
         "auto", "auto is the format that the model was trained with here, else chat if it has a template, else plain."
     )
+    chat_template_path: str | None = setting(
+        None, "A Jinja file with a chat template, in place of the model's own. It is saved with a tuned model."
+    )
     max_length: int | None = setting(None, "The most tokens in prompt and reply. By default the model's.", ge=1)
     drop_examples: bool = setting(False, "Let a prompt that does not fit lose its first examples, and record that.")
     eval_method: Literal["auto", "generate", "rank"] = setting(

@@ -99,10 +99,9 @@ class Recipe(Parsed):
         """Whether `dataset_name` is a user's fine-tuning data, and not a dataset of episodes."""
         if not (name := self.data.dataset_name):
             return False
-        from data_builders.loading import holds_episodes
-        from data_builders.user_files.tables import looks_like_a_file
+        from data_builders.loading import holds_own_rows
 
-        return looks_like_a_file(name) or not holds_episodes(name, self.data.dataset_config, self.data.dataset_revision)
+        return holds_own_rows(name, self.data.dataset_config, self.data.dataset_revision)
 
     def check_confirmed(self, key: str) -> None:
         """Refuse to import code that only a stored folder has named under this key."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hf_taskdesc.settings.declaring import SCORING_OPTIONS_HELP, setting
+from hf_taskdesc.settings.declaring import PREFIX_HELP, ROLE_HELP, SCORING_OPTIONS_HELP, setting
 from hf_taskdesc.settings.predictor_parts import EndpointSettings, ModelSettings, PluginSettings, PromptSettings
 
 Control = Literal["wrong_description", "uninformative_description", "shuffled_labels"]
@@ -32,9 +32,13 @@ class DataSettings:
     file_encoding: str | None = setting(None, "Of your own text files, such as cp1250. By default it is detected.")
     descriptions: str | dict[str, Any] | None = setting(
         None,
-        "Your own data: a YAML file of `name: text`, with rewordings of its instruction, or with one that it lacks.",
+        "Your own data: a YAML file as for an audit, with the prompt to train on, or rewordings of the data's own.",
     )
-    shots: int = setting(7, "Examples in each prompt. Your own data gets none unless you ask.", ge=0)
+    description_role: Literal["auto", "user", "system"] = setting("auto", ROLE_HELP)
+    input_prefix: str | None = setting(None, PREFIX_HELP)
+    shots: int = setting(
+        7, "Examples in each prompt. By default none for your own data, and no more than a dataset has.", ge=0
+    )
     eval_shots: list[int] | Literal["all"] | None = setting(
         None, "Numbers of examples to score with, or 'all' for 0 to `shots`. By default only `shots`."
     )

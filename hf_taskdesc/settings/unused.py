@@ -11,6 +11,7 @@ from hf_taskdesc.settings.predictor_parts import EndpointSettings, ModelSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.settings.run_parts import GROUPS, AdapterSettings, DecoderSettings, ObjectiveSettings
 
+_FORMAT = ("prompt_format", "chat_template_path")
 _OUR_KEYS = {key for group in GROUPS for key in keys_of(group)}
 
 
@@ -47,7 +48,7 @@ def predictor_rules(settings: PredictorSettings, is_synthetic: bool = False, has
     return [
         Rule(
             settings.is_plugin,
-            (*loading, *keys_of(DecoderSettings), "encoding", "prompt_format", "max_length", "max_new_tokens"),
+            (*loading, *keys_of(DecoderSettings), "encoding", *_FORMAT, "max_length", "max_new_tokens"),
             "the predictor has options of its own",
         ),
         Rule(not pretrained, ("model_revision", "load_in_4bit", "load_in_8bit"), "no pretrained model is loaded"),
@@ -55,7 +56,7 @@ def predictor_rules(settings: PredictorSettings, is_synthetic: bool = False, has
         Rule(not (remote or has_endpoint), keys_of(EndpointSettings), "there is no endpoint"),
         Rule(
             not pretrained or prompt.encoding not in ("auto", "text"),
-            ("prompt_format", "max_new_tokens") if is_synthetic or prompt.encoding == "paper" else ("prompt_format",),
+            (*_FORMAT, "max_new_tokens") if is_synthetic or prompt.encoding == "paper" else _FORMAT,
             "the model reads token ids of its own",
         ),
         Rule(
@@ -111,7 +112,7 @@ def run_rules(recipe: Recipe) -> list[Rule]:
         ),
         Rule(
             not recipe.has_own_data,
-            ("input_column", "output_column", "sheet", "descriptions"),
+            ("input_column", "output_column", "sheet", "descriptions", "description_role", "input_prefix"),
             "dataset_name is not your own data",
         ),
         Rule(data.test_tasks, ("test_share",), "test_tasks is set"),

@@ -1,7 +1,6 @@
 """Keep track of what a model was trained on, so that none of it is ever scored as held out."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,11 +8,13 @@ from typing import TYPE_CHECKING
 from data_builders.controls import take
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.own_data import INSTRUCTION_HASH
-from data_builders.pairs import bare
+from data_builders.messages import as_messages
+from data_builders.sameness import Exchange, digest, digests_of, exchanges_in, trained_digests
 from data_builders.store.folder import TRAINED_ON
+from data_builders.store.migration import earlier_digests
 from data_builders.store.records import read_json, write_json
 from data_builders.terminal import notice
+from data_builders.wording import with_reasoning_apart
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs
@@ -24,19 +25,16 @@ if TYPE_CHECKING:
 _SAMPLE = 2000  # episodes of an endless family
 
 
-def digest(*texts: str) -> str:
-    """Return a short hash of a task's label, or of an input with its output."""
-    return hashlib.sha256(repr([bare(str(text)) for text in texts]).encode()).hexdigest()[:16]
+def digests_to_look_up(instruction: str, question: str, answers: Sequence[str]) -> set[str]:
+    """Return the digests of a row to score. The model was trained on it if `TrainedOn.rows` has any of them."""
+    return digests_of(instruction, question, answers) | earlier_digests(instruction, question, answers)
 
 
-def question_of(episode: Episode) -> str:
-    """Return an episode's query or, for a user's row that has an instruction alone, what stands for that."""
-    return episode.query or episode.metadata.get(INSTRUCTION_HASH, "")
-
-
-def digests_of(given: str, outputs: Iterable[str]) -> set[str]:
-    """Return the digests of an input with each of its accepted outputs."""
-    return {digest(given, output) for output in outputs}
+def _exchanges(episode: Episode) -> Iterator[Exchange]:
+    """Yield what an episode teaches: its examples, its query, and any earlier replies of its conversation."""
+    yield Exchange.of(episode.instruction, episode.query, episode.answers[0])
+    yield from (Exchange.of(episode.instruction, given, output) for given, output in episode.examples)
+    yield from exchanges_in(episode.instruction, episode.conversation or as_messages(episode.earlier_turns))
 
 
 @dataclass(frozen=True)
@@ -54,11 +52,11 @@ class TrainedOn:
             return cls(_tasks(data.train.batch("train", _SAMPLE)))
         if data.is_sampled:
             return cls(_tasks(take(data.train, range(min(_SAMPLE, len(data.train))))))
-        tasks, pairs = set(), set()
+        tasks, exchanges = set(), set[Exchange]()
         for episode in data.train:
             tasks.add(episode.task)
-            pairs.update([(question_of(episode), episode.answers[0]), *map(tuple, episode.examples)])
-        return cls(frozenset(map(digest, tasks - {""})), frozenset(digest(*pair) for pair in pairs))
+            exchanges.update(_exchanges(with_reasoning_apart(episode)))
+        return cls(frozenset(map(digest, tasks - {""})), frozenset(trained_digests(exchanges)))
 
     @classmethod
     def of_model(cls, settings: PredictorSettings) -> "TrainedOn":

@@ -16,7 +16,7 @@ from hf_taskdesc.models.decoder import decoder_config
 from hf_taskdesc.models.encodings import new_encoding
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.run.overlong import load_fitting_data
+from hf_taskdesc.run.fitting import load_fitting_data
 from hf_taskdesc.settings.dotted import unfolded
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS
 from hf_taskdesc.settings.recipe import Recipe
@@ -112,7 +112,7 @@ def _length(data: Data, encoding: Encoding | None, shots: int) -> float:
     example = data.example.with_shots(shots)
     if encoding:
         return len(encoding.sequence(example, task_label=True))
-    return len(wording.prompt_text(example, wording.PLAIN)) / _CHARACTERS_PER_TOKEN
+    return len(wording.preview(example)) / _CHARACTERS_PER_TOKEN
 
 
 def _training_episodes(recipe: Recipe, data: Data) -> int:

@@ -217,7 +217,7 @@ def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str 
     `named` are the plug-ins of today's command. A cell with any other cannot be checked, and is a variant of its own.
     Nor can one whose plug-in needs a key, which is not stored.
     """
-    from hf_taskdesc.run.overlong import load_fitting_data
+    from hf_taskdesc.run.fitting import load_fitting_data
 
     known: dict[str, Fingerprints] = {}
     for cell in cells:

@@ -1,16 +1,14 @@
-"""Handle what `TaskDescTrainer` accepts beyond `Trainer`: a model's name, a peft config, and DataFrames."""
+"""Handle what `TaskDescTrainer` accepts beyond `Trainer`: a model's name, and a peft config."""
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
 
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import secrets_in
-from hf_taskdesc.data.dataset import episodes_in
 from hf_taskdesc.models.adapters import with_adapter, without_adapter
 from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.pretrained import ModelSource, load_weights, locate
@@ -70,15 +68,6 @@ def tokenizer_of(model: str | PreTrainedModel, args: TaskDescConfig) -> PreTrain
     if not name:
         raise TaskDescError("This model was not loaded from anywhere, so pass its tokenizer as processing_class.")
     return _source(name, args).tokenizer()
-
-
-def as_rows(dataset: object) -> Any:
-    """Turn a DataFrame into a list of rows, also where it is one of several datasets. Leave any other as it is."""
-    if isinstance(dataset, pd.DataFrame):
-        return [episode.to_row() for episode in episodes_in(dataset)]
-    if isinstance(dataset, Mapping):
-        return {name: as_rows(part) for name, part in dataset.items()}
-    return dataset
 
 
 def _options(args: TaskDescConfig) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         model_init_kwargs: For `from_pretrained`, where the trainer is given a model's name. It may be JSON text.
         prompt_format: How episodes are written as text. "auto" is the format that the model was trained with here,
             else "chat" if it has a chat template, else "plain".
+        chat_template_path: A Jinja file with a chat template, in place of the tokenizer's. It is saved with the model.
     """
 
     model_init_kwargs: dict[str, Any] | str | None = field(
@@ -44,6 +45,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
     prompt_format: Literal["auto", "plain", "chat", "vicuna"] = field(
         default="auto", metadata={"help": "How episodes are written as text."}
     )
+    chat_template_path: str | None = field(default=None, metadata={"help": "A Jinja file with a chat template."})
 
     def __post_init__(self) -> None:
         one_of("prompt_format", self.prompt_format, ["auto", "plain", "chat", "vicuna"])
@@ -59,7 +61,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
     @property
     def prompt_settings(self) -> PromptSettings:
         """The settings of the encoding that the trainer makes if it is given none."""
-        return PromptSettings(prompt_format=self.prompt_format)
+        return PromptSettings(prompt_format=self.prompt_format, chat_template_path=self.chat_template_path)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the Hub token, since Trainer pickles these arguments beside the model, which may be published."""

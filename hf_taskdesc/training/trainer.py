@@ -22,6 +22,7 @@ from transformers.utils import ModelOutput
 from data_builders.episodes import Scorer
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
+from data_builders.terminal import notice
 from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
@@ -33,15 +34,16 @@ from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.training.adapter_speed import AdapterSpeed
-from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, as_rows, loaded_model, tokenizer_of
+from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, loaded_model, tokenizer_of
 from hf_taskdesc.training.collate import Batch, at_every_position, attention_mask_of, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.hub import ListedPushes
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.packed_attention import packed_attention, packed_outputs, takes_packs
 from hf_taskdesc.training.packing import packed
+from hf_taskdesc.training.rows import as_rows, checked, holds_conversations, read_conversations
 from hf_taskdesc.training.sums import RunningSums
-from hf_taskdesc.training.validation import IGNORE, check_rows, holds_episodes, query_metrics, token_accuracy
+from hf_taskdesc.training.validation import IGNORE, holds_episodes, query_metrics, token_accuracy
 
 if TYPE_CHECKING:
     from peft import PeftConfig
@@ -50,7 +52,7 @@ _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
 class TaskDescTrainer(ListedPushes):
-    """A `Trainer` that trains a causal language model on episodes.
+    """A `Trainer` that trains a causal language model on conversations or on episodes.
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
     run, and `token_accuracy`: the share of queries whose answer is the likeliest token at each of its positions.
@@ -59,7 +61,8 @@ class TaskDescTrainer(ListedPushes):
     Args:
         model: A model, or the Hub id or folder of one, which is loaded with `args.model_init_kwargs`.
         args: The training arguments.
-        train_dataset: Episodes: a `Dataset`, a DataFrame, or a list of rows or of `Episode`s.
+        train_dataset: A `Dataset`, a DataFrame or a list. Its rows have `messages`, or `prompt` and `completion`, or
+            any other shape that `taskdesc train` reads. Or they are episodes.
         eval_dataset: The same, or a mapping from names to such.
         processing_class: The tokenizer. By default the model's own.
         model_init: In place of `model`, a function that returns a new one for each call of `train`.
@@ -122,7 +125,7 @@ class TaskDescTrainer(ListedPushes):
         tokenizer = tokenizer_of(self.model, args) if processing_class is None else processing_class
         self.processing_class = self.callback_handler.processing_class = tokenizer
         self.encoding = encoding or encoding_for(tokenizer, self.model.config, args.prompt_settings)
-        self.encoding.is_trained_on = True
+        self.encoding.begin_training()
         self._uses_our_collator = kwargs.get("data_collator") is None
         # An adapter is saved without a generation config, so it has to learn to stop at one of its base's end tokens.
         base = without_adapter(self.model)
@@ -132,7 +135,10 @@ class TaskDescTrainer(ListedPushes):
             stop_token = self.encoding.stop_token(base.generation_config)
             options: dict[str, Any] = {"task_label": args.task_prediction, "all_tokens": args.loss_on_all_tokens}
             self.data_collator = partial(collate, encoding=self.encoding, stop_token=stop_token, **options)
-        self._has_checked_rows = False
+        self._has_checked_rows = self._uses_our_collator and holds_conversations(self.train_dataset)
+        self._tells_remarks = encoding is None  # whoever made the encoding has seen them
+        self.train_dataset: Any = self._as_episodes(self.train_dataset, in_parts=True)
+        self.eval_dataset: Any = self._as_episodes(self.eval_dataset)
         self._scoring = next(iter(plugin_names(scoring=scoring)), None)
         self._references = partial(references_of, family, control=control)
         self._has_virtual_tokens = base is not self.model and self.model.active_peft_config.is_prompt_learning
@@ -155,8 +161,10 @@ class TaskDescTrainer(ListedPushes):
     def check_rows(self) -> None:
         """Refuse a training row that is damaged or too long before step 1, and not when its batch comes up."""
         if self._uses_our_collator and not self._has_checked_rows:
-            check_rows(self.train_dataset, self.encoding, self.args)
+            self.train_dataset = checked(self.train_dataset, self.encoding, self.args)
         self._has_checked_rows = True
+        for remark in self.encoding.remarks if self._tells_remarks else ():
+            notice(remark)
 
     def save_model(self, *args: Any, **kwargs: Any) -> None:
         add_turn_end(without_adapter(self.model).generation_config, self.encoding)  # `model_init` makes new models
@@ -254,10 +262,10 @@ class TaskDescTrainer(ListedPushes):
         return super().create_optimizer(model)
 
     def evaluate(self, eval_dataset: InMemory | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
-        return super().evaluate(as_rows(eval_dataset), *args, **kwargs)
+        return super().evaluate(self._as_episodes(as_rows(eval_dataset)), *args, **kwargs)
 
     def get_test_dataloader(self, test_dataset: EpisodeTable) -> DataLoader[Batch]:
-        return super().get_test_dataloader(as_rows(test_dataset))
+        return super().get_test_dataloader(self._as_episodes(as_rows(test_dataset)))
 
     def evaluation_loop(
         self,
@@ -305,6 +313,9 @@ class TaskDescTrainer(ListedPushes):
         elsewhere = ~inputs["is_query"]
         predicted = outputs.logits.argmax(dim=-1)
         return loss, predicted.masked_fill(elsewhere, IGNORE), inputs["targets"].masked_fill(elsewhere, IGNORE)
+
+    def _as_episodes(self, dataset: Any, in_parts: bool = False) -> Any:
+        return read_conversations(dataset, self.encoding, in_parts) if self._uses_our_collator else dataset
 
     def _may_pack(self, inputs: Batch) -> bool:
         """Return whether packing this batch is exact, and is worth it."""

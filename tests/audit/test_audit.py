@@ -33,8 +33,8 @@ class Model:
 
 @pytest.fixture
 def audit(tmp_path):
-    """Runs the command against an endpoint, on 40 inputs of which some repeat."""
-    inputs = [f"w{number}" for number in range(40)] + ["w1", "W2", "W3"]
+    """Runs the command against an endpoint, on 42 inputs of which some repeat."""
+    inputs = [f"w{number}" for number in range(42)] + ["w1", "W2", "W3"]
     pd.DataFrame({"input": inputs, "output": [text[::-1] for text in inputs]}).to_csv(tmp_path / "data.csv")
 
     def run(model, options="", described=DESCRIBED):

@@ -107,10 +107,8 @@ def test_a_built_dataset_keeps_the_turns_and_does_not_train_on_them(tmp_path):
     build_pairs(tmp_path / "built", source=ROWS, descriptions={"a": prompt()})
     episode = Episode.from_row(load_dataset(str(tmp_path / "built"), "a", split="train")[0])
     assert (episode.examples, episode.fixed_turns) == ([], [tuple(text for _, text in TURNS)])
-    assert [turn.answer_role for turn in wording.turns(episode, "c1")] == [
-        wording.Role.DESCRIPTION,
-        wording.Role.ANSWER,
-    ]
+    replies = [each[wording.PART] for each in wording.conversation(episode) if each["role"] == "assistant"]
+    assert replies == [wording.Role.DESCRIPTION, wording.Role.ANSWER]
 
 
 @pytest.mark.parametrize(

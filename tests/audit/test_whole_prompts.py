@@ -160,17 +160,18 @@ def test_a_local_model_reads_what_its_chat_template_would_give():
     for episode in (whole, whole.with_shots(1), whole.with_shots(0), text_episode(description_role="system")):
         expected = tokenizer.apply_chat_template(wording.messages(episode), add_generation_prompt=True)["input_ids"]
         assert encoding.prompt(episode).input_ids == expected
-    assert wording.prompt_text(whole.with_shots(1), wording.PLAIN).endswith("Of bird?\nOutput: i\nOf cat?\nOutput:")
+    assert wording.prompt_text(whole.with_shots(1), "plain").endswith("Of bird?\nOutput: i\nOf cat?\nOutput:")
 
 
 @pytest.mark.parametrize("treatment", ["{{ raise_exception('No system role.') }}", ""])
-def test_a_system_message_that_a_template_refuses_or_drops_is_an_error(treatment):
+def test_a_system_message_that_a_template_refuses_or_drops_opens_the_users(treatment):
     turn = f"{{% if m.role == 'system' %}}{treatment}{{% else %}}<|im_start|>{{{{ m.content }}}}<|im_end|>{{% endif %}}"
     tokenizer = AutoTokenizer.from_pretrained(SMOL, chat_template=f"{{% for m in messages %}}{turn}{{% endfor %}}")
     encoding = TextEncoding(tokenizer, PromptSettings(), 500)
-    assert encoding.prompt(text_episode()).input_ids
-    with pytest.raises(TaskDescError, match="no place for a system message"):
-        encoding.prompt(text_episode(description_role="system"))
+    in_user_message = encoding.prompt(text_episode()).input_ids
+    assert not encoding.remarks
+    assert encoding.prompt(text_episode(description_role="system")).input_ids == in_user_message
+    assert "no place for a system message" in " ".join(encoding.remarks)
 
 
 def test_training_reads_the_prompts_that_an_audit_sends(tiny_llama, tmp_path, monkeypatch):

@@ -131,9 +131,7 @@ def test_a_task_asks_our_plain_prompt_and_holds_no_text_of_the_rows(shots, tmp_p
     build_family(tmp_path, task_family=AWKWARD, shots=shots)
     for config in ("plain", "none", "system", "whole", "turns", "fixed", "lm_eval"):
         task, rows = task_of(tmp_path, f"test-{config}"), rows_in(tmp_path, config)
-        assert filled(task["doc_to_text"], rows) == [
-            wording.prompt_text(each, wording.PLAIN) for each in as_episodes(rows)
-        ]
+        assert filled(task["doc_to_text"], rows) == [wording.prompt_text(each, "plain") for each in as_episodes(rows)]
         assert list(map(ast.literal_eval, filled(task["doc_to_target"], rows))) == [row["answers"] for row in rows]
         assert task["dataset_kwargs"] == {"data_files": {"test": [f"{config}/test-00000.parquet"]}}
         assert "Copy" not in str(task) and str(tmp_path) not in str(task)

@@ -104,7 +104,7 @@ def test_a_bad_task_file_is_named(content, message, tmp_path):
         ({"task_column": "sort"}, "sort"),
         ({"task_column": None, "source": ROWS[:6], "descriptions": {"full": {"a": "A"}}}, "--task_column"),
         ({"source": ROWS[:6]}, "only the task 'a'"),
-        ({"source": [*ROWS, {"kind": "", "input": "1", "output": "2"}]}, "19"),
+        ({"source": [{"kind": "", "input": "1", "output": "2"}]}, "have nothing in 'kind'"),
         ({"test_tasks": ["d"]}, "'d'"),
         ({"task_column": None, "source": ROWS[:6], "test_share": 1}, "test_share = 1 needs a task_column"),
         ({"scoring": lambda prediction, answers: 1}, "Put it in a file"),

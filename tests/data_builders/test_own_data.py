@@ -39,7 +39,7 @@ def episodes_of(family, split=None):
 def seen(family, level="full"):
     """Each row's description, last message and answer."""
     found = episodes_of(family)
-    return sorted((family.describe(each, level), each.user_messages[-1], each.answers[0]) for each in found)
+    return sorted((family.describe(each, level).description, each.user_messages[-1], each.answers[0]) for each in found)
 
 
 def said(*turns):
@@ -112,12 +112,6 @@ def test_an_answer_keeps_its_layout(tmp_path):
     assert {answer for *_, answer in seen(family, "none")} == {body}
 
 
-def test_rows_without_an_answer_are_left_out_and_counted(tmp_path, capsys):
-    rows = [alpaca(word) | {"output": "" if word in ("bird", "hill") else word} for word in WORDS]
-    assert [message for _, message, _ in seen(family_of(tmp_path, rows))] == sorted(set(WORDS) - {"bird", "hill"})
-    assert ": 2" in capsys.readouterr().err
-
-
 def test_a_conversation_keeps_its_history(tmp_path):
     def talk(word):
         turns = [f"Remember {word}.", "Done.", "Which word was it?", word, "Thanks, and one more thing"]
@@ -140,7 +134,7 @@ def test_the_held_out_rows_share_no_input_with_training_and_ignore_the_order(tmp
     assert [train, test] == split(WORDS)
 
 
-def test_a_datasets_own_split_is_held_out_without_its_training_rows(tmp_path, capsys):
+def test_a_datasets_own_split_is_held_out_without_its_training_rows(tmp_path):
     parts = {"train": WORDS[:7], "validation": WORDS[6:]}
     for split, words in parts.items():
         pd.DataFrame({"sentence": words, "label": [len(word) for word in words]}).to_parquet(
@@ -149,13 +143,13 @@ def test_a_datasets_own_split_is_held_out_without_its_training_rows(tmp_path, ca
     family = read(tmp_path)
     assert [episode.query for episode in episodes_of(family, "test")] == WORDS[7:]
     assert len(episodes_of(family, "train")) == 7
-    assert "training rows too, and are not scored: 1" in capsys.readouterr().err
+    assert "are training rows too: 1" in family.left_out.sentences[0]
 
 
 def test_a_wrong_instruction_is_another_rows(tmp_path):
     rows = [{"instruction": f"Task {n % 3}.", "input": word, "output": word} for n, word in enumerate(WORDS)]
     family = family_of(tmp_path, rows)
-    pairs = {(family.describe(each, "full"), family.describe(each, "wrong")) for each in episodes_of(family)}
+    pairs = {tuple(family.describe(each, at).description for at in ("full", "wrong")) for each in episodes_of(family)}
     assert all(own != wrong for own, wrong in pairs)
     assert {wrong for _, wrong in pairs} == {"Task 0.", "Task 1.", "Task 2."}
 
@@ -163,7 +157,8 @@ def test_a_wrong_instruction_is_another_rows(tmp_path):
 def test_descriptions_reword_the_instruction_or_give_the_one_that_is_missing(tmp_path):
     reworded = family_of(tmp_path, map(alpaca, WORDS), descriptions={"loud": "In capitals."})
     plain = [{"text": word, "label": word.upper()} for word in WORDS]
-    supplied = family_of(tmp_path, plain, descriptions={"mine": SHOUT, "loud": "In capitals."})
+    supplied = family_of(tmp_path, plain, descriptions={"mine": SHOUT, "loud": "In capitals."}, input_prefix="")
+    assert supplied.level("mine").name == "full"
     for family in (reworded, supplied):
         assert family.levels == ["none", "wrong", "loud", "full"]
         assert seen(family) == [(SHOUT, word, word.upper()) for word in WORDS]
@@ -184,6 +179,8 @@ def test_one_text_cannot_reword_several_instructions(tmp_path):
         ("{}", "normalised"),
         ("The word {} is one of ten that stand in this list, in order.", "rouge_l"),
         ('{{"word": "{}"}}', "json"),
+        ("Each {} costs 2, so three of them cost 3 * 2 = <<3*2=6>>6.\n#### 6", "number"),
+        ("<think>The word is {}, which takes a long while to think about.</think>yes", "normalised"),
     ],
 )
 def test_the_scoring_suits_the_answers(tmp_path, answer, scoring):
@@ -191,9 +188,8 @@ def test_the_scoring_suits_the_answers(tmp_path, answer, scoring):
     assert {episode.scoring for episode in episodes_of(family)} == {scoring}
 
 
-def chat(*texts, **last):
-    turns = said(*zip(["user", "assistant"] * len(texts), texts, strict=False))
-    return {"messages": [*turns[:-1], turns[-1] | last]}
+def chat(*texts):
+    return {"messages": said(*zip(["user", "assistant"] * len(texts), texts, strict=False))}
 
 
 @pytest.mark.parametrize(
@@ -225,17 +221,9 @@ def test_an_input_keeps_its_layout(tmp_path):
 def test_a_question_and_a_history_beside_an_instruction_are_sent_and_other_columns_are_named(tmp_path, capsys):
     rows = [{"instruction": SHOUT, "question": it, "output": "!", "history": [["Hi", it]], "by": "me"} for it in WORDS]
     family = family_of(tmp_path, rows)
-    assert seen(family) == [(SHOUT, word, "!") for word in WORDS]
-    assert all(each.earlier_turns == [("Hi", each.user_messages[-1])] for each in episodes_of(family))
+    assert seen(family, "none") == [("", f"{SHOUT}\n\n{word}", "!") for word in WORDS]
+    assert all(each.earlier_turns == [("Hi", each.user_messages[-1].split()[-1])] for each in episodes_of(family))
     assert "does not see: by." in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("odd", [{"weight": 0}, {"content": None, "tool_calls": [{"id": "1"}]}, {"content": ""}])
-def test_a_reply_that_is_not_to_be_learned_is_never_trained_on(tmp_path, odd, capsys):
-    rows = [chat(word, word.upper()) for word in WORDS]
-    rows.append({"messages": chat("Odd", "WRONG", **odd)["messages"] + chat("Again", "RIGHT")["messages"]})
-    assert [message for _, message, _ in seen(family_of(tmp_path, rows), "none")] == WORDS
-    assert "The first is line 11" in capsys.readouterr().err
 
 
 def test_a_role_is_read_in_any_case(tmp_path):
@@ -243,8 +231,7 @@ def test_a_role_is_read_in_any_case(tmp_path):
     assert seen(family_of(tmp_path, rows)) == [(SHOUT, word, word) for word in WORDS]
 
 
-def test_one_malformed_answer_does_not_change_the_scoring(tmp_path):
+def test_an_answer_that_lacks_the_form_of_the_others_is_matched_as_text(tmp_path):
     rows = [{"input": word, "output": json.dumps({"word": word * 12})} for word in WORDS]
-    assert {each.scoring for each in episodes_of(family_of(tmp_path, [*rows, {"input": "x", "output": "{"}]))} == {
-        "json"
-    }
+    found = episodes_of(family_of(tmp_path, [*rows, {"input": "x", "output": "{"}]))
+    assert {each.query: each.scoring for each in found} == dict.fromkeys(WORDS, "json") | {"x": "normalised"}

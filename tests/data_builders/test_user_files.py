@@ -6,8 +6,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from data_builders.user_files import tables
 from data_builders.user_files.ablations import irrelevant, without_each_sentence
+from data_builders.user_files.asked import read_pairs
 from data_builders.user_files.descriptions import read_descriptions
 from hf_taskdesc import TaskDescError, build_pairs
 
@@ -20,7 +20,7 @@ JSONL = "\n".join(map(json.dumps, RECORDS))
 def read(path, content=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(pair.input, *pair.outputs) for pair in tables.read_pairs(path, **options)]
+    return [(pair.input, *pair.outputs) for pair in read_pairs(path, **options)]
 
 
 def workbook(path, *sheets):
@@ -111,12 +111,13 @@ def test_a_datasets_class_labels_come_as_names(tmp_path):
         ("a.csv", "inputs;output\na;b", "no column named 'input'. Found: inputs, output. Did you mean 'inputs'"),
         ("a.csv", "input,output,Output\na,b,c", "two columns named 'output'"),
         ("a.csv", "input,output\n", "no rows"),
-        ("a.csv", "input,output\na,b\n\nc,\n", "line 4 has nothing in 'output'"),
+        ("a.csv", "input,output\nc,\n", "none of its rows can be used, since they have no answer"),
         ("a.csv", "input,output,\na,1,5\n", "line 2 has more cells"),
         ("a.csv", 'input,output\na,b\n"c,d\ne,f\n', "row at line 3 cannot be read"),
         ("a.jsonl", JSONL + '\n{"input": "a"', "line 4, column 14 is not valid JSON"),
-        ("a.jsonl", JSONL + '\n{"input": "a"}', "line 4 has no column named 'output'"),
-        ("a.jsonl", JSONL + '\n{"input": {}, "output": 1}', "line 4 holds a dict"),
+        ("a.jsonl", '{"input": "a"}\n{"input": "b"}', "line 1 has no column named 'output'"),
+        ("a.jsonl", '{"input": "a"}\n{"input": {"a": 1}, "output": 1}', "named 'output': 1.*hold a dict"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b"}', "only the column 'text'. Plain text"),
         ("a.jsonl", '{"input": 1, "input": 2}', "'input' twice"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "--dataset_split"),

@@ -2,8 +2,8 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
-from helpers import SMOL, TINY, text_episode
-from transformers import AutoTokenizer, LlamaTokenizer
+from helpers import SMOL, TINY, text_episode, vicuna_tokenizer
+from transformers import AutoTokenizer
 
 from data_builders import wording
 from data_builders.cofe import description_of
@@ -19,16 +19,7 @@ from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 @pytest.fixture(scope="module")
 def tokenizers(tmp_path_factory):
-    """The SentencePiece one is trained here with Llama's options, which is what Vicuna's is."""
-    import sentencepiece
-
-    folder = tmp_path_factory.mktemp("sentencepiece")
-    lines = [wording.prompt_text(text_episode(f"{n} cat"), wording.vicuna("")) for n in range(30)]
-    options = {"model_type": "bpe", "byte_fallback": True, "split_digits": True, "minloglevel": 2}
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_prefix=folder / "tokenizer", vocab_size=400, **options
-    )
-    llama = LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
+    llama = vicuna_tokenizer(tmp_path_factory.mktemp("sentencepiece"))
     gpt2, smol = map(AutoTokenizer.from_pretrained, ("distilbert/distilgpt2", SMOL))
     return SimpleNamespace(gpt2=gpt2, llama=llama, smol=smol)
 
@@ -53,6 +44,7 @@ def test_decoded_labels_are_exactly_the_answers(tokenizers, name, form, end, ans
     expected = [text + end for text in ("o", "i", answer, "second letter")]
     assert parts(encoder, encoded, Role.EXAMPLE_ANSWER, Role.ANSWER, Role.LABEL) == expected
     assert encoded.roles[-1] == Role.LABEL
+    assert parts(encoder, encoded, Role.DESCRIPTION) == ["Give the second letter.\n\n"]
     assert encoder.prompt(text_episode(answer=answer)).input_ids == encoded.before(Role.ANSWER)
 
 
@@ -74,7 +66,7 @@ def test_chat_prompts_are_the_templates_own(tokenizers):
 def test_vicunas_format_has_one_start_token_and_no_newline_between_turns(tokenizers):
     ids = encoding(tokenizers.llama, "vicuna").prompt(text_episode(description="")).input_ids
     assert [index for index, id in enumerate(ids) if id == tokenizers.llama.bos_token_id] == [0]
-    text = wording.prompt_text(text_episode(description=""), wording.vicuna("</s>"))
+    text = wording.prompt_text(text_episode(description=""), "vicuna")
     turns = "USER: Input: dog ASSISTANT: o</s>USER: Input: bird ASSISTANT: i</s>USER: Input: cat ASSISTANT:"
     assert text.endswith(f"the user's questions. {turns}") and ids == tokenizers.llama(text).input_ids
 

@@ -7,7 +7,6 @@ import torch
 from helpers import SMOL, rows_of, text_episode
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from data_builders.wording import Role
 from hf_taskdesc import build_pairs, run_train
 from hf_taskdesc.predictors import plain
 from hf_taskdesc.predictors.local import LocalPredictor
@@ -15,16 +14,18 @@ from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.scoring.scorers import is_right
 from hf_taskdesc.settings.predictor_parts import PromptSettings
 
-TURNS = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' + m.content }}<|im_end|>{% endfor %}<|im_start|>assistant"
-)
+TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' + m.content }}<|im_end|>{% endfor %}"
+ASK = "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}MORE{% endif %}"
+EMPTY = "{{ '<think>\\n\\n</think>\\n\\n' }}"
 TEMPLATES = {
-    "qwen": TURNS + "{{ '\\n' }}{% if enable_thinking is false %}{{ '<think>\\n\\n</think>\\n\\n' }}{% endif %}",
-    "deepseek": TURNS + "{{ '\\n<think>\\n' }}",
+    "qwen": TURNS.replace("' + m", "' }}{% if loop.last and m.role == 'assistant' %}" + EMPTY + "{% endif %}{{ m")
+    + ASK.replace("MORE", "{% if enable_thinking is false %}" + EMPTY + "{% endif %}"),
+    "deepseek": TURNS + ASK.replace("MORE", "{{ '<think>\\n' }}"),
     "gpt-oss": "{% for m in messages %}<|start|>{{ m.role }}{% if m.role == 'assistant' %}<|channel|>final{% endif %}"
-    "<|message|>{{ m.content }}<|end|>{% endfor %}<|start|>assistant",
-    "unknown": TURNS.replace("{{ '\\n' +", "{% if m.role == 'assistant' %} to=user{% endif %}{{ '\\n' +"),
-    "llama": "Today is {{ strftime_now('%d %b %Y') }}." + TURNS + "{{ '\\n' }}",
+    "<|message|>{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}",
+    "unknown": TURNS.replace("{{ '\\n' +", "{% if m.role == 'assistant' %} to=user{% endif %}{{ '\\n' +")
+    + "<|im_start|>assistant",
+    "llama": "Today is {{ strftime_now('%d %b %Y') }}." + TURNS + ASK.replace("MORE", ""),
 }
 MARKS = ["<think>", "</think>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>"]
 
@@ -37,13 +38,12 @@ def encoding_of(style, **settings):
 
 @pytest.mark.parametrize(
     ("style", "before"),
-    [("qwen", "<think>\n\n</think>\n\n"), ("deepseek", "<think>\n\n</think>\n\n"), ("gpt-oss", "final<|message|>")],
+    [("qwen", "<think>\n\n</think>"), ("deepseek", "assistant"), ("gpt-oss", "final<|message|>")],
 )
-def test_the_answer_is_trained_and_ranked_after_the_reasoning(style, before):
+def test_choices_are_ranked_where_the_template_puts_the_answers_words(style, before):
     encoding, episode = encoding_of(style), text_episode(choices=["a", "b"])
-    prompt = encoding.encode(episode).before(Role.ANSWER)
-    assert encoding.tokenizer.decode(prompt).endswith(before)
     ranked = encoding.prompt(episode, candidates=True)
+    assert encoding.tokenizer.decode(ranked.input_ids).rstrip().endswith(before)
     assert ranked.input_ids + ranked.candidates[0] == encoding.encode(episode).input_ids
 
 

@@ -17,7 +17,7 @@ def snapshot(folder):
 
 def test_a_run_holds_the_documented_files(trained):
     record = json.loads((trained / "run.json").read_text())
-    assert record["format_version"] == 2 and record["settings"]["p"] == 5
+    assert record["format_version"] == 3 and record["settings"]["p"] == 5
     assert record.keys() >= {"versions", "git_commit", "hardware", "data_fingerprint", "resumed_from_step"}
     for name in ("checkpoint-2", "checkpoint-4", "README.md", "report.html", "figures/figure_1b.pdf"):
         assert (trained / name).exists()

@@ -69,10 +69,8 @@ def test_a_finished_run_is_kept_and_its_model_scores_as_it_did(release):
     assert run_eval(model_name_or_path="run", output_dir="again")["accuracy"].equals(results["accuracy"])
     assert torch.load("run/training_args.bin", weights_only=False).optim == "muon"
     record = content_of("run/run.json")
-    assert (record["format_version"], record["settings"]["split_by"]) == (
-        2,
-        "function" if release.name == THIRD else "pair",
-    )
+    assert record["format_version"] == 3
+    assert record["settings"]["split_by"] == ("function" if release.name == THIRD else "pair")
     assert run_train(content_of(release / "run/run.json")["settings"]).equals(results)
 
 

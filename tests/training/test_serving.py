@@ -6,8 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from helpers import vicuna_tokenizer
 from peft import AutoPeftModelForCausalLM, LoraConfig, PrefixTuningConfig, PromptEncoderConfig, PromptTuningConfig
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
@@ -19,7 +18,8 @@ from hf_taskdesc.models.adapters import add_lora
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.run_parts import AdapterSettings
 
-TEMPLATE = "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}</turn>\n{% endfor %}<turn>assistant\n"
+TEMPLATE = "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}</turn>\n{% endfor %}"
+TEMPLATE += "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
 WORDS, TURN_END = ["ant", "bee", "cat", "dog"], 2
 QUIET = {"disable_tqdm": True, "save_strategy": "no", "report_to": "none", "per_device_train_batch_size": 4}
 
@@ -29,7 +29,7 @@ def base_model(folder, kind="llama", has_twins=False, **config):
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     texts = [f"Input: {word}\nOutput: {word}\n{word} yes no user assistant" for word in WORDS]
-    texts.append(wording.vicuna("").opening + " ASSISTANT:")
+    texts.append(wording.prompt_text(Episode(query="", answers=["?"], user_messages=[""]), "vicuna"))
     options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "show_progress": False}
     bpe.train_from_iterator(texts, trainers.BpeTrainer(special_tokens=["<end>", "<turn>", "</turn>"], **options))
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token="<end>", chat_template=TEMPLATE)
@@ -52,16 +52,12 @@ def episodes(first="yes", second="no"):
     return [Episode(query=word, answers=[[first, second][at % 2]]) for at, word in enumerate(WORDS)]
 
 
-def stock_replies(folder, loader, form):
+def stock_replies(folder, loader):
     """Each must have stopped by itself."""
     model, tokenizer, replies = loader.from_pretrained(folder), AutoTokenizer.from_pretrained(folder), []
     for word in WORDS:
-        text = {
-            "plain": f"Input: {word}\nOutput:",
-            "vicuna": f"{wording.vicuna('').opening}Input: {word} ASSISTANT:",
-            "chat": tokenizer.apply_chat_template([{"role": "user", "content": f"Input: {word}"}], tokenize=False),
-        }[form]
-        prompt = tokenizer(text, return_tensors="pt")
+        said = [{"role": "user", "content": f"Input: {word}"}]
+        prompt = tokenizer.apply_chat_template(said, add_generation_prompt=True, return_tensors="pt")
         new = model.generate(**prompt, max_new_tokens=12, do_sample=False)[0, prompt.input_ids.shape[1] :]
         assert len(new) < 12
         replies.append(tokenizer.decode(new, skip_special_tokens=True).strip())
@@ -73,25 +69,21 @@ def our_replies(folder, data):
     return pd.read_parquet(folder.with_suffix(".eval") / "predictions.parquet")["prediction"].tolist()
 
 
-@settings(max_examples=2)
-@example(form="plain", tuned="all", is_tied=True, adds_token=False, lines=2)
-@example(form="plain", tuned="blocks", is_tied=False, adds_token=False, lines=3)
-@example(form="chat", tuned="all", is_tied=False, adds_token=True, lines=1)
-@example(form="chat", tuned="blocks", is_tied=True, adds_token=False, lines=2)
-@example(form="chat", tuned="lm_head", is_tied=True, adds_token=False, lines=1)
-@example(form="vicuna", tuned="embed_tokens", is_tied=True, adds_token=True, lines=2)
-@example(form="vicuna", tuned="copies", is_tied=True, adds_token=True, lines=1)
-@example(form="plain", tuned="copies", is_tied=False, adds_token=True, lines=1)
-@given(
-    form=st.sampled_from(["plain", "chat", "vicuna"]),
-    tuned=st.sampled_from(["all", "blocks", "lm_head", "embed_tokens", "copies"]),
-    is_tied=st.booleans(),
-    adds_token=st.booleans(),
-    lines=st.integers(1, 3),
+@pytest.mark.parametrize(
+    ("form", "tuned", "is_tied", "adds_token", "lines"),
+    [
+        ("plain", "all", True, False, 2),
+        ("plain", "blocks", False, False, 3),
+        ("plain", "copies", False, True, 1),
+        ("chat", "all", False, True, 1),
+        ("chat", "blocks", True, False, 2),
+        ("chat", "lm_head", True, False, 1),
+        ("vicuna", "embed_tokens", True, True, 2),
+        ("vicuna", "copies", True, True, 1),
+    ],
 )
-def test_a_saved_or_merged_model_gives_our_replies_and_stops(form, tuned, is_tied, adds_token, lines, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("served")
-    base = base_model(folder / "base", tie_word_embeddings=is_tied)
+def test_a_saved_or_merged_model_gives_our_replies_and_stops(form, tuned, is_tied, adds_token, lines, tmp_path):
+    base = base_model(tmp_path / "base", tie_word_embeddings=is_tied)
     model, tokenizer = AutoModelForCausalLM.from_pretrained(base), AutoTokenizer.from_pretrained(base)
     tokenizer.init_kwargs[MARK] = form
     if adds_token:
@@ -101,21 +93,34 @@ def test_a_saved_or_merged_model_gives_our_replies_and_stops(form, tuned, is_tie
     targets = ["q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj", *{tuned} & {"lm_head", "embed_tokens"}]
     copies = ["embed_tokens", "lm_head"] if tuned == "copies" else None
     lora = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules=targets, modules_to_save=copies)
-    args = TaskDescConfig(output_dir=folder / "run", max_steps=150, learning_rate=0.01, **QUIET)
+    args = TaskDescConfig(output_dir=tmp_path / "run", max_steps=150, learning_rate=0.01, **QUIET)
     trainer = TaskDescTrainer(
         model, args, train_dataset=data, processing_class=tokenizer, peft_config=None if tuned == "all" else lora
     )
     trainer.train()
     trainer.save_model()
 
-    served = {folder / "run": AutoModelForCausalLM}
+    served = {tmp_path / "run": AutoModelForCausalLM}
     if tuned != "all":
         served = {
-            folder / "run": AutoPeftModelForCausalLM,
-            merge_adapter(folder / "run", folder / "merged"): AutoModelForCausalLM,
+            tmp_path / "run": AutoPeftModelForCausalLM,
+            merge_adapter(tmp_path / "run", tmp_path / "merged"): AutoModelForCausalLM,
         }
     for path, loader in served.items():
-        assert stock_replies(path, loader, form) == our_replies(path, data) == [each.answers[0] for each in data]
+        assert stock_replies(path, loader) == our_replies(path, data) == [each.answers[0] for each in data]
+
+
+@pytest.mark.parametrize("form", ["plain", "vicuna"])
+def test_the_papers_models_are_served_by_the_template_that_is_saved_with_them(form, tiny_gpt2, tmp_path):
+    base, data = tiny_gpt2, episodes()
+    if form == "vicuna":  # its tokenizer adds a start token, and a space before a text
+        base = base_model(tmp_path / "base", vocab_size=400, bos_token_id=1, eos_token_id=2)
+        (tmp_path / "base/chat_template.jinja").unlink()
+        vicuna_tokenizer(tmp_path).save_pretrained(base)
+    options = {"prompt_format": form, "shots": 0, "max_steps": 100, "learning_rate": 0.01, **QUIET}
+    run_train(options, dataset={"train": data, "test": data}, model_name_or_path=base, output_dir=tmp_path / "run")
+    wanted = [each.answers[0] for each in data]
+    assert stock_replies(tmp_path / "run", AutoModelForCausalLM) == our_replies(tmp_path / "run", data) == wanted
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -127,8 +132,7 @@ def test_lora_teaches_an_end_of_turn_that_shares_its_row_with_another_token(is_t
     )
     assert results["answer_logprob"][0] > -0.2  # ln ½ is the most that two equal rows allow
     assert (
-        stock_replies(merge_adapter(tmp_path / "run", tmp_path / "merged"), AutoModelForCausalLM, "chat")
-        == ["yes", "no"] * 2
+        stock_replies(merge_adapter(tmp_path / "run", tmp_path / "merged"), AutoModelForCausalLM) == ["yes", "no"] * 2
     )
     assert json.loads((tmp_path / "merged/generation_config.json").read_text())["eos_token_id"] == [0, TURN_END]
 

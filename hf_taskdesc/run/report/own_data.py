@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from data_builders.family import WRONG
-from data_builders.own_data import FULL
+from data_builders.messages import TOOL_CALL
+from data_builders.own_data import CALLS, FULL
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.pages.sections import Section, Table, count, cut_short, filled_columns, mean_and_spread
 from hf_taskdesc.results.columns import LOSS
@@ -19,6 +20,7 @@ from hf_taskdesc.statistics.intervals import Comparison
 from hf_taskdesc.store import runs
 
 _UNTUNED, _WITH, _WITHOUT = "Not trained", "With the instruction", "Without the instruction"
+_TUNED = "Trained"  # on data that has no instruction
 _TESTS = {FULL: "The instruction", BASELINE: "No instruction", WRONG: "A wrong one"}
 _ARM_KEYS = ("do_train", "description_dropout")
 _MOST_CHANGES = 10  # queries, for each arm and test
@@ -33,6 +35,12 @@ class _Arm:
 
     def at(self, level: str) -> pd.DataFrame:
         return self.rows[self.rows["condition"] == level]
+
+    @property
+    def as_trained(self) -> pd.DataFrame:
+        """The rows at the level that it was trained at or, if it was not tested there, all of them."""
+        rows = self.at(BASELINE if self.name == _WITHOUT else FULL)
+        return rows if len(rows) else self.rows
 
     @property
     def others(self) -> list[str]:
@@ -57,24 +65,55 @@ def own_data_sections(results: pd.DataFrame, curves: pd.DataFrame, folders: Mapp
     ]
     groups = list(rows.assign(variant=rest).groupby(["model", "dataset", "variant"], sort=False))
     sections = []
-    for (model, dataset, variant), part in groups:
-        title, part = f"{model} on {dataset}" + (f" ({variant})" if variant else ""), at_most_shots(part)
-        arms = _arms(part)
-        answer = " ".join([f"{title}." if len(groups) > 1 else "", *_answer(arms)]).strip()
-        further = _further_findings(arms) if _has_learned(arms) else ()
-        one_arm = training_charts(part, curves) if len(arms) == 1 else []
-        sections += [
-            Section(title, [*further, _method(part)], tables=_scores(arms), answer=answer),
-            Section("Queries that changed", tables=list(_changed_queries(arms, folders))),
-            Section("Held-out loss", list(_loss_sentence(arms)), one_arm, _losses(arms)),
-        ]
+    for (model, dataset, variant), whole in groups:
+        title = f"{model} on {dataset}" + (f" ({variant})" if variant else "")
+        named, whole = f"{title}." if len(groups) > 1 else "", at_most_shots(whole)
+        kinds = [part for _, part in whole.groupby(whole["task"] != CALLS)]  # tool calls come first
+        for part in kinds:
+            is_calls, arms = (part["task"] == CALLS).all(), _arms(part)
+            answer = _right_calls(arms) if is_calls else _answer(arms)
+            kind = "" if len(kinds) == 1 else CALLS if is_calls else "replies in words"
+            opening = [named, "Replies in words." * (len(kinds) > 1 and not is_calls), *answer]
+            further = _further_findings(arms) if _has_learned(arms) else ()
+            one_arm = training_charts(part, curves) if len(arms) == 1 and part is kinds[-1] else []
+            sections += [
+                Section(
+                    _of(kind, title),
+                    [*further, _method(part)],
+                    tables=_scores(arms),
+                    answer=" ".join(filter(None, opening)),
+                ),
+                Section(_of(kind, "Queries that changed"), tables=list(_changed_queries(arms, folders))),
+                Section(_of(kind, "Held-out loss"), list(_loss_sentence(arms)), one_arm, _losses(arms)),
+            ]
     return [section for section in sections if section.tables]
+
+
+def _of(kind: str, title: str) -> str:
+    return f"{title}: {kind}" if kind else title
+
+
+def _right_calls(arms: Mapping[str, _Arm]) -> Iterator[str]:
+    """Count the right calls of each way of training, asked as it was trained."""
+    for arm in arms.values():
+        rows = arm.as_trained
+        right, calls = (rows["accuracy"] * rows["n"]).mean(), count(rows["n"].max(), "held-out tool call")
+        yield f"{_subject(arm)} gets {right:,.{int(len(rows) > 1)}f} of {calls} right, by name and arguments."
+
+
+def _subject(arm: _Arm) -> str:
+    plain = {_UNTUNED: "The untuned model", _TUNED: "The tuned model"}
+    return plain.get(arm.name, f"Trained {_in_a_sentence(arm.name)}, the model")
 
 
 def _arms(rows: pd.DataFrame) -> dict[str, _Arm]:
     """Group the rows by how their model was trained, from most instruction to least, after the untuned model."""
 
+    has_no_instruction = (rows["is_last_level"].eq(True) & (rows["condition"] == BASELINE)).any()
+
     def name(level: object, dropout: float) -> str:
+        if level == BASELINE and has_no_instruction:
+            return _TUNED
         if level == BASELINE or dropout == 1:
             return _WITHOUT
         said = _WITH if level == FULL else f"With '{level}'"
@@ -93,7 +132,7 @@ def _arms(rows: pd.DataFrame) -> dict[str, _Arm]:
 def _answer(arms: Mapping[str, _Arm]) -> Iterator[str]:
     """Answer the two questions as far as these arms can. Otherwise give the score."""
     main = arms.get(_WITH) or list(arms.values())[-1]
-    subject = "The untuned model" if main.name == _UNTUNED else f"Trained {_in_a_sentence(main.name)}, the model"
+    subject = _subject(main)
     if not _has_learned(arms):
         best, guess = main.rows.groupby("condition")["accuracy"].mean().max(), main.rows["majority"].mean()
         yield f"{subject} scores {best:.2f} at best, and always giving the commonest answer scores {guess:.2f}."
@@ -168,7 +207,8 @@ def _change(found: Comparison) -> str:
 def _method(rows: pd.DataFrame) -> str:
     seeds = rows["seed"].nunique()
     scope = "This is one seed, and another may differ" if seeds == 1 else f"Scores are means over up to {seeds} seeds"
-    model, dataset, scoring = rows[["model", "dataset", "scoring"]].iloc[0]
+    model, dataset, task, used = rows[["model", "dataset", "task", "scoring"]].iloc[0]
+    scoring = " or ".join(name for name in used.split(", ") if (name == TOOL_CALL) == (task == CALLS)) or used
     return (
         f"{scope}. {model} is scored on {count(rows['n'].max(), 'held-out row')} of {dataset}, with {scoring} "
         f"scoring, where always giving the commonest answer scores {rows['majority'].mean():.2f}."
@@ -202,8 +242,7 @@ def _losses(arms: Mapping[str, _Arm]) -> list[Table]:
 
 
 def _loss_sentence(arms: Mapping[str, _Arm]) -> Iterator[str]:
-    own = {arm.name: arm.at(BASELINE if arm.name == _WITHOUT else FULL) for arm in arms.values()}
-    own = {name: rows if len(rows) else arms[name].rows for name, rows in own.items()}
+    own = {arm.name: arm.as_trained for arm in arms.values()}
     said = [
         f"{rows[LOSS].mean():.3f} ({_in_a_sentence(name)})" for name, rows in own.items() if rows[LOSS].notna().any()
     ]
@@ -220,6 +259,7 @@ def _changed_queries(arms: Mapping[str, _Arm], folders: Mapping[str, Path]) -> I
             continue
         asked = pd.read_parquet(path)
         asked = at_most_shots(asked[asked["probe"].isna() | (asked["probe"] == OTHER_LEVEL)]).dropna(subset="score")
+        asked = asked[asked["task"].isin(arm.rows["task"])]
         asked = asked.assign(reply=asked["prediction"].fillna(asked["raw"]).fillna(""))
         for level in arm.others:
             both = asked[asked["condition"] == FULL].merge(

@@ -1,0 +1,99 @@
+"""Read a user's rows from a file, a folder, a Hub dataset or a table in memory. Every command reads them here."""
+
+import os
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+
+from data_builders.errors import TaskDescError, one_of
+from data_builders.pairs import Pair
+from data_builders.terminal import notice, progress_bar, status
+from data_builders.user_files import folders, tables, typed
+from data_builders.user_files.cells import cell_text
+from data_builders.user_files.columns import Columns, Records, numbered
+from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.rows import conversation_in, read_row
+
+_MANY_ROWS = 50_000
+
+
+def read_rows(source: tables.Source, columns: Columns, options: tables.Options, left_out: LeftOut) -> list[Pair]:
+    """Return a source's rows. A dataset gives `dataset_split`, or else its test, validation or train split."""
+    if not isinstance(source, str | os.PathLike):
+        return _usable(numbered("row", typed.records_in_memory(source)), columns, options, left_out)
+    if tables.looks_like_a_file(source):
+        return _usable(tables.records_in(Path(source).expanduser(), columns, options), columns, options, left_out)
+    splits = folders.splits_of(str(source), columns, options)
+    split = options.dataset_split or next(known for known in (*folders.HELD_OUT, "train", *splits) if known in splits)
+    split = split if split in splits else folders.split_named(split) or split
+    records = iter(splits[one_of(f"split of {source}", split, splits)]())
+    rows = _usable(islice(records, columns.limits.rows), columns, options, left_out)
+    if next(records, None):
+        notice(f"Using the first {columns.limits.rows:,} rows of {source}.")
+    return rows
+
+
+def read_splits(
+    source: tables.Source, columns: Columns, options: tables.Options, left_out: LeftOut
+) -> dict[str, list[Pair]]:
+    """Return the rows of `train` and of `test`, as far as the source has them. A single table is `train`."""
+    if not isinstance(source, str | os.PathLike) or tables.looks_like_a_file(source):
+        return {"train": read_rows(source, columns, options, left_out)}
+    splits, found = folders.splits_of(str(source), columns, options), {}
+
+    def read(split: str) -> list[Pair]:
+        status(f"Reading the split '{split}' of {source}.")
+        return _usable(splits[split](), columns, options, left_out)
+
+    trained = [split for kind in ("train", None) for split in splits if folders.split_named(split) == kind]
+    if trained:
+        found["train"] = read(trained[0])
+    for split in (split for kind in folders.HELD_OUT for split in splits if folders.split_named(split) == kind):
+        try:
+            return found | {"test": read(split)}
+        except Unusable as fault:  # GLUE's `test` has no answers
+            if not found:
+                raise
+            notice(f"Passing over the split '{split}' of {source}: {fault}")
+    return found
+
+
+def _usable(records: Records, columns: Columns, options: tables.Options, left_out: LeftOut) -> list[Pair]:
+    """Return the rows that can be used, and count the others. Refuse records that give no row at all."""
+    rows, faults, size = [], LeftOut(), 0
+    total = len(records) if isinstance(records, list) else 0
+    with progress_bar("Reading rows", total, disable=total < _MANY_ROWS) as bar:
+        for where, record in records:
+            bar.update()
+            try:
+                if row := _row(record, where, columns, options.input_prefix):
+                    rows.append(row)
+                    size += len(row.input) + sum(map(len, row.outputs))
+            except Unusable as fault:
+                faults.add(fault, where)
+            except RecursionError as error:
+                raise TaskDescError(f"{where} is nested too deeply.") from error
+            columns.limits.check_rows(len(rows))
+            columns.limits.check_size(size)  # a workbook stores a repeated cell once
+    if not rows:
+        raise faults.as_error()
+    left_out.merge(faults)
+    if listed := next((row for row in rows if len(row.outputs) > 1), None):
+        notice(
+            f"'{columns.output}' holds lists, as at {listed.where}. Any one item of a list is right, and examples and "
+            "training use the first. If a whole list is the answer, write it as text, or put it inside another list."
+        )
+    return rows
+
+
+def _row(record: object, where: str, columns: Columns, prefix: str | None) -> Pair | None:
+    """Return a record's row, or None if the record is blank."""
+    if isinstance(record, list) and record and conversation_in(wrapped := {"messages": record}, columns):
+        record = wrapped
+    if not isinstance(record, Mapping):
+        if record:
+            message = f"{where} is not an object with the keys '{columns.input}' and '{columns.output}'."
+            raise Unusable("are not objects", message)
+        return None
+    is_blank = all(cell is None or (isinstance(cell, str) and not cell_text(cell)) for cell in record.values())
+    return None if is_blank else read_row(record, where, columns, prefix)
