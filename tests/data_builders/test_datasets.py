@@ -1,6 +1,7 @@
 import json
 import re
 
+import pandas as pd
 import pytest
 from datasets import load_dataset
 from helpers import TINY, on_a_hub, recipe_file, rows_of
@@ -179,3 +180,25 @@ def test_build_push_load_train_and_push_again(tmp_path):
     assert b"- me/tasks" in uploaded["README.md"] and "results.jsonl" in uploaded
     assert not any(name.startswith("checkpoint") or b"hf_stand_in" in data for name, data in uploaded.items())
     assert "'me/absent': it is missing" in printed and "'me/gated': it is gated. Accept its terms" in printed
+
+
+CSV_ON_THE_HUB = """
+import datasets, huggingface_hub
+from hf_taskdesc.cli import main
+
+datasets.config.USE_PARQUET_EXPORT = False
+huggingface_hub.create_repo("me/codes", repo_type="dataset")
+for split, rows in (("train", "a;1.10"), ("test", "thé;007\\nb;None")):
+    content = f"input;output\\n{rows}".encode("cp1252")
+    huggingface_hub.upload_file(
+        path_or_fileobj=content, path_in_repo=f"{split}.csv", repo_id="me/codes", repo_type="dataset"
+    )
+open("echo.py", "w").write("def echo(episode): return episode.query")
+assert not main("eval --dataset_name me/codes --predictor echo.py:echo --file_encoding cp1252 --output_dir out".split())
+"""
+
+
+def test_a_hub_datasets_csv_is_read_as_a_file_is(tmp_path):
+    on_a_hub(Hub(), CSV_ON_THE_HUB, tmp_path)
+    asked = pd.read_parquet(tmp_path / "out/predictions.parquet")
+    assert dict(zip(asked["query"], asked["answers"].str[0], strict=True)) == {"thé": "007", "b": "None"}
