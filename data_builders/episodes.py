@@ -124,6 +124,7 @@ class Episode:
 
     # Filled in just before an episode is asked, and never stored.
     instruction: str = field(default="", repr=False)  # that of a user's row, whatever the level
+    record: str = field(default="", repr=False)  # a digest of that row, whatever the prompt shows of it
     scorer: Scorer | None = field(default=None, repr=False)  # `scoring`, where that is the user's own
     label_set: Sequence[str] = field(default=(), repr=False)  # all outputs of a classification task
     worked: WorkedReply | None = field(default=None, repr=False)  # where more than the answer is asked for

@@ -87,9 +87,22 @@ def records_of(name: str, rows: datasets.IterableDataset) -> Iterator[dict[str, 
         yield from decoded(rows, (rows.features or datasets.Features()).arrow_schema)
 
 
+def is_one_saved_split(name: str) -> bool:
+    """Return whether this is the folder of a `Dataset.save_to_disk`, which `load_dataset` refuses."""
+    return all(Path(name, file).expanduser().is_file() for file in ("state.json", "dataset_info.json"))
+
+
+def saved_records(name: str) -> Iterator[dict[str, object]]:
+    """Yield the rows of such a folder."""
+    with _errors(name):
+        yield from records_of(name, datasets.load_from_disk(_located(name)))
+
+
 def holds_own_rows(name: str, config: str | None, revision: str | None) -> bool:
     """Tell a user's rows from a dataset of episodes. One that cannot be read counts as the latter."""
-    return looks_like_a_file(name) or not _holds_episodes(name, config, revision, _cache_for(Path(name).expanduser()))
+    if looks_like_a_file(name) or is_one_saved_split(name):
+        return True
+    return not _holds_episodes(name, config, revision, _cache_for(Path(name).expanduser()))
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,9 @@
 """Work with chat messages in Hugging Face's form, which may hold reasoning, tool calls and a `weight` of 0."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from data_builders import reasoning
@@ -10,6 +12,7 @@ Message = Mapping[str, Any]
 Tool = Mapping[str, Any]  # a function's JSON schema
 
 TOOL_CALL = "tool_call"  # the scoring of a reply that calls tools
+_WRITTEN_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
 def said(role: str, content: str, **more: Any) -> dict[str, Any]:
@@ -35,6 +38,15 @@ def masked(message: Message) -> Message:
 def calls_of(message: Message) -> list[dict[str, Any]]:
     """Return the `name` and the `arguments` of each of a message's tool calls."""
     return [call["function"] for call in message.get("tool_calls", ())]
+
+
+def is_call(reply: Message) -> bool:
+    """Return whether a reply calls a tool, also in its content, as in Hermes's data."""
+    written = _WRITTEN_CALL.search(reply["content"])
+    with suppress(ValueError, RecursionError, AttributeError):
+        if written and json.loads(written[1]).keys() >= {"name", "arguments"}:
+            return True
+    return "tool_calls" in reply
 
 
 def reasoning_of(message: Message) -> str:

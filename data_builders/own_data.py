@@ -1,10 +1,9 @@
 """Offer a fine-tuning file or dataset, as people ship it, as a family whose description is each row's instruction."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -13,14 +12,15 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.family import WRONG, Level, TaskFamily
 from data_builders.files import Folder, packaged
-from data_builders.messages import is_learnt, masked
 from data_builders.pairs import Pair, Pool, without_twins
 from data_builders.sameness import Exchange, bare, digests_of, exchanges_in, trained_digests
 from data_builders.splitting import grouped, hold_out, opening_of, random_places
+from data_builders.store.migration import instruction_hash
 from data_builders.terminal import notice, status
 from data_builders.user_files import tables
 from data_builders.user_files.answers import scoring_for
-from data_builders.user_files.asked import as_shown, columns_for, without_instruction
+from data_builders.user_files.asked import as_shown, columns_for, without_instructions
+from data_builders.user_files.cells import input_text
 from data_builders.user_files.columns import TRAINING_LIMITS, Columns, variable_for
 from data_builders.user_files.descriptions import BASELINE, Levels, descriptions_in, for_tasks, read_levels
 from data_builders.user_files.left_out import LeftOut, Unusable
@@ -32,8 +32,6 @@ NAME, FULL = "own_data", "full"  # the family's name in the results, and the lev
 AS_TRAINED = "as_trained"  # a description of this name is only for rows that have no instruction
 CALLS = "tool calls"  # the task of the held-out replies that call tools
 
-INSTRUCTION_HASH = "instruction_hash"  # an episode's metadata, by which a row that has no input is known
-
 # Where all rows have one instruction, there is no other row to take a wrong one from.
 _UNRELATED = "Write a short poem about the sea."
 
@@ -44,10 +42,21 @@ Prompts = dict[str, Mapping[str, Description]]  # by level, and then by the row'
 class OwnData(TaskFamily):
     """Your own rows. Their levels are `none`, `wrong`, any rewordings, and `full`."""
 
-    def __init__(self, task: str, parts: Parts, prompts: Prompts, left_out: LeftOut, supplied: str | None) -> None:
-        """`supplied` is the name of the description that is the level `full`, if the rows' instructions are not."""
+    def __init__(
+        self,
+        task: str,
+        parts: Parts,
+        prompts: Prompts,
+        left_out: LeftOut,
+        supplied: str | None,
+        templates: Mapping[str, WholePrompt],
+    ) -> None:
+        """`supplied` is the name of the description that is the level `full`, if the rows' instructions are not.
+
+        The `templates` decide which columns make a row's input.
+        """
         self.task, self.parts, self.splits, self.left_out = task, parts, list(parts), left_out
-        self.supplied, self._prompts = supplied, prompts
+        self.supplied, self.templates, self._prompts = supplied, templates, prompts
         self._has_whole_prompts = any(isinstance(each, WholePrompt) for at in prompts.values() for each in at.values())
         self.levels = [BASELINE, *prompts]
         self._scoring = scoring_for([row for rows in parts.values() for row in rows])
@@ -62,7 +71,7 @@ class OwnData(TaskFamily):
                 self._scoring(row),
                 id=f"{split}-{number} ({row.where})",
                 task=CALLS if row.is_call and split == "test" else self.task,
-                metadata=_metadata(row.instruction),
+                metadata={"instruction_hash": instruction_hash(row.instruction)},
             )
             for number, row in enumerate(self.parts[split])
         ]
@@ -106,11 +115,7 @@ class OwnData(TaskFamily):
 
     def _examples_for(self, row: Pair, shots: int, rng: np.random.Generator) -> list[tuple[str, str]]:
         pool = self._pools.get(row.instruction, Pool([]))
-        if len(pool.groups) <= shots:
-            raise TaskDescError(
-                f"shots = {shots} is too many: examples are training rows with the same instruction, and {row.where} "
-                f"has {max(len(pool.groups) - 1, 0)}. Pass --shots 0."
-            )
+        pool.check(shots, f" of one turn, with the instruction of {row.where},")
         return pool.draw(shots, rng).examples_for(row, shots)
 
     @cached_property
@@ -118,7 +123,7 @@ class OwnData(TaskFamily):
         """Examples are single turns of training rows that have the same instruction."""
         rows = defaultdict(list)
         for row in self.parts.get("train", self.parts["test"]):
-            if row.input and len(row.messages) <= 2 and not row.is_call:
+            if row.input and row.is_one_exchange:
                 rows[row.instruction].append(row)
         return {instruction: Pool(its_rows) for instruction, its_rows in rows.items()}
 
@@ -150,25 +155,42 @@ def read_own_data(
         _tell_of_unsent(next(iter(parts.values()))[0], columns)
         has_instructions = any(row.instruction for rows in parts.values() for row in rows)
         own_name = _own_name(levels, has_instructions, where)
-        if own_name and has_instructions and not any(map(columns.is_shown, (*SYSTEM, *INSTRUCTION))):
-            notice(f"'{own_name}' takes the place of the rows' own instructions, since no template names their column.")
+        if has_instructions and levels and not any(map(columns.is_shown, (*SYSTEM, *INSTRUCTION))):
+            _tell_of_instructions(own_name, levels)
         for split, rows in parts.items():
             rows = as_shown(rows, columns, texts, left_out)
-            rows = list(map(without_instruction, rows)) if own_name else rows
+            rows = without_instructions(rows, columns) if own_name else rows
             parts[split] = rows if role == "auto" else [replace(row, role=role) for row in rows]
         parts = _split(parts, test_share, seed, texts, name)
         parts["test"] = _to_score(parts["test"], parts.get("train", ()), left_out)
+    templates = {
+        FULL if key == own_name else key: each for key, each in levels.items() if isinstance(each, WholePrompt)
+    }
     own = levels.pop(own_name, None) if own_name else None
     levels.pop(AS_TRAINED, None)
     if own:
         parts = {split: [replace(row, instruction=str(own)) for row in rows] for split, rows in parts.items()}
-    return OwnData(tables.name_of(name), parts, _prompts(parts, own, levels, where), left_out, own_name)
+    return OwnData(tables.name_of(name), parts, _prompts(parts, own, levels, where), left_out, own_name, templates)
 
 
 def _tell_of_unsent(row: Pair, columns: Columns) -> None:
-    is_sent = (variable_for(name) in READ or columns.is_input(name) or columns.is_shown(name) for name in row.cells)
-    if unsent := [name for name, sent in zip(row.cells, is_sent, strict=True) if not sent]:
+    def is_used(name: str, cell: object) -> bool:
+        is_named = columns.is_shown(name) or name in (columns.input.partition(".")[0], columns.output.partition(".")[0])
+        if is_named or variable_for(name) not in READ or not isinstance(cell, str) or cell.lstrip().startswith("["):
+            return is_named or variable_for(name) in READ
+        return variable_for(name) == "rejected" or input_text(cell) in row.instruction + row.input
+
+    if unsent := [name for name, cell in row.cells.items() if not is_used(name, cell)]:
         status(f"Columns that the model does not see: {', '.join(unsent)}.")
+
+
+def _tell_of_instructions(own_name: str | None, levels: Levels) -> None:
+    if own_name:
+        notice("The prompt takes the place of a row's own system message, and of an instruction that all rows share.")
+    elif (first := next(iter(levels))) != AS_TRAINED:
+        notice(
+            f"Rows have their own instructions, so '{first}' is only tested as a rewording, unless you call it 'full'."
+        )
 
 
 def _own_name(levels: Levels, has_instructions: bool, where: str) -> str | None:
@@ -199,7 +221,7 @@ def _split(parts: Parts, share: float | None, seed: int, texts: Sequence[Descrip
 
 def _to_score(held_out: Sequence[Pair], trained: Sequence[Pair], left_out: LeftOut) -> list[Pair]:
     """Return each held-out row once, with its last call, unless training asks the same, as in many published splits."""
-    rows = [each for row in held_out for each in (*_last_call(row), row)]
+    rows = [each for row in held_out for each in row.to_score()]
     exchanges = [each for row in trained for each in exchanges_in(row.instruction, row.conversation)]
     prompts, digests, new = {each.prompt for each in exchanges}, trained_digests(exchanges), []
     for row in rows:
@@ -211,15 +233,6 @@ def _to_score(held_out: Sequence[Pair], trained: Sequence[Pair], left_out: LeftO
     if not new:
         raise TaskDescError("every held-out row is a training row too. Give it a test split of other rows, or none.")
     return without_twins(new, lambda row: left_out.add(Unusable("repeat another held-out row"), row.where))
-
-
-def _last_call(row: Pair) -> list[Pair]:
-    """Return the conversation up to its last tool call, if it goes on from there to a reply in words."""
-    calls = [at for at, message in enumerate(row.messages) if is_learnt(message) and "tool_calls" in message]
-    if row.is_call or not calls or not any(each["role"] == "user" for each in row.messages[: calls[-1]]):
-        return []
-    messages = [*map(masked, row.messages[: calls[-1]]), row.messages[calls[-1]]]
-    return [row.with_messages(messages)]
 
 
 def _prompts(parts: Parts, own: Description | None, levels: Levels, where: str) -> Prompts:
@@ -249,8 +262,3 @@ def _wrong_ones(instructions: list[str]) -> dict[str, str]:
         return dict.fromkeys(instructions, _UNRELATED)
     shuffled = [instructions[index] for index in np.random.default_rng(0).permutation(len(instructions))]
     return dict(zip(shuffled, [*shuffled[1:], shuffled[0]], strict=True))
-
-
-@lru_cache(maxsize=1024)
-def _metadata(instruction: str) -> Mapping[str, str]:
-    return {INSTRUCTION_HASH: hashlib.sha256(ascii(bare(instruction)).encode()).hexdigest()[:16]}

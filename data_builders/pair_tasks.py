@@ -12,7 +12,7 @@ from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.family import TaskFamily
 from data_builders.pairs import Pair, Pool
 from data_builders.splitting import hold_out, random_places
-from data_builders.user_files.templates import Description, described, has_messages
+from data_builders.user_files.templates import Description, described, takes_examples
 
 MOST_SHOTS_BY_DEFAULT = 10
 
@@ -30,19 +30,16 @@ class PairTasks(TaskFamily):
 
     def shots_for(self, wanted: int | None) -> int:
         """Return the number of examples, checked against every task: by default as many as all can give, up to ten."""
-        if wanted is None and has_messages(each for level in self.descriptions.values() for each in level.values()):
-            wanted = 0
         every_part = [part for parts in self.parts.values() for part in parts]
+        prompts = (each for level in self.descriptions.values() for each in level.values())
+        if wanted is None and not takes_examples(prompts, (pair for _, pairs, _ in every_part for pair in pairs)):
+            wanted = 0
         task, _, smallest = min(every_part, key=lambda part: len(part[2].groups))
         possible = max(len(smallest.groups) - 1, 0)
         shots = min(MOST_SHOTS_BY_DEFAULT, possible) if wanted is None else wanted
         check_limit("shots", shots)
         check_limit("examples to score", sum(len(queries) for _, queries, _ in every_part) * shots, "rows × shots")
-        if shots > possible or not smallest.groups:
-            raise TaskDescError(
-                f"shots = {shots} is too many: there are {len(smallest.groups)} different inputs of '{task}' to draw "
-                "examples from, and the query is one of them."
-            )
+        smallest.check(shots, f" of '{task}'")
         return shots
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:

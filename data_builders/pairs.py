@@ -9,7 +9,19 @@ import numpy as np
 
 from data_builders.episodes import INPUT, Episode
 from data_builders.errors import TaskDescError, check_limit
-from data_builders.messages import TOOL_CALL, Message, Tool, answer_of, as_messages, last_of, text_of, with_query
+from data_builders.messages import (
+    TOOL_CALL,
+    Message,
+    Tool,
+    answer_of,
+    as_messages,
+    is_call,
+    is_learnt,
+    last_of,
+    masked,
+    text_of,
+    with_query,
+)
 from data_builders.sameness import gist
 
 
@@ -26,6 +38,7 @@ class Pair:
     prefix: str = INPUT  # what the user's message has before the input
     messages: Sequence[Message] = ()  # after the instruction, unless the input and the first output say it all
     tools: Sequence[Tool] = ()
+    record: str = field(default="", compare=False)  # a digest of its cells, if a prompt may show only some of them
     cells: Mapping[str, Any] = field(default_factory=dict, compare=False)  # its row's other columns
     variables: Mapping[str, object] = field(default_factory=dict, compare=False)  # what templates show of its row
 
@@ -43,7 +56,7 @@ class Pair:
 
     def with_messages(self, messages: Sequence[Message], alternatives: Sequence[str] = ()) -> "Pair":
         """Return the same row with another conversation."""
-        kept = ("where", "instruction", "role", "prefix", "tools", "cells", "variables")
+        kept = ("where", "instruction", "role", "prefix", "tools", "record", "cells", "variables")
         return self.of_messages(messages, alternatives, **{name: getattr(self, name) for name in kept})
 
     def with_query(self, query: str) -> "Pair":
@@ -63,7 +76,31 @@ class Pair:
     @property
     def is_call(self) -> bool:
         """Whether the last reply calls a tool."""
-        return bool(self.messages) and "tool_calls" in self.messages[-1]
+        return is_call(self.conversation[-1])
+
+    @property
+    def is_one_exchange(self) -> bool:
+        """Whether the row is one message and one reply in words, as an example is."""
+        return len(self.messages) <= 2 and not self.uses_tools
+
+    @property
+    def uses_tools(self) -> bool:
+        """Whether any of its replies has `tool_calls`."""
+        return any("tool_calls" in each for each in self.messages)
+
+    @property
+    def asked(self) -> tuple[str, str, str]:
+        """All that the model is given: the instruction, the input and the tools."""
+        return self.instruction, self.input, repr(list(self.tools))
+
+    def to_score(self) -> list["Pair"]:
+        """Return the row itself, after the conversation up to its last call, if that is not its last reply."""
+        # A template's variables are those of the user's last message.
+        first = last_of("user", self.conversation) if self.variables else 0
+        calls = [at for at, each in enumerate(self.messages) if at > first and is_learnt(each) and is_call(each)]
+        if self.is_call or not calls or not any(each["role"] == "user" for each in self.messages[: calls[-1]]):
+            return [self]
+        return [self.with_messages([*map(masked, self.messages[: calls[-1]]), self.messages[calls[-1]]]), self]
 
     def episode(self, examples: Sequence[tuple[str, str]], scoring: str, **fields: Any) -> Episode:
         """Return the episode that asks this row. Training, audits, searches and builds all get it here."""
@@ -78,6 +115,7 @@ class Pair:
             answers=self.outputs,
             scoring=TOOL_CALL if self.is_call else scoring,
             instruction=self.instruction,
+            record=self.record,
             description_role=self.role,
             user_messages=said,
             earlier_turns=turns,
@@ -99,10 +137,10 @@ def _turns_of(messages: Sequence[Message]) -> tuple[Sequence[tuple[str, str]], S
 
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:
     """Return one pair for each input. The outputs of its repeats become alternatives."""
-    firsts: dict[tuple[str, str], Pair] = {}
-    outputs: dict[tuple[str, str], list[str]] = defaultdict(list)
+    firsts: dict[object, Pair] = {}
+    outputs: dict[object, list[str]] = defaultdict(list)
     for pair in pairs:
-        firsts.setdefault(key := (pair.instruction, pair.input), pair)
+        firsts.setdefault(key := pair.asked, pair)
         outputs[key] += pair.outputs
     return [replace(first, outputs=list(dict.fromkeys(outputs[key]))) for key, first in firsts.items()]
 
@@ -112,9 +150,9 @@ def without_twins(pairs: Sequence[Pair], count: Callable[[Pair], object]) -> lis
 
     `count` gets each row that goes. "Polish" and "polish" with different answers both stay, in one group.
     """
-    found, groups, answers = [], dict[tuple[str, str], str](), defaultdict[object, set[str]](set)
+    found, groups, answers = [], dict[object, str](), defaultdict[object, set[str]](set)
     for pair in distinct(pairs):
-        key, own = (gist(pair.instruction), gist(pair.input)), set(map(gist, pair.outputs))
+        key, own = tuple(map(gist, pair.asked)), set(map(gist, pair.outputs))
         if not own <= answers[key]:
             found.append(replace(pair, group=groups.setdefault(key, pair.group)))
         answers[key] |= own
@@ -140,6 +178,8 @@ class Draw:
 
     def examples_for(self, query: Pair, shots: int) -> list[tuple[str, str]]:
         """Return the last `shots` examples, with the spare in place of any that would give the query away."""
+        if not shots:
+            return []
         spare, *others = self.pairs
         shown = (spare if pair.group == query.group else pair for pair in others[len(others) - shots :])
         return [(pair.input, pair.outputs[0]) for pair in shown]
@@ -151,7 +191,8 @@ class Pool:
     def __init__(self, pairs: Iterable[Pair]) -> None:
         groups = defaultdict(list)
         for pair in pairs:
-            groups[pair.group].append(pair)
+            if not pair.uses_tools:
+                groups[pair.group].append(pair)
         self.groups = list(groups.values())
 
     def episodes(
@@ -166,10 +207,14 @@ class Pool:
     def draw(self, shots: int, rng: np.random.Generator) -> Draw:
         """Draw `shots` examples and a spare, so that the draw suits any query."""
         check_limit("shots", shots)
-        if shots >= len(self.groups):
+        self.check(shots)
+        chosen = rng.choice(len(self.groups), shots + 1, replace=False) if self.groups else ()
+        return Draw([group[rng.integers(len(group))] for group in (self.groups[index] for index in chosen)])
+
+    def check(self, shots: int, whose: str = "") -> None:
+        """Refuse more examples than can be drawn."""
+        if shots and shots >= len(self.groups):
             raise TaskDescError(
-                f"shots = {shots} is too many: there are {len(self.groups)} different inputs to draw examples from, "
-                "and the query is one of them."
+                f"shots = {shots} is too many: there are {len(self.groups)} different inputs{whose} to draw examples "
+                "from, and the query is one of them. A row with a tool call is no example."
             )
-        groups = (self.groups[index] for index in rng.choice(len(self.groups), shots + 1, replace=False))
-        return Draw([group[rng.integers(len(group))] for group in groups])

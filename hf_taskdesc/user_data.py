@@ -106,7 +106,7 @@ class UserData:
         """Read the user's pairs. The descriptions' templates decide which columns make an input."""
         source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
         pairs = read_pairs(source, described.values(), left_out := LeftOut(), **vars(settings))
-        return cls(pairs, name_of(data), dataset, left_out.sentences)
+        return cls([each for pair in pairs for each in pair.to_score()], name_of(data), dataset, left_out.sentences)
 
     def without_trained(self, models: Iterable[PredictorSettings], stored: Record | None) -> "UserData":
         """Leave out the rows that any of these models was trained on or, given a record, those that it left out."""
@@ -115,7 +115,7 @@ class UserData:
         )
         if not trained:
             return self
-        found = [digests_to_look_up("", pair.input, pair.outputs) & trained for pair in self.pairs]
+        found = [digests_to_look_up(pair.episode([], "")) & trained for pair in self.pairs]
         new = [pair for pair, digests in zip(self.pairs, found, strict=True) if not digests]
         if not new:
             raise TaskDescError(f"The model was trained on all {len(found):,} rows of {self.dataset}. Give it others.")

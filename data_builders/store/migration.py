@@ -6,11 +6,11 @@ A record is converted whenever it is read, and is stored in the new format when 
 import hashlib
 import json
 import math
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from data_builders.sameness import bare, digest
+from data_builders.episodes import Episode
+from data_builders.sameness import FEW, bare, digest
 from data_builders.store.records import FORMAT_VERSION, MODEL_FILES, REPORT_FILES, Record, files_matching, read_rows
 from data_builders.store.secrets import without_secrets
 
@@ -29,10 +29,23 @@ def migrated(record: Record, path: Path) -> Record:
     return _of_format_2(record if record["format_version"] == 2 else _of_format_1(record, path))
 
 
-def earlier_digests(instruction: str, question: str, answers: Iterable[str]) -> set[str]:
-    """Return the digests by which formats 1 and 2 knew a row. One with no input went by its instruction's hash."""
-    asked = question or hashlib.sha256(ascii(bare(instruction)).encode()).hexdigest()[:16]
-    return {digest(asked, answer) for answer in answers}
+def earlier_digests(episode: Episode) -> set[str]:
+    """Return the digests by which formats 1 and 2 may have known a row.
+
+    They kept reasoning in the answer, and an instruction out of the input, where it may now be the first paragraphs.
+    A row with no input went by its instruction's hash.
+    """
+    history = "".join(f"{said}\n{reply}\n" for said, reply in episode.earlier_turns)
+    paragraphs = episode.query.removeprefix(history).split("\n\n")
+    questions = {history + "\n\n".join(paragraphs[at:]) for at in range(FEW)} - {""}
+    questions.add(instruction_hash(f"{episode.instruction} {episode.query}"))
+    answers = [*episode.answers, *(reply["content"] for reply in episode.conversation[-1:])]
+    return {digest(question, answer) for question in questions for answer in answers}
+
+
+def instruction_hash(instruction: str) -> str:
+    """Return the metadata that a user's row has, without which the data of format 2 would count as changed."""
+    return hashlib.sha256(ascii(bare(instruction)).encode()).hexdigest()[:16]
 
 
 def _of_format_2(record: Record) -> Record:

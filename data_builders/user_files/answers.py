@@ -10,7 +10,7 @@ from data_builders.pairs import Pair
 
 _SHORT_ANSWER = 40  # characters
 _MOSTLY = 0.8  # the share of the answers that must be short, or of one form, for them to be scored as such
-_FINAL_NUMBER = re.compile(r"#### *[-$]*\d[\d,.]*\s*$|\\boxed\{-?\d[\d,.]*\}\W*$")  # as in GSM8K and MATH
+_FINAL_NUMBER = re.compile(r"((####|answer is:?) *[-$]*\d[\d,.]*|\\boxed\{-?\d[\d,.]*\})\W*(<\|\w+\|>)?$")
 
 
 def scoring_for(rows: Sequence[Pair]) -> Callable[[Pair], str]:

@@ -11,6 +11,7 @@ from typing import Any
 from data_builders.errors import TaskDescError
 from data_builders.messages import last_of
 from data_builders.pairs import Pair, without_twins
+from data_builders.sameness import gist
 from data_builders.terminal import notice
 from data_builders.user_files.cells import cell_text, input_text
 from data_builders.user_files.columns import EARLIER, LIMITS, Columns, Limits, variable_for
@@ -51,7 +52,7 @@ def read_tasks(
     columns = columns_for(given, descriptions, task_column)
     with naming(source):
         rows = as_shown(read_rows(source, columns, given, left_out), columns, descriptions, left_out)
-        by_task = _by_task(list(map(without_instruction, rows)), columns, left_out)
+        by_task = {task: without_instructions(its, columns) for task, its in _by_task(rows, columns, left_out).items()}
         _check_context(by_task, columns)
     repeat = Unusable("repeat an input, which counts once and has any of its outputs as a right answer")
     return {
@@ -62,11 +63,18 @@ def read_tasks(
     }
 
 
-def without_instruction(row: Pair) -> Pair:
-    """Return a row for a description to take its instruction's place in. One that has no input keeps it, as that."""
-    if not row.instruction:
-        return row
-    return replace(row if row.input else row.with_query(row.instruction), instruction="")
+def without_instructions(rows: list[Pair], columns: Columns) -> list[Pair]:
+    """Return rows for a description to take their instruction's place in.
+
+    An instruction joins the input where it says what is asked: if there is no input, or if it varies, as Dolly's does.
+    """
+    varies = not columns.shown and len({gist(row.instruction) for row in rows if row.role == "user"}) > 1
+    found = []
+    for row in rows:
+        if row.instruction and (not row.input or (varies and row.role == "user")):
+            row = row.with_query("\n\n".join(filter(None, [row.instruction, row.query])))
+        found.append(replace(row, instruction="") if row.instruction else row)
+    return found
 
 
 def as_shown(
@@ -142,7 +150,8 @@ def _check_context(by_task: Mapping[str, list[Pair]], columns: Columns) -> None:
     rows, by_input = [row for rows in by_task.values() for row in rows], defaultdict(list)
     for task, its_rows in by_task.items():
         for row in its_rows:
-            by_input[task, row.input].append(row)
+            if "rejected" not in map(variable_for, row.cells):  # a prompt may have several pairs of replies
+                by_input[task, row.asked].append(row)
     disputed = [repeats for repeats in by_input.values() if len({frozenset(row.outputs) for row in repeats}) > 1]
     for column in dict.fromkeys(name for repeats in disputed for row in repeats for name in row.cells):
         for repeats in () if columns.is_input(column) or _numbers_the_rows(column, rows) else disputed:

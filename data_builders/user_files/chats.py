@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from data_builders.messages import Message, Tool, masked, said
+from data_builders.messages import Message, Tool, masked, said, text_of
 from data_builders.user_files.cells import as_value
 from data_builders.user_files.left_out import Unusable
 from data_builders.user_files.records import as_json
@@ -24,7 +24,7 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # A reply is not trained on if one of the first is false or 0, or one of the second is true or 1.
 _TRAINS = ("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask", "step_loss_mask")
 _MASKS = ("masked", "mask")
-_MEDIA_KEYS = re.compile("image|audio|video|file|document|inline_?data", re.IGNORECASE)
+_MEDIA_KEYS = re.compile("(?<![a-z])(image|audio|video|file|document|inline_?data)", re.IGNORECASE)
 _SPEAKER = re.compile(r"(?:\A|\n\n)(Human|Assistant): ?")  # in Anthropic's preference data
 
 
@@ -33,8 +33,20 @@ def is_chat(cell: object) -> bool:
     if isinstance(cell, str):
         cell = as_value(cell) if cell.startswith("[{") else None
     if isinstance(cell, Mapping):  # an answer may be an object with a `role` of its own
-        return _role_of(cell) in _ROLES and any(key in cell for key in (*_CONTENT_KEYS, "tool_calls"))
-    return isinstance(cell, list) and bool(cell) and all(isinstance(each, Mapping) and _role_of(each) for each in cell)
+        return _role_of(cell) in _ROLES and _says_something(cell)
+    have_roles = isinstance(cell, list) and all(isinstance(each, Mapping) and _role_of(each) for each in cell)
+    return have_roles and isinstance(cell, list) and any(map(_says_something, cell))
+
+
+def has_reply(cell: object) -> bool:
+    """Return whether an output is messages, and no JSON answer that happens to have a `role` and a `text`."""
+    if not is_chat(cell):
+        return False
+    value = as_value(cell)
+    return any(
+        _ROLES.get(_role_of(each)) in ("assistant", "call")
+        for each in ([value] if isinstance(value, Mapping) else value)
+    )
 
 
 def read(cell: object) -> list[Message]:
@@ -47,8 +59,15 @@ def read(cell: object) -> list[Message]:
         for message in _messages_in(given):
             # Some files give each call a message of its own, where templates expect one reply with all of them.
             if _ROLES[_role_of(given)] == "call" and messages and messages[-1]["role"] == "assistant":
-                calls = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
-                message = {**message, **messages.pop(), "tool_calls": calls}
+                before = dict(messages.pop())
+                if not text_of(before).strip():  # it was masked only for being empty
+                    del before["weight"]
+                calls = [*before.get("tool_calls", ()), *message["tool_calls"]]
+                message = {**message, **before, "tool_calls": calls}
+            # Hermes's data has calls and results written out, and a template would put the tags around these again.
+            if message["role"] == "tool" and message["content"].lstrip().startswith("<tool_response>"):
+                asked = next((each for each in reversed(messages) if each["role"] == "assistant"), {})
+                message = message if "tool_calls" in asked else said("user", message["content"])
             messages.append(message)
     return messages
 
@@ -76,6 +95,10 @@ def read_calls(cell: object) -> list[dict[str, Any]]:
 def is_false(cell: object) -> bool:
     """Return whether a cell says no."""
     return str(cell).strip().lower() in ("false", "0", "0.0")
+
+
+def _says_something(given: Mapping[str, Any]) -> bool:
+    return any(key in given for key in (*_CONTENT_KEYS, "tool_calls", "function_call"))
 
 
 def _role_of(given: Mapping[str, Any]) -> str:

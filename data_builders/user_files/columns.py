@@ -45,7 +45,10 @@ _USUAL_NAMES = (
     ("query", "answers"),
 )
 # These are tried only where none of those is found. Beside another input, a context goes before that.
-_RARER_NAMES = ([("context", "response")], list(product(("instruction",), ("output", "response", "chosen"))))
+_RARER_NAMES = (
+    [("context", "response"), ("problem", "solution")],
+    list(product(("instruction",), ("output", "response", "chosen"))),
+)
 CONVERSATIONS = ("messages", "conversations", "conversation")
 ANSWERS = ("chosen", "ideal", "completion")  # to a conversation, in place of any last reply that it has
 _LOOSE_ANSWERS = ("response", "answer")  # beside a whole conversation, these may be no more than a summary
@@ -68,6 +71,11 @@ class Shape(NamedTuple):
     def is_prompt(self) -> bool:
         """Whether the file calls its input a prompt."""
         return _name(self.input) == "prompt"
+
+    @property
+    def may_have_verdict(self) -> bool:
+        """Whether a `label` may say if the reply is good, as in KTO's data."""
+        return self.is_conversation or self.is_prompt or _name(self.output) == "completion"
 
     @property
     def is_output_loose(self) -> bool:
@@ -96,6 +104,11 @@ class Columns:
             raise TaskDescError(f"task_column is '{self.task}', which holds the inputs or the outputs.")
         if variable_for(self.output) in map(variable_for, self.shown):
             raise TaskDescError(f"A template names the column '{self.output}', which would give the answers away.")
+
+    @property
+    def may_have_verdicts(self) -> bool:
+        """Whether any record so far `may_have_verdict`."""
+        return any(isinstance(shape, Shape) and shape.may_have_verdict for shape in self._shapes.values())
 
     def is_input(self, column: str) -> bool:
         """Return whether this is the input column."""
@@ -218,10 +231,12 @@ class Columns:
         has_input = self._input_position(header) is not None
         if has_input and _name(self.output) in names:
             return [self]
-        if self.output not in _DEFAULT_NAMES or not (has_input or self.input in _DEFAULT_NAMES):
+        if not (has_input or self.input in _DEFAULT_NAMES) or (has_input and self.output not in _DEFAULT_NAMES):
             return []
         for usual in (_USUAL_NAMES, *_RARER_NAMES):
-            if has_input and self.input in _DEFAULT_NAMES and not self.shown:
+            if self.output not in _DEFAULT_NAMES:
+                pairs = [(given, self.output) for given, _ in usual if len(names & {given, _name(self.output)}) == 2]
+            elif has_input and self.input in _DEFAULT_NAMES and not self.shown:
                 pairs = [pair for pair in usual if pair[0] == self.input and pair[1] in names]
             elif has_input:
                 pairs = [(self.input, output) for _, output in usual if output in names]

@@ -58,15 +58,15 @@ def read_splits(
     return found
 
 
-def _usable(records: Records, columns: Columns, options: tables.Options, left_out: LeftOut) -> list[Pair]:
-    """Return the rows that can be used, and count the others. Refuse records that give no row at all."""
-    rows, faults, size = [], LeftOut(), 0
+def usable_rows(records: Records, columns: Columns, prefix: str | None, faults: LeftOut) -> list[Pair]:
+    """Return the rows that can be used, and count the others."""
+    rows, size = [], 0
     total = len(records) if isinstance(records, list) else 0
     with progress_bar("Reading rows", total, disable=total < _MANY_ROWS) as bar:
         for where, record in records:
             bar.update()
             try:
-                if row := _row(record, where, columns, options.input_prefix):
+                if row := _row(record, where, columns, prefix):
                     rows.append(row)
                     size += len(row.input) + sum(map(len, row.outputs))
             except Unusable as fault:
@@ -75,7 +75,14 @@ def _usable(records: Records, columns: Columns, options: tables.Options, left_ou
                 raise TaskDescError(f"{where} is nested too deeply.") from error
             columns.limits.check_rows(len(rows))
             columns.limits.check_size(size)  # a workbook stores a repeated cell once
-    if not rows:
+    _check_labels(rows, columns)
+    return rows
+
+
+def _usable(records: Records, columns: Columns, options: tables.Options, left_out: LeftOut) -> list[Pair]:
+    """Return `usable_rows`, and refuse records that give none."""
+    faults = LeftOut()
+    if not (rows := usable_rows(records, columns, options.input_prefix, faults)):
         raise faults.as_error()
     left_out.merge(faults)
     if listed := next((row for row in rows if len(row.outputs) > 1), None):
@@ -84,6 +91,19 @@ def _usable(records: Records, columns: Columns, options: tables.Options, left_ou
             "training use the first. If a whole list is the answer, write it as text, or put it inside another list."
         )
     return rows
+
+
+def _check_labels(rows: list[Pair], columns: Columns) -> None:
+    """A `label` of 0 may mark a reply not to give. It is a class if it has other values too, or tells the reply."""
+    if not columns.may_have_verdicts or columns.is_shown("label"):
+        return
+    labels = [str(row.cells.get("label")).strip() for row in rows]
+    zeros = {row.outputs[0] for row, label in zip(rows, labels, strict=True) if label == "0"}
+    if set(labels) == {"0", "1"} and len(zeros) > 1:
+        raise TaskDescError(
+            "its 'label' of 0 or 1 may be a class, or may say which replies are bad, as in KTO's data. If it is the "
+            "latter, write it as false and true. Otherwise rename that column."
+        )
 
 
 def _row(record: object, where: str, columns: Columns, prefix: str | None) -> Pair | None:

@@ -1,14 +1,15 @@
 """Read one record, in any of the shapes that fine-tuning data has, as a row with its conversation."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from data_builders import reasoning
 from data_builders.episodes import INPUT
-from data_builders.messages import Message, answer_of, as_messages, is_learnt, last_of, masked, said
+from data_builders.messages import Message, Tool, answer_of, as_messages, is_learnt, last_of, masked, said
 from data_builders.pairs import Pair
+from data_builders.sameness import digest
 from data_builders.user_files import chats
 from data_builders.user_files.cells import as_value, cell_text, input_text, output_text
 from data_builders.user_files.columns import ANSWERS, CONVERSATIONS, EARLIER, Columns, Shape, variable_for
@@ -39,6 +40,14 @@ class _Record:
 
     def has(self, *names: str) -> bool:
         return any(name in self.shape.others for name in names)
+
+    @property
+    def is_of_a_table(self) -> bool:
+        """Whether its input is a mere value, and no prompt that someone has written."""
+        key = self.shape.others.get("history")
+        has_instruction = self.has(*SYSTEM, *INSTRUCTION) or variable_for(str(self.shape.input)) in INSTRUCTION
+        has_history = key is not None and isinstance(as_value(self.cells[key]), list)
+        return not (self.shape.is_conversation or self.shape.is_prompt or has_instruction or has_history)
 
     @property
     def output(self) -> Any:
@@ -81,24 +90,27 @@ def read_row(cells: Mapping[str, Any], where: str, columns: Columns, prefix: str
         raise Unusable("have an answer, but no input")
 
     if prefix is None:
-        is_table = not (is_chat or record.has(*SYSTEM, *INSTRUCTION, "history") or shape.is_prompt or tools)
-        prefix = INPUT if is_table and len(messages) == 2 else ""
+        prefix = INPUT if record.is_of_a_table and not tools and len(messages) == 2 else ""
+    if tools and "<tools>" in instruction and all(each["function"]["name"] in instruction for each in tools):
+        tools = []  # the system message lists them already
+    shown = _cells(record, messages, instruction, columns)
     more = {"where": where, "instruction": instruction, "role": role, "prefix": prefix, "tools": tools or ()}
-    return Pair.of_messages(messages, alternatives, cells=_cells(record, messages, instruction, columns), **more)
+    whole = digest(*sorted(str(cell) for cell in shown.values() if cell not in (None, "")), answer_of(messages[-1]))
+    return Pair.of_messages(messages, alternatives, cells=shown, record=whole if len(shown) > 1 else "", **more)
 
 
 def conversation_in(cells: Mapping[str, Any], columns: Columns) -> str | None:
     """Return the key under which a record has its conversation, if it has one."""
     if not any(map(chats.is_chat, cells.values())):
         return None
-    return next((key for key in columns.conversation_keys(cells)[:1] if chats.is_chat(cells[key])), None)
+    filled = [key for key in columns.conversation_keys(cells) if cells[key] is not None]
+    return filled[0] if filled and chats.is_chat(cells[filled[0]]) else None
 
 
 def _check_wanted(record: _Record) -> None:
     """Refuse a row that shows a reply not to give, as KTO's data does, or that has more than text."""
     is_chat = record.shape.is_conversation
-    # A label of 0 is more often a class, which a file has kept from before it became conversations.
-    is_disliked = (is_chat or record.shape.is_prompt) and str(record.get("label")).strip().lower() == "false"
+    is_disliked = record.shape.may_have_verdict and str(record.get("label")).strip().lower() == "false"
     if is_disliked or chats.is_false(record.get("kto_tag")):
         raise Unusable("are labelled false, as replies not to give")
     if (media := record.get(*_MEDIA)) and (is_chat or not isinstance(media, str) or _has_placeholder(record)):
@@ -119,10 +131,12 @@ def _of_columns(record: _Record, given: object, columns: Columns) -> tuple[list[
     if not columns.shown:
         query = _paragraphs(input_text(record.get("context")), query)
     _check_options(record, _paragraphs(instruction, query), columns)
-    history = as_value(record.get("history") or [])
+    history = as_value(record.get("history"))
+    if not isinstance(history, list) or columns.is_shown("history"):  # a column like any other
+        history = []
     if chats.is_chat(history):
         return [*chats.read(history), said("user", query)], instruction
-    if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
+    if not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
         raise Unusable("have a 'history' that is no list of [message, reply] pairs")
     turns = [(input_text(asked), output_text(reply)) for asked, reply in history]
     return [*as_messages(turns), said("user", query)], instruction
@@ -131,19 +145,20 @@ def _of_columns(record: _Record, given: object, columns: Columns) -> tuple[list[
 def _check_options(record: _Record, asked: str, columns: Columns) -> None:
     """Whether an answer of 1 is the first option or the second, only the file's owner knows."""
     listed = [name for name in _OPTIONS if isinstance(as_value(record.get(name)), list | Mapping)]
-    lettered = [f"{start}a" for start in _LETTERED if all(record.has(start + letter) for letter in "abc")]
+    is_letter = len(cell_text(record.output).strip("().")) == 1
+    lettered = [f"{start}a" for start in _LETTERED if is_letter and all(record.has(start + each) for each in "abc")]
     for name in [*listed, *lettered]:
         options = as_value(record.get(name))
         first = options[0] if isinstance(options, list) and options else options
         if not columns.is_shown(name) and cell_text(first) not in asked:
-            prompt = "full: {user: '{{ input }} {{ " + name + " }}'}"
+            prompt = "full: {user: '{{ input }} {{ " + name + " }}" + " …" * (name in lettered) + "'}"
             raise Unusable(
                 f"have options in '{record.shape.others[name]}', which the model would not see (to send them, give "
                 f"--descriptions a whole prompt that names them, as in `{prompt}`)"
             )
 
 
-def _answered(prompt: list[Message], record: _Record, tools: object) -> tuple[list[Message], list[str]]:
+def _answered(prompt: list[Message], record: _Record, tools: Sequence[Tool]) -> tuple[list[Message], list[str]]:
     """Return the whole conversation, and any further right answers. A prompt's own replies are context, as in TRL."""
     output, is_preference = record.output, record.has("rejected")
     is_answered = bool(prompt) and prompt[-1]["role"] == "assistant"
@@ -153,21 +168,24 @@ def _answered(prompt: list[Message], record: _Record, tools: object) -> tuple[li
         return prompt if is_whole else [], []
     completion, alternatives = _completion(output, record, tools)
     if completion and completion[0]["role"] in ("system", "user"):  # it repeats the prompt
+        if prompt and prompt[0]["role"] == "system" != completion[0]["role"]:
+            completion = [prompt[0], *completion]
         return [*map(masked, completion[:-1]), completion[-1]] if is_preference else completion, []
     if not any(map(is_learnt, completion)):
         return [], []
     if record.shape.is_conversation:
-        prompt = list(map(masked, prompt[:-1] if is_answered else prompt))
+        prompt = list(map(masked, prompt[:-1] if is_answered and not record.shape.is_prompt else prompt))
     return [*prompt, *completion], alternatives
 
 
-def _completion(output: object, record: _Record, tools: object) -> tuple[list[Message], list[str]]:
-    if chats.is_chat(output):
+def _completion(output: object, record: _Record, tools: Sequence[Tool]) -> tuple[list[Message], list[str]]:
+    if chats.has_reply(output) or (record.shape.is_conversation and chats.is_chat(output)):
         return chats.read(output), []
     if record.has("rejected") and (dialogue := chats.read_dialogue(output)):
         return dialogue, []
     with suppress(Unusable):  # beside tools, a list of names and arguments is a call
-        if tools and (calls := chats.read_calls(output)):
+        calls, names = chats.read_calls(output) if tools else [], {each["function"]["name"] for each in tools}
+        if calls and all(each["function"]["name"] in names or each["function"]["arguments"] for each in calls):
             return [said("assistant", "", tool_calls=calls)], []
     first, *others = list(filter(None, map(output_text, output if isinstance(output, list) else [output]))) or [""]
     if others and variable_for(str(record.shape.output)) in _LABELS:

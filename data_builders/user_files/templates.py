@@ -105,6 +105,11 @@ def literal_text(description: Description) -> str:
     return description if isinstance(description, str) else TAG.sub("", _unmarked(str(description))).strip()
 
 
+def takes_examples(descriptions: Iterable[Description], pairs: Iterable[Pair]) -> bool:
+    """Return whether examples are added by default. A list of messages, or a conversation, is sent as it stands."""
+    return not has_messages(descriptions) and all(pair.is_one_exchange for pair in pairs)
+
+
 def described(episode: Episode, description: Description, shown: Sequence[Pair]) -> Episode:
     """Return the episode with this description. `shown` has the rows of its examples, and last that of its query."""
     if isinstance(description, str):

@@ -51,6 +51,8 @@ def _is_plain(kind: pa.DataType) -> bool:
 def records_in_memory(table: Any) -> Iterable[Any]:
     """Return the rows of a `Dataset`, a DataFrame, or a list of records."""
     if getattr(table, "features", None) is not None and hasattr(table, "with_format"):
+        if getattr(table, "format", {}).get("type") == "custom":  # its transform makes the rows
+            return table
         return decoded(table.with_format(None), table.features.arrow_schema)
     if hasattr(table, "iloc") and hasattr(table, "columns"):
         if not table.columns.is_unique:

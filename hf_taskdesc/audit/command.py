@@ -17,7 +17,7 @@ from data_builders.store.records import Record, read_json
 from data_builders.terminal import notice, say
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import Source
-from data_builders.user_files.templates import WholePrompt, as_stored, has_messages
+from data_builders.user_files.templates import WholePrompt, as_stored, takes_examples
 from hf_taskdesc import user_data
 from hf_taskdesc.audit.options import AuditOptions, design_of
 from hf_taskdesc.audit.plan import Plan, ablations_of, texts_to_test
@@ -74,12 +74,12 @@ def run_audit(
     options = AuditOptions.parse(settings, earlier_defaults)
     user_data.check_request("audit", options.prompt, output_dir, dry_run)
     described = user_data.read_descriptions(descriptions, options.table.file_encoding)
-    if has_messages(described.values()):
-        options = AuditOptions.parse(settings, {"shots": [0]} | earlier_defaults)
-    wanted, models = options.audit, options.models
     folder = OutputFolder(Path(output_dir or "").expanduser(), "audit")
     stored = None if dry_run else folder.stored()
-    table = user_data.UserData.read(data, described, options.table).without_trained(models.values(), stored)
+    table = user_data.UserData.read(data, described, options.table).without_trained(options.models.values(), stored)
+    if not takes_examples(described.values(), table.pairs):
+        options = AuditOptions.parse(settings, {"shots": [0]} | earlier_defaults)
+    wanted, models = options.audit, options.models
 
     ablations = ablations_of(described, (stored or {}).get("ablations", {})) if wanted.ablate else {}
     texts = texts_to_test(described, ablations, wanted.controls, _asks_without_description(options.verdicts, stored))

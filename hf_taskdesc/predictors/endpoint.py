@@ -63,7 +63,7 @@ class EndpointPredictor(Predictor):
     def predict(self, episodes: Sequence[Episode]) -> Iterator[tuple[int, Prediction]]:
         askers = defaultdict(list)  # the same request is paid for once
         for row, episode in enumerate(episodes):
-            askers[json.dumps(request_for(episode, self.model, self.prompt, self.settings), sort_keys=True)].append(row)
+            askers[json.dumps(request_for(episode, self.model, self.prompt, self.settings))].append(row)
         waiting, stop = deque(askers), threading.Event()
         done: SimpleQueue[tuple[str, _Answered | Exception]] = SimpleQueue()
 
@@ -134,13 +134,14 @@ class EndpointPredictor(Predictor):
 
     def _reply(self, request: str, episodes: list[Episode], stop: threading.Event) -> _Answered:
         """Get a reply from the cache or the server. It is cached under its first request, whatever limit it needed."""
-        digest = hashlib.sha256(f"{self._client.url}\n{request}".encode()).hexdigest()
+        body = json.loads(request)
+        digest = hashlib.sha256(f"{self._client.url}\n{json.dumps(body, sort_keys=True)}".encode()).hexdigest()
         path = Path(self.settings.cache_dir or "", digest[:2], f"{digest}.json").expanduser()
         if self.settings.cache_dir:
             with suppress(TaskDescError, TypeError):  # it is missing, or damaged
                 entry = read_json(path)
                 return _Answered(Completion(**{key: entry[key] for key in entry if key != "format_version"}))
-        *discarded, completion = self._ask(json.loads(request), episodes, stop)
+        *discarded, completion = self._ask(body, episodes, stop)
         if self.settings.cache_dir:
             write_json(path, asdict(completion))
         return _Answered(completion, 1 + len(discarded), sum(each.completion_tokens or 0 for each in discarded))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from data_builders.messages import Message, Tool, calls_of, reasoning_of
+from data_builders.messages import Message, Tool, answer_of, calls_of, reasoning_of
 from data_builders.wording import INDEX, PART, Role
 from hf_taskdesc.prompts.template import ChatTemplate, Reply, Unwritable, dropped
 
@@ -52,6 +52,8 @@ def rendered(
             start, stop = words[at]
             ending = template.earlier_end if reply.text.startswith(template.earlier_end, stop) else ""
             span = start - (reply.text[start - 1] == " "), stop + len(ending)
+        elif message.get(PART) == Role.EXAMPLE_ANSWER and not (span := earlier.span_of(at)):
+            raise Unwritable("have examples whose answers cannot be found in the chat template's text")
         if span:
             stretches += [(span[0], messages[at - 1].get(PART, Role.EXAMPLE)), (span[1], message[PART])]
     stretches += [(reply.start, Role.QUERY), (len(reply.text), Role.ANSWER)]
@@ -70,8 +72,8 @@ def _words_in(template: ChatTemplate, messages: Sequence[Message], tools: Sequen
     for number, kind, piece in zip(map(int, rest[::3]), rest[1::3], rest[2::3], strict=True):
         if kind == _OPEN[-1]:
             starts[number] = position
-        else:
-            words[number] = starts.get(number, position), position
+        else:  # where a template drops a reply's reasoning, the first mark goes with that
+            words[number] = starts.get(number, position - len(answer_of(messages[number]))), position
         pieces.append(piece)
         position += len(piece)
     unmarked = "".join(pieces)
@@ -80,7 +82,8 @@ def _words_in(template: ChatTemplate, messages: Sequence[Message], tools: Sequen
             raise Unwritable(dropped(message))
         if names := [call["name"] for call in calls_of(message)]:
             start, stop = _gap(words, at, len(messages), len(unmarked))
-            if any(unmarked.count(name, start, stop) < names.count(name) for name in names):
+            is_named = all(unmarked.find(name, start, stop) >= 0 for name in names)
+            if not is_named or (len(names) > 1 and not template.writes_several_calls):
                 raise Unwritable(dropped(message))
     return words if unmarked == text else {}
 
@@ -88,7 +91,8 @@ def _words_in(template: ChatTemplate, messages: Sequence[Message], tools: Sequen
 def _is_given(message: Message) -> bool:
     """Return whether a message has words that are part of the prompt as they stand."""
     is_example = message.get(PART) in (Role.DESCRIPTION, Role.EXAMPLE_ANSWER) and INDEX not in message
-    return (message["role"] != "assistant" or is_example) and bool(message["content"].strip())
+    has_words = bool(message["content"].strip()) or message["role"] == "tool"  # an empty result has a place too
+    return (message["role"] != "assistant" or is_example) and has_words
 
 
 def _marked(message: Message, number: int) -> Message:

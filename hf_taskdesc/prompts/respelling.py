@@ -10,6 +10,8 @@ Respell = Callable[[Sequence[Message]], list[Message]]
 _ASKED, _ANSWERED = said("user", "@question@"), said("assistant", "@answer@")
 _CALL = {"type": "function", "function": {"name": "@name@", "arguments": {"key": "@value@"}}}
 TOOL_USE = [_ASKED, said("assistant", "", tool_calls=[_CALL]), said("tool", "@result@", name="@name@"), _ANSWERED]
+_OTHER_CALL = {"type": "function", "function": {"name": "@name@", "arguments": {"key": "@other@"}}}
+TWO_CALLS = [_ASKED, said("assistant", "", tool_calls=[_CALL, _OTHER_CALL])]
 
 
 def needed_by(shows: Callable[[Sequence[Message]], bool], source: str) -> list[tuple[Respell, str]]:

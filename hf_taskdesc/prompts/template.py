@@ -62,6 +62,7 @@ class ChatTemplate:
         self._source_with_tools = _with_fixed_date(tokenizer.get_chat_template(source, tools=[{}]))
         self._find_ends()
         self._respellings = respelling.needed_by(self._shows, self.source)
+        self.writes_several_calls = self._shows(self.respelt(respelling.TWO_CALLS))  # gpt-oss's drops all but one
 
     def respelt(self, messages: Sequence[Message]) -> list[Message]:
         """Return the messages in the form that this template takes."""
@@ -136,7 +137,7 @@ class ChatTemplate:
             self.end = _shared_start(last, between).rstrip() or last.rstrip() or last[0]
         self._trailer = last[len(self.end) :]
         self.earlier_end = self.end if between.startswith(self.end) else self._first_mark(between)
-        self.markup = len(long.encode())  # no fewer bytes than it adds to a plain exchange
+        self.sample, self.markup = long, len(long.encode())  # no fewer bytes than it adds to a plain exchange
 
     def _after_call(self) -> str:
         with suppress(Unwritable):

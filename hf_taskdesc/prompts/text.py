@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 from os.path import commonprefix
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.files import packaged, read_text
 from data_builders.messages import Message, as_messages, calls_of, reasoning_of, said, text_of
-from data_builders.wording import INDEX, Role
+from data_builders.wording import Role
 from hf_taskdesc.prompts.chat import Rendered, rendered
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt, listed_ends
 from hf_taskdesc.prompts.escaping import Escaper
@@ -38,7 +39,12 @@ class TextEncoding(Encoding):
         self._form, self._source = _chosen_template(tokenizer, settings)
         self.template, self.is_trained_on = ChatTemplate(tokenizer, self._source), MARK in tokenizer.init_kwargs
         self._special = {id: token.content for id, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._added, self._escaper = set(tokenizer.added_tokens_decoder), Escaper(self._special.values())
+        self._added = {id: token.content for id, token in tokenizer.added_tokens_decoder.items()}
+        # DeepSeek's marks of a turn are added tokens, but no special ones.
+        self._marks = self._special | {
+            id: word for id, word in self._added.items() if _is_mark_of_a_turn(word, self.template.sample)
+        }
+        self._escaper = Escaper(self._marks.values())
         ending = tokenizer(self.template.end.strip(), add_special_tokens=False).input_ids
         self.turn_end = next((id for id in ending[-1:] if id in self._added), None)
         self.may_think = self.template.may_think
@@ -95,7 +101,7 @@ class TextEncoding(Encoding):
         return found[::-1]
 
     def question(self, episode: Episode, candidates: bool) -> Prompt:
-        messages = list(map(_as_context, self._messages(episode)))
+        messages = wording.to_send(self._messages(episode))  # a prompt needs no search for its earlier replies
         reply = self._rendered(episode, messages).reply
         # The markup before a plain answer's words, such as gpt-oss's final channel or empty reasoning.
         words, lead = messages[-1]["content"].strip(), ""
@@ -124,6 +130,8 @@ class TextEncoding(Encoding):
     def writes_calls(self, episode: Episode, raw: str) -> bool:
         *messages, reply = self._messages(episode)
         calls = [{**call, "function": in_order_of(raw, call["function"])} for call in reply.get("tool_calls", ())]
+        if not calls:  # they are in its content, as JSON
+            return False
         right = self.template.last_reply([*messages, said("assistant", "", tool_calls=calls)], episode.tools)
         written = self.decode(self._ids(right.text[right.start :].removesuffix(self.template.end)))
         written, given = ((reasoning.final_part(text) or text).strip() for text in (written, raw))
@@ -165,18 +173,22 @@ class TextEncoding(Encoding):
         input_ids, roles = list[int](), list[int]()
         for id, (start, stop) in zip(tokens.input_ids, tokens.offset_mapping, strict=True):
             ids = [id]
-            if id in self._special and text[start:stop] != escaped[start:stop]:
-                ids = self.tokenizer(text[start:stop], add_special_tokens=False, split_special_tokens=True).input_ids
+            if id in self._marks and text[start:stop] != escaped[start:stop]:
+                ids = self._spelt_out(text[start:stop], id in self._special)
             elif id in self._added:  # Phi-3's end of turn swallows the newline after it
                 stop = start + len(text[start:stop].rstrip() or text[start:stop])
             input_ids += ids
             roles += [kinds[bisect_left(ends, stop)]] * len(ids)
         return Encoded(input_ids, roles)
 
+    def _spelt_out(self, word: str, is_special: bool) -> list[int]:
+        """A tokenizer can be told to split only its special tokens."""
+        pieces = [word] if is_special else [word[: len(word) // 2], word[len(word) // 2 :]]
+        return list(chain(*self.tokenizer(pieces, add_special_tokens=False, split_special_tokens=True).input_ids))
 
-def _as_context(message: Message) -> Message:
-    """A prompt needs no search for its earlier replies."""
-    return {key: message[key] for key in message if key not in wording.OUR_KEYS} if INDEX in message else message
+
+def _is_mark_of_a_turn(token: str, sample: str) -> bool:
+    return token.startswith(("<", "[")) and token in sample and not reasoning.is_mark(token)
 
 
 def _chosen_template(tokenizer: PreTrainedTokenizerBase, settings: PromptSettings) -> tuple[str, str | None]:

@@ -74,7 +74,7 @@ def rows_to_leave_out(data: Data, trained: TrainedOn) -> list[str]:
         return []
     by_task = defaultdict(list)
     for episode in data.tests.get("test", ()):
-        by_task[episode.task].append(_digests(episode) & trained.rows)
+        by_task[episode.task].append(digests_to_look_up(episode) & trained.rows)
     is_one_task = (len(by_task) == 1 or isinstance(data.family, OwnData)) and len(trained.tasks) <= 1
     # Another task may give an input the same output by chance, but hardly every input.
     same = [rows for task, rows in by_task.items() if is_one_task or digest(task) in trained.tasks or all(rows)]
@@ -88,7 +88,7 @@ def without_rows(data: Data, left_out: Collection[str]) -> tuple[Data, list[str]
     """
     if not (left_out := set(left_out)):
         return data, []
-    is_new = [left_out.isdisjoint(_digests(episode)) for episode in data.tests["test"]]
+    is_new = [left_out.isdisjoint(digests_to_look_up(episode)) for episode in data.tests["test"]]
 
     def kept(tests: Tests) -> Tests:
         if not any(is_new):
@@ -111,10 +111,6 @@ def source_of(recipe: Recipe) -> str:
 def _training_tasks_in_test(data: Data) -> list[str]:
     seen = {episode.task for episode in [*data.training_sample, *data.tests.get("test_seen", ())]}
     return sorted((seen & {episode.task for episode in data.tests.get("test", ())}) - {""})
-
-
-def _digests(episode: Episode) -> set[str]:
-    return digests_to_look_up(episode.instruction, episode.query, episode.answers)
 
 
 def _row(episode: Episode) -> tuple[str, Exchange]:

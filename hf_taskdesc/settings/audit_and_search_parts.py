@@ -40,7 +40,7 @@ class AuditSettings(_AskingSettings):
     """What an audit asks."""
 
     shots: list[int] = setting(
-        (0, 2, 8), "The numbers of examples to compare at. Under max_loss, or beside a list of messages, 0."
+        (0, 2, 8), "The numbers of examples to compare at. Under max_loss, or with several turns, 0."
     )
     max_eval_samples: int | None = setting(1000, "Queries, chosen at random. Under max_loss, all rows.", ge=4)
     repeats: int | None = setting(

@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 _SAMPLE = 2000  # episodes of an endless family
 
 
-def digests_to_look_up(instruction: str, question: str, answers: Sequence[str]) -> set[str]:
+def digests_to_look_up(episode: Episode) -> set[str]:
     """Return the digests of a row to score. The model was trained on it if `TrainedOn.rows` has any of them."""
-    return digests_of(instruction, question, answers) | earlier_digests(instruction, question, answers)
+    own = digests_of(episode.instruction, episode.query, episode.answers)
+    return (own | {episode.record} | earlier_digests(episode)) - {""}
 
 
 def _exchanges(episode: Episode) -> Iterator[Exchange]:
@@ -52,11 +53,12 @@ class TrainedOn:
             return cls(_tasks(data.train.batch("train", _SAMPLE)))
         if data.is_sampled:
             return cls(_tasks(take(data.train, range(min(_SAMPLE, len(data.train))))))
-        tasks, exchanges = set(), set[Exchange]()
+        tasks, records, exchanges = set(), set(), set[Exchange]()
         for episode in data.train:
             tasks.add(episode.task)
+            records.add(episode.record)
             exchanges.update(_exchanges(with_reasoning_apart(episode)))
-        return cls(frozenset(map(digest, tasks - {""})), frozenset(trained_digests(exchanges)))
+        return cls(frozenset(map(digest, tasks - {""})), frozenset(trained_digests(exchanges) | records - {""}))
 
     @classmethod
     def of_model(cls, settings: PredictorSettings) -> "TrainedOn":

@@ -12,7 +12,7 @@ from data_builders.store.folder import PROMPT
 from data_builders.store.records import not_ours, read_json, write_json
 from data_builders.terminal import notice
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import as_stored
+from data_builders.user_files.templates import WholePrompt, as_stored
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs
 
@@ -55,5 +55,9 @@ def _as_settings(recipe: Recipe, family: OwnData, level: str) -> dict[str, Any]:
     if prompt := family.only_prompt(FULL if has_none else level):
         # One that took the place of the rows' own instructions does so again.
         name = FULL if family.supplied or level not in (FULL, BASELINE) else AS_TRAINED
-        settings |= {"descriptions": {name: as_stored(prompt)}, "description_role": row.role}
+        # With no user template of its own, it was sent the columns that the others name, in their order.
+        others = {} if isinstance(prompt, WholePrompt) and prompt.user else dict(family.templates)
+        prompts = others | {name: prompt} if name == FULL else {name: prompt} | others
+        stored = {key: as_stored(each) for key, each in prompts.items()}
+        settings |= {"descriptions": stored, "description_role": row.role}
     return settings

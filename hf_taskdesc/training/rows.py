@@ -12,13 +12,15 @@ from torch.utils.data import IterableDataset
 from data_builders.controls import BatchedEpisodes, take
 from data_builders.episodes import Episode, as_episodes
 from data_builders.errors import TaskDescError
+from data_builders.pairs import Pair
 from data_builders.sampling import fault_of
 from data_builders.terminal import progress_bar
 from data_builders.user_files import tables
 from data_builders.user_files.answers import scoring_for
-from data_builders.user_files.columns import TRAINING_LIMITS, Columns
+from data_builders.user_files.columns import TRAINING_LIMITS, Columns, numbered
 from data_builders.user_files.left_out import LeftOut, Unusable
-from data_builders.user_files.reader import read_rows
+from data_builders.user_files.reader import read_rows, usable_rows
+from data_builders.user_files.typed import decoded
 from hf_taskdesc.data.dataset import episodes_in
 from hf_taskdesc.data.run_data import EpisodeStream
 from hf_taskdesc.prompts.encoding import Encoding
@@ -35,9 +37,9 @@ def holds_conversations(dataset: object) -> bool:
     else:
         is_table = isinstance(dataset, list | tuple | datasets.Dataset | datasets.IterableDataset)
         first = next(iter(cast(Any, dataset)), None) if is_table else None
-    if not isinstance(first, Mapping) or {"query", "answers"} <= first.keys():
+    if not isinstance(first, Mapping) or ({"query", "answers"} <= first.keys() and "tools" not in first):
         return False
-    return Columns("input", "output").are_in(first) or bool(first.keys() & {"prompt", "chosen", "text"})
+    return _columns().are_in(first) or bool(first.keys() & {"prompt", "chosen", "text"})
 
 
 def as_rows(dataset: object) -> Any:
@@ -62,15 +64,18 @@ def read_conversations(dataset: Any, encoding: Encoding, in_parts: bool = False)
         return _Stream(dataset, encoding, in_parts)
     left_out = LeftOut()
     with tables.naming(dataset):
-        if not (episodes := list(_episodes(dataset, encoding, in_parts, left_out))):
+        rows = read_rows(dataset, _columns(), tables.Options(input_prefix=""), left_out)
+        if not (episodes := list(_episodes(rows, encoding, in_parts, left_out))):
             raise left_out.as_error()
     left_out.tell()
     return episodes
 
 
-def _episodes(table: Any, encoding: Encoding, in_parts: bool, left_out: LeftOut) -> Iterator[Episode]:
-    columns = Columns("input", "output", limits=TRAINING_LIMITS)
-    rows = read_rows(table, columns, tables.Options(input_prefix=""), left_out)
+def _columns() -> Columns:
+    return Columns("input", "output", limits=TRAINING_LIMITS)
+
+
+def _episodes(rows: list[Pair], encoding: Encoding, in_parts: bool, left_out: LeftOut) -> Iterator[Episode]:
     scoring = scoring_for(rows)
     with progress_bar("Measuring rows", len(rows), disable=len(rows) < _MANY_ROWS) as bar:
         for row in rows:
@@ -96,10 +101,17 @@ class _Stream(IterableDataset[Episode]):
         self.rows.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Episode]:
-        rows, left_out = iter(self.rows), LeftOut()
+        schema = (self.rows.features or datasets.Features()).arrow_schema
+        records, left_out, is_empty = iter(numbered("row", decoded(self.rows, schema))), LeftOut(), True
         try:
-            while some := list(islice(rows, _ROWS_OF_A_STREAM)):
-                yield from _episodes(some, self.encoding, self.in_parts, left_out)
+            while some := list(islice(records, _ROWS_OF_A_STREAM)):
+                for episode in _episodes(
+                    usable_rows(some, _columns(), "", left_out), self.encoding, self.in_parts, left_out
+                ):
+                    is_empty = False
+                    yield episode
+            if is_empty:
+                raise left_out.as_error()
         finally:
             left_out.tell()
 

@@ -112,6 +112,16 @@ AFTER_HISTORY = [*map(masked, HISTORY), KIND]
         ({"context": "A text.", "question": "Hi", "answer": "Kind."}, chat("A text.\n\nHi", "Kind.")),
         ({"prompt": "def f():", "completion": "    return\xa01"}, chat("def f():", "    return\xa01")),
         ({"prompt": "Hi ", "completion": " Kind."}, chat("Hi", "Kind.")),
+        ({"prompt": chat("Hi", "Well,"), "completion": [KIND]}, [*map(masked, chat("Hi", "Well,")), KIND]),
+        ({"instruction": None, "input": None, "output": None, "messages": chat("Hi", "Kind.")}, chat("Hi", "Kind.")),
+        ({"input": "Hi", "history": "smoker", "output": "Kind."}, chat("Hi", "Kind.")),
+        ({"input": "Hi", "a": 1, "b": 2, "c": 3, "output": "Kind."}, chat("Hi", "Kind.")),
+        ({"problem": "Hi", "solution": "Kind."}, chat("Hi", "Kind.")),
+        ({"input": "Hi", "output": '[{"from": "Oslo", "to": "Rome"}]'}, chat("Hi", '[{"from": "Oslo", "to": "Rome"}]')),
+        ({"input": "Hi", "output": '[{"role": "CEO", "text": "Ann"}]'}, chat("Hi", '[{"role": "CEO", "text": "Ann"}]')),
+        ({"input": "Hi", "output": {"name": "Bob"}, "tools": TOOLS}, chat("Hi", '{"name": "Bob"}')),
+        ({"messages": [said("user", {"type": "profile"}), KIND]}, chat('{"type": "profile"}', "Kind.")),
+        ({"conversations": shared(("human", "Tide at Oslo?"), ("gpt", ""), ("function_call", FUNCTION))}, USED[:2]),
         ({"query": "Tide at Oslo?", "answers": json.dumps([FUNCTION]), "tools": json.dumps([SCHEMA])}, USED[:2]),
     ],
 )
@@ -269,3 +279,56 @@ def test_a_held_out_conversation_is_asked_for_its_last_call_and_its_last_reply(t
     first, second = family.episodes("test", 0, None)
     assert (first.scoring, json.loads(first.answers[0])[0]["arguments"]["place"]) == ("tool_call", "Bergen")
     assert (second.scoring, second.answers, family.count_rows([first, second])) == ("normalised", ["Kind."], 1)
+
+
+def test_a_prompts_system_message_stays_where_the_chosen_reply_repeats_only_its_question():
+    prompt = [said("system", "Be brief."), said("user", "Hi")]
+    assert row_of({"prompt": prompt, "chosen": chat("Hi", "Kind."), "rejected": [RUDE]}).instruction == "Be brief."
+
+
+def test_calls_that_are_written_out_stay_as_they_are_and_are_scored_as_calls():
+    system, called = f"<tools>{json.dumps(TOOLS)}</tools>", f"<tool_call>\n{json.dumps(FUNCTION)}\n</tool_call>"
+    texts = ["Tide?", called, "<tool_response>\n4\n</tool_response>", "Four."]
+    turns = shared(("system", system), *zip(["human", "gpt", "tool", "gpt"], texts, strict=True))
+    row = row_of({"conversations": turns, "tools": json.dumps(TOOLS)})
+    assert (row.instruction, row.messages, list(row.tools)) == (system, chat(*texts), [])
+    assert [each.episode([], "exact").scoring for each in row.to_score()] == ["tool_call", "exact"]
+
+
+def test_a_label_of_0_and_1_is_refused_unless_it_is_plainly_a_class():
+    def rows(reply, classes=2):
+        return [{"prompt": word, "completion": reply(n), "label": n % classes} for n, word in enumerate(WORDS)]
+
+    assert len(read_pairs(rows(lambda n: ["no", "yes"][n % 2]))) == len(read_pairs(rows(str, 3))) == 10
+    with pytest.raises(TaskDescError, match="write it as false and true"):
+        read_pairs(rows(str))
+
+
+def test_one_question_with_other_tools_or_another_rejected_reply_is_no_contradiction():
+    rows = [{"messages": USED[:2], "tools": TOOLS}, {"messages": chat("Tide at Oslo?", "I cannot.")}]
+    assert [len(row.outputs) for row in read_pairs(rows)] == [1, 1]
+    (row,) = read_pairs([{"prompt": "Hi", "chosen": f"Kind {n}.", "rejected": f"Rude {n}."} for n in range(2)])
+    assert row.outputs == ["Kind 0.", "Kind 1."]
+
+
+def test_a_description_replaces_only_an_instruction_that_all_rows_share():
+    rows = [{"instruction": f"What is {word}?", "context": "A text.", "response": word} for word in WORDS]
+    assert read_pairs(rows)[0].input == "What is apple?\n\nA text."
+    assert read_pairs([{"instruction": "Say it.", "input": word, "output": word} for word in WORDS])[0].input == "apple"
+
+
+def test_naming_the_output_leaves_the_usual_names_for_the_input():
+    rows = [{"question": "Who?", "answers": {"text": ["Ann"], "answer_start": [3]}}]
+    assert [(row.input, row.outputs) for row in read_pairs(rows, output_column="answers.text")] == [("Who?", ["Ann"])]
+
+
+def test_a_saved_split_is_read_and_a_file_that_is_not_read_is_named(tmp_path, capsys):
+    datasets.Dataset.from_dict({"text": WORDS, "label": ["a", "b"] * 5}).class_encode_column("label").save_to_disk(
+        tmp_path / "saved"
+    )
+    assert {output for rows in splits_of(tmp_path / "saved").values() for _, output in rows} == {"a", "b"}
+    (tmp_path / "files").mkdir()
+    for name in ("train", "extra"):
+        write(tmp_path / f"files/{name}.jsonl", [{"input": word, "output": name} for word in WORDS])
+    assert {output for _, output in splits_of(tmp_path / "files")["train"]} == {"train"}
+    assert "are not read: extra.jsonl" in capsys.readouterr().err

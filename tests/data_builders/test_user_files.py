@@ -274,7 +274,7 @@ def test_a_list_of_outputs_gets_a_notice(tmp_path, capsys):
     assert "Any one item of a list is right" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("column", "name"), [("instruction", "a.json"), ("Task", "a.csv"), ("task", "a.parquet")])
+@pytest.mark.parametrize(("column", "name"), [("language", "a.json"), ("Task", "a.csv"), ("task", "a.parquet")])
 def test_a_column_that_says_what_is_asked_is_named(column, name, tmp_path, capsys):
     def saved(inputs):
         table = pd.DataFrame({column: ["French", "Plural"], "input": inputs, "output": ["chat", "cats"]})

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pytest
 from conversations import TOOLS, call, chat, episode_of, result, said, tool_use
-from helpers import END, ROOT, TEMPLATE, byte_tokenizer
+from helpers import END, ROOT, TEMPLATE, byte_tokenizer, text_episode
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import AddedToken
@@ -224,3 +224,40 @@ def test_a_template_from_a_file_is_saved_with_the_model_that_it_trains(tmp_path)
     encoding.begin_training()
     encoding.tokenizer.save_pretrained(tmp_path)
     assert (tmp_path / "chat_template.jinja").read_text() == (ROOT / "examples/tools.jinja").read_text()
+
+
+def test_a_template_that_writes_only_the_first_of_two_calls_is_not_given_both():
+    source = template("{{ m.content }}{{ m.tool_calls[0].function if m.tool_calls }}{{ m.name }}<|end|>")
+    both = call("Oslo") | {"tool_calls": [*call("Oslo")["tool_calls"], *call("Rome")["tool_calls"]]}
+    with pytest.raises(Unwritable):
+        marked(encoding_of(source), [said("user", "Both?"), both, result("4", "a"), said("assistant", "Four.")])
+
+
+@pytest.mark.parametrize(
+    ("content", "example"),
+    [("m.content.replace('/quiet', '').rstrip()", "o"), ("m.content.split('</think>')[-1]", "<think>Hm.</think>o")],
+)
+def test_examples_stay_in_the_loss_where_a_template_edits_a_message(content, example):
+    encoding = encoding_of(template(TURN.replace("m.content", content)))
+    episode = text_episode(examples=[("dog", example)], description="Go. /quiet", description_role="system")
+    encoded = encoding.encode(episode)
+    trained = [id for id, role in zip(encoded.input_ids, encoded.roles, strict=True) if role == Role.EXAMPLE_ANSWER]
+    assert encoding.tokenizer.decode(trained) == f"o{END}"
+
+
+def test_a_mark_of_a_turn_that_is_no_special_token_stays_text_too():
+    tokenizer = byte_tokenizer(TEMPLATE, [END])
+    tokenizer.add_tokens(["<|turn|>"])
+    ids = TextEncoding(tokenizer, PromptSettings(), 1000).encode(episode_of(chat("a<|turn|>b", "c"))).input_ids
+    assert ids.count(tokenizer.convert_tokens_to_ids("<|turn|>")) == 2 and "a<|turn|>b" in tokenizer.decode(ids)
+
+
+def test_an_empty_result_takes_no_more_rendering_than_any_other():
+    def renderings(content):
+        encoding, calls = encoding_of(), []
+        text = encoding.template.text
+        encoding.template.text = lambda *args, **options: calls.append(1) or text(*args, **options)
+        marked(encoding, [said("user", "Tide?"), call("Oslo"), result(content), said("assistant", "Low.")] * 10)
+        return len(calls)
+
+    assert renderings("") == renderings("4") < 20

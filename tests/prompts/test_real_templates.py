@@ -48,6 +48,7 @@ CONVERSATIONS = {
     ],
 }
 OURS, THEIRS = re.compile(r"(?:ANSWER|THOUGHT|PLACE)\d"), re.compile(r"#\w+#|height of the tide")
+WRITTEN = (Role.EXAMPLE_ANSWER, Role.ANSWER)
 # What the templates' models stop at, as their generation configs have it.
 ENDS = (
     *(
@@ -106,8 +107,7 @@ def test_our_text_is_the_templates_and_our_loss_is_each_reply_once_with_its_end(
             name.startswith("glm") and text.removeprefix(wanted) in ("<|user|>", "<|observation|>")
         )
         runs = groupby(zip(encoded.input_ids, encoded.roles, strict=True), key=lambda token: token[1])
-        written = (Role.EXAMPLE_ANSWER, Role.ANSWER)
-        trained += [encoding.tokenizer.decode([id for id, _ in run]) for role, run in runs if role in written]
+        trained += [encoding.tokenizer.decode([id for id, _ in run]) for role, run in runs if role in WRITTEN]
 
     replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
     assert len(trained) == len(replies)
@@ -143,6 +143,23 @@ def test_a_model_that_writes_what_it_was_taught_is_right_and_one_with_another_wo
         )
 
     assert scores(raw) and not scores(re.sub(r"(ANSWER|PLACE)\d", "OTHER", raw))
+
+
+@pytest.mark.parametrize("name", FOR_TEXT)
+def test_two_calls_at_once_are_both_trained_on_or_are_refused(name):
+    both = CALLS[0] | {"tool_calls": CALLS[0]["tool_calls"] + CALLS[1]["tool_calls"]}
+    encoding, messages = encoding_of(name), [ASKED[0], both, RESULTS[0], RESULTS[1], REPLIES[0]]
+    try:
+        can_write = can_write_calls(encoding) and "PLACE1" in stock_text(encoding, messages, TOOLS)
+    except Exception:
+        can_write = False
+    if can_write:
+        encoded = encoding.encode(encoding.parts(episode_of(messages, TOOLS))[0])
+        trained = [id for id, role in zip(encoded.input_ids, encoded.roles, strict=True) if role in WRITTEN]
+        assert OURS.findall(encoding.tokenizer.decode(trained))[:2] == ["PLACE0", "PLACE1"]
+    else:
+        with pytest.raises(Unwritable):
+            encoding.parts(episode_of(messages, TOOLS))
 
 
 @pytest.mark.parametrize("name", FOR_IMAGES)

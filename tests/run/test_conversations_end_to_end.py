@@ -281,3 +281,42 @@ def test_a_tuned_model_makes_the_calls_that_it_was_taught(base, tmp_path, capsys
     run_train(options, dataset_name=file, model_name_or_path=base, output_dir=tmp_path / "run")
     assert [row["accuracy"] for row in rows_of(tmp_path / "run/results.jsonl")] == [1, 1]
     assert "The tuned model gets 8 of 8 held-out tool calls right" in (tmp_path / "run/report.html").read_text()
+
+
+def test_an_audit_asks_for_the_call_too_and_never_pastes_a_conversation_into_an_example(tmp_path):
+    rows = [{"messages": tool_use(word), "tools": TOOLS} for word in WORDS]
+    options = {"data": rows, "descriptions": {"a": "Go."}}
+    _, sent = requests_of(run_audit, **options, output_dir=tmp_path / "audit")
+    assert sorted(len(each["messages"]) for each in sent) == [1] * 10 + [2] * 10 + [3] * 10 + [4] * 10
+    assert json.dumps(sent[0]["tools"]) == json.dumps(TOOLS)
+    with pytest.raises(TaskDescError, match="a tool call is no example"):
+        requests_of(run_audit, **options, shots=[1], output_dir=tmp_path / "examples")
+
+
+def test_a_training_row_is_known_whichever_of_its_columns_a_prompt_shows(base, tmp_path):
+    rows = [{"subject": f"s{n}", "input": f"q{n}", "output": "yes"} for n in range(20)]
+    prompts = {"plain": "Route it.", "whole": {"user": "{{ subject }} {{ input }}"}}
+    file, copy = (write(tmp_path / name, rows) for name in ("rows.jsonl", "copy.jsonl"))
+    run_train(QUICK, dataset_name=file, descriptions=prompts, model_name_or_path=base, output_dir=tmp_path / "run")
+    options = {"model_name_or_path": tmp_path / "run", "max_new_tokens": 2}
+    run_eval(**options, dataset_name=copy, output_dir=tmp_path / "eval")
+    asked, again = (set(pd.read_parquet(tmp_path / name / "predictions.parquet")["query"]) for name in ("run", "eval"))
+    assert asked == again and len(asked) == 4
+    assert run_audit(copy, {"a": "Go."}, shots=[0], output_dir=tmp_path / "audit", **options)["queries"] == 4
+
+
+def test_a_stream_has_its_classes_by_name_and_goes_on_past_rows_that_cannot_be_used(base, tmp_path, capsys):
+    table = {"text": [""] * 300 + WORDS, "label": ["no", "yes"] * 155}
+    stream = datasets.Dataset.from_dict(table).class_encode_column("label").to_iterable_dataset()
+    trainer = TaskDescTrainer(base, TaskDescConfig(output_dir=tmp_path, max_steps=1), train_dataset=stream)
+    assert [(each.id, *each.answers) for each in trainer.train_dataset][:2] == [("row 301", "no"), ("row 302", "yes")]
+    assert "no input: 300." in capsys.readouterr().err
+
+
+def test_the_trainer_takes_the_rows_of_a_transform_and_calls_as_answers(base, tmp_path):
+    made = datasets.Dataset.from_dict({"word": WORDS}).with_transform(
+        lambda batch: {"messages": [chat(word, "yes") for word in batch["word"]]}
+    )
+    calls = [{"query": "Tide?", "answers": '[{"name": "tide", "arguments": {}}]', "tools": json.dumps(TOOLS)}]
+    trainer = TaskDescTrainer(base, TaskDescConfig(output_dir=tmp_path), train_dataset=made, eval_dataset=calls)
+    assert [each.query for each in trainer.train_dataset] == WORDS and trainer.eval_dataset[0].scoring == "tool_call"

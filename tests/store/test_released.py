@@ -10,10 +10,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from conversations import row_of
 from datasets import load_dataset
 from helpers import ROOT, rows_of, weights_of
 from servers import serving
 
+from data_builders.sameness import digest
 from hf_taskdesc import (
     TaskDescError,
     build_pairs,
@@ -25,6 +27,7 @@ from hf_taskdesc import (
     run_train,
     write_report,
 )
+from hf_taskdesc.store.trained_on import digests_to_look_up
 
 MAKE = runpy.run_path(ROOT / "tests/released/make.py")
 FIRST, SECOND, THIRD = "a85879e", "f9026b6", "ce38d27"
@@ -320,3 +323,15 @@ def test_cut_off_replies_are_rescored_without_the_users_own_scorer():
     record["settings"]["scoring"] = "absent.py:score"
     Path("cut_eval/run.json").write_text(json.dumps(record))
     assert "have been rescored" in write_report("cut_eval").read_text()
+
+
+@pytest.mark.parametrize(
+    ("record", "question", "answer"),
+    [
+        ({"system": "Be brief.", "instruction": "Shout.", "input": "hi", "output": "HI"}, "hi", "HI"),
+        ({"instruction": "Shout.", "input": "hi", "output": "HI", "history": [["a", "A"]]}, "a\nA\nhi", "HI"),
+        ({"input": "hi", "output": "<think>Hm.</think>HI"}, "hi", "<think>Hm.</think>HI"),
+    ],
+)
+def test_a_row_is_known_by_the_input_and_the_answer_that_ce38d27_made_of_it(record, question, answer):
+    assert digest(question, answer) in digests_to_look_up(row_of(record).episode([], "exact"))
