@@ -76,7 +76,7 @@ class TextEncoding(Encoding):
         whole = self._rendered(episode, self._messages(episode))
         text, stretches, trailer = whole.reply.text, whole.stretches, whole.reply.trailer
         if task_label:  # its turn follows the answer as that was written, even where a template would then rewrite it
-            before = as_messages([("?", "?")], part=Role.EXAMPLE_ANSWER)
+            before = [said("user", "?"), said("assistant", "?", part=Role.EXAMPLE_ANSWER)]
             turns = [*before, *self._escaper.messages(as_messages([(_WHICH_TASK, episode.task)]))]
             label = rendered(self.template, turns, ())
             start = max(stop for stop, role in label.stretches if role == Role.EXAMPLE_ANSWER)
