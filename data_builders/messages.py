@@ -25,6 +25,11 @@ def as_messages(turns: Iterable[Sequence[str]], **more: Any) -> list[Message]:
     return [said(role, text, **more) for turn in turns for role, text in zip(("user", "assistant"), turn, strict=True)]
 
 
+def paragraphs(*texts: str) -> str:
+    """Join the texts that are not empty into one message's content."""
+    return "\n\n".join(filter(None, texts))
+
+
 def is_learnt(message: Message) -> bool:
     """Return whether a message is a reply to train on."""
     return message["role"] == "assistant" and message.get("weight") != 0

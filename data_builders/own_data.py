@@ -175,10 +175,12 @@ def read_own_data(
 
 def _tell_of_unsent(row: Pair, columns: Columns) -> None:
     def is_used(name: str, cell: object) -> bool:
-        is_named = columns.is_shown(name) or name in (columns.input.partition(".")[0], columns.output.partition(".")[0])
-        if is_named or variable_for(name) not in READ or not isinstance(cell, str) or cell.lstrip().startswith("["):
-            return is_named or variable_for(name) in READ
-        return variable_for(name) == "rejected" or input_text(cell) in row.instruction + row.input
+        if columns.is_shown(name) or name in (columns.input.partition(".")[0], columns.output.partition(".")[0]):
+            return True
+        if variable_for(name) not in READ:
+            return False
+        is_text = isinstance(cell, str) and not cell.lstrip().startswith("[")
+        return not is_text or variable_for(name) == "rejected" or input_text(cell) in row.instruction + row.input
 
     if unsent := [name for name, cell in row.cells.items() if not is_used(name, cell)]:
         status(f"Columns that the model does not see: {', '.join(unsent)}.")

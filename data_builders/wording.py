@@ -17,6 +17,7 @@ from data_builders.messages import (
     is_learnt,
     last_of,
     masked,
+    paragraphs,
     said,
     text_of,
     with_query,
@@ -95,9 +96,8 @@ def conversation(episode: Episode) -> list[Message]:
 
     By default the description opens the first message, since a system message would displace a template's own.
     """
-    asked = episode.user_messages[:-1] or [INPUT + given for given, _ in episode.examples]
     found = as_messages(episode.fixed_turns, part=Role.DESCRIPTION)
-    for question, (_, output) in zip(asked, episode.examples, strict=True):
+    for question, (_, output) in zip(_asked_in_examples(episode), episode.examples, strict=True):
         found += [said("user", question, part=Role.EXAMPLE), said("assistant", output, part=Role.EXAMPLE_ANSWER)]
     *earlier, reply = own_messages(episode)
     query = last_of("user", earlier)
@@ -114,6 +114,10 @@ def conversation(episode: Episode) -> list[Message]:
     return [*_described(episode, found), {**reply, PART: Role.ANSWER}]
 
 
+def _asked_in_examples(episode: Episode) -> Sequence[str]:
+    return episode.user_messages[:-1] or [INPUT + given for given, _ in episode.examples]
+
+
 def _described(episode: Episode, messages: list[Message]) -> list[Message]:
     if not (description := episode.description.strip()):
         return messages
@@ -122,7 +126,7 @@ def _described(episode: Episode, messages: list[Message]) -> list[Message]:
         return [said("system", episode.description if is_rows_own else description, part=Role.DESCRIPTION), *messages]
     at = next(at for at, message in enumerate(messages) if message["role"] == "user")
     # An instruction may be all that is said, as in Alpaca's rows that have no input.
-    opened = {**messages[at], "content": "\n\n".join(filter(None, [description, messages[at]["content"]]))}
+    opened = {**messages[at], "content": paragraphs(description, messages[at]["content"])}
     return [*messages[:at], opened, *messages[at + 1 :]]
 
 
@@ -133,7 +137,7 @@ def messages(episode: Episode) -> list[Message]:
 
 def to_send(conversation: Sequence[Message]) -> list[Message]:
     """Return messages without the keys that only training reads."""
-    return [{key: each[key] for key in each if key not in (PART, INDEX, "weight")} for each in conversation]
+    return [{key: each[key] for key in each if key not in (*OUR_KEYS, "weight")} for each in conversation]
 
 
 def with_reasoning_apart(episode: Episode) -> Episode:
@@ -148,8 +152,7 @@ def with_only(episode: Episode, replies: Collection[int]) -> Episode:
     """Return the episode up to the last of these replies, which index `own_messages`. The others become context."""
     *earlier, reply = own_messages(episode)[: max(replies) + 1]
     kept = [each if index in replies else masked(each) for index, each in enumerate(earlier)]
-    asked = episode.user_messages[:-1] or [INPUT + given for given, _ in episode.examples]
-    user_messages = [*asked, kept[last_of("user", kept)]["content"]]
+    user_messages = [*_asked_in_examples(episode), kept[last_of("user", kept)]["content"]]
     return replace(episode, conversation=[*kept, reply], user_messages=user_messages, answers=[answer_of(reply)])
 
 

@@ -6,7 +6,7 @@ A record is converted whenever it is read, and is stored in the new format when 
 import hashlib
 import json
 import math
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from data_builders.episodes import Episode
@@ -43,6 +43,7 @@ def earlier_digests(episode: Episode) -> set[str]:
     return {digest(question, answer) for question in questions for answer in answers}
 
 
+@lru_cache(maxsize=1024)
 def instruction_hash(instruction: str) -> str:
     """Return the metadata that a user's row has, without which the data of format 2 would count as changed."""
     return hashlib.sha256(ascii(bare(instruction)).encode()).hexdigest()[:16]

@@ -9,7 +9,7 @@ from numbers import Number
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.messages import last_of
+from data_builders.messages import last_of, paragraphs
 from data_builders.pairs import Pair, without_twins
 from data_builders.sameness import gist
 from data_builders.terminal import notice
@@ -72,7 +72,7 @@ def without_instructions(rows: list[Pair], columns: Columns) -> list[Pair]:
     found = []
     for row in rows:
         if row.instruction and (not row.input or (varies and row.role == "user")):
-            row = row.with_query("\n\n".join(filter(None, [row.instruction, row.query])))
+            row = row.with_query(paragraphs(row.instruction, row.query))
         found.append(replace(row, instruction="") if row.instruction else row)
     return found
 

@@ -34,8 +34,9 @@ def is_chat(cell: object) -> bool:
         cell = as_value(cell) if cell.startswith("[{") else None
     if isinstance(cell, Mapping):  # an answer may be an object with a `role` of its own
         return _role_of(cell) in _ROLES and _says_something(cell)
-    have_roles = isinstance(cell, list) and all(isinstance(each, Mapping) and _role_of(each) for each in cell)
-    return have_roles and isinstance(cell, list) and any(map(_says_something, cell))
+    if not isinstance(cell, list):
+        return False
+    return all(isinstance(each, Mapping) and _role_of(each) for each in cell) and any(map(_says_something, cell))
 
 
 def has_reply(cell: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from data_builders import reasoning
 from data_builders.episodes import INPUT
-from data_builders.messages import Message, Tool, answer_of, as_messages, is_learnt, last_of, masked, said
+from data_builders.messages import Message, Tool, answer_of, as_messages, is_learnt, last_of, masked, paragraphs, said
 from data_builders.pairs import Pair
 from data_builders.sameness import digest
 from data_builders.user_files import chats
@@ -23,7 +23,6 @@ _LABELS = ("label", "labels", "category", "categories", "tags")
 READ = (*SYSTEM, *INSTRUCTION, "context", "history", *_TOOLS, "rejected", "kto_tag", variable_for(EARLIER))
 NESTED = (*READ, *_MEDIA, *_OPTIONS, *CONVERSATIONS, *ANSWERS)  # those that may hold lists or objects
 
-_NO_ANSWER = "have no answer"
 _PLACEHOLDER = re.compile("<(image|audio|video)>")
 
 
@@ -72,7 +71,7 @@ def read_row(cells: Mapping[str, Any], where: str, columns: Columns, prefix: str
     else:
         prompt, own = _of_columns(record, given, columns)
         if own and (instruction or len(prompt) > 1):  # a description opens a prompt, and this does not
-            prompt[-1] = said("user", _paragraphs(own, prompt[-1]["content"]))
+            prompt[-1] = said("user", paragraphs(own, prompt[-1]["content"]))
         elif not instruction:
             instruction, role = own, "user"
 
@@ -81,7 +80,7 @@ def read_row(cells: Mapping[str, Any], where: str, columns: Columns, prefix: str
     while messages and not is_learnt(messages[-1]):
         messages.pop()
     if not messages or not answer_of(messages[-1]).strip():
-        raise Unusable(_NO_ANSWER)
+        raise Unusable("have no answer")
     if messages[0]["role"] == "system":
         instruction, role = messages.pop(0)["content"], "system"
     if not any(each["role"] == "user" for each in messages):  # openai/evals may ask in the system message
@@ -95,8 +94,10 @@ def read_row(cells: Mapping[str, Any], where: str, columns: Columns, prefix: str
         tools = []  # the system message lists them already
     shown = _cells(record, messages, instruction, columns)
     more = {"where": where, "instruction": instruction, "role": role, "prefix": prefix, "tools": tools or ()}
-    whole = digest(*sorted(str(cell) for cell in shown.values() if cell not in (None, "")), answer_of(messages[-1]))
-    return Pair.of_messages(messages, alternatives, cells=shown, record=whole if len(shown) > 1 else "", **more)
+    if len(shown) > 1:
+        filled = sorted(str(cell) for cell in shown.values() if cell not in (None, ""))
+        more["record"] = digest(*filled, answer_of(messages[-1]))
+    return Pair.of_messages(messages, alternatives, cells=shown, **more)
 
 
 def conversation_in(cells: Mapping[str, Any], columns: Columns) -> str | None:
@@ -129,8 +130,8 @@ def _of_columns(record: _Record, given: object, columns: Columns) -> tuple[list[
     if variable_for(str(record.shape.input)) in INSTRUCTION:  # the file has no other input
         query, instruction = "", query
     if not columns.shown:
-        query = _paragraphs(input_text(record.get("context")), query)
-    _check_options(record, _paragraphs(instruction, query), columns)
+        query = paragraphs(input_text(record.get("context")), query)
+    _check_options(record, paragraphs(instruction, query), columns)
     history = as_value(record.get("history"))
     if not isinstance(history, list) or columns.is_shown("history"):  # a column like any other
         history = []
@@ -202,7 +203,3 @@ def _cells(record: _Record, messages: list[Message], instruction: str, columns: 
     at = last_of("user", messages)
     parts = {"system": instruction, EARLIER: "\n".join(each["content"] for each in messages[:at])}
     return {columns.input: messages[at]["content"], **cells, **{name: text for name, text in parts.items() if text}}
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from data_builders import reasoning
-from data_builders.messages import Message, is_learnt, said, with_arguments_as_text, with_call_ids
+from data_builders.messages import Message, is_learnt, paragraphs, said, with_arguments_as_text, with_call_ids
 
 Respell = Callable[[Sequence[Message]], list[Message]]
 
@@ -41,7 +41,7 @@ def _system_in_user_message(messages: Sequence[Message]) -> list[Message]:
     found: list[Message] = []
     for message in messages:
         if found and found[-1]["role"] == "system" and message["role"] in ("system", "user"):
-            message = {**message, "content": _joined(found.pop(), message)}
+            message = {**message, "content": paragraphs(found.pop()["content"], message["content"])}
         found.append(message)
     return [{**each, "role": "user"} if each["role"] == "system" else each for each in found]
 
@@ -50,17 +50,13 @@ def _neighbours_joined(messages: Sequence[Message]) -> list[Message]:
     found: list[Message] = []
     for message in messages:
         if found and _kind(found[-1]) == _kind(message) and message["role"] != "tool" and "tool_calls" not in message:
-            message = {**message, "content": _joined(found.pop(), message)}
+            message = {**message, "content": paragraphs(found.pop()["content"], message["content"])}
         found.append(message)
     return found
 
 
 def _kind(message: Message) -> tuple[object, ...]:
     return message["role"], is_learnt(message), "tool_calls" in message
-
-
-def _joined(first: Message, second: Message) -> str:
-    return "\n\n".join(filter(None, [first["content"], second["content"]]))
 
 
 def _user_first(messages: Sequence[Message]) -> list[Message]:
