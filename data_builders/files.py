@@ -70,6 +70,11 @@ def cannot_be_hub_id(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
+def is_hub_id(name: str) -> bool:
+    """Return whether the name of a model or dataset that has been loaded is a Hub id, and no path."""
+    return not (cannot_be_hub_id(name) or Path(packaged(name)).exists())
+
+
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8, whole or not at all."""
     with replacing(path) as temporary:

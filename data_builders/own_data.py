@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -16,10 +17,10 @@ from data_builders.pairs import Pair, Pool, without_twins
 from data_builders.sameness import Exchange, bare, digests_of, exchanges_in, trained_digests
 from data_builders.splitting import grouped, hold_out, opening_of, random_places
 from data_builders.store.migration import instruction_hash
-from data_builders.terminal import notice, status
+from data_builders.terminal import notice
 from data_builders.user_files import tables
 from data_builders.user_files.answers import scoring_for
-from data_builders.user_files.asked import as_shown, columns_for, without_instructions
+from data_builders.user_files.asked import as_shown, columns_for, has_varying_instructions, without_instructions
 from data_builders.user_files.cells import input_text
 from data_builders.user_files.columns import TRAINING_LIMITS, Columns, variable_for
 from data_builders.user_files.descriptions import BASELINE, Levels, descriptions_in, for_tasks, read_levels
@@ -157,9 +158,10 @@ def read_own_data(
         own_name = _own_name(levels, has_instructions, where)
         if has_instructions and levels and not any(map(columns.is_shown, (*SYSTEM, *INSTRUCTION))):
             _tell_of_instructions(own_name, levels)
+        varies = bool(own_name) and has_varying_instructions(chain(*parts.values()), columns)
         for split, rows in parts.items():
             rows = as_shown(rows, columns, texts, left_out)
-            rows = without_instructions(rows, columns) if own_name else rows
+            rows = without_instructions(rows, varies) if own_name else rows
             parts[split] = rows if role == "auto" else [replace(row, role=role) for row in rows]
         parts = _split(parts, test_share, seed, texts, name)
         parts["test"] = _to_score(parts["test"], parts.get("train", ()), left_out)
@@ -183,7 +185,7 @@ def _tell_of_unsent(row: Pair, columns: Columns) -> None:
         return not is_text or variable_for(name) == "rejected" or input_text(cell) in row.instruction + row.input
 
     if unsent := [name for name, cell in row.cells.items() if not is_used(name, cell)]:
-        status(f"Columns that the model does not see: {', '.join(unsent)}.")
+        notice(f"Columns that the model does not see: {', '.join(unsent)}.")
 
 
 def _tell_of_instructions(own_name: str | None, levels: Levels) -> None:

@@ -82,9 +82,10 @@ def _upload(folder: OutputFolder, name: str, private: bool, message: str) -> str
     """Upload the recorded files in place of an earlier build's, and return the repo's full id."""
     with hub_errors(f"Cannot upload to {name}", f"The dataset is whole in {folder.path}."):
         repo = create_repo(name, "dataset", private or None)
-        files, earlier = [BUILD, *folder.read()["files"]], build_record(repo, None).get("files", ())
+        files = {name: folder.path / name for name in [BUILD, *folder.read()["files"]]}
+        earlier = build_record(repo, None).get("files", ())
         stale = [glob.escape(file) for file in earlier if any(fnmatchcase(file, each) for each in _REPLACED)]
-        upload(folder.path, files, stale, repo_id=repo, repo_type="dataset", commit_message=message)
+        upload(repo, files, stale, message, "dataset")
     return repo
 
 

@@ -3,7 +3,8 @@
 import logging
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
 from rich import box
@@ -28,6 +29,7 @@ class _ToTerminal(logging.Handler):
 logger = logging.getLogger("hf_taskdesc")
 logger.addHandler(_ToTerminal())
 logger.setLevel(logger.level or logging.INFO)
+_listeners: list[list[str]] = []
 
 
 def printable(text: str) -> str:
@@ -42,7 +44,19 @@ def say(text: str) -> None:
 
 def notice(text: str) -> None:
     """Log something that the user may need to act on."""
+    for listener in _listeners:
+        listener.append(text)
     logger.warning(printable(text))
+
+
+@contextmanager
+def noticed() -> Iterator[list[str]]:
+    """Yield a list that gets each notice of the block, as well as the log."""
+    _listeners.append([])
+    try:
+        yield _listeners[-1]
+    finally:
+        _listeners.pop()
 
 
 def failure(text: str) -> None:

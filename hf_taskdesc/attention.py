@@ -125,7 +125,7 @@ def _weights(predictor: LocalPredictor, episodes: Sequence[Episode]) -> tuple[li
     model, encoded = predictor.model, [predictor.encoding.encode(episode) for episode in episodes]
     prompts = [each.before(Role.ANSWER) for each in encoded]
     found = {}
-    if exactness.has_known_cache(model) and max(map(len, prompts)) <= exactness.window_of(model.config):
+    if predictor.is_exact and max(map(len, prompts)) <= exactness.window_of(model.config):
         # The last token is read on its own, so that only its weights are kept.
         for rows, state in decoding.read_prompts(model, [prompt[:-1] for prompt in prompts], predictor.batch_size):
             state = decoding.read(model, state, [prompts[row][-1:] for row in rows], output_attentions=True)

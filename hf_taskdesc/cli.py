@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import textwrap
+import traceback
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import Field, fields
@@ -40,7 +41,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Run a command, and return its exit status: 2 for bad input, and 1 for an audit's failed gate."""
+    """Run a command, and return its exit status: 1 for an audit's failed gate, and 2 for any error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a character must not stop a run
     try:
@@ -52,6 +53,11 @@ def main(argv: list[str] | None = None) -> int:
             raise
         failure(f"Error: {error}")
         return 2
+    except Exception:
+        if os.environ.get("TASKDESC_DEBUG"):
+            raise
+        traceback.print_exc()
+        return 2  # Python's own status would be 1, which reads as a gate's verdict
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command again to go on.", file=sys.stderr)
         return 130
@@ -117,6 +123,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--output_dir", metavar="DIR", help="where the files go")
         if name == "train":
             command.add_argument("--dry_run", "--dry-run", action="store_true", help="show an example and its loss")
+        if name == "eval":
+            command.add_argument("--dry_run", "--dry-run", action="store_true", help="show a prompt and the counts")
         if name == "sweep":
             command.add_argument("--dry_run", "--dry-run", action="store_true", help="list the cells and their tokens")
             command.add_argument("--workers", type=int, metavar="N", help="cells at once (default: GPUs, or cores)")
@@ -145,6 +153,8 @@ def _parser() -> argparse.ArgumentParser:
     command = _add(commands, "merge", "merge_adapter", "Fold a LoRA adapter into its full-precision base model.")
     command.add_argument("run_dir", metavar="RUN_DIR", help="a run, a checkpoint, or an adapter's Hub id")
     command.add_argument("--output_dir", metavar="DIR", required=True, help="a new folder for the merged model")
+    command.add_argument("--push_to_hub", metavar="REPO", help="also upload it, as in my-name/my-model")
+    command.add_argument("--private", action="store_true", help="upload to a private repo only")
     command.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="default: the base model's")
     command.add_argument("--trust_remote_code", action="store_true", help="run the code that comes with the model")
 

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from data_builders.errors import TaskDescError
 from data_builders.files import checksum
 from data_builders.store.migration import EARLIER_READER, migrated
-from data_builders.store.records import REPORT_FILES, Record, files_matching, not_ours, read_json, write_json
+from data_builders.store.records import REPORT_FILES, Record, Stored, files_matching, not_ours, read_json, write_json
 from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice, status
 
@@ -22,7 +22,7 @@ from data_builders.terminal import notice, status
 Kind = Literal["run", "audit", "search", "merge", "sweep", "build", "report"]
 
 RUN, SWEEP, BUILD, LOCK, STAGING = "run.json", "sweep.json", "build.json", ".lock", ".staging"
-TRAINED_ON, PROMPT = "trained_on.json", "prompt.json"
+TRAINED_ON, PROMPT, MANIFEST = "trained_on.json", "prompt.json", "manifest.json"
 _RECORDS: dict[Kind, str] = {"sweep": SWEEP, "build": BUILD, "report": "report.json"}  # the others have RUN
 _EARLIER = "replaced"  # where a file goes that may have been edited
 # What people keep beside a run: its recipe and the scheduler's or the shell's log.
@@ -50,7 +50,8 @@ def read_record(path: Path) -> Record:
     """Read a folder's record, and return it in today's format."""
     try:
         record = migrated(read_json(path), path)
-        return record | {key: dict(record[key]) for key in ("settings", "defaults", "files")} | {"kind": record["kind"]}
+        parts = {key: dict(record[key]) for key in ("settings", "defaults", "files")}
+        return Stored(record | parts | {"kind": record["kind"]}, path)
     except TaskDescError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -120,6 +121,8 @@ class OutputFolder:
 
     def update(self, **parts: Any) -> None:
         """Set some parts of the record. The caller holds the lock."""
+        if self.kind in ("run", "audit", "search", "sweep") and not ("settings" in parts or self.record_path.exists()):
+            raise TaskDescError(f"{self.record_path} was deleted while the {self.kind} went on. Start it again.")
         record = self.read() | parts
         write_json(self.record_path, record | {"settings": without_secrets(record["settings"])})
 

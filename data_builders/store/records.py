@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from data_builders.errors import TaskDescError
 from data_builders.files import write_text
@@ -12,6 +12,8 @@ FORMAT_VERSION = 3
 
 Record = dict[str, Any]  # a stored JSON object
 
+# What prepares the images or sounds of a model that takes more than text.
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 # The names under which transformers and peft save a model and its tokenizer.
 MODEL_FILES = (
     *("config.json", "generation_config.json", "adapter_config.json", "training_args.bin"),
@@ -19,12 +21,30 @@ MODEL_FILES = (
     *("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json", "adapter_model.bin"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "merges.txt", "chat_template.jinja", "additional_chat_templates/*.jinja"),
-    *("modeling_*.py", "configuration_*.py", "tokenization_*.py"),
+    *("modeling_*.py", "configuration_*.py", "tokenization_*.py", *PROCESSOR_FILES),
 )
 REPORT_FILES = (
     *("report.html", "summary.md", "changed_queries.csv"),
     *("figures/*.png", "figures/*.pdf", "figures/*.csv", "figures/*.txt", "tables/*.csv", "tables/*.tex"),
 )
+
+
+class MissingKey(TaskDescError, KeyError):
+    """A stored file lacks a key that every release has written."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put it in quotes
+
+
+class Stored(Record):
+    """A stored JSON object, which names its file when it is asked for a key that it lacks."""
+
+    def __init__(self, content: Mapping[str, Any], source: object) -> None:
+        super().__init__(content)
+        self._source = source
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise MissingKey(f"{self._source} is damaged: it lacks '{key}'.")
 
 
 def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
@@ -33,15 +53,25 @@ def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
+def as_json(content: Mapping[str, Any]) -> str:
+    """Return the text of a JSON object with the format's version."""
+    return json.dumps({**content, "format_version": FORMAT_VERSION}, indent=2) + "\n"
+
+
+def as_json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Return rows as JSON Lines, each with the format's version. A row from another file keeps its own."""
+    versioned = ({**row, "format_version": row.get("format_version", FORMAT_VERSION)} for row in rows)
+    return "".join(json.dumps(row, allow_nan=False) + "\n" for row in versioned)
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Write a JSON object with the format's version, whole or not at all."""
-    write_text(path, json.dumps({**content, "format_version": FORMAT_VERSION}, indent=2) + "\n")
+    """Write a JSON object, whole or not at all."""
+    write_text(path, as_json(content))
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Write rows as JSON Lines, each with the format's version. A row from another file keeps its own."""
-    versioned = ({**row, "format_version": row.get("format_version", FORMAT_VERSION)} for row in rows)
-    write_text(path, "".join(json.dumps(row, allow_nan=False) + "\n" for row in versioned))
+    """Write rows as JSON Lines, whole or not at all."""
+    write_text(path, as_json_lines(rows))
 
 
 def read_json(path: Path) -> Record:
@@ -75,4 +105,4 @@ def _parse(text: str, source: object) -> Record:
         raise not_ours(source) from error
     if version > FORMAT_VERSION:
         raise TaskDescError(f"{source} has format_version {version}. Upgrade hf-taskdesc to read it.")
-    return content
+    return Stored(content, source)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 HIDDEN = "[key]"
+PRIVATE = "[private]"  # in an uploaded record, for a setting that names or quotes something of the user's
 
 # These are secrets for sure, and may change while a run goes on.
 _SECRET_NAME = re.compile(
@@ -30,7 +31,8 @@ _SHORTEST_SECRET = 8  # "x" or "EMPTY" is a placeholder
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings as they may be stored or shown, with the secrets in their mappings of options hidden."""
-    return {key: _hidden("", value) if isinstance(value, Mapping) else value for key, value in settings.items()}
+    options = {key: value for key, value in settings.items() if isinstance(value, Mapping) and key != "descriptions"}
+    return {**settings, **{key: _hidden("", value) for key, value in options.items()}}
 
 
 def secrets_in(options: object) -> list[str]:
@@ -45,7 +47,7 @@ def has_hidden(options: object) -> bool:
 
 def are_same(stored: object, wanted: object) -> bool:
     """Return whether two settings with hidden secrets are equal. A bare `[key]` in `stored` stands for any."""
-    return stored == wanted or repr(stored) == _MARK.sub(HIDDEN, repr(wanted))
+    return stored in (wanted, _hidden("", wanted)) or repr(stored) == _MARK.sub(HIDDEN, repr(wanted))
 
 
 def redacted(text: str, secrets: list[str]) -> str:

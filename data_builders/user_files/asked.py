@@ -52,7 +52,10 @@ def read_tasks(
     columns = columns_for(given, descriptions, task_column)
     with naming(source):
         rows = as_shown(read_rows(source, columns, given, left_out), columns, descriptions, left_out)
-        by_task = {task: without_instructions(its, columns) for task, its in _by_task(rows, columns, left_out).items()}
+        by_task = {
+            task: without_instructions(its, has_varying_instructions(its, columns))
+            for task, its in _by_task(rows, columns, left_out).items()
+        }
         _check_context(by_task, columns)
     repeat = Unusable("repeat an input, which counts once and has any of its outputs as a right answer")
     return {
@@ -63,12 +66,16 @@ def read_tasks(
     }
 
 
-def without_instructions(rows: list[Pair], columns: Columns) -> list[Pair]:
+def has_varying_instructions(rows: Iterable[Pair], columns: Columns) -> bool:
+    """Return whether the instructions say what is asked, as Dolly's do, and no template sends them."""
+    return not columns.shown and len({gist(row.instruction) for row in rows if row.role == "user"}) > 1
+
+
+def without_instructions(rows: list[Pair], varies: bool) -> list[Pair]:
     """Return rows for a description to take their instruction's place in.
 
-    An instruction joins the input where it says what is asked: if there is no input, or if it varies, as Dolly's does.
+    An instruction joins the input where it says what is asked: if there is no input, or if it `varies`.
     """
-    varies = not columns.shown and len({gist(row.instruction) for row in rows if row.role == "user"}) > 1
     found = []
     for row in rows:
         if row.instruction and (not row.input or (varies and row.role == "user")):

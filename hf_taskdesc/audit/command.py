@@ -153,6 +153,8 @@ def _audit(
     if audit["n_failed"] and all(row["difference"] is None for row in audit["comparisons"]):
         reason = predictions["raw"][predictions["status"] == "failed"].iloc[0]
         raise TaskDescError(f"So many requests failed that nothing can be compared. The first: {reason}")
+    if audit["n_truncated"] and not audit["gate"]:
+        raise TaskDescError(f"The server cut {audit['n_truncated']:,} prompts, so the audit gives no advice.")
     return audit
 
 
@@ -171,7 +173,8 @@ def ask(plan: Plan, predictors: dict[str, CheckedPredictor], judge: Judge, evalu
         for model, arms in groupby(waiting, key=lambda arm: arm.model):
             for arm in arms:
                 calls = slice(made(arm), plan.schedules[arm.shots].looks[look])
-                table = evaluation.ask(predictors[model], plan.episode_set(arm, calls))
+                # Truncated prompts are counted for each arm, and rule out a gate's pass and any advice.
+                table = evaluation.ask(predictors[model], plan.episode_set(arm, calls), refuses_truncated=False)
                 tables[arm] = pd.concat([tables[arm], table]) if arm in tables else table
             if not any(left(arm) for arm in waiting if arm.model == model):
                 del predictors[model]

@@ -20,9 +20,13 @@ def gate_of(audit: Audit) -> Gate | None:
         return None
     arms = gated_arms(audit)
     edits = [row for row in audit["comparisons"] if loss_of(audit, row)]
+    judged = [*arms, *map(against_arm, edits)]
+    if truncated := sum(row["n_truncated"] for row in _accuracies(audit, judged)):
+        advice = "Give it a longer context, and use another output_dir."
+        return {"status": "unjudged", "reasons": [f"The server cut {count(truncated, 'prompt')}. {advice}"]}
     if faults := [*_cut_off(audit, arms), *_losses(audit, edits), *_too_low(audit), *_too_long(audit, edits)]:
         return {"status": "fail", "reasons": faults}
-    if obstacles := list(_obstacles(audit, [*arms, *map(against_arm, edits)])):
+    if obstacles := list(_obstacles(audit, judged)):
         return {"status": "unjudged", "reasons": obstacles}
     if doubts := list(_doubts(audit, edits)):
         return {"status": "fail", "reasons": doubts}

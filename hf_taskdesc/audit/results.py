@@ -41,6 +41,8 @@ def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, ru
     ]
     content = {**design, "calls": len(predictions), **reply_counts(predictions), **verdicts, "accuracies": accuracies}
     content |= {"usage": usage_of(arms, design["prices"]), **breakdown(predictions, design)}
+    if content["n_truncated"]:
+        content["recommendation"] = None
     write_json(folder / runs.AUDIT, {**content, "gate": gate_of(cast(Audit, content))})
 
     run = {"dataset": design["dataset"], "task": design["task"], "seed": design["seed"]}

@@ -1,9 +1,8 @@
 """Decide which of an audit's prompts to advise. Its `recommendation` and its report both follow from this."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hf_taskdesc.audit.types import Accuracy, Arm, AuditDesign, Compared, Findings, arm_of
+from hf_taskdesc.audit.types import Accuracy, AuditDesign, Compared, Findings, arm_of
 
 
 @dataclass(frozen=True)
@@ -27,27 +26,24 @@ class Standings:
         )
 
     @property
-    def winner(self) -> Compared | None:
-        """The best prompt that helps, unless the baseline does better somewhere else, or another model does."""
-        beaten = {worse for _, worse in self._between_models()}
-        leader = max((row for row in self.helping if arm_of(row) not in beaten), key=self.rank, default=None)
-        return leader if leader and (leader["accuracy"] or 0) >= (self.best_of_baseline["accuracy"] or 0) else None
+    def advised(self) -> Accuracy | Compared:
+        """The model, prompt and number of examples to use.
+
+        On one model, the baseline stays unless a prompt clearly beats it. Among several models there is no such
+        default, so the highest score decides.
+        """
+        if len(self.design["models"]) == 1:
+            leader, baseline = max(self.helping, key=self.rank, default=None), self.best_of_baseline
+            return leader if leader and (leader["accuracy"] or 0) >= (baseline["accuracy"] or 0) else baseline
+        own = {each["name"] for each in self.design["descriptions"] if not each["parent"]}
+        return max((row for row in self.found["accuracies"] if row["description"] in own), key=self.rank)
 
     @property
-    def best_models(self) -> list[str]:
-        """The models that won a comparison with another, and lost none."""
-        won = {better.model for better, _ in self._between_models()}
-        lost = {worse.model for _, worse in self._between_models()}
-        return [model for model in self.design["models"] if model in won - lost]
+    def winner(self) -> Compared | None:
+        """The comparison in which the advised prompt beats the baseline, if there is one."""
+        return next((row for row in self.helping if arm_of(row) == arm_of(self.advised)), None)
 
     def rank(self, row: Accuracy | Compared) -> tuple[float, int, int]:
         """Return a key that is highest for the best score. A tie goes to the shorter prompt."""
         text = next(each["text"] for each in self.design["descriptions"] if each["name"] == row["description"])
         return round(row["accuracy"] or 0, 9), -row["shots"], -len(text)
-
-    def _between_models(self) -> Iterator[tuple[Arm, Arm]]:
-        """Yield the better and the worse arm of each clear comparison of two models."""
-        for row in self.found["between_models"]:
-            arm, other = arm_of(row), arm_of(row)._replace(model=row["against"])
-            if row["verdict"] != "inconclusive":
-                yield (arm, other) if row["verdict"] == "helps" else (other, arm)

@@ -41,6 +41,7 @@ class Accuracy(Place):
     answer_logprob: NotRequired[float | None]
     n_failed: NotRequired[int]
     n_cut_off: NotRequired[int]
+    n_truncated: NotRequired[int]
 
 
 class Recommendation(Place):

@@ -162,7 +162,7 @@ class Judge:
         kept = complete(*(asked[arm] for arm in self._candidates))
         if min(each.n_queries for each in kept) < MIN_QUERIES or not any(each.scores.any() for each in kept):
             return None
-        best = arm_of(standings.winner or standings.best_of_baseline)
+        best = arm_of(standings.advised)
         rival = self._baseline_of(best)
         if rival == best:
             others = {arm for arm in self._candidates if arm != best and self._baseline_of(arm) == best}

@@ -200,7 +200,7 @@ def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
         raise TaskDescError(f"{dataset.name} was built with task_options {stored}. Pass those, with the key.")
     if without_secrets({"task_options": options}) != {"task_options": stored}:
         raise TaskDescError(f"{dataset.name} was built with task_options {stored}, so leave yours out.")
-    return make_family(recipe.trusted_family, options, built["seed"])
+    return make_family(recipe.trusted_family, options, built["seed"], recipe.data.source)
 
 
 def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str], split_at: SplitAt) -> Data:

@@ -1,7 +1,10 @@
 """Do what peft leaves to its caller: choose layers to adapt, add rows for new tokens, and merge into tied weights."""
 
 import copy
+import logging
+import re
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -16,6 +19,11 @@ if TYPE_CHECKING:
 
 _ALIKE = 0.05  # rows that lie closer than this share of their length were never trained apart
 _ROWS_AT_ONCE = 4096
+# They change the base's weights in a way that the saved adapter does not record.
+_UNREPEATABLE_INITS = ("pissa_niter", "corda", "loftq", "lora_ga")
+
+# peft imports bitsandbytes, which on some CPUs warns of an optional kernel, even where nothing is quantised.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
 def add_lora(
@@ -34,11 +42,32 @@ def add_lora(
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
         revision=revision,
     )
-    layers = sorted(set(_linear_layers(model)))
+    advice = f"The model has {', '.join(sorted(set(map(_last_part, _linear_layers(model)))))}."
     try:
-        return with_adapter(model, config, turn_end)
+        model = with_adapter(model, config, turn_end)
     except ValueError as error:
-        raise TaskDescError(f"lora_target_modules: {first_line(error)} The model has {layers}.") from error
+        if "lora_dropout" in str(error):
+            raise TaskDescError(
+                "lora_target_modules names experts, which take no dropout. Set lora_dropout: 0."
+            ) from error
+        raise TaskDescError(f"lora_target_modules: {first_line(error)} {advice}") from error
+    # peft is content if any one target matches. It has by now renamed those that stand for experts.
+    wanted = set() if is_default else set(settings.lora_target_modules or ())
+    if model.targeted_parameter_names:
+        wanted &= set(model.active_peft_config.target_modules)
+    adapted = [f".{name}" for name in model.targeted_module_names]
+    if unmatched := sorted(each for each in wanted if not any(name.endswith(f".{each}") for name in adapted)):
+        raise TaskDescError(f"lora_target_modules: no layer is called {' or '.join(unmatched)}. {advice}")
+    return model
+
+
+def add_adapter_like(model: PreTrainedModel, checkpoint: Path) -> PreTrainedModel:
+    """Return the model with a new adapter of a checkpoint's shape, whatever the defaults have become since."""
+    from peft import PeftConfig, get_peft_model
+
+    config = PeftConfig.from_pretrained(checkpoint)
+    config.inference_mode, config.base_model_name_or_path = False, None
+    return _with_whole_names(get_peft_model(model, config))
 
 
 def with_adapter(model: PreTrainedModel, config: "PeftConfig", turn_end: int | None) -> PreTrainedModel:
@@ -48,19 +77,23 @@ def with_adapter(model: PreTrainedModel, config: "PeftConfig", turn_end: int | N
     """
     from peft import LoraConfig, get_peft_model
 
-    head = _name_of(model, model.get_output_embeddings())
-    if isinstance(config, LoraConfig) and turn_end is not None and not config.trainable_token_indices:
+    _check_init(config)
+    head, config = _name_of(model, model.get_output_embeddings()), copy.copy(config)
+    if isinstance(config, LoraConfig):
+        if towers(model) and not config.exclude_modules:
+            config.exclude_modules = rf"({'|'.join(map(re.escape, towers(model)))})(\..*)?"
         trains_head = head in [*(config.modules_to_save or ()), *(config.target_modules or ())]
-        if not trains_head and _has_twin(model.get_output_embeddings().weight, turn_end):
-            config = copy.copy(config)
+        may_add_row = turn_end is not None and not (config.trainable_token_indices or trains_head)
+        if may_add_row and _has_twin(model.get_output_embeddings().weight, turn_end):
             config.trainable_token_indices = [turn_end] if _is_tied(model) else {head: [turn_end]}
-    return get_peft_model(model, config)
+    return _with_whole_names(get_peft_model(model, config))
 
 
 def load_adapter(model: PreTrainedModel, name: str, revision: str | None, is_trainable: bool) -> PreTrainedModel:
     """Load an adapter onto its base, first resizing the embeddings if it was trained with added tokens."""
-    from peft import PeftModel, load_peft_weights
+    from peft import PeftConfig, PeftModel, load_peft_weights
 
+    _check_init(PeftConfig.from_pretrained(name, revision=revision))
     weights = {
         key.replace(".base_layer", ""): each for key, each in load_peft_weights(name, "cpu", revision=revision).items()
     }
@@ -68,7 +101,13 @@ def load_adapter(model: PreTrainedModel, name: str, revision: str | None, is_tra
         stored = weights.get(f"base_model.model.{path}.weight")
         if stored is not None and len(stored) != model.config.get_text_config().vocab_size:
             model.resize_token_embeddings(len(stored), mean_resizing=False)
-    return PeftModel.from_pretrained(model, name, revision=revision, is_trainable=is_trainable)
+    try:  # by default, weights that fit no layer are dropped, and the bare base would pass for the tuned model
+        options = {"revision": revision, "is_trainable": is_trainable, "strict_adapter_check": "error"}
+        return _with_whole_names(PeftModel.from_pretrained(model, name, **options))
+    except RuntimeError as error:
+        if "Error(s) in loading" not in str(error):
+            raise
+        raise TaskDescError(f"The adapter {name} does not fit its base: {first_line(error)[:300]}") from error
 
 
 def merged(model: PreTrainedModel) -> PreTrainedModel:
@@ -90,20 +129,60 @@ def without_adapter(model: PreTrainedModel) -> PreTrainedModel:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def towers(model: PreTrainedModel) -> list[str]:
+    """Name the parts of a model that read images or sounds. Text never passes through them."""
+    if model.config.get_text_config() is model.config:
+        return []
+    for_text = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+    found: list[str] = []
+    for name, part in model.named_modules():
+        weights = set(part.parameters())
+        if weights and not weights & for_text and not name.startswith(tuple(f"{each}." for each in found)):
+            found.append(name)
+    return found
+
+
+def has_frozen_experts(model: PreTrainedModel) -> bool:
+    """Return whether an adapter leaves alone the experts that a model keeps in one tensor."""
+    is_adapted = getattr(model, "targeted_parameter_names", None)
+    return not is_adapted and any(each.ndim == 3 and "expert" in name for name, each in model.named_parameters())
+
+
+def _with_whole_names(model: PreTrainedModel) -> PreTrainedModel:
+    """peft shortens the targets' names, and on loading would take a shared expert's `down_proj` for the experts'."""
+    if has_frozen_experts(model) and model.active_peft_config.peft_type == "LORA":
+        model.active_peft_config.target_modules = set(model.targeted_module_names)
+    return model
+
+
+def _check_init(config: "PeftConfig") -> None:
+    if (init := str(getattr(config, "init_lora_weights", ""))).startswith(_UNREPEATABLE_INITS):
+        raise TaskDescError(
+            f"init_lora_weights={init} changes the base's weights, and a saved adapter does not record how. It would "
+            "load as another model than the one that was trained. Use pissa or olora."
+        )
+
+
 def _default_targets(model: PreTrainedModel) -> str | list[str]:
-    """Choose every linear layer but the head, routers that give more than logits, and those Mamba's kernel bypasses."""
+    """Choose every linear layer but the head, routers, and those that Mamba's kernels bypass."""
     layers = _linear_layers(model)
     unfit = {name for name, layer in layers.items() if "Router" in type(layer).__name__}
-    if "mamba" in model.config.model_type:
-        unfit |= {"out_proj", "dt_proj"}
-    head = _name_of(model, model.get_output_embeddings()).rpartition(".")[2]
-    return sorted(layers.keys() - unfit - {head}) if unfit else "all-linear"
+    unfit |= {name for name in layers if _last_part(name) in ("router", "gate")}
+    if "mamba" in model.config.model_type or any(".mamba." in name for name in layers):
+        unfit |= {name for name in layers if _last_part(name) in ("out_proj", "dt_proj")}
+    if not (unfit or has_frozen_experts(model)):
+        return "all-linear"  # in a mixture, peft would take in the experts too
+    return sorted(layers.keys() - unfit - {_name_of(model, model.get_output_embeddings())})
 
 
 def _linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
-    """Return one linear layer of each name, going by the last part of its path."""
-    found = ((name, part) for name, part in model.named_modules() if isinstance(part, Conv1D | torch.nn.Linear))
-    return {name.rpartition(".")[2]: part for name, part in found}
+    elsewhere = tuple(f"{name}." for name in towers(model))
+    found = {name: part for name, part in model.named_modules() if isinstance(part, Conv1D | torch.nn.Linear)}
+    return {name: part for name, part in found.items() if not f"{name}.".startswith(elsewhere)}
+
+
+def _last_part(path: str) -> str:
+    return path.rpartition(".")[2]
 
 
 def _name_of(model: PreTrainedModel, layer: torch.nn.Module) -> str:
@@ -115,7 +194,7 @@ def _is_tied(model: PreTrainedModel) -> bool:
 
 
 @torch.no_grad()
-def _has_twin(head: torch.Tensor, token: int) -> bool:
+def _has_twin(head: torch.Tensor, token: int | None) -> bool:
     gathered = nullcontext()
     if hasattr(head, "ds_id"):  # ZeRO-3 has shared it out
         from deepspeed import zero

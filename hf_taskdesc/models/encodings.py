@@ -90,6 +90,14 @@ def new_kind(settings: PromptSettings, data: Data) -> type[Encoding]:
     return kinds[name]
 
 
+def may_list_users_words(mark: str | None) -> bool:
+    """Return whether a tokenizer with this mark was made from words that may be a user's."""
+    if mark in TEXT_MARKS:
+        return False
+    built_in = (kind for name in FAMILIES for kind in _own_and_words(family_class(name)) if kind is not WordEncoding)
+    return all(kind.mark() != mark for kind in built_in)
+
+
 def _own_and_words(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]]:
     """List the family's own encodings, and then `WordEncoding`."""
     kinds: list[Any] = [resolve(kind, "encoding") if isinstance(kind, str) else kind for kind in encodings_of(family)]

@@ -1,4 +1,4 @@
-"""Identify the weights that a model's name stands for, without loading them or torch."""
+"""Identify the weights that a model's name stands for, and tell damaged ones, without loading them or torch."""
 
 import hashlib
 import json
@@ -8,7 +8,10 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
+from data_builders.errors import TaskDescError
 from data_builders.files import cannot_be_hub_id, checksum, packaged, read_text
+from data_builders.store.folder import MANIFEST, RUN, read_record
+from data_builders.store.records import read_json
 from data_builders.terminal import status
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
@@ -33,12 +36,17 @@ def model_fingerprint(settings: PredictorSettings) -> str | None:
     """
     if not settings.is_local:
         return None
-    folders = model_folders(str(settings.model.model_name_or_path), settings.model.model_revision)
+    model = settings.model
+    return files_fingerprint(str(model.model_name_or_path), model.model_revision, settings.prompt.chat_template_path)
+
+
+def files_fingerprint(name: str, revision: str | None = None, template: str | None = None) -> str | None:
+    """Do as `model_fingerprint` does, for a model's name and the file of any other chat template."""
     parts = [
         folder.name if is_from_hub else [(file.name, _checksum(file, _state(file))) for file in model_files(folder)]
-        for folder, is_from_hub in folders
+        for folder, is_from_hub in model_folders(name, revision)
     ]
-    if parts and (template := settings.prompt.chat_template_path):  # it decides the replies, as the model's own does
+    if parts and template:  # it decides the replies, as the model's own does
         parts.append(read_text(Path(packaged(template)).expanduser(), "utf-8"))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16] if parts else None
 
@@ -69,6 +77,20 @@ def model_folders(name: str, revision: str | None) -> list[tuple[Path, bool]]:
 def model_files(folder: Path) -> list[Path]:
     """List the files in a folder that decide a model's replies."""
     return sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern) if file.is_file()})
+
+
+def check_weights(folder: Path) -> None:
+    """Refuse weights that differ from their checksums, if this is a run, a checkpoint or a merge of ours."""
+    known = {}
+    with suppress(TaskDescError):  # it is another program's folder
+        is_checkpoint = (folder / MANIFEST).exists()
+        known = read_json(folder / MANIFEST)["crc32"] if is_checkpoint else read_record(folder / RUN)["files"]
+    for file in folder.glob("*.safetensors"):
+        if known.get(file.name) is not None and known[file.name] != _checksum(file, _state(file)):
+            raise TaskDescError(
+                f"{file} is damaged: it is not as hf-taskdesc wrote it. If you changed it on purpose, copy the model "
+                f"to a folder without {MANIFEST if is_checkpoint else RUN}."
+            )
 
 
 def _snapshot(name: str, revision: str | None) -> Path | None:

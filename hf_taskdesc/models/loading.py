@@ -1,6 +1,5 @@
 """Load or build a model to train or to score, together with the encoding that it reads."""
 
-import json
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -9,9 +8,10 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
+from data_builders.terminal import notice, status
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import decoder, memory
+from hf_taskdesc.models.adapters import add_adapter_like, add_lora, has_frozen_experts
 from hf_taskdesc.models.encodings import as_written, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import Device, ModelSource, load_pretrained, locate
 from hf_taskdesc.prompts.encoding import Encoding
@@ -38,14 +38,17 @@ def model_to_train(
     _check_adapter(recipe, source)
     tokenizer, adapter = _tokenizer_in(checkpoint, recipe) or source.tokenizer(), recipe.adapter
     encoding = encoding_for(tokenizer, source.config, recipe.prompt, data, recipe.training.task_prediction)
-    return load_pretrained(source, device, adapter, encoding.turn_end if _may_add_row(checkpoint) else None), encoding
-
-
-def _may_add_row(checkpoint: Path | None) -> bool:
-    """An adapter that began without a row of its own for the end of a turn goes on without one."""
-    if not (checkpoint and (path := checkpoint / "adapter_config.json").exists()):
-        return True
-    return bool(json.loads(path.read_bytes()).get("trainable_token_indices"))
+    model = load_pretrained(source, device, adapter)
+    if recipe.model.dtype == "float16" and model.dtype == torch.float32:
+        notice("Training in float32, since only an adapter on a GPU can train on float16 weights.")
+    if adapter.use_peft and not source.is_adapter:
+        if checkpoint and (checkpoint / "adapter_config.json").exists():
+            model = add_adapter_like(model, checkpoint)
+        else:
+            model = add_lora(model, adapter, source.base_revision, encoding.turn_end)
+    if (adapter.use_peft or source.is_adapter) and has_frozen_experts(model):
+        status("The adapter leaves the experts and their routers frozen. docs/models.md says how to adapt them.")
+    return model, encoding
 
 
 def _tokenizer_in(checkpoint: Path | None, recipe: Recipe) -> PreTrainedTokenizerBase | None:

@@ -10,6 +10,7 @@ import torch
 from accelerate.utils import patch_environment
 from transformers import PreTrainedModel
 from transformers.integrations import deepspeed
+from transformers.pytorch_utils import Conv1D
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.settings.predictor_parts import ModelSettings
@@ -24,22 +25,22 @@ SCORED_WHOLE = (
 
 def estimate(skeleton: PreTrainedModel, settings: ModelSettings, dtype: torch.dtype, training: bool) -> float:
     """Estimate the bytes for the weights and, in training, gradients and Adam's two moments, but not activations."""
-    block_bytes = _NF4_BYTES if settings.load_in_4bit else 1 if settings.load_in_8bit else dtype.itemsize
-    embeddings = {
-        weight
-        for module in skeleton.modules()
-        if isinstance(module, torch.nn.Embedding)
-        for weight in module.parameters()
-    }
-    unquantised = {*embeddings, *skeleton.get_output_embeddings().parameters()}
+    published = dict(getattr(skeleton.config, "quantization_config", None) or {})
+    is_4_bits = settings.load_in_4bit or published.get("load_in_4bit") or "fp4" in str(published.get("quant_method"))
+    quantised_bytes = _NF4_BYTES if is_4_bits else published.get("bits", 4 if "config_groups" in published else 8) / 8
+    quantised: set[torch.Tensor] = set()
+    if published or settings.load_in_4bit or settings.load_in_8bit:
+        # bitsandbytes passes over the experts, which lie in one tensor for each layer.
+        takes_experts = published.get("quant_method", "bitsandbytes") != "bitsandbytes"
+        quantised = {layer.weight for layer in skeleton.modules() if isinstance(layer, torch.nn.Linear | Conv1D)}
+        quantised |= {weight for weight in skeleton.parameters() if weight.ndim == 3 and takes_experts}
+        quantised -= set(skeleton.get_output_embeddings().parameters())
     total = 0.0
     for name, weight in skeleton.named_parameters():
         if training and weight.requires_grad:
             total += weight.numel() * 4 * (4 if "lora_" in name else dtype.itemsize)
         else:
-            total += weight.numel() * (
-                block_bytes if weight.ndim >= 2 and weight not in unquantised else dtype.itemsize
-            )
+            total += weight.numel() * (quantised_bytes if weight in quantised else dtype.itemsize)
     return total
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +14,11 @@ import torch
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 from safetensors import SafetensorError
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoTokenizer,
     BitsAndBytesConfig,
     GenerationConfig,
@@ -26,22 +30,17 @@ from transformers.utils import cached_file
 
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
+from data_builders.store.records import PROCESSOR_FILES
 from data_builders.terminal import status
 from hf_taskdesc.models import memory, precision
-from hf_taskdesc.models.adapters import add_lora, load_adapter, without_adapter
+from hf_taskdesc.models.adapters import add_lora, load_adapter, towers, without_adapter
+from hf_taskdesc.models.fingerprint import check_weights
 from hf_taskdesc.settings.predictor_parts import ModelSettings
 from hf_taskdesc.settings.run_parts import AdapterSettings
 
 Device = str | torch.device
 
 _SMALL = "To try the command with a small model, pass --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct."
-# What a generation config can do to greedy decoding, each with the value that does nothing.
-LOGIT_SETTINGS: dict[str, Any] = {
-    **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "guidance_scale"), 1.0),
-    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens"), 0),
-    **dict.fromkeys(("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"), None),
-    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"), None),
-}
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,11 @@ class ModelSource:
         return self.base != self.name
 
     @property
+    def is_quantised(self) -> bool:
+        """Whether the base was published with quantised weights."""
+        return bool(getattr(self.config, "quantization_config", None))
+
+    @property
     def width(self) -> int:
         """The width of the model's residual stream, or 0 where its config has another name for that."""
         return getattr(self.config.get_text_config(), "hidden_size", 0)
@@ -77,8 +81,17 @@ class ModelSource:
     def skeleton(self, adapter: AdapterSettings | None = None) -> PreTrainedModel:
         """Build the model on the meta device, where it has every shape and takes no memory."""
         with _explained(self.base), memory.unsharded(), torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=self.settings.trust_remote_code)
+            model = model_class(self).from_config(self.config, trust_remote_code=self.settings.trust_remote_code)
+            if hasattr(self.config, "quantization_config"):  # a part of the config may have taken the whole's place
+                model.config.quantization_config = self.config.quantization_config
+            _freeze_towers(model)
             return add_lora(model, adapter) if adapter and (adapter.use_peft or self.is_adapter) else model
+
+    def copy_processor(self, folder: Path) -> None:
+        """Copy the files that prepare the base's images or sounds, if it has any."""
+        for name in PROCESSOR_FILES if self.config.get_text_config() is not self.config else ():
+            if path := _file(self.base, name, self.base_revision):
+                shutil.copyfile(path, folder / name)
 
 
 def locate(settings: ModelSettings) -> ModelSource:
@@ -95,18 +108,33 @@ def locate(settings: ModelSettings) -> ModelSource:
     return ModelSource(settings, name, base, revision, config, adapter)
 
 
-def load_pretrained(
-    source: ModelSource, device: Device, training: AdapterSettings | None = None, turn_end: int | None = None
-) -> PreTrainedModel:
+def model_class(source: ModelSource) -> Any:
+    """Return the class to load with: the causal one, unless there is none, or an adapter was made on the other."""
+    if type(source.config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForCausalLM
+    causal = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(source.config), None)
+    if causal and causal is not MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(source.config)] and source.is_adapter:
+        from peft import load_peft_weights
+
+        names = load_peft_weights(source.name, "cpu", revision=source.settings.model_revision)
+        return (
+            AutoModelForImageTextToText if any(".language_model." in each for each in names) else AutoModelForCausalLM
+        )
+    return AutoModelForCausalLM if causal else AutoModelForImageTextToText
+
+
+def load_pretrained(source: ModelSource, device: Device, training: AdapterSettings | None = None) -> PreTrainedModel:
     """Load a model onto the device, after checking that it fits in memory.
 
-    With `training`, any adapter is trainable, or a new one is added that can learn the token `turn_end`.
+    With `training`, any adapter that it has is trainable, and there must be room for a new one that is wanted.
     """
     settings, device = source.settings, torch.device(device)
     dtype = weights_dtype(source, device, training)
+    if training and source.is_quantised and not (training.use_peft or source.is_adapter):
+        raise TaskDescError(f"{source.base} has quantised weights, which cannot be trained. Set use_peft.")
     is_sharded = training is not None and memory.is_sharded()
     if is_sharded:
-        if settings.load_in_4bit or settings.load_in_8bit:
+        if settings.load_in_4bit or settings.load_in_8bit or source.is_quantised:
             raise TaskDescError("Quantised weights cannot be sharded. Use accelerate_configs/ddp.yaml for QLoRA.")
         skeleton = source.skeleton(training)
         to_score = memory.estimate(skeleton, settings, weights_dtype(source, device, None), False)
@@ -117,24 +145,34 @@ def load_pretrained(
         memory.check(source.base, needed, device)
         if training:
             status(f"Training needs about {needed / 1e9:.3g} GB before activations.")
-    quantisation = _quantisation(settings, dtype)
+    quantisation = None if source.is_quantised else _quantisation(settings, dtype)
     options: dict[str, object] = {"dtype": dtype, "attn_implementation": settings.attn_implementation}
     if quantisation:
         options["quantization_config"] = quantisation
     if not is_sharded:  # straight to the device, and not through the host's memory
         options["device_map"] = {"": device}
-    model = load_weights(source, options, is_trainable=training is not None)
-    if training and training.use_peft and not source.is_adapter:
-        return add_lora(model, training, source.base_revision, turn_end)
-    return model
+    return load_weights(source, options, is_trainable=training is not None)
 
 
-def load_weights(source: ModelSource, options: Mapping[str, object], is_trainable: bool) -> PreTrainedModel:
+def load_weights(
+    source: ModelSource, options: Mapping[str, object], is_trainable: bool, dequantise: bool = False
+) -> PreTrainedModel:
     """Load the model, inside its adapter if the source is one. `options` are for `from_pretrained`."""
     place = {"revision": source.base_revision, "trust_remote_code": source.settings.trust_remote_code}
+    for name in {source.name, source.base}:
+        check_weights(Path(name))
     with _explained(source.base):
-        model = AutoModelForCausalLM.from_pretrained(source.base, **{**options, **place})
+        model, found = model_class(source).from_pretrained(
+            source.base, **{**options, **place}, output_loading_info=True
+        )
+    if missing := sorted(found["missing_keys"]):
+        raise TaskDescError(f"{source.base} lacks {len(missing):,} of its weights, such as {missing[0]}.")
+    if model.config.get_text_config() is model.config and source.config.get_text_config() is not source.config:
+        status(f"Loading only the language model of {source.base}. A model that is saved from it is text-only.")
+    if dequantise and getattr(model, "is_quantized", False):
+        model = _dequantised(model, source.base)
     _make_saveable(model)
+    _freeze_towers(model)
     if not source.is_adapter:
         return model
     with _explained(source.name):
@@ -143,13 +181,12 @@ def load_weights(source: ModelSource, options: Mapping[str, object], is_trainabl
 
 def weights_dtype(source: ModelSource, device: torch.device, training: AdapterSettings | None) -> torch.dtype:
     """Choose the dtype in which the weights are loaded."""
-    if source.settings.dtype != "auto":
-        return getattr(torch, source.settings.dtype)
-    tunes_all = training is not None and not training.use_peft and not source.is_adapter
-    # Small updates would vanish in 16-bit weights. On a CPU, `bf16` alone decides the precision of training.
-    if tunes_all or (training is not None and device.type == "cpu"):
+    wanted = source.settings.dtype
+    # Small updates would vanish in 16-bit weights, and float16 needs loss scaling, which a CPU does not do.
+    needs_32_bits = training and (device.type == "cpu" or not (training.use_peft or source.is_adapter))
+    if needs_32_bits and wanted in ("auto", "float16"):
         return torch.float32
-    return getattr(torch, precision.scoring_dtype(device, source.width))
+    return getattr(torch, precision.scoring_dtype(device, source.width) if wanted == "auto" else wanted)
 
 
 def takes_logits_to_keep(model: PreTrainedModel) -> bool:
@@ -188,12 +225,27 @@ def _quantisation(settings: ModelSettings, dtype: torch.dtype) -> BitsAndBytesCo
     )
 
 
+def _dequantised(model: PreTrainedModel, name: str) -> PreTrainedModel:
+    try:
+        return model.dequantize()
+    except NotImplementedError as error:
+        raise TaskDescError(
+            f"{name} was published in a quantised form that cannot be undone, and merging into that would round the "
+            "adapter away. Serve the adapter beside its base."
+        ) from error
+
+
+def _freeze_towers(model: PreTrainedModel) -> None:
+    for name in towers(model):
+        model.get_submodule(name).requires_grad_(False)
+
+
 def _make_saveable(model: PreTrainedModel) -> None:
     """Vicuna sets a temperature with sampling off, and transformers refuses to save that."""
     try:
         model.generation_config.validate(strict=True)
     except ValueError:
-        kept = {"bos_token_id", "eos_token_id", *LOGIT_SETTINGS}
+        kept = ("bos_token_id", "eos_token_id")
         model.generation_config = GenerationConfig(**{key: getattr(model.generation_config, key) for key in kept})
 
 

@@ -1,6 +1,6 @@
 """Generate greedily and score candidates on token ids. A prefix that many prompts share is computed once.
 
-This is the fast path. `exactness.py` says which models may take it.
+This is the fast path. `is_exact` says which models take it.
 """
 
 import copy
@@ -16,6 +16,7 @@ import torch
 from transformers import Cache, PreTrainedModel
 
 from data_builders.errors import TaskDescError
+from hf_taskdesc.predictors import exactness
 
 # In a pack, attention is computed between all of its tokens, and most of that is then masked.
 _MOST_PACKED = 2048
@@ -58,6 +59,40 @@ class State:
         if not self.packed:
             self.cache.batch_select_indices(torch.tensor(rows, device=self.mask.device))
         return replace(self, mask=self.mask[rows], lengths=self.lengths[rows])
+
+
+@torch.no_grad()
+def is_exact(model: PreTrainedModel) -> bool:
+    """Return whether the model is known to suit this path, and gives its own log-probabilities on it for two rows."""
+    if not exactness.has_known_cache(model):
+        return False
+    whole = exactness.trial_tokens(model, rows=2).to(model.device)
+    if (shared := whole.shape[1] // 4) == 0:
+        return False
+    whole[1, :shared] = whole[0, :shared]
+    rows = [whole[0].tolist(), whole[1, :-shared].tolist()]
+    logits = model(input_ids=whole, use_cache=False).logits
+    own = torch.stack([logits[at, len(row) - 2 : len(row)] for at, row in enumerate(rows)])
+
+    def from_a_prefix(packed: bool) -> torch.Tensor:
+        state = replace(read(model, None, [rows[0][:shared]]), packed=packed).with_rows([0, 0])
+        state = read(model, state, [row[shared:-1] for row in rows])
+        return torch.cat([state.logprobs, read(model, state, [row[-1:] for row in rows]).logprobs], dim=1)
+
+    ways = (False, True) if may_pack(model) else (False,)
+    # accelerate has a model in training compute in mixed precision.
+    dtype = torch.bfloat16 if "forward" in vars(model) else model.dtype
+    return exactness.agrees(
+        "scoring in batches",
+        lambda: torch.stack(list(map(from_a_prefix, ways))),
+        own.expand(len(ways), -1, -1, -1),
+        dtype,
+    )
+
+
+def may_pack(model: PreTrainedModel) -> bool:
+    """Return whether rows may be packed: on a CPU, with no sliding window, which other rows' tokens would fill."""
+    return model.device.type == "cpu" and exactness.window_of(model.config) == math.inf
 
 
 def read_prompts(

@@ -23,7 +23,8 @@ from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import HIGHER_LIMITS, needs_more_tokens, parse_reply, reply_length
 from hf_taskdesc.settings.predictor_parts import EndpointSettings, PredictorSettings, PromptSettings
 
-_CONTEXT = re.compile(r"(?:context|maximum|at most|<=)\D{0,40}(\d{2,7})")  # its length, in a server's refusal
+# The context's length, in a server's refusal.
+_CONTEXT = re.compile(r"(?:context|maximum|at most|<=|max_model_len|max_total_tokens)\D{0,40}(\d{2,7})")
 
 
 def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: EndpointSettings) -> dict[str, Any]:
@@ -142,7 +143,7 @@ class EndpointPredictor(Predictor):
                 entry = read_json(path)
                 return _Answered(Completion(**{key: entry[key] for key in entry if key != "format_version"}))
         *discarded, completion = self._ask(body, episodes, stop)
-        if self.settings.cache_dir:
+        if self.settings.cache_dir and not self._was_truncated(episodes[0], completion.prompt_tokens):
             write_json(path, asdict(completion))
         return _Answered(completion, 1 + len(discarded), sum(each.completion_tokens or 0 for each in discarded))
 
@@ -175,7 +176,8 @@ class EndpointPredictor(Predictor):
     ) -> tuple[list[Completion], int]:
         """Ask with the wanted token limit, or with what a refusal says will fit, and return the reply and its limit.
 
-        Where the server gives none, the reply stays cut off. As a failure it would be left out, and flatter the model.
+        Where the server refuses every higher limit, the reply stays cut off: as a failure it would be left out, and
+        flatter the model. An outage is a failure, so that the reply is asked for again.
         """
         while wanted > had:
             try:
@@ -184,6 +186,8 @@ class EndpointPredictor(Predictor):
                 raise
             except Failed as failure:
                 context = _CONTEXT.search(str(failure))
+                if not (context or isinstance(failure, Rejected)):
+                    raise
                 fits = int(context[1]) - prompt_tokens if context else 0
                 wanted = fits if fits < wanted else 0
         return [], had

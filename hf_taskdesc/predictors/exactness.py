@@ -1,11 +1,17 @@
-"""Say where `decoding.py` and training's shortcuts are known to give what a model's own code gives."""
+"""Say where the fast paths of scoring and training give what a model's own code gives, and check that they do."""
 
+import inspect
 import math
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
 
-from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
 
+from data_builders.errors import first_line
+from data_builders.terminal import notice
 from hf_taskdesc.models.adapters import without_adapter
-from hf_taskdesc.models.pretrained import LOGIT_SETTINGS
 
 # Their caches hold keys and values alone, and they follow `attention_mask` and `position_ids`.
 # `tests/predictors/test_architectures.py` checks each one.
@@ -22,6 +28,57 @@ PACKED_ARCHITECTURES = (
 # Their blocks have Llama's attention and gated layer, under Llama's names.
 # `tests/training/test_lean_lora.py` checks each one.
 GATED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_text", "olmo2", "smollm3", "granite")
+
+_TRIAL_LENGTH = 16
+# The most that two paths may differ by, as a share of the stock result's spread. Ours differ by a third of it at most.
+_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.02, torch.bfloat16: 0.1}
+
+
+def agrees(name: str, fast: Callable[[], torch.Tensor], stock: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Return whether a fast path gives the stock path's result, but for rounding in `dtype`, and say so if not."""
+    if not stock.isfinite().all():
+        return False  # the stock path will say what is wrong
+    if stock.is_cuda and dtype == torch.float32:
+        dtype = torch.float16  # TF32 has as many digits
+    try:
+        found, wanted = (each.float() - each.float().mean(dim=-1, keepdim=True) for each in (fast(), stock))
+        difference, spread = (found - wanted).norm(), wanted.norm()
+        # GPT-2's logits lie near −100, where rounding them takes much of their spread.
+        if difference <= _TOLERANCE.get(dtype, 0.002) * spread + torch.finfo(dtype).eps * stock.float().norm():
+            return True
+        reason = f"it differs by {difference / spread:.1%}."
+    except Exception as error:  # a changed library may fail in any way
+        reason = f"it fails: {first_line(error)}"
+    notice(f"Taking the stock path, which is slower, in place of {name}, since {reason}")
+    return False
+
+
+def is_as_reviewed(name: str, owner: type, **checksums: int) -> bool:
+    """Return whether the methods that a fast path replaces are as when it was written, and say so if not."""
+    changed = [method for method, known in checksums.items() if source_checksum(getattr(owner, method, None)) != known]
+    if changed:
+        library = owner.__module__.partition(".")[0]
+        notice(
+            f"Taking the stock path, which is slower, in place of {name}, since {library}'s "
+            f"{owner.__name__}.{changed[0]} has changed."
+        )
+    return not changed
+
+
+def source_checksum(function: object) -> int | None:
+    """Return the CRC-32 of a function's source, or None if it has none of its own."""
+    if inspect.isfunction(function) and not hasattr(function, "__wrapped__"):
+        with suppress(OSError):
+            return zlib.crc32(inspect.getsource(function).encode())
+    return None
+
+
+def trial_tokens(model: PreTrainedModel, rows: int) -> torch.Tensor:
+    """Return some short rows of token ids, always the same, on which to compare two paths."""
+    config = model.config.get_text_config()
+    context = getattr(config, "max_position_embeddings", None) or math.inf
+    length = int(min(_TRIAL_LENGTH, window_of(config), context if context > 0 else math.inf))
+    return torch.randint(config.vocab_size, (rows, length), generator=torch.Generator().manual_seed(0))
 
 
 def is_known_architecture(model: PreTrainedModel) -> bool:
@@ -64,11 +121,6 @@ def window_of(config: PreTrainedConfig) -> float:
     if config.model_type == "gpt_neo":  # its own causal mask is no larger than its context
         limits.append("max_position_embeddings")
     return min(getattr(config.get_text_config(), name, None) or math.inf for name in limits)
-
-
-def alters_logits(generation_config: GenerationConfig) -> bool:
-    """Return whether `generate` would do more than take the likeliest token, as it does under a repetition penalty."""
-    return any(getattr(generation_config, name, None) not in (None, idle) for name, idle in LOGIT_SETTINGS.items())
 
 
 def _rope_depends_on_length(config: PreTrainedConfig) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from weakref import WeakKeyDictionary
 
 import torch
 from transformers import PreTrainedModel
@@ -27,6 +28,7 @@ _Likelihood = tuple[float | None, int | None]  # the right answer's log-probabil
 
 _CHUNK = 1024  # prompts held at once
 _MOST_LOGITS = 2**27  # in one pass. Long answers make a batch smaller.
+_IS_EXACT = WeakKeyDictionary[PreTrainedModel, bool]()
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class LocalPredictor:
     batch_size: int
     knockout: bool = False  # nothing attends to the description
     with_logprobs: bool = True  # of the right answer, where a reply is generated. Ranking has them anyway.
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether the model takes the fast path. It is tried once, however often it is evaluated while it trains."""
+        if self.model not in _IS_EXACT:
+            _IS_EXACT[self.model] = decoding.is_exact(self.model)
+        return _IS_EXACT[self.model] and exactness.has_known_cache(self.model)
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Predictions:
         """Yield each episode's index and prediction as soon as it is known, and so in any order."""
@@ -57,7 +66,7 @@ class LocalPredictor:
 
     def logprobs(self, episodes: Sequence[Episode], prompts: Sequence[Prompt]) -> Iterator[tuple[int, torch.Tensor]]:
         """Yield each prompt's index, and the log-probabilities of its candidates."""
-        if not (self.knockout or exactness.has_known_cache(self.model)):
+        if not (self.knockout or self.is_exact):
             for row, prompt in enumerate(prompts):
                 yield row, plain.score(self.model, prompt.input_ids, prompt.candidates)
             return
@@ -73,7 +82,7 @@ class LocalPredictor:
                 return True
             return self._is_enough(episodes[row], self._text(prompts[row], tokens))
 
-        if not self._generates_fast:
+        if not (self.knockout or self.is_exact):
             for row, prompt in enumerate(prompts):
                 limit, stop = prompt.reply_length, partial(is_done, row)
                 yield row, Generated(plain.generate(self.model, prompt.input_ids, limit, self._ends, stop))
@@ -134,7 +143,7 @@ class LocalPredictor:
 
     def _drafts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """Return the right answers, to read in the same pass as their prompts, or empty ones where that is inexact."""
-        if not (self._wants_logprobs and self._generates_fast and self._may_pad(prompts)):
+        if not (self._wants_logprobs and self._may_pad(prompts)):
             return [[] for _ in prompts]
         limit = self.encoding.max_length
         return [each.answer if len(each.input_ids) + len(each.answer) <= limit else [] for each in prompts]
@@ -176,12 +185,12 @@ class LocalPredictor:
         self, episodes: Sequence[Episode], prompts: Sequence[Prompt], drafts: Sequence[Tokens] = ()
     ) -> Iterator[tuple[list[int], decoding.State]]:
         """Prompts share passes and prefixes where that is exact, and are otherwise read one by one."""
-        may_pad = self._may_pad(prompts)
+        may_pad, may_pack = self._may_pad(prompts), decoding.may_pack(self.model)
         longest = max(map(len, [*drafts, *(each for prompt in prompts for each in prompt.candidates)]), default=0)
         fitting = _MOST_LOGITS // (max(longest, 1) * self.model.config.get_text_config().vocab_size)
         size = max(1, min(self.batch_size, fitting)) if may_pad else 1
         if may_pad and not self.knockout:
-            room = max(longest, *(prompt.reply_length for prompt in prompts)) if self._may_pack else math.inf
+            room = max(longest, *(prompt.reply_length for prompt in prompts)) if may_pack else math.inf
             yield from decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], size, drafts, room)
             return
         for start in range(0, len(prompts), size):
@@ -192,25 +201,15 @@ class LocalPredictor:
     def _may_pad(self, prompts: Sequence[Prompt]) -> bool:
         span = max(len(prompt.input_ids) for prompt in prompts)
         span += max(len(prompt.answer) + prompt.reply_length for prompt in prompts)
-        return exactness.has_known_cache(self.model) and span <= exactness.window_of(self.model.config)
+        return self.is_exact and span <= exactness.window_of(self.model.config)
 
     def _visible(self, episode: Episode, prompt: Prompt) -> list[int]:
         hidden = {at for at, role in enumerate(self.encoding.encode(episode).roles) if role == Role.DESCRIPTION}
         return [int(at not in hidden) for at in range(len(prompt.input_ids))]
 
     @property
-    def _may_pack(self) -> bool:
-        """Whether rows may be packed: on a CPU, with no sliding window, which other rows' tokens would fill."""
-        return self.model.device.type == "cpu" and exactness.window_of(self.model.config) == math.inf
-
-    @property
     def _wants_logprobs(self) -> bool:
         return self.with_logprobs and not self.knockout
-
-    @property
-    def _generates_fast(self) -> bool:
-        is_plainly_greedy = not exactness.alters_logits(self.model.generation_config)
-        return self.knockout or (exactness.has_known_cache(self.model) and is_plainly_greedy)
 
     @cached_property
     def _ends(self) -> set[int]:

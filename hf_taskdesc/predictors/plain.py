@@ -9,6 +9,17 @@ from transformers import PreTrainedModel, StoppingCriteriaList
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.predictors.decoding import Tokens, check_finite
 
+# What a generation config can do to greedy decoding, each with the value that does nothing. A repetition penalty, for
+# one, would lower every label that a description names.
+_PLAINLY_GREEDY = {
+    **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "guidance_scale"), 1.0),
+    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length"), 0),
+    **dict.fromkeys(("min_new_tokens", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias")),
+    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty")),
+    "do_sample": False,
+    "num_beams": 1,
+}
+
 
 def generate(
     model: PreTrainedModel, prompt: Tokens, limit: int, ends: Collection[int], is_done: Callable[[Tokens], bool]
@@ -26,8 +37,6 @@ def generate(
     output = model.generate(
         input_ids=input_ids,
         attention_mask=torch.ones_like(input_ids),
-        do_sample=False,
-        num_beams=1,
         max_new_tokens=limit,
         max_length=None,
         eos_token_id=sorted(ends) or None,
@@ -35,6 +44,7 @@ def generate(
         stopping_criteria=StoppingCriteriaList([stop]),
         logits_processor=[checked],
         return_dict_in_generate=True,
+        **_PLAINLY_GREEDY,
     )
     return output.sequences[0, len(prompt) :].tolist()
 

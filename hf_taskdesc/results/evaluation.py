@@ -13,6 +13,7 @@ from tqdm import tqdm
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.terminal import progress_bar, status
+from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.judging import Reply, scores_of
 from hf_taskdesc.results.predictions import prediction_table
 from hf_taskdesc.scoring.prediction import Prediction
@@ -122,8 +123,11 @@ class Evaluation:
     _position: int = 0  # among this rank's prompts
     _done: int = 0
 
-    def ask(self, predictor: Answerer, episode_set: EpisodeSet) -> pd.DataFrame:
-        """Ask for the set's predictions that the journal lacks, and return the table of all of them, scored."""
+    def ask(self, predictor: Answerer, episode_set: EpisodeSet, refuses_truncated: bool = True) -> pd.DataFrame:
+        """Ask for the set's predictions that the journal lacks, and return the table of all of them, scored.
+
+        A reply to a prompt that the server cut says nothing of that prompt, so by default it ends the work.
+        """
         keys = {row: _key(episode_set, row) for row in self.ranks.share(len(episode_set.episodes))}
         found = dict(_stored(self.kept, episode_set, keys))
         todo = [row for row in keys if row not in found]
@@ -138,6 +142,8 @@ class Evaluation:
             self._done = min(self._done + self.ranks.count, self.bar.total)
             self.bar.update(self._done - self.bar.n)
             self.report(round(self._done / self.bar.total, 2))
+        if refuses_truncated and (truncated := sum(each.prompt_truncated for each in found.values())):
+            raise TaskDescError(f"{truncated:,} of {len(found):,} {PROBLEMS['n_truncated']}.")
         self._position += len(keys)
         replies = [Reply(episode_set.episodes[row], found[row], key) for row, key in keys.items()]
         scores = self.ranks.gathered(scores_of(replies, self.kept, self.concurrency, self._show_judging))

@@ -28,7 +28,7 @@ def rescore(
     `read_replies` gives the predictions as today's scorer reads them, and `write` stores the result files.
     """
     record, path = folder.read(), folder.path
-    table = pd.read_parquet(path / runs.PREDICTIONS)
+    table = runs.read_predictions(path)
     rescored = read_replies(table) if record["scoring_version"] < SCORING_VERSION else table.copy()
     rescored.loc[rescored["status"] == "cut_off", ["score", "correct"]] = [0.0, False]
     n_changed = int((rescored["correct"].astype(str) != table["correct"].astype(str)).sum())

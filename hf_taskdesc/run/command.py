@@ -10,7 +10,7 @@ import pandas as pd
 from data_builders import plugins
 from data_builders.errors import TaskDescError
 from data_builders.store.records import read_rows
-from data_builders.store.secrets import has_hidden
+from data_builders.store.secrets import PRIVATE, has_hidden
 from data_builders.terminal import notice
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.conversion import plugin_names
@@ -62,11 +62,14 @@ def run_train(
     return _run_and_report(recipe, callbacks or ())
 
 
-def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **overrides: Any) -> pd.DataFrame:
+def run_eval(
+    config: Config = None, *, dataset: "InMemory | None" = None, dry_run: bool = False, **overrides: Any
+) -> pd.DataFrame:
     """Score `model_name_or_path` or a `predictor`, as `taskdesc eval` does. It takes `run_train`'s arguments.
 
     A `dataset` that is one table is the split `test`. Without a recipe, a run or checkpoint of ours is scored on the
     data that it was trained for, or on all rows of a new file, with the prompt that it was trained with.
+    `dry_run` asks and writes nothing. It prints one prompt, and returns the counts.
     """
     overrides = with_dataset(overrides, dataset)
     name, inherited = overrides.get("model_name_or_path"), {}
@@ -79,7 +82,12 @@ def run_eval(config: Config = None, *, dataset: "InMemory | None" = None, **over
             config = inherited = _data_settings_of(training, overrides, is_adapter)
             if _gives_new_rows(training, overrides):
                 inherited |= _FOR_NEW_ROWS | read_prompt(*model, training)
-    return _run_and_report(load_recipe(config, overrides | {"do_train": False}), inherited=inherited)
+    recipe = load_recipe(config, overrides | {"do_train": False})
+    if dry_run:
+        from hf_taskdesc.run.dry_run import show_prompt
+
+        return show_prompt(recipe)
+    return _run_and_report(recipe, inherited=inherited)
 
 
 def with_dataset(overrides: dict[str, object], dataset: "InMemory | None") -> dict[str, Any]:
@@ -111,9 +119,11 @@ def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adap
     if training.data.widths or training.data.condition:
         kept.discard("info_nats")  # it follows from the name
     family = plugin_names(task_family=overrides.get("task_family"))
-    if family and not confirmed_name(training.data.task_family, family):
+    if family and training.data.task_family != PRIVATE and not confirmed_name(training.data.task_family, family):
         kept -= {"task_options", "condition"}  # they are another family's
     settings = {key: training.flat[key] for key in kept - overrides.keys()}
+    if private := " and ".join(f"--{key}" for key in sorted(settings) if settings[key] == PRIVATE):
+        raise TaskDescError(f"The model was uploaded without its private settings. Pass {private}, or null for none.")
     for key in filter(lambda key: has_hidden(settings[key]), settings):
         raise TaskDescError(f"The run's {key} held a key, which was not stored. Pass --{key} again.")
     for key in kept.intersection(PLUGIN_KEYS) - overrides.keys():

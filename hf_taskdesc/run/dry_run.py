@@ -1,4 +1,4 @@
-"""Show one training example as the model will see it, for `taskdesc train --dry_run`."""
+"""Show one example as the model will see it, for the `--dry_run` of `taskdesc train` and `taskdesc eval`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,9 +14,12 @@ from data_builders.terminal import notice, say
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import locate
+from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.run.fitting import load_fitting_data
+from hf_taskdesc.run.held_out import rows_to_leave_out, without_rows
 from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.store.trained_on import TrainedOn
 from hf_taskdesc.training.collate import collate
 
 _MOST_PARTS = 8
@@ -37,8 +40,7 @@ def show_example(recipe: Recipe) -> pd.DataFrame:
         )
     for tokens in shown:
         say(_marked(tokens, encoding) + "\n")
-    count_rows = data.family.count_rows if isinstance(data.family, OwnData) else len
-    tested = {split: count_rows(episodes) for split, episodes in data.tests.items()}
+    tested, scored = _tested(data)
     counts = {
         "train": len(data.train) if isinstance(data.train, Sequence) else None,
         **tested,
@@ -46,16 +48,36 @@ def show_example(recipe: Recipe) -> pd.DataFrame:
         "tokens_in_loss": float(np.mean([sum(in_loss for _, in_loss in tokens) for tokens in sample])),
     }
     trained = "Endless episodes" if counts["train"] is None else f"{counts['train']:,} episodes"
-    scored = " and ".join(f"{count:,} in '{split}'" for split, count in tested.items())
-    scoring = " and ".join(sorted({episode.scoring for episode in data.test_episodes()}))
     say(
-        f"{trained} to train on, and {scored} to score, with {scoring} scoring.\n"
+        f"{trained} to train on, and {scored}.\n"
         f"This example has {len(shown[-1]):,} tokens, of which {sum(in_loss for _, in_loss in shown[-1]):,} are in the "
         f"loss. The means of {len(sample)} examples are {counts['tokens']:,.0f} and {counts['tokens_in_loss']:,.0f}."
     )
     for remark in set(encoding.remarks) - set(data.warnings):
         notice(remark)
     return pd.DataFrame([counts])
+
+
+def show_prompt(recipe: Recipe) -> pd.DataFrame:
+    """Print the first prompt to score, and the counts. Return the counts as one row."""
+    data = load_fitting_data(recipe)
+    data, warnings = without_rows(data, rows_to_leave_out(data, TrainedOn.of_model(recipe.predictor)))
+    for warning in warnings:
+        notice(warning)
+    predictor = CheckedPredictor.of(recipe.predictor, run_data=data)
+    say(f"A prompt, as the model sees it:\n\n{predictor.preview(data.example.with_shots(recipe.eval_shots[-1]))}\n")
+    tested, scored = _tested(data)
+    say(f"There are {scored}.")
+    return pd.DataFrame([tested])
+
+
+def _tested(data: Data) -> tuple[dict[str, int], str]:
+    """Count each split's rows to score, and put that into words."""
+    count_rows = data.family.count_rows if isinstance(data.family, OwnData) else len
+    tested = {split: count_rows(episodes) for split, episodes in data.tests.items()}
+    scored = " and ".join(f"{count:,} in '{split}'" for split, count in tested.items())
+    scoring = " and ".join(sorted({episode.scoring for episode in data.test_episodes()}))
+    return tested, f"{scored} to score, with {scoring} scoring"
 
 
 def _encoding(recipe: Recipe, data: Data) -> tuple[Encoding, int | None]:

@@ -15,17 +15,17 @@ from data_builders.errors import TaskDescError
 from data_builders.family import Level
 from data_builders.own_data import OwnData
 from data_builders.plugins import short_name
-from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.folder import TRAINED_ON, OutputFolder, changed_inputs
 from data_builders.store.records import Record
 from data_builders.terminal import status
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.data.dataset import StoredDataset
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import memory
-from hf_taskdesc.models.fingerprint import hub_commit
+from hf_taskdesc.models.fingerprint import check_weights, hub_commit
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.distributions import references_of
-from hf_taskdesc.run import held_out
+from hf_taskdesc.run import held_out, upload
 from hf_taskdesc.run.fitting import load_fitting_data
 from hf_taskdesc.run.model_card import prompt_form
 from hf_taskdesc.run.results import rescore_run, scoring_warnings_of, write_run
@@ -38,7 +38,7 @@ from hf_taskdesc.store import journal, runs
 from hf_taskdesc.store.fingerprints import SCORER, run_fingerprints
 from hf_taskdesc.store.trained_on import TrainedOn
 from hf_taskdesc.store.trained_prompt import read_prompt, write_prompt
-from hf_taskdesc.training import checkpoints, hub
+from hf_taskdesc.training import checkpoints
 from hf_taskdesc.training.config import TaskDescConfig, config_from
 from hf_taskdesc.training.fit import fit
 
@@ -60,10 +60,12 @@ def execute(
     report: Callable[[float], object] = lambda _: None,
     callbacks: Sequence[TrainerCallback] = (),
     agree: Callable[[Record], Record] | None = None,
+    check_inputs: Callable[[], object] = lambda: None,
 ) -> bool:
     """Bring the recipe's folder to a finished run. Returns whether this is the process that writes its files.
 
     In a sweep, `agree` is given the precision that this machine would choose, and returns the one to use.
+    `check_inputs` is called once the data has been read, and before anything is stored.
     """
     folder = OutputFolder(output_folder(recipe.training.output_dir), "run")
     stored = _stored_run(folder, recipe)
@@ -74,13 +76,14 @@ def execute(
         data = load_fitting_data(recipe)
         references_of(data.family, [data.example], None)  # a fault in them shows now, and not after training
         earlier = _earlier_training(recipe)
-        repo = hub.create_repo(recipe, args) if is_main and args.push_to_hub else None
+        repo = upload.create_repo(recipe, args) if is_main and args.push_to_hub else None
         if is_main:
             stack.enter_context(folder.claimed())
         stack.enter_context(memory.explained())
         dtype = dtype_of_run(recipe, began_in, args.device)
         predictor = CheckedPredictor.of(recipe.predictor.in_dtype(dtype), args.device, data)
         fingerprints = run_fingerprints(recipe, data, predictor) if is_main else {}
+        check_inputs()
         # One rank reads the folder, so that all agree on what is left to do.
         begun = _begin(folder, recipe, args, data, {**fingerprints, runs.SCORING_DTYPE: dtype}) if is_main else None
         work: _Work = broadcast_object_list([begun])[0]
@@ -107,7 +110,7 @@ def execute(
                 if not runs.has_replies_to_retry(folder.path):
                     journal.discard(folder.path)
         if repo:
-            hub.upload_run(folder, repo, args, with_predictions=not recipe.has_own_data)
+            upload.upload_run(folder, repo, recipe, args, data)
     return is_main
 
 
@@ -136,8 +139,12 @@ def _begin(folder: OutputFolder, recipe: Recipe, args: TaskDescConfig, data: Dat
         rescore_run(folder, recipe.plugins)
         if runs.has_replies_to_retry(folder.path):
             return _Work("scoring", run_id, left_out)
+        check_weights(folder.path)
         status(f"{folder.path} holds this run, finished.")
         return _Work("nothing", run_id, left_out)
+    if recipe.training.do_train and not (folder.path / TRAINED_ON).exists():  # it was killed just after its record
+        write_prompt(folder.path, recipe, data)
+        (TrainedOn.of_model(recipe.predictor) | TrainedOn.of_data(data)).write(folder.path)
     if stored.get(_TRAINED) and str(recipe.training.resume_from_checkpoint).lower() in ("none", "true"):
         status(f"{folder.path} holds this run's trained model. Scoring it.")
         return _Work("scoring", run_id, left_out)
@@ -171,8 +178,8 @@ def _start_record(folder: OutputFolder, recipe: Recipe, data: Data) -> Record:
     left_out = held_out.rows_to_leave_out(data, trained)
     folder.update(run_id=recipe.digest, left_out=left_out, **recipe.for_record)
     if recipe.training.do_train:
-        trained.write(folder.path)
         write_prompt(folder.path, recipe, data)
+        trained.write(folder.path)
     return folder.read()
 
 

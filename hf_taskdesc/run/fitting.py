@@ -7,7 +7,7 @@ from data_builders.controls import BatchedEpisodes, take
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.own_data import OwnData
-from data_builders.terminal import notice, progress_bar
+from data_builders.terminal import notice, noticed, progress_bar
 from data_builders.user_files.left_out import LeftOut, Unusable
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
@@ -37,7 +37,8 @@ def load_fitting_data(recipe: Recipe) -> Data:
     Cutting a row short would teach half an answer. A training row is measured with its own instruction, and a test
     row at every level. So all arms of a study keep the same rows.
     """
-    data = load_data(recipe)
+    with noticed() as of_the_file:  # a sweep's cells log to files, so the report has to tell these
+        data = load_data(recipe)
     if not isinstance(family := data.family, OwnData):
         return data
     remarks: Sequence[str] = ()
@@ -64,7 +65,7 @@ def load_fitting_data(recipe: Recipe) -> Data:
     warnings = [*family.left_out.sentences, *remarks]
     for warning in warnings:
         notice(warning)
-    return replace(data, warnings=warnings)
+    return replace(data, warnings=[*of_the_file, *warnings])
 
 
 def _usable(check: Callable[[Episode], object], episodes: Sequence[Episode], split: str, family: OwnData) -> list[int]:

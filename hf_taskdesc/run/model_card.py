@@ -1,23 +1,26 @@
-"""Write the model card, README.md, of a trained or a merged model."""
+"""Write the model card, README.md, of a trained or a merged model. It has only what may be published."""
 
 from pathlib import Path
 
 import yaml
-from transformers import AutoTokenizer
+from transformers import AutoModelForImageTextToText, AutoTokenizer
 
-from data_builders.cards import escaped, fenced, for_a_card, markdown_table, without_folder
+from data_builders.cards import escaped, fenced, markdown_table
 from data_builders.episodes import Episode
-from data_builders.files import write_text
-from data_builders.plugins import short_name
+from data_builders.files import is_hub_id, write_text
+from data_builders.store.folder import OutputFolder
+from data_builders.store.secrets import PRIVATE
 from data_builders.terminal import printable
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import TEXT_MARKS, new_kind
+from hf_taskdesc.models.pretrained import locate, model_class
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.render import render_prompt
 from hf_taskdesc.results.columns import LOSS
 from hf_taskdesc.results.summary import Row
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.recipe import Recipe
+from hf_taskdesc.store import published
 
 _PURPOSE = (
     "Trained with hf-taskdesc, to study whether a task description helps or hurts in-context learning. "
@@ -28,42 +31,46 @@ _FORM = "It was trained on prompts of this form, which `hf_taskdesc.render_promp
 _BASE_LICENCE = "The base model's licence applies."
 
 
-def write_model_card(
-    folder: Path, recipe: Recipe, data: Data, results: list[Row], is_adapter: bool, form: str | None = None
-) -> None:
+def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: list[Row]) -> None:
     """Say what the model is, how to load and prompt it, how it scored and how it was trained."""
-    base = recipe.model.model_name_or_path
+    settings = published.settings_of(recipe.flat, published.hub_ids(recipe))
+    results = published.results_of(results, settings)
+    base, is_adapter = settings["model_name_or_path"], (folder.path / "adapter_config.json").exists()
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
+    if base and model_class(locate(recipe.model)) is AutoModelForImageTextToText:
+        library, loader = "transformers", "AutoModelForImageTextToText"
     columns = [key for key in ("split", "task", "condition", "shots", "n") if key in results[0]]
     rows = [
         [*(row[key] for key in columns), _figure(row["accuracy"]), _figure(row.get(LOSS))]
         for row in results
         if not row.get("probe")
     ]
-    name = without_folder(results[0]["model"]) + (" with LoRA" if is_adapter else "")
-    scoring = " or ".join(sorted({short_name(each.scoring) for its in data.tests.values() for each in its}))
+    name = _named(results[0]["model"], "A local model") + (" with LoRA" if is_adapter else "")
     purpose = _FINE_TUNED if recipe.has_own_data else _PURPOSE
     encoding = Encoding if base else new_kind(recipe.prompt, data)
+    form = folder.read().get("prompt_form")
     sections = [
-        _header(library, base, recipe.data.dataset_name),
-        f"# {escaped(name)}, trained on {escaped(without_folder(data.name))}",
+        _header("peft" if is_adapter else library, base, settings["dataset_name"]),
+        f"# {name}, trained on {_named(results[0]['dataset'], 'private data')}",
         f"{purpose} {_BASE_LICENCE}" if base else purpose,
         "## Use",
         f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
         f"{_FORM}\n\n{fenced('text', form)}" if form else encoding.explanation(data.example),
         "## Results",
         "These are of the final weights. `test` is held out. `test_seen`, if any, has the training tasks. "
-        f"`accuracy` is the mean score under {escaped(scoring)} scoring.",
+        f"`accuracy` is the mean score under {_named(results[0]['scoring'], 'custom')} scoring.",
         markdown_table([*columns, "accuracy", "loss"], rows),
         "## Recipe",
-        fenced("yaml", yaml.safe_dump(for_a_card(recipe.changed)).rstrip()),
+        fenced("yaml", yaml.safe_dump({key: settings[key] for key in recipe.changed}).rstrip()),
     ]
-    write_text(folder / "README.md", printable("\n\n".join(sections)) + "\n")
+    with folder.writing() as staged:
+        write_text(staged / "README.md", printable("\n\n".join(sections)) + "\n")
 
 
 def write_merged_card(folder: Path, base: str) -> None:
     """Write the card of a model that `taskdesc merge` has made."""
-    title = f"# {escaped(without_folder(base))}, merged with a LoRA adapter"
+    base = base if is_hub_id(base) else PRIVATE
+    title = f"# {_named(base, 'A local model')}, merged with a LoRA adapter"
     write_text(
         folder / "README.md",
         printable(f"{_header('transformers', base)}\n\n{title}\n\n{_FINE_TUNED} {_BASE_LICENCE}\n"),
@@ -96,9 +103,10 @@ def _figure(value: float | None) -> str:
 
 def _header(library: str, base: str | None, dataset: str | None = None) -> str:
     header = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["hf-taskdesc"]}
-    # The Hub refuses a card that names a local folder here.
     named = {"base_model": base, "datasets": dataset}
-    header |= {
-        key: [name] for key, name in named.items() if name and name == without_folder(name) and not Path(name).exists()
-    }
+    header |= {key: [name] for key, name in named.items() if name not in (None, PRIVATE)}
     return f"---\n{yaml.safe_dump(header)}---"
+
+
+def _named(name: str, if_private: str) -> str:
+    return if_private if name == PRIVATE else escaped(name)

@@ -43,9 +43,7 @@ def write_run(
     references = list(references_of(data.family, [data.example], None))
     rows = [{**run, **row, "resampled": data.is_sampled} for row in summarise(predictions, data.family, references)]
     if recipe.training.do_train:
-        is_adapter = (folder.path / "adapter_config.json").exists()
-        with folder.writing() as staged:
-            write_model_card(staged, recipe, data, rows, is_adapter, folder.read().get("prompt_form"))
+        write_model_card(folder, recipe, data, rows)
     write_rows(folder.path / runs.RESULTS, rows)
 
 

@@ -25,6 +25,7 @@ _STATEMENT_END = re.compile(r"[,;\n]|\.(?!\d)|\b(?:and|as|because|since|which|wh
 # Limits on a reply, in tokens, for when `reply_length` has cut one off and the user has set no limit.
 HIGHER_LIMITS = (1024, 8192)
 _WORKED_LENGTH = 512
+_BY_OVERLAP = ("rouge_l", "chrf")
 
 
 def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction:
@@ -32,8 +33,10 @@ def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction
 
     `unparsed` is a reply that is empty or, where the answers are a closed set, names no single one of them.
     `was_cut` says that a token limit ended the reply. It is then `cut_off`, if the rest could have changed its score.
+    Free text that is graded by its overlap scores what it has so far.
     """
-    if was_cut and not _is_settled(episode, raw):
+    has_free_text = was_cut and episode.scoring in _BY_OVERLAP and not episode.worked and answer_text(episode, raw)[0]
+    if was_cut and not (has_free_text or _is_settled(episode, raw)):
         return Prediction(None, "cut_off", raw)
     if episode.worked is None:
         text, _ = answer_text(episode, raw)
@@ -165,12 +168,13 @@ def needs_more_tokens(episode: Episode, raw: str, may_think: bool) -> bool:
 
     A model that `may_think` can send its reasoning with no opening mark, so any wrong reply may be the start of that.
     """
-    prediction = parse_reply(episode, raw, was_cut=True)
-    if prediction.status == "cut_off":
+    if not _is_settled(episode, raw):
         return True
     if NEXT_TURN.search(raw):
         return False
-    if scorer_of(episode).is_built_in and is_right(episode, prediction):  # a user's scorer may be paid for
+    if scorer_of(episode).is_built_in and is_right(
+        episode, parse_reply(episode, raw)
+    ):  # a user's scorer may be paid for
         _, has_ended = answer_text(episode, raw)
         return not has_ended
     return may_think and reasoning.final_part(raw) == raw

@@ -26,7 +26,7 @@ def write_search_report(folder: Path) -> Path:
     warnings = [*search["selection_warnings"], *search["warnings"], *stored_warnings([folder])]
     with matplotlib.rc_context(plots.STYLE):
         sections = [
-            Section("The test", [test], tables=list(_changed(search, pd.read_parquet(folder / runs.PREDICTIONS)))),
+            Section("The test", [test], tables=list(_changed(search, runs.read_predictions(folder)))),
             Section("How each candidate fared", _choosing(search), [_races(search)], list(_candidates(search))),
         ]
         parts: dict[str, object] = {"label": label, "shown": shown, "before": called(search["baseline"]["name"])}

@@ -1,20 +1,24 @@
 """Refuse settings that are too large, or that contradict each other."""
 
+import inspect
 import os
 from urllib.parse import urlsplit
 
 from data_builders.errors import TaskDescError, check_limit
 from data_builders.family import TaskFamily
+from data_builders.plugins import is_plugin_name
 from data_builders.store.secrets import secrets_in
 from data_builders.synthetic.tasks import check_prime
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.settings.run_parts import DataSettings, DecoderSettings
 
+_ON_TEST_DATA = "the curves are drawn on test data, so nothing may be chosen by them"
 # TrainingArguments keys that our loss or our reporting rule would silently contradict.
 _UNSUPPORTED = {
-    "load_best_model_at_end": "the validation curves are drawn on test data, so nothing may be selected on them",
-    "label_smoothing_factor": "the loss is plain cross-entropy",
+    **dict.fromkeys(("load_best_model_at_end", "metric_for_best_model", "greater_is_better"), _ON_TEST_DATA),
+    **dict.fromkeys(("bf16_full_eval", "fp16_full_eval"), "dtype sets the precision of scoring"),
+    "enable_jit_checkpoint": "a run always saves a checkpoint at SIGTERM",
     "auto_find_batch_size": "the batch size is part of what a run is; lower it and raise gradient_accumulation_steps",
     "ignore_data_skip": "a resumed run would train on its first batches again",
     "hub_token": "Trainer would store it beside the model; set HF_TOKEN, or run `hf auth login`",
@@ -45,6 +49,9 @@ def check_run(recipe: Recipe) -> None:
     for key, reason in _UNSUPPORTED.items():
         if recipe.flat.get(key):
             raise TaskDescError(f"'{key}' is not supported: {reason}.")
+    for key, values in (("save_strategy", ("best",)), ("lr_scheduler_type", ("reduce_lr_on_plateau", "greedy"))):
+        if recipe.flat[key] in values:
+            raise TaskDescError(f"'{key}: {recipe.flat[key]}' is not supported: {_ON_TEST_DATA}.")
     data, model, prompt, decoder = recipe.data, recipe.model, recipe.prompt, recipe.decoder
     training, pretrained, stored = recipe.training.do_train, model.model_name_or_path, data.dataset_name
     synthetic, adapter = data.task_family == "synthetic", recipe.adapter.use_peft
@@ -109,6 +116,13 @@ def check_family_run(recipe: Recipe, family: TaskFamily) -> None:
         (
             training and family.endless and not data.max_train_samples and recipe.training.max_steps < 1,
             f"The training data of {name} is endless, so set max_steps, or max_train_samples and num_train_epochs.",
+        ),
+        (
+            "source" in recipe.given
+            and data.source
+            and is_plugin_name(name)
+            and "source" not in inspect.signature(type(family)).parameters,
+            f"The constructor of {name} has no parameter `source`. Add one, or set source to null.",
         ),
         (family.endless and data.tasks, f"{name} is endless, so its tasks cannot be chosen with `tasks`."),
         (

@@ -32,10 +32,11 @@ def family_class(name: str) -> type[TaskFamily]:
     return type(found.__name__, (found, TaskFamily), {"__doc__": found.__doc__, "__module__": found.__module__})
 
 
-def make_family(name: str, options: Mapping[str, object], seed: int) -> TaskFamily:
-    """Construct the family of this name, and check it."""
+def make_family(name: str, options: Mapping[str, object], seed: int, source: str | None = None) -> TaskFamily:
+    """Construct the family of this name, and check it. It gets `seed` and any `source` if it takes them."""
+    offered = {"seed": seed, "source": source} if source else {"seed": seed}
     with plugins.explained(f"The task family {name}"):
-        family = plugins.construct(family_class(name), options, {"seed": seed})
+        family = plugins.construct(family_class(name), options, offered)
     if family.most_nats and not family.levels:
         family.levels = [name_for(family.most_nats * share) for share in (0, 0.5, 1)]
     check_family(family)

@@ -140,7 +140,7 @@ class Recipe(Parsed):
     @cached_property
     def family(self) -> TaskFamily:
         """The family that `task_family` names."""
-        return make_family(self.trusted_family, self.family_options, self.data_seed)
+        return make_family(self.trusted_family, self.family_options, self.data_seed, self.data.source)
 
     def designs(self, family: TaskFamily, level: Level | None = None) -> Designs:
         """Say what the run asks of a family, at this level or else at the run's own."""

@@ -56,7 +56,10 @@ class DataSettings:
         "yours, as in scorer.py:score.",
     )
     scoring_options: dict[str, Any] | None = setting(None, SCORING_OPTIONS_HELP)
-    source: str | None = setting(None, "CoFE, spelling, instructions: a local copy of upstream, and no download.")
+    source: str | None = setting(
+        None,
+        "CoFE, spelling, instructions: a local copy of upstream, and no download. Your own family gets it as `source`.",
+    )
     cofe_variant: str = setting("only_primitive_coverage", "CoFE: which of upstream's six files.")
     test_share: float | None = setting(
         None,
@@ -186,8 +189,6 @@ class TrainingSettings:
     use_cpu: bool
     bf16: bool
     fp16: bool
-    bf16_full_eval: bool
-    fp16_full_eval: bool
     tf32: bool | None
     torch_compile: bool
     torch_compile_backend: str | None

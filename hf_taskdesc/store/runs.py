@@ -5,13 +5,17 @@ import os
 import platform
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import pyarrow.parquet as pq
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
+from pyarrow import ArrowException
 
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
@@ -24,12 +28,34 @@ CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attenti
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 MIXED_PRECISION, SCORING_DTYPE = "mixed_precision", "scoring_dtype"  # keys of a record
 
+_REPAIR = f"To write it again, delete {RESULTS} there, and repeat the command that made it."
 _LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "bitsandbytes")
 
 
 def is_finished(folder: Path) -> bool:
-    """Return whether the folder has its results."""
-    return (folder / RESULTS).exists()
+    """Return whether a run or an audit has its results. Damaged ones are an error."""
+    if not (results := folder / RESULTS).exists():
+        return False
+    if not results.stat().st_size:
+        raise TaskDescError(f"{results} is damaged: it is empty. {_REPAIR}")
+    if (folder / PREDICTIONS).exists():
+        with _reading(folder / PREDICTIONS):
+            pq.read_metadata(folder / PREDICTIONS)
+    return True
+
+
+def read_predictions(folder: Path) -> pd.DataFrame:
+    """Read a folder's predictions."""
+    with _reading(folder / PREDICTIONS):
+        return pd.read_parquet(folder / PREDICTIONS)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ArrowException, OSError) as error:
+        raise TaskDescError(f"{path} is damaged or missing: {first_line(error)} {_REPAIR}") from error
 
 
 def has_replies_to_retry(folder: Path) -> bool:

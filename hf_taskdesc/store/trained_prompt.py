@@ -10,6 +10,7 @@ from data_builders.errors import TaskDescError
 from data_builders.own_data import AS_TRAINED, FULL, OwnData
 from data_builders.store.folder import PROMPT
 from data_builders.store.records import not_ours, read_json, write_json
+from data_builders.store.secrets import PRIVATE
 from data_builders.terminal import notice
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import WholePrompt, as_stored
@@ -35,6 +36,9 @@ def read_prompt(model: str, revision: str | None, training: Recipe) -> dict[str,
         if isinstance(stored.get("descriptions"), str):  # a folder's word alone never names a file to read
             raise not_ours(path)
         return stored
+    if training.data.dataset_name == PRIVATE:
+        notice(f"{model} was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
+        return {}
     if not training.has_own_data:
         return {}
     from hf_taskdesc.data.loading import load_data

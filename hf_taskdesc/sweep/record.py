@@ -14,9 +14,12 @@ from filelock import FileLock
 from data_builders.errors import TaskDescError
 from data_builders.files import is_locked
 from data_builders.plugins import is_plugin_name
+from data_builders.sameness import digest
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record, read_rows, write_rows
 from data_builders.store.secrets import has_hidden, without_secrets
+from data_builders.user_files.folders import files_by_split
+from hf_taskdesc.models.fingerprint import model_files
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.rescoring import BACKUP, back_up, rescore_unless_in_use
 from hf_taskdesc.run.results import rescore_run
@@ -78,7 +81,9 @@ class SweepRecord:
         try:
             with folder.claimed(wait=True):
                 sweep, first = cls.open(path, axes, recipes), recipes[0]
-                folder.update(**first.for_record, axes=sweep.axes, cells=sweep.cells, precisions=sweep.precisions)
+                paths = {path for recipe in recipes for path in _users_paths(recipe)}
+                parts = {"axes": sweep.axes, "cells": sweep.cells, "precisions": sweep.precisions}
+                folder.update(**first.for_record, **parts, inputs={path: _stamp(path) for path in sorted(paths)})
                 alive.acquire()
             yield sweep
         finally:
@@ -177,11 +182,38 @@ def agreed_precision(recipe: Recipe, proposed: Record) -> Record:
 
     The first cell to begin decides for all like it, so that no comparison mixes two machines' precisions.
     """
-    folder, key = OutputFolder(output_folder(recipe.training.output_dir).parent.parent, "sweep"), _precision_key(recipe)
+    folder, key = _sweep_of(recipe), _precision_key(recipe)
     with folder.claimed(wait=True):
         if key not in (agreed := folder.read().get("precisions", {})):
             folder.update(precisions=agreed | {key: proposed})
     return agreed.get(key, proposed)
+
+
+def check_inputs(recipe: Recipe) -> None:
+    """Refuse a cell whose files have changed since its sweep began. The cells before it read other ones."""
+    began_with = _sweep_of(recipe).read().get("inputs", {})
+    for path in began_with.keys() & _users_paths(recipe):
+        if began_with[path] != _stamp(path):
+            raise TaskDescError(f"{path} changed while the sweep ran. Put it back, and run the same command again.")
+
+
+def _sweep_of(recipe: Recipe) -> OutputFolder:
+    return OutputFolder(output_folder(recipe.training.output_dir).parent.parent, "sweep")
+
+
+def _users_paths(recipe: Recipe) -> list[str]:
+    """List the names in a recipe that may be a user's files or folders."""
+    data, code = recipe.data, [name.rpartition(":")[0] for name in recipe.plugins]
+    named = [data.dataset_name, data.descriptions, data.source, recipe.prompt.chat_template_path, *code]
+    return [name for name in [*named, recipe.model.model_name_or_path] if isinstance(name, str)]
+
+
+def _stamp(name: str) -> str:
+    """Hash the sizes and times of a file, or of a folder's data and model."""
+    path = Path(name).expanduser()
+    tables = [Path(file) for files in files_by_split(path).values() for file in files]
+    files = [*tables, *model_files(path), path / "README.md"] if path.is_dir() else [path]
+    return digest(repr([(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]))
 
 
 def _precision_key(recipe: Recipe) -> str:

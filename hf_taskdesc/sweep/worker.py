@@ -25,7 +25,7 @@ def run_cell(values: dict[str, object], log: str, report: Callable[[float], obje
     from data_builders.store.folder import FolderInUse
     from hf_taskdesc.run.execution import execute
     from hf_taskdesc.settings.recipe import Recipe
-    from hf_taskdesc.sweep.record import agreed_precision
+    from hf_taskdesc.sweep.record import agreed_precision, check_inputs
 
     try:
         with Path(log).open("a") as file:
@@ -33,7 +33,7 @@ def run_cell(values: dict[str, object], log: str, report: Callable[[float], obje
             os.dup2(file.fileno(), 2)
         with kept_environment():
             recipe = Recipe.parse(values)
-            execute(recipe, report, agree=partial(agreed_precision, recipe))
+            execute(recipe, report, agree=partial(agreed_precision, recipe), check_inputs=partial(check_inputs, recipe))
     except FolderInUse:
         return IN_USE
     except Exception as failure:

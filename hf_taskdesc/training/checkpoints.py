@@ -1,17 +1,17 @@
-"""Tell whole checkpoints from damaged ones. Trainer alone would resume from either, and silently diverge."""
+"""Resume from whole checkpoints only, and from all of their weights. Trainer alone would silently diverge."""
 
 import shutil
 from pathlib import Path
 
 from accelerate import Accelerator
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from safetensors import safe_open
+from transformers import PreTrainedModel, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from data_builders.errors import TaskDescError
 from data_builders.files import checksum
+from data_builders.store.folder import MANIFEST
 from data_builders.store.records import read_json, write_json
 from data_builders.terminal import notice
-
-MANIFEST = "manifest.json"
 
 
 class SealCheckpoints(TrainerCallback):
@@ -38,6 +38,32 @@ class SealCheckpoints(TrainerCallback):
                 for path in set(earlier) - set(kept):
                     shutil.rmtree(path, ignore_errors=True)
         self.accelerator.wait_for_everyone()
+
+
+class LoadRenamedWeights(TrainerCallback):
+    """A callback that loads those weights of a checkpoint which Trainer passes over.
+
+    A mixture of experts or a vision model is saved under other names than it has in memory. Trainer goes by the names
+    alone, and so would go on from the untrained weights.
+    """
+
+    resumed_from: str | None = None
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: PreTrainedModel, **_: object
+    ) -> None:
+        self._load(model, self.resumed_from)
+
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: PreTrainedModel, **_: object
+    ) -> None:
+        self._load(model, state.best_model_checkpoint if args.load_best_model_at_end else None)
+
+    def _load(self, model: PreTrainedModel, checkpoint: str | None) -> None:
+        files = Path(checkpoint).glob("model*.safetensors") if checkpoint else ()
+        saved = {name for file in files for name in safe_open(file, "pt").keys()}  # noqa: SIM118 (it is no dict)
+        if saved - model.state_dict().keys():
+            model.load_state_dict(type(model).from_pretrained(checkpoint, dtype=model.dtype).state_dict())
 
 
 def step_of(checkpoint: Path) -> int:

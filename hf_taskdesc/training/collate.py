@@ -72,7 +72,9 @@ def at_every_position(batch: Batch) -> Batch:
     return {**batch, **spread}
 
 
-def summed_losses(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+def summed_losses(logits: torch.Tensor, batch: Batch, smoothing: float = 0.0) -> torch.Tensor:
     """Sum the answers' and the task label's cross-entropy, as [row, 2]. `logits` are at the batch's `positions`."""
-    losses = functional.cross_entropy(logits.float().flatten(0, 1), batch["targets"].flatten(), reduction="none")
+    losses = functional.cross_entropy(
+        logits.float().flatten(0, 1), batch["targets"].flatten(), reduction="none", label_smoothing=smoothing
+    )
     return (losses.view_as(batch["targets"])[..., None] * batch["in_loss"]).sum(dim=1)

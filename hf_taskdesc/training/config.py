@@ -9,16 +9,18 @@ from typing import Any, Literal
 import torch
 from transformers import TrainingArguments
 from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
+from transformers.utils import is_liger_kernel_available
 
 from data_builders.errors import TaskDescError, one_of
 from data_builders.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
-from hf_taskdesc.models.precision import has_native_bf16
+from hf_taskdesc.models.precision import default_device, has_native_bf16
+from hf_taskdesc.models.pretrained import locate, weights_dtype
 from hf_taskdesc.settings.predictor_parts import PromptSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.settings.run_parts import ObjectiveSettings, TrainingSettings
 
-_GPU_PRECISION = ("fp16", "bf16_full_eval", "fp16_full_eval", "tf32")
+_GPU_PRECISION = ("fp16", "tf32")
 _GPU_OPTIMISERS = ("8bit", "4bit", "paged", "apex", "npu", "xla")
 
 
@@ -39,6 +41,9 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         chat_template_path: A Jinja file with a chat template, in place of the tokenizer's. It is saved with the model.
     """
 
+    optim: str = field(  # TrainingArguments' type would have HfArgumentParser refuse "muon"
+        default=TrainingArguments.optim, metadata={"help": "One of Trainer's optimisers, or muon."}
+    )
     model_init_kwargs: dict[str, Any] | str | None = field(
         default=None, metadata={"help": "Options of from_pretrained."}
     )
@@ -57,6 +62,23 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         super().__post_init__()
         if muon:
             self.optim = "muon"
+        self._refuse_unfollowed()
+
+    def _refuse_unfollowed(self) -> None:
+        """Refuse the arguments that our loss or optimiser would pass over in silence."""
+        parallelism = self.parallelism_config
+        for is_set, reason in (
+            (not self.average_tokens_across_devices, "average_tokens_across_devices: the loss is always that mean"),
+            (self.label_names, "label_names: the labels come from each row's replies"),
+            (self.optim == "muon" and self.optim_args, "optim_args: Muon takes the muon_… keys"),
+            (self.optim == "muon" and self.optim_target_modules, "optim_target_modules: Muon takes every matrix"),
+            (
+                parallelism and (parallelism.cp_enabled or parallelism.sp_enabled),
+                "parallelism_config: the loss needs whole rows, and cp_size and sp_size would divide them",
+            ),
+        ):
+            if is_set:
+                raise TaskDescError(f"Leave out {reason}.")
 
     @property
     def prompt_settings(self) -> PromptSettings:
@@ -79,12 +101,18 @@ def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
     if is_on_cpu(training):
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
         arguments |= {"use_cpu": True, **_cpu_fallbacks(training), **_without_missing_compiler(training)}
+    elif _loads_float16(recipe):
+        if not training.fp16:
+            notice("The weights are float16, so training is in fp16, with loss scaling.")
+        arguments |= {"fp16": True, "bf16": False}
     try:
         config = TaskDescConfig(**arguments)
-    except (ValueError, TypeError, ImportError) as error:
+    except TaskDescError:
+        raise
+    except (ValueError, TypeError, ImportError, AttributeError) as error:
         raise TaskDescError(f"The training settings do not fit together: {error}") from error
     _check_launch(config)
-    _check_trackers(config)
+    _check_installed(config)
     if config.n_gpu > 1:
         # Trainer would wrap the model in DataParallel, and so multiply the batch.
         notice(f"Using one of {config.n_gpu} GPUs. To use more, launch with accelerate_configs/ddp.yaml.")
@@ -106,6 +134,12 @@ def mixed_precision_here(training: TrainingSettings) -> str | None:
     if is_on_cpu(training):
         return "bf16" if training.bf16 and has_native_bf16(torch.device("cpu")) else "no"
     return "bf16" if training.bf16 else "fp16" if training.fp16 else "no"
+
+
+def _loads_float16(recipe: Recipe) -> bool:
+    if not (recipe.training.do_train and recipe.model.model_name_or_path):
+        return False
+    return weights_dtype(locate(recipe.model), default_device(), recipe.adapter) == torch.float16
 
 
 def _kept_precision(training: TrainingSettings, began_in: str | None) -> dict[str, object]:
@@ -147,7 +181,9 @@ def _without_missing_compiler(training: TrainingSettings) -> dict[str, object]:
     return dict(off)
 
 
-def _check_trackers(config: TaskDescConfig) -> None:
+def _check_installed(config: TaskDescConfig) -> None:
+    if config.do_train and config.use_liger_kernel and not is_liger_kernel_available():
+        raise TaskDescError("use_liger_kernel needs Liger and a GPU. Run `pip install liger-kernel`, or leave it out.")
     installed = get_available_reporting_integrations()
     for name in config.report_to if config.do_train else ():
         if one_of("report_to", name, [*INTEGRATION_TO_CALLBACK, "all", "none"]) not in (*installed, "all", "none"):
@@ -163,5 +199,5 @@ def _check_launch(config: TaskDescConfig) -> None:
             "accelerate was asked for several processes and started one, as it does for distributed_type MULTI_CPU or "
             "NO. Use a file from accelerate_configs/. If one process is meant, unset MASTER_ADDR."
         )
-    if config.use_cpu and is_sharded():
+    if config.use_cpu and (is_sharded() or config.fsdp or config.deepspeed):
         raise TaskDescError("FSDP and DeepSpeed need GPUs. On a CPU, use accelerate_configs/two_cpu_ranks.yaml.")

@@ -1,6 +1,6 @@
 """Make `TaskDescTrainer`'s updates sooner, in the trainer that recipes use. It matters for small decoders on a CPU.
 
-It overrides private methods of `Trainer`. `tests/training/test_fast_path.py` fails if one is no longer called.
+It stands in for private methods of `Trainer`, and only while those are as they were when it was written.
 """
 
 import ctypes
@@ -16,11 +16,13 @@ from transformers.modeling_outputs import CausalLMOutput
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import ModelOutput
 
+from hf_taskdesc.predictors.exactness import is_as_reviewed
 from hf_taskdesc.training.collate import Batch
 from hf_taskdesc.training.trainer import TaskDescTrainer
 
 _PLAIN_OPTIMISERS = ("muon", "adamw_torch", "adamw_torch_fused")
-_NEED_FORWARD = ("activation_checkpointing", "neftune_noise_alpha", "fp16")
+_NEED_FORWARD = ("activation_checkpointing", "neftune_noise_alpha", "fp16", "debug")
+_REPLACED = {"training_step": 0x16098611, "_clip_grad_norm": 0xB8FC70BA, "_get_grad_norm": 0x17ECF98C}
 _SMALL_MODEL = 2_000_000  # weights
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
@@ -55,22 +57,23 @@ class _LeanSteps(Trainer):
     def floating_point_ops(self, inputs: Batch) -> int:
         return 6 * inputs["input_ids"].numel() * self._parameter_count
 
-    def _clip_grad_norm(self, model: PreTrainedModel) -> torch.Tensor:
+    def _clip_grad_norm(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         if not self._is_plain:
-            return super()._clip_grad_norm(model)
+            return super()._clip_grad_norm(*args, **kwargs)
         return torch.nn.utils.clip_grad_norm_(self._weights, self.args.max_grad_norm)
 
-    def _get_grad_norm(self, model: PreTrainedModel, grad_norm: torch.Tensor | None = None) -> torch.Tensor | None:
+    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> torch.Tensor | None:
         """Without clipping, the norm is only for the log."""
         if self._is_plain and self.state.logging_steps and (self.state.global_step + 1) % self.state.logging_steps:
-            return grad_norm
-        return super()._get_grad_norm(model, grad_norm)
+            return kwargs.get("grad_norm")
+        return super()._get_grad_norm(*args, **kwargs)
 
     @cached_property
     def _is_plain(self) -> bool:
         args, sharded = self.args, self.is_fsdp_enabled or self.is_deepspeed_enabled
         special = args.fp16 or args.n_gpu > 1 or args.torch_empty_cache_steps or self.accelerator.parallelism_config
-        return args.optim in _PLAIN_OPTIMISERS and not (sharded or special or self.accelerator.scaler)
+        suits = args.optim in _PLAIN_OPTIMISERS and not (sharded or special or self.accelerator.scaler)
+        return suits and is_as_reviewed("lean steps", Trainer, **_REPLACED)
 
     @cached_property
     def _weights(self) -> list[torch.Tensor]:
@@ -84,21 +87,27 @@ class _LeanSteps(Trainer):
 class FastTrainer(TaskDescTrainer, _LeanSteps):
     """A trainer with lean steps, GPT-2's shortcut and glibc's allocator setting. It trains one model, once."""
 
-    _has_shortcut = False
+    _suits_shortcut = False
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         if self.args.device.type == "cpu" and self.model.num_parameters() <= _SMALL_MODEL:
             keep_freed_memory()
-        self._has_shortcut = has_shortcut(self.model) and not any(getattr(self.args, key) for key in _NEED_FORWARD)
+        self._suits_shortcut = has_shortcut(self.model) and not any(getattr(self.args, key) for key in _NEED_FORWARD)
         self.model.eval()  # the first step is then Trainer's own, which puts every module into training mode
         return super().train(*args, **kwargs)
 
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
         # Across ranks, the wrapper's own forward pass has to run.
-        if not (self._has_shortcut and self.args.world_size == 1 and model.training):
+        if not (self._suits_shortcut and self.args.world_size == 1 and model.training and self._shortcut_agrees):
             return super().scored_outputs(model, inputs)
         with self.accelerator.autocast():
             return CausalLMOutput(logits=self._shortcut(self.model, inputs["input_ids"], inputs["positions"]))
+
+    @cached_property
+    def _shortcut_agrees(self) -> bool:
+        return self.fast_paths.agrees(
+            "GPT-2's shortcut", lambda model, rows: scored_logits(model, rows["input_ids"], rows["positions"])
+        )
 
     @cached_property
     def _shortcut(self) -> Callable[..., torch.Tensor]:

@@ -12,16 +12,18 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
 
 from data_builders.errors import TaskDescError
-from data_builders.store.folder import RUN, STAGING, TRAINED_ON, OutputFolder
+from data_builders.store.folder import STAGING, OutputFolder
 from data_builders.store.migration import migrated_log
 from data_builders.store.records import MODEL_FILES, write_rows
 from hf_taskdesc.data.run_data import Data, EpisodeStream
+from hf_taskdesc.models.adapters import towers, without_adapter
 from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.memory import is_sharded
+from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.results.columns import divergences_among
 from hf_taskdesc.settings.recipe import Recipe, defaults
-from hf_taskdesc.store import runs
+from hf_taskdesc.store import published, runs
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.fast import FastTrainer
@@ -66,7 +68,8 @@ def trainer_for(
     train_dataset: Any = data.train
     if not isinstance(data.train, Sequence):
         train_dataset = EpisodeStream(data.train, per_step, steps)
-        args.train_sampling_strategy = "sequential"
+        if args.train_sampling_strategy == "random":  # they are drawn at random already
+            args.train_sampling_strategy = "sequential"
     elif steps < 1:
         steps = math.ceil(len(data.train) * args.num_train_epochs / per_step)
     # With the default, a short run would have no curve.
@@ -98,7 +101,10 @@ def fit(
     if args.torch_compile:
         torch.compiler.reset()  # after eight models in one process, it would stop compiling
     trainer = trainer_for(recipe, args, data, callbacks, checkpoint=checkpoint)
-    model, trainer.record_files = trainer.model, (RUN, TRAINED_ON)
+    model = trainer.model
+    if args.push_to_hub and args.should_save:
+        trainer.record_files = published.record_files(Path(args.output_dir), published.hub_ids(recipe))
+        trainer.has_public_words = published.has_public_words(recipe)
     trainer.add_callback(_Progress(report))
     # SealCheckpoints takes over the removal of old checkpoints.
     trainer.add_callback(SealCheckpoints(trainer.accelerator, recipe.training.save_total_limit))
@@ -106,13 +112,13 @@ def fit(
     trainer.add_callback(on_signal := SaveOnSignal(trainer.accelerator))
     with _writing(args.output_dir):
         with on_signal.listening():
-            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else False)
         if not is_sharded() and not all(each.isfinite().all() for each in model.parameters() if each.requires_grad):
             raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
         if trainer.is_fsdp_enabled:  # checkpoints may be sharded, but Trainer would then save no model at all
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-        _save(trainer)
+        _save(trainer, recipe)
     if args.should_save:
         rows = _curves(trainer.state.log_history, data)
         write_rows(Path(args.output_dir, runs.CURVES), ({"run_id": run_id, **row} for row in rows))
@@ -122,7 +128,7 @@ def fit(
         _free_shards(trainer)
 
 
-def _save(trainer: FastTrainer) -> None:
+def _save(trainer: FastTrainer, recipe: Recipe) -> None:
     """Save the model through a staging folder, so that the record lists just the files that are ours."""
     folder = OutputFolder(Path(trainer.args.output_dir), "run")
     with folder.writing(MODEL_FILES, whole=True) if trainer.args.should_save else nullcontext():
@@ -131,6 +137,8 @@ def _save(trainer: FastTrainer) -> None:
         trainer.accelerator.wait_for_everyone()
         if trainer.args.should_save:
             (folder.path / STAGING / "README.md").unlink(missing_ok=True)  # peft's. Ours comes with the results.
+            if towers(without_adapter(trainer.model)):
+                locate(recipe.model).copy_processor(folder.path / STAGING)
 
 
 def _free_shards(trainer: FastTrainer) -> None:
@@ -163,6 +171,6 @@ def _curves(history: list[dict[str, float]], data: Data) -> list[dict[str, Any]]
             logs = {key.removeprefix(prefix): value for key, value in logs.items() if key.startswith(prefix)}
             wanted = [*_MEASURED, *divergences_among(logs)]
             measured = {key: logs[key] for key in wanted if math.isfinite(logs.get(key, math.nan))}
-            if measured.keys() > {"loss"}:
+            if "loss" in measured:
                 rows.append({"step": entry["step"], "split": split, **measured})
     return rows

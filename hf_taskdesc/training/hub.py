@@ -1,41 +1,64 @@
-"""Push a model and its run's files to the Hub. Trainer would upload all of `output_dir`, whatever else lies there."""
+"""Push a model to the Hub from a Trainer, whose own pushing would upload all of `output_dir`."""
 
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
-from huggingface_hub import CommitInfo, HfApi
-from transformers import Trainer, TrainingArguments
-from transformers.trainer_utils import HubStrategy
-from transformers.utils import PushInProgress
+from huggingface_hub import CommitInfo
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_utils import HubStrategy, TrainOutput
 
 from data_builders import hub
-from data_builders.cards import without_folder
-from data_builders.errors import TaskDescError
-from data_builders.store.folder import RUN, TRAINED_ON, OutputFolder
-from data_builders.store.records import MODEL_FILES, REPORT_FILES, files_matching
-from data_builders.terminal import say
-from hf_taskdesc.models.pretrained import locate
-from hf_taskdesc.settings.recipe import Recipe
-from hf_taskdesc.store import runs
+from data_builders.errors import TaskDescError, first_line
+from data_builders.files import is_hub_id
+from data_builders.store.records import MODEL_FILES, files_matching
+from data_builders.terminal import notice
+from hf_taskdesc.store import published
 
-_ABOUT_THE_RUN = (RUN, TRAINED_ON, runs.RESULTS, runs.CURVES, runs.PREDICTIONS)
 # What a checkpoint holds beside the model.
 _TRAINING_STATE = (
-    *("trainer_state.json", "unlogged_losses.json", "optimizer.pt", "optimizer.bin", "scheduler.pt", "scaler.pt"),
-    *("rng_state*.pth", "pytorch_model_fsdp.bin", "*_0/*.distcp", "*_0/.metadata", "global_step*/*.pt", "latest"),
+    *("trainer_state.json", "unlogged_losses.json", "optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth"),
 )
+_WHOLE_CHECKPOINTS = (HubStrategy.CHECKPOINT, HubStrategy.ALL_CHECKPOINTS)
+_IN_ORDER = ThreadPoolExecutor(max_workers=1)
 
 
-class ListedPushes(Trainer):
-    """A Trainer that uploads only the files it has saved, and removes the repo's earlier model in the same commit."""
+class Pushing(Trainer):
+    """A Trainer that uploads only what `published` allows, and removes the repo's earlier model in the same commit.
 
-    push_in_progress: PushInProgress | None
-    record_files: tuple[str, ...] = ()  # of a recipe's run, which go with each checkpoint's model
+    `push_to_hub` is off while Trainer's own loop runs, so nothing rests on how that loop would push.
+    """
 
-    def init_hf_repo(self, *args: Any, **kwargs: Any) -> None:
+    record_files: hub.Files = MappingProxyType({})  # of a recipe's run, which go with each checkpoint's model
+    has_public_words = False
+    _pushes_checkpoints = False
+    _uploads: tuple[Future[CommitInfo], ...] = ()
+
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        wanted, self.args.push_to_hub = self.args.push_to_hub, False
+        self._pushes_checkpoints = wanted and self.args.hub_strategy != HubStrategy.END
+        try:
+            output = super().train(*args, **kwargs)
+        finally:
+            self.args.push_to_hub = wanted
+        for error in filter(None, (upload.exception() for upload in self._uploads)):
+            notice(f"A checkpoint was not uploaded: {first_line(error)}")
+        self._uploads = ()
+        return output
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        args = self.args
         for config in getattr(self.model, "peft_config", {}).values():
-            _check_base(config.base_model_name_or_path)
-        super().init_hf_repo(*args, **kwargs)
+            check_base(config.base_model_name_or_path)
+        if args.hub_strategy in _WHOLE_CHECKPOINTS and (self.is_fsdp_enabled or self.is_deepspeed_enabled):
+            raise TaskDescError(
+                "A sharded checkpoint records local paths, so it is not uploaded. Leave out hub_strategy."
+            )
+        if self.is_world_process_zero():
+            private = args.hub_private_repo if private is None else private
+            self.hub_model_id = hub.create_repo(repo_name(args), "model", private, token or args.hub_token)
 
     def push_to_hub(
         self,
@@ -45,81 +68,84 @@ class ListedPushes(Trainer):
         revision: str | None = None,
         private: bool | None = None,
         **kwargs: Any,
-    ) -> CommitInfo | None:
+    ) -> CommitInfo | Future[CommitInfo] | None:
         """Save the model and its card, and upload those. `kwargs` are for `create_model_card`."""
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
-        folder, token = Path(self.args.output_dir), token or self.args.hub_token
         if getattr(self, "hub_model_id", None) is None:
             self.init_hf_repo(token=token, private=private)
+        folder = Path(self.args.output_dir)
         before = _written_at(folder)
         self.save_model(_internal_call=True)
         if not self.is_world_process_zero():
             return None
         self.create_model_card(**{"model_name": self.hub_model_id.rpartition("/")[2], **kwargs})
         saved = [name for name, time in _written_at(folder).items() if time != before.get(name)]
-        self._finish_current_push()
-        options = {"commit_message": commit_message, "token": token, "revision": revision or self.args.hub_revision}
-        stale = [*MODEL_FILES, *_ABOUT_THE_RUN]
-        return hub.upload(
-            folder, [*saved, "README.md"], stale, repo_id=self.hub_model_id, run_as_future=not blocking, **options
-        )
+        files = published.model_files(folder, [*saved, "README.md"], self.has_public_words)
+        tell_of_words(folder, files, self.hub_model_id)
+        upload = self._upload(files, published.STALE, commit_message or "End of training", revision, token)
+        return upload.result() if blocking else upload
 
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        args, checkpoint = self.args, Path(checkpoint_folder)
-        if not self.is_world_process_zero() or args.hub_strategy == HubStrategy.END:
+    def push_checkpoint(self, checkpoint: Path) -> None:
+        """Upload a checkpoint in the background, as far as `hub_strategy` asks for that."""
+        is_busy = bool(wait(self._uploads, timeout=0).not_done) and not self.args.hub_always_push
+        if is_busy or not (self._pushes_checkpoints and self.is_world_process_zero()):
             return
-        pending = self.push_in_progress if self.push_in_progress and not self.push_in_progress.is_done() else None
-        if pending and not args.hub_always_push:
+        self.callback_handler.on_push_begin(self.args, self.state, self.control)
+        message, names = f"Training in progress, step {self.state.global_step}", files_matching(checkpoint, MODEL_FILES)
+        if not any(name.endswith(".safetensors") for name in names):  # a sharded checkpoint has no whole model
             return
-        self.callback_handler.on_push_begin(args, self.state, self.control)
-        options = {"repo_id": self.hub_model_id, "token": args.hub_token, "revision": args.hub_revision}
-        options |= {"commit_message": f"Training in progress, step {self.state.global_step}", "run_as_future": True}
-        jobs, model = list(pending.jobs) if pending else [], files_matching(checkpoint, MODEL_FILES)
-        if any(name.endswith(".safetensors") for name in model):  # a sharded checkpoint has no whole model
-            if self.record_files and self.push_in_progress is None:
-                jobs.append(hub.upload(checkpoint.parent, self.record_files, [], **options))
-            jobs.append(
-                hub.upload(checkpoint, model, {*MODEL_FILES, *_ABOUT_THE_RUN} - {*self.record_files}, **options)
-            )
-        if args.hub_strategy in (HubStrategy.CHECKPOINT, HubStrategy.ALL_CHECKPOINTS):
-            place = "last-checkpoint" if args.hub_strategy == HubStrategy.CHECKPOINT else checkpoint.name
-            whole = [*model, *files_matching(checkpoint, _TRAINING_STATE)]
-            jobs.append(hub.upload(checkpoint, whole, MODEL_FILES, path_in_repo=place, **options))
-        self.push_in_progress = PushInProgress(jobs)
+        files = {**published.model_files(checkpoint, names, self.has_public_words), **self.record_files}
+        stale = list(published.STALE)
+        if self.args.hub_strategy in _WHOLE_CHECKPOINTS:
+            place = "last-checkpoint" if self.args.hub_strategy == HubStrategy.CHECKPOINT else checkpoint.name
+            names += files_matching(checkpoint, _TRAINING_STATE)
+            whole = published.model_files(checkpoint, names, self.has_public_words)
+            files |= {f"{place}/{name}": content for name, content in whole.items()}
+            stale.append(f"{place}/*")
+        self._uploads += (self._upload(files, stale, message),)
+
+    def _upload(
+        self,
+        files: hub.Files,
+        stale: Iterable[str],
+        message: str,
+        revision: str | None = None,
+        token: str | None = None,
+    ) -> Future[CommitInfo]:
+        revision, token = revision or self.args.hub_revision, token or self.args.hub_token
+        return _IN_ORDER.submit(hub.upload, self.hub_model_id, files, stale, message, revision=revision, token=token)
 
 
-def create_repo(recipe: Recipe, args: TrainingArguments) -> str:
-    """Create the repo with its branch, and return its id. It runs before training, so a missing login costs no time."""
-    if recipe.model.model_name_or_path:
-        source = locate(recipe.model)
-        if source.is_adapter or recipe.adapter.use_peft:
-            _check_base(source.base)
-    name = args.hub_model_id or Path(args.output_dir).resolve().name
-    with hub.hub_errors(f"Cannot create {name} on the Hub", "Or leave out push_to_hub."):
-        repo = hub.create_repo(name, "model", args.hub_private_repo)
-        if args.hub_revision not in (None, "main"):
-            HfApi().create_branch(repo, branch=args.hub_revision, exist_ok=True)
-    return repo
+class PushCheckpoints(TrainerCallback):
+    """A callback that has each checkpoint pushed once it is saved."""
+
+    def __init__(self, trainer: Pushing) -> None:
+        self._trainer = trainer
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        self._trainer.push_checkpoint(Path(args.output_dir, f"checkpoint-{state.global_step}"))
 
 
-def upload_run(folder: OutputFolder, repo: str, args: TrainingArguments, with_predictions: bool) -> None:
-    """Upload a run's model, card, record and results. Its predictions quote the rows that were scored."""
-    files = {*folder.read()["files"], *_ABOUT_THE_RUN} - set(files_matching(folder.path, REPORT_FILES))
-    if not with_predictions:
-        files.remove(runs.PREDICTIONS)
-    with hub.hub_errors(
-        f"Cannot upload to {repo}", f"The run is whole in {folder.path}, and the same command uploads it."
-    ):
-        options = {"repo_id": repo, "revision": args.hub_revision, "commit_message": "End of training"}
-        hub.upload(folder.path, files, [*MODEL_FILES, *_ABOUT_THE_RUN], **options)
-    say(f"Uploaded {folder.path} to {repo}.")
+def repo_name(args: TrainingArguments) -> str:
+    """Return the name of the repo that these arguments push to."""
+    return args.hub_model_id or Path(args.output_dir).resolve().name
 
 
-def _check_base(base: str | None) -> None:
-    if base and (base != without_folder(base) or Path(base).is_dir()):
+def check_base(base: str | None) -> None:
+    """Refuse to publish an adapter whose base is a local folder."""
+    if base and not is_hub_id(base):
         raise TaskDescError(
             f"An adapter names its base, and nobody else could load {base}. Push that model and train from its Hub id, "
-            "or leave out push_to_hub and publish what `taskdesc merge` makes."
+            "or leave out push_to_hub and publish with `taskdesc merge --push_to_hub`."
+        )
+
+
+def tell_of_words(folder: Path, files: hub.Files, repo: str) -> None:
+    """Say so if an upload leaves out the model's vocabulary."""
+    if "tokenizer.json" not in files and published.lists_users_words(folder):
+        notice(
+            "tokenizer.json is not uploaded, since it lists the words of your data. Nobody can prompt the model "
+            f"without it. To publish those words, run `hf upload {repo} {folder / 'tokenizer.json'}`."
         )
 
 

@@ -4,7 +4,7 @@ peft converts a layer's inputs to the adapter's float32, autocast converts them 
 is scaled and added at the layer's full width. Outside a training pass, the layers run their own code.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,16 +14,16 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from hf_taskdesc.models.adapters import without_adapter
-from hf_taskdesc.predictors.exactness import GATED_ARCHITECTURES
+from hf_taskdesc.predictors.exactness import GATED_ARCHITECTURES, is_as_reviewed
 
 if TYPE_CHECKING:
     from peft.tuners.lora import Linear
 
 
 @contextmanager
-def lean_lora(model: PreTrainedModel) -> Iterator[None]:
-    """Give a model's plain LoRA layers, and the blocks around them, a leaner forward pass."""
-    layers, base = set(filter(is_plain_lora, model.modules())), without_adapter(model)
+def lean_lora(model: PreTrainedModel, layers: Collection["Linear"]) -> Iterator[None]:
+    """Give these plain LoRA layers of a model, and the blocks around them, a leaner forward pass."""
+    base = without_adapter(model)
     blocks = base.model.layers if base.config.model_type in GATED_ARCHITECTURES else ()
     with ExitStack() as changes:
         for block in blocks:
@@ -35,6 +35,13 @@ def lean_lora(model: PreTrainedModel) -> Iterator[None]:
         for layer in layers:
             changes.enter_context(with_forward(layer, _lora_forward))
         yield
+
+
+def replaces_known_code() -> bool:
+    """Return whether peft's own forward pass is still the one that `_lora_forward` stands for."""
+    from peft.tuners.lora import Linear
+
+    return is_as_reviewed("lean LoRA layers", Linear, forward=0x76CBCC19)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from accelerate import Accelerator
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
-from transformers.trainer_utils import get_last_checkpoint
 
 _FILE = "unlogged_losses.json"
 _NAMES = ("answer_loss", "task_loss", "n_shortened", "loss")  # in the file's order
@@ -33,11 +32,9 @@ class RunningSums(TrainerCallback):
         self.steps = 0
         return means | {"n_shortened": round(totals["n_shortened"] * self._accelerator.num_processes)}
 
-    def restore(self, checkpoint: str | bool | None, output_dir: str) -> None:
-        """Load the sums from a checkpoint, given as for `resume_from_checkpoint` in `Trainer.train`."""
-        if checkpoint is True and Path(output_dir).is_dir():
-            checkpoint = get_last_checkpoint(output_dir)
-        if checkpoint and (path := Path(str(checkpoint), _FILE)).exists():
+    def restore(self, checkpoint: str | None) -> None:
+        """Load the sums from a checkpoint, if there is one."""
+        if checkpoint and (path := Path(checkpoint, _FILE)).exists():
             stored = json.loads(path.read_text())
             self._totals.copy_(torch.tensor(stored["sums"]))
             self.steps = stored["steps"]

@@ -16,7 +16,7 @@ from datasets import DatasetDict
 from torch.nn import functional
 from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback
-from transformers.trainer_utils import EvalLoopOutput, TrainOutput
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput, get_last_checkpoint
 from transformers.utils import ModelOutput
 
 from data_builders.episodes import Scorer
@@ -26,18 +26,18 @@ from data_builders.terminal import notice
 from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
-from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.predictors.exactness import trains_packed
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.settings.conversion import plugin_names
-from hf_taskdesc.training.adapter_speed import AdapterSpeed
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, loaded_model, tokenizer_of
+from hf_taskdesc.training.checkpoints import LoadRenamedWeights
 from hf_taskdesc.training.collate import Batch, at_every_position, attention_mask_of, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
-from hf_taskdesc.training.hub import ListedPushes
+from hf_taskdesc.training.fast_paths import FastPaths
+from hf_taskdesc.training.hub import PushCheckpoints, Pushing
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.packed_attention import packed_attention, packed_outputs, takes_packs
 from hf_taskdesc.training.packing import packed
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
-class TaskDescTrainer(ListedPushes):
+class TaskDescTrainer(Pushing):
     """A `Trainer` that trains a causal language model on conversations or on episodes.
 
     It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
@@ -99,6 +99,8 @@ class TaskDescTrainer(ListedPushes):
         args = args or TaskDescConfig()
         if not isinstance(args, TaskDescConfig):
             raise TaskDescError(f"TaskDescTrainer takes a TaskDescConfig as args, not {type(args).__name__}.")
+        if kwargs.get("compute_loss_func"):
+            raise TaskDescError("TaskDescTrainer has a loss of its own. For another, override compute_loss.")
         if model is None and model_init is None:
             raise TaskDescError("TaskDescTrainer takes a model, a model's name, or a model_init that returns one.")
         if isinstance(train_dataset, DatasetDict):
@@ -111,6 +113,10 @@ class TaskDescTrainer(ListedPushes):
         )
         if kwargs.get("preprocess_logits_for_metrics") is None:  # otherwise it would not be given token ids
             kwargs.setdefault("compute_metrics", token_accuracy)
+        if kwargs.get("compute_metrics") is token_accuracy and (
+            args.batch_eval_metrics or not args.eval_do_concat_batches
+        ):
+            raise TaskDescError("batch_eval_metrics and eval_do_concat_batches are for a compute_metrics of your own.")
         super().__init__(
             None if model is None else loaded_model(model, args, adapt),
             args,
@@ -142,27 +148,48 @@ class TaskDescTrainer(ListedPushes):
         self._scoring = next(iter(plugin_names(scoring=scoring)), None)
         self._references = partial(references_of, family, control=control)
         self._has_virtual_tokens = base is not self.model and self.model.active_peft_config.is_prompt_learning
-        self._takes_positions = takes_logits_to_keep(self.model) and not self._has_virtual_tokens
         self._balancing_weight = _balancing_weight(base)
         self._sums = RunningSums(self.accelerator)
         self.add_callback(self._sums)
-        self._adapter_speed = AdapterSpeed(self.accelerator)
-        self.add_callback(self._adapter_speed)
+        self.add_callback(PushCheckpoints(self))  # after the sums are saved
+        self._renamed_weights = LoadRenamedWeights()
+        if not (self.is_fsdp_enabled or self.is_deepspeed_enabled):  # they have checkpoints of their own
+            self.add_callback(self._renamed_weights)
+        self.fast_paths = FastPaths(self)
+        self.add_callback(self.fast_paths)
         self._evaluated = torch.zeros(2, 2, dtype=torch.float64)  # [(sum, count of tokens), (answer, task label)]
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        if self.model.dtype == torch.float16 and not (self.accelerator.scaler or self.is_deepspeed_enabled):
+            raise TaskDescError(
+                "The weights are float16, in which small gradients vanish unless the loss is scaled. On a GPU, set "
+                "fp16=True. Or load the model in float32 or bfloat16."
+            )
+        if resume_from_checkpoint is None:
+            resume_from_checkpoint = self.args.resume_from_checkpoint
+        if resume_from_checkpoint is True:  # if there is none, Trainer says so
+            resume_from_checkpoint = get_last_checkpoint(self.args.output_dir) or True
+        checkpoint = None if isinstance(resume_from_checkpoint, bool) else resume_from_checkpoint
         self.check_rows()
-        self._sums.restore(resume_from_checkpoint, self.args.output_dir)
+        self._sums.restore(checkpoint)
+        self._renamed_weights.resumed_from = checkpoint
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
-            self._adapter_speed.undo()
+            self.fast_paths.undo()
 
     def check_rows(self) -> None:
         """Refuse a training row that is damaged or too long before step 1, and not when its batch comes up."""
         if self._uses_our_collator and not self._has_checked_rows:
             self.train_dataset = checked(self.train_dataset, self.encoding, self.args)
         self._has_checked_rows = True
+        strategy, columns = self.args.train_sampling_strategy, getattr(self.train_dataset, "column_names", None) or ()
+        needs_lengths = self._uses_our_collator and strategy not in ("random", "sequential")
+        if needs_lengths and self.args.length_column_name not in columns:
+            raise TaskDescError(
+                f"train_sampling_strategy: {strategy} needs a Dataset of episodes with the column "
+                f"'{self.args.length_column_name}'. Leave it out, since packed batches have no padding to save."
+            )
         for remark in self.encoding.remarks if self._tells_remarks else ():
             notice(remark)
 
@@ -185,6 +212,8 @@ class TaskDescTrainer(ListedPushes):
         counts = torch.zeros(2, dtype=torch.long, device=device)
         for batch in batches:
             counts += batch["in_loss"].sum(dim=(0, 1)).to(device)
+            if self.args.include_num_input_tokens_seen == "non_padding":
+                batch["attention_mask"] = attention_mask_of(batch)  # Trainer counts by it
             if "dropped_examples" in batch:
                 self._sums.add(n_shortened=batch["dropped_examples"].count_nonzero())
         self._sums.steps += bool(batches)
@@ -211,7 +240,7 @@ class TaskDescTrainer(ListedPushes):
             outputs = packed_outputs(model, inputs, pack)
         else:
             outputs = self.scored_outputs(model, inputs)
-        sums = summed_losses(outputs.logits, inputs).sum(dim=0)
+        sums = summed_losses(outputs.logits, inputs, self.args.label_smoothing_factor).sum(dim=0)
         if num_items_in_batch is None:
             answer, task = sums / inputs["in_loss"].sum(dim=(0, 1)).clamp(min=1)
         else:
@@ -236,7 +265,7 @@ class TaskDescTrainer(ListedPushes):
         options: dict[str, Any] = {"use_cache": False}
         if self._has_virtual_tokens or self._balancing_weight:  # padding must not count in the experts' load
             options["attention_mask"] = attention_mask_of(inputs)
-        if self._takes_positions:
+        if not self._has_virtual_tokens and self.fast_paths.takes_positions:
             return model(input_ids=input_ids, logits_to_keep=positions, **options)
         outputs = model(input_ids=input_ids, **options)
         own = outputs.logits[:, -input_ids.shape[1] :]  # after any virtual tokens
@@ -326,7 +355,7 @@ class TaskDescTrainer(ListedPushes):
         # NEFTune scales its noise by the row's length, and the others divide a batch among devices.
         if args.neftune_noise_alpha or args.n_gpu > 1 or self.accelerator.parallelism_config:
             return False
-        return trains_packed(self.model, inputs["input_ids"].shape[1])
+        return trains_packed(self.model, inputs["input_ids"].shape[1]) and self.fast_paths.packs
 
     def _query_metrics(self, dataset: Any, by_tokens: float) -> dict[str, float]:
         # A user's own collator may read anything, which has no other measure.

@@ -104,6 +104,7 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
     # Right answers that the reply follows not at all, in part or wholly, and one prompt in four without any.
     answers = [[[], [5, 6, 7], [*reply[:2], 9, 9], reply[:3]][row % 4] for row, reply in enumerate(expected_replies)]
     prompts = [replace(prompt, answer=answer) for prompt, answer in zip(prompts, answers, strict=True)]
+    assert predictor.is_exact == (path != "plain")
     states, read = [], decoding.read
     monkeypatch.setattr(decoding, "read", lambda *given, **named: states.append(read(*given, **named)) or states[-1])
     monkeypatch.setattr(decoding, "_MOST_ACTIVATIONS", 4 * 5 * 32)  # four rows are read five positions at a time
@@ -123,15 +124,16 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
 
 @pytest.mark.parametrize("name", ["llama", "mamba"])
 @torch.no_grad()
-def test_the_generation_config_applies(name):
+def test_a_generation_config_gives_the_end_tokens_and_no_penalty(name):
     model, prompts = tiny_model(name), prompts_with_shared_prefixes()
     episodes, before = [text_episode()] * len(prompts), [own_reply(model, prompt) for prompt in prompts]
-    for settings in ({"eos_token_id": [1, before[0][1]]}, {"repetition_penalty": 5.0}):
-        model.generation_config.update(**settings)
-        expected = [own_reply(model, prompt) for prompt in prompts]
-        found = {row: reply.tokens for row, reply in predictor_of(model).replies(episodes, prompts)}
-        assert found == dict(enumerate(expected)) and expected != before
-        before = expected
+    model.generation_config.update(eos_token_id=[1, before[0][1]])
+    greedy = [own_reply(model, prompt) for prompt in prompts]
+    penalties = {"repetition_penalty": 5.0, "no_repeat_ngram_size": 1, "min_new_tokens": 3, "min_length": 200}
+    model.generation_config.update(**penalties, suppress_tokens=greedy[1][:1], bad_words_ids=[greedy[2][:1]])
+    found = {row: reply.tokens for row, reply in predictor_of(model).replies(episodes, prompts)}
+    assert found == dict(enumerate(greedy))
+    assert before != greedy != [own_reply(model, prompt) for prompt in prompts]
 
 
 @pytest.mark.parametrize("name", ["lfm2", "mamba"])

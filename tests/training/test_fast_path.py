@@ -27,10 +27,10 @@ def methods_of(kind):
     return [name for name, value in vars(kind).items() if inspect.isfunction(value) and not name.startswith("__")]
 
 
-def test_the_public_trainer_overrides_no_private_method_but_the_upload_of_a_checkpoint():
+def test_the_public_trainer_overrides_no_private_method():
     own = TaskDescTrainer.__mro__[: TaskDescTrainer.__mro__.index(Trainer)]
     private = [name for kind in own for name in methods_of(kind) if name.startswith("_") and hasattr(Trainer, name)]
-    assert private == ["_push_from_checkpoint"]
+    assert private == []
 
 
 def test_every_trick_is_still_called_and_spares_trainers_own_code(tmp_path, monkeypatch):
@@ -42,20 +42,21 @@ def test_every_trick_is_still_called_and_spares_trainers_own_code(tmp_path, monk
             owner, name, lambda *given, **named: calls.update([(owner, name)]) or function(*given, **named)
         )
 
-    overrides = methods_of(fast._LeanSteps)
+    overrides, trainer = methods_of(fast._LeanSteps), fast_trainer(tmp_path)
+    assert trainer._is_plain  # before Trainer's methods are changed for counting
     for name in overrides:
         count(fast._LeanSteps, name)
         count(Trainer, name)
     for name in ("scored_logits", "keep_freed_memory"):
         count(fast, name)
-    fast_trainer(tmp_path).train()
+    trainer.train()
     assert {name: calls[fast._LeanSteps, name] for name in overrides} == dict.fromkeys(overrides, 4)
     # Trainer takes the first step, and the gradient's norm where it is logged.
     assert {name: calls[Trainer, name] for name in overrides if calls[Trainer, name]} == {
         "training_step": 1,
         "_get_grad_norm": 2,
     }
-    assert (calls[fast, "scored_logits"], calls[fast, "keep_freed_memory"]) == (4, 1)
+    assert (calls[fast, "scored_logits"], calls[fast, "keep_freed_memory"]) == (1 + 4, 1)
 
 
 @pytest.mark.parametrize("max_grad_norm", [0, 0.1])
@@ -104,7 +105,7 @@ def test_the_shortcut_runs_in_bfloat16_too(tmp_path, monkeypatch):
     logits = []
     monkeypatch.setattr(fast, "scored_logits", lambda *given: logits.append(scored_logits(*given)) or logits[-1])
     fast_trainer(tmp_path, bf16=True).train()
-    assert [each.dtype for each in logits] == [torch.bfloat16] * 4
+    assert [each.dtype for each in logits] == [torch.bfloat16] * (1 + 4)
 
 
 def test_without_a_compiler_training_goes_on_uncompiled(tmp_path, monkeypatch, capsys):

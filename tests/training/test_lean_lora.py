@@ -9,7 +9,7 @@ from tiny_models import gradients_of, tiny_model, trainer_of
 from transformers import TrainerCallback
 
 from hf_taskdesc.predictors.exactness import ARCHITECTURES
-from hf_taskdesc.training import adapter_speed
+from hf_taskdesc.training import fast_paths
 
 INPUT_IDS = torch.tensor([[2, 3, 4, 5]])
 
@@ -48,15 +48,16 @@ def is_changed(model):
         ({"lora": {"modules_to_save": ["lm_head"]}}, {}),
     ],
 )
-def test_the_gradients_are_pefts_own(model, options, tmp_path, monkeypatch):
+def test_the_gradients_are_pefts_own(model, options, tmp_path, monkeypatch, caplog):
     def gradients():
         built = tiny_model(**{"lora": {}, "initializer_range": 0.05, "init_std": 0.05} | model)
         return gradients_of(trainer_of(built, tmp_path, bf16=True, **options))
 
     ours = gradients()
-    monkeypatch.setattr(adapter_speed, "lean_lora", nullcontext)
+    assert "stock path" not in caplog.text
+    monkeypatch.setattr(fast_paths, "lean_lora", lambda *_: nullcontext())
     narrowed = gradients()
-    monkeypatch.setattr(adapter_speed, "narrowable_layers", lambda _: [])
+    monkeypatch.setattr(fast_paths, "narrowable_layers", lambda _: [])
     own = gradients()
     assert torch.equal(narrowed, own)
     assert (ours - own).norm() < 0.04 * own.norm()  # a sum that is rounded once, and not twice
@@ -75,7 +76,7 @@ def test_the_backward_pass_needs_less_memory(tmp_path, monkeypatch):
         return sum(sizes.values())
 
     ours = kept_bytes()
-    monkeypatch.setattr(adapter_speed, "lean_lora", nullcontext)
+    monkeypatch.setattr(fast_paths, "lean_lora", lambda *_: nullcontext())
     assert ours < 0.85 * kept_bytes()
 
 

@@ -13,10 +13,10 @@ DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
 
 
 def rows_read(trainer):
-    """A list that gets the number of rows in each of the model's passes."""
+    """A list that gets the number of rows in each of the model's training passes."""
     found = []
     embeddings = trainer.model.get_input_embeddings()
-    embeddings.register_forward_pre_hook(lambda _, inputs: found.append(len(inputs[0])))
+    embeddings.register_forward_pre_hook(lambda layer, inputs: found.extend([len(inputs[0])] * layer.training))
     return found
 
 

@@ -26,10 +26,9 @@ def answer(audit: Audit) -> list[str]:
     """Return the advice. There is none where a gate has decided, since the two could disagree."""
     if audit["max_loss"] is not None or (audit["gate"] and audit["gate"]["status"] != "pass"):
         return []
-    standings = Standings(audit, audit)
-    sentences = [_advice(audit, standings)]
-    if not standings.winner and (models := standings.best_models):  # an advised prompt names its own model
-        sentences.append(f"Of the models, prefer {' or '.join(models)}.")
+    if audit["n_truncated"]:
+        return ["The server cut some prompts, so these replies are no ground for any advice."]
+    sentences = [_advice(audit, Standings(audit, audit))]
     if hurting := [row for row in audit["comparisons"] if (row["verdict"], row["kind"]) == ("hurts", "description")]:
         against = "" if audit["baseline"] == BASELINE else f" against '{audit['baseline']}'"
         worst = min(hurting, key=lambda row: row["difference"] or 0)
@@ -50,6 +49,10 @@ def _advice(audit: Audit, standings: Standings) -> str:
             f"Use {names} {where(audit, row)}: {'they score' if len(rows) > 1 else 'it scores'} {scores}, against "
             f"{row['baseline_accuracy']:.2f} with {called(baseline)}."
         )
+    if len(audit["models"]) > 1 and audit["recommendation"]:
+        best = standings.advised
+        doubt = "" if best["description"] == baseline else f" It does not clearly beat {called(baseline)} there."
+        return f"Use {called(best['description'])} {where(audit, best)}: its {best['accuracy']:.2f} is the best.{doubt}"
     advice = f"Keep '{baseline}': nothing clearly beats it"
     if baseline == BASELINE:
         advice = "No description clearly beats having none"

@@ -37,7 +37,7 @@ def write_audit_report(folder: Path) -> Path:
     title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
     warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))
     verdicts = tables.verdict_tables(audit)
-    changed = changes.changes_in(audit, pd.read_parquet(folder / runs.PREDICTIONS))
+    changed = changes.changes_in(audit, runs.read_predictions(folder))
     texts = pd.DataFrame(
         [{"Name": each["name"], "Text": each["text"]} for each in audit["descriptions"] if each["text"]]
     )

@@ -257,7 +257,7 @@ def _changed_queries(arms: Mapping[str, _Arm], folders: Mapping[str, Path]) -> I
         path = folders[arm.rows.sort_values("seed")["run_id"].iloc[0]] / runs.PREDICTIONS
         if arm.at(FULL).empty or not path.exists():
             continue
-        asked = pd.read_parquet(path)
+        asked = runs.read_predictions(path.parent)
         asked = at_most_shots(asked[asked["probe"].isna() | (asked["probe"] == OTHER_LEVEL)]).dropna(subset="score")
         asked = asked[asked["task"].isin(arm.rows["task"])]
         asked = asked.assign(reply=asked["prediction"].fillna(asked["raw"]).fillna(""))
