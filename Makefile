@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Empty for the newest releases that pyproject.toml allows.
+CONSTRAINTS ?= -c constraints.txt
 
 .PHONY: install quickstart reproduce gpu-check test test-slow lint
 
@@ -7,7 +9,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(CONSTRAINTS) -e '.[dev]'
 	touch $@
 
 quickstart: install

@@ -101,13 +101,13 @@ def load_adapter(model: PreTrainedModel, name: str, revision: str | None, is_tra
         stored = weights.get(f"base_model.model.{path}.weight")
         if stored is not None and len(stored) != model.config.get_text_config().vocab_size:
             model.resize_token_embeddings(len(stored), mean_resizing=False)
-    try:  # by default, weights that fit no layer are dropped, and the bare base would pass for the tuned model
-        options = {"revision": revision, "is_trainable": is_trainable, "strict_adapter_check": "error"}
-        return _with_whole_names(PeftModel.from_pretrained(model, name, **options))
-    except RuntimeError as error:
-        if "Error(s) in loading" not in str(error):
-            raise
-        raise TaskDescError(f"The adapter {name} does not fit its base: {first_line(error)[:300]}") from error
+    options = {"revision": revision, "is_trainable": is_trainable, "strict_adapter_check": "ignore"}
+    model = PeftModel.from_pretrained(model, name, **options)
+    # peft drops weights that fit no layer, so the bare base would pass for the tuned model. Only this call tells.
+    found = model.load_adapter(name, "default", **options)
+    if unfit := [*found.missing_keys, *(key for key in found.unexpected_keys if ".modules_to_save." not in key)]:
+        raise TaskDescError(f"The adapter {name} does not fit its base in {len(unfit):,} weights, such as {unfit[0]}.")
+    return _with_whole_names(model)
 
 
 def merged(model: PreTrainedModel) -> PreTrainedModel:

@@ -1,6 +1,6 @@
 """Generate greedily and score candidates on token ids. A prefix that many prompts share is computed once.
 
-This is the fast path. `is_exact` says which models take it.
+This is the fast path. `exactness.py` says which models may take it.
 """
 
 import copy
@@ -62,10 +62,8 @@ class State:
 
 
 @torch.no_grad()
-def is_exact(model: PreTrainedModel) -> bool:
-    """Return whether the model is known to suit this path, and gives its own log-probabilities on it for two rows."""
-    if not exactness.has_known_cache(model):
-        return False
+def agrees_with_model(model: PreTrainedModel) -> bool:
+    """Return whether this path gives the model's own log-probabilities, on two short rows that share a prefix."""
     whole = exactness.trial_tokens(model, rows=2).to(model.device)
     if (shared := whole.shape[1] // 4) == 0:
         return False

@@ -127,7 +127,8 @@ class EndpointPredictor(Predictor):
         said = [message["content"] for message in wording.messages(replace(episode, description=""))]
         rest = hash(tuple(said))
         if not episode.description:
-            self._undescribed_tokens[rest] = tokens
+            # No text has more tokens than bytes, so a higher count says nothing of a full context.
+            self._undescribed_tokens[rest] = tokens if tokens <= len("".join(said).encode()) else 0
         # A system message may displace a longer one that the server's template would have put in.
         elif episode.description_role == "user" and tokens <= self._undescribed_tokens.get(rest, 0):
             return True

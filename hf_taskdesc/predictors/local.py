@@ -44,9 +44,11 @@ class LocalPredictor:
     @cached_property
     def is_exact(self) -> bool:
         """Whether the model takes the fast path. It is tried once, however often it is evaluated while it trains."""
+        if not exactness.has_known_cache(self.model):
+            return False
         if self.model not in _IS_EXACT:
-            _IS_EXACT[self.model] = decoding.is_exact(self.model)
-        return _IS_EXACT[self.model] and exactness.has_known_cache(self.model)
+            _IS_EXACT[self.model] = decoding.agrees_with_model(self.model)
+        return _IS_EXACT[self.model]
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Predictions:
         """Yield each episode's index and prediction as soon as it is known, and so in any order."""

@@ -31,6 +31,13 @@ INCIDENTAL = frozenset(
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }
 )
+# Keys whose values are our words or a library's, and so may be published.
+TECHNICAL = (
+    *("optim", "optim_args", "lr_scheduler_type", "lr_scheduler_kwargs", "eval_strategy", "train_sampling_strategy"),
+    *("torch_compile_backend", "torch_compile_mode", "dtype", "attn_implementation", "lora_target_modules"),
+    *("model_type", "config_overrides", "activation_function", "init", "position_init", "split_by", "cofe_variant"),
+    *("control", "eval_controls", "eval_splits", "eval_shots", "description_role", "prompt_format", "eval_method"),
+)
 _LOCATIONS = (
     "endpoint",
     "proposer_endpoint",

@@ -1,6 +1,6 @@
 """Choose what an upload holds: the model, its card and its scores, with no text of the user's and no local path.
 
-Text is published only where this file lists it. So a new setting, column or file stays private until it is added here.
+Text is published only where it is listed. So a new setting, column or file stays private until it is added.
 """
 
 import json
@@ -18,7 +18,7 @@ from data_builders.store.secrets import PRIVATE, without_secrets
 from hf_taskdesc.models.encodings import may_list_users_words
 from hf_taskdesc.settings.built_ins import FAMILIES, MARK, PLUGIN_KEYS, SCORERS
 from hf_taskdesc.settings.declaring import Values
-from hf_taskdesc.settings.identity import INCIDENTAL
+from hf_taskdesc.settings.identity import INCIDENTAL, TECHNICAL
 from hf_taskdesc.settings.recipe import Recipe, defaults
 from hf_taskdesc.store import runs
 
@@ -28,13 +28,6 @@ STALE = (*MODEL_FILES, RUN, TRAINED_ON, runs.RESULTS, runs.CURVES, runs.PREDICTI
 _RECORD = (
     *("kind", "run_id", "defaults", "versions", "git_commit", "hardware", "world_size"),
     *("model_commit", "scoring_version", runs.MIXED_PRECISION, runs.SCORING_DTYPE),
-)
-# Settings whose values are our words or a library's.
-_TECHNICAL = (
-    *("optim", "optim_args", "lr_scheduler_type", "lr_scheduler_kwargs", "eval_strategy", "train_sampling_strategy"),
-    *("torch_compile_backend", "torch_compile_mode", "dtype", "attn_implementation", "lora_target_modules"),
-    *("model_type", "config_overrides", "activation_function", "init", "position_init", "split_by", "cofe_variant"),
-    *("control", "eval_controls", "eval_splits", "eval_shots", "description_role", "prompt_format", "eval_method"),
 )
 _OF_A_FAMILY = ("task_options", "tasks", "test_tasks", "encoding")
 _LEVELS = ("condition", "eval_conditions", "mix_conditions")
@@ -63,7 +56,7 @@ def has_public_words(recipe: Recipe) -> bool:
 
 def settings_of(settings: Values, on_the_hub: Collection[str]) -> dict[str, Any]:
     """Return a run's settings, with `PRIVATE` for each that names or quotes something of the user's."""
-    public = {*_TECHNICAL, *(_OF_A_FAMILY + _LEVELS if _is_built_in(settings) else ())}
+    public = {*TECHNICAL, *(_OF_A_FAMILY + _LEVELS if _is_built_in(settings) else ())}
     public |= {key for name, keys in _ON_THE_HUB.items() if settings[name] in on_the_hub for key in keys}
 
     def is_public(key: str, value: object) -> bool:
@@ -93,7 +86,9 @@ def results_of(rows: Sequence[Record], settings: Values) -> list[Record]:
         kept = {key: value for key, value in row.items() if key in _TEXT_COLUMNS or not _holds_text(value)}
         kept["model"] = settings["model_name_or_path"] or row["model"]
         kept["dataset"] = settings["dataset_name"] or settings["task_family"]
-        kept["scoring"] = row["scoring"] if set(row.get("scoring", "").split(", ")) <= SCORERS.keys() else PRIVATE
+        kept["scoring"] = ", ".join(
+            each if each in SCORERS else PRIVATE for each in str(row.get("scoring")).split(", ")
+        )
         named = (("task", "task"), ("condition", "level"), ("train_condition", "level"))
         return kept | {key: numbered(kind, row[key]) for key, kind in named if row.get(key)}
 

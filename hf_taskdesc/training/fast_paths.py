@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerContr
 from hf_taskdesc.models.adapters import without_adapter
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.predictors import exactness
-from hf_taskdesc.training.collate import Batch, attention_mask_of
+from hf_taskdesc.training.collate import Batch
 from hf_taskdesc.training.frozen_weights import in_bfloat16, narrowable_layers
 from hf_taskdesc.training.lean_lora import is_plain_lora, lean_lora, replaces_known_code
 from hf_taskdesc.training.packed_attention import lacks_flash, packed_attention, packed_outputs, repeated_keys
@@ -88,11 +88,8 @@ class FastPaths(TrainerCallback):
                 self._changes.push(tried.pop_all())
 
     def _stock_logits(self) -> torch.Tensor:
-        rows = self._rows
-        outputs = self._trainer.model(
-            input_ids=rows["input_ids"], attention_mask=attention_mask_of(rows), use_cache=False
-        )
-        return outputs.logits.take_along_dim(rows["positions"][..., None], dim=1)
+        logits = self._trainer.model(input_ids=self._rows["input_ids"], use_cache=False).logits
+        return logits.take_along_dim(self._rows["positions"][..., None], dim=1)
 
     def _adapter_gradients(self) -> torch.Tensor:
         """A new adapter adds nothing to the logits, so only its gradients would show a difference."""

@@ -191,13 +191,22 @@ def test_the_answer_names_one_winner_only_where_it_stands_out(described, sequent
 
 def test_the_answer_names_the_better_model_where_no_description_helps(command, capsys):
     command({"a": "0.5"}, [], models="strong weak")
-    assert "No description clearly beats having none. Of the models, prefer strong." in capsys.readouterr().out
+    assert " with 0 examples on strong: its 0." in capsys.readouterr().out
 
 
-def test_no_prompt_is_advised_on_a_model_that_another_beats_under_it(tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("small", "large", "best"),
+    [
+        ((20, 120), (118, 140), "a"),
+        ((20, 160), (178, 190), "a"),
+        ((180, 20), (190, 0), "none"),
+        ((160, 160), (190, 20), "none"),
+    ],
+)
+def test_the_page_and_the_record_advise_one_best_pair(small, large, best, tmp_path, capsys):
     class Ranked:
         def __init__(self, model_name_or_path):
-            self.right = {"small": (20, 120), "large": (118, 140)}[model_name_or_path]
+            self.right = {"small": small, "large": large}[model_name_or_path]
 
         def predict(self, episodes):
             for each in episodes:
@@ -207,9 +216,11 @@ def test_no_prompt_is_advised_on_a_model_that_another_beats_under_it(tmp_path, c
 
     options = {"model_name_or_path": ["small", "large"], "predictor": Ranked, "shots": [0], "output_dir": tmp_path}
     audit = run_audit(ROWS, {"a": "Go."}, **options)
-    assert [row["verdict"] for row in audit["comparisons"]] == ["helps", "inconclusive"]
-    printed = capsys.readouterr().out
-    assert "prefer large" in printed and "Use " not in printed and audit["recommendation"]["model"].startswith("large")
+    advice, printed = audit["recommendation"], capsys.readouterr().out
+    assert advice["model"].startswith("large") and advice["description"] == best
+    called = "no description" if best == "none" else "'a'"
+    assert f"Use {called} with 0 examples on large" in printed and printed.count("Use ") == 1
+    assert ("does not clearly beat" in printed) == (best == "a" and not advice["confirmed"])
 
 
 def test_a_lost_class_is_pointed_out_though_the_mean_is_inconclusive(tmp_path, capsys):

@@ -55,7 +55,9 @@ def test_experts_are_adapted_if_they_are_named(train, tmp_path, caplog):
     run = train(base, lora_target_modules=targets, lora_dropout=0)
     assert "experts" in " ".join(load_file(run / "adapter_model.safetensors")) and "frozen" not in caplog.text
     merged = AutoModelForCausalLM.from_pretrained(merge_adapter(run, tmp_path / "merged"))
-    torch.testing.assert_close(logits(merged), logits(PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), run)))
+    torch.testing.assert_close(
+        logits(merged), logits(PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), run))
+    )
 
 
 def test_an_adapter_beside_shared_experts_is_trained_further(train, tmp_path):
@@ -77,7 +79,9 @@ def test_an_adapter_that_was_made_on_the_vision_class_merges_whole(tmp_path):
     base = saved_model("qwen3_5", tmp_path / "base")
     tuned = adapter_of(AutoModelForImageTextToText.from_pretrained(base), tmp_path / "adapter")
     merged = merge_adapter(tmp_path / "adapter", tmp_path / "merged")
-    torch.testing.assert_close(logits(AutoModelForImageTextToText.from_pretrained(merged)), logits(tuned), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        logits(AutoModelForImageTextToText.from_pretrained(merged)), logits(tuned), atol=1e-4, rtol=0
+    )
     assert load_file(merged / "model.safetensors").keys() == load_file(f"{base}/model.safetensors").keys()
     assert (merged / "preprocessor_config.json").exists()
 
@@ -85,7 +89,10 @@ def test_an_adapter_that_was_made_on_the_vision_class_merges_whole(tmp_path):
 def test_weights_that_fit_no_layer_or_are_missing_are_refused(tmp_path):
     base = byte_model(tmp_path / "base")
     adapter_of(AutoModelForCausalLM.from_pretrained(base), tmp_path / "adapter")
-    for file, message in (("adapter/adapter_model.safetensors", "does not fit"), ("base/model.safetensors", "lacks 1 of")):
+    for file, message in (
+        ("adapter/adapter_model.safetensors", "does not fit"),
+        ("base/model.safetensors", "lacks 1 of"),
+    ):
         weights = load_file(tmp_path / file)
         save_file({name.replace("q_proj", "other"): each.clone() for name, each in weights.items()}, tmp_path / file)
         with pytest.raises(TaskDescError, match=message):
@@ -96,7 +103,9 @@ def test_an_init_that_cannot_be_repeated_is_refused(tmp_path):
     lora = LoraConfig(task_type="CAUSAL_LM", r=2, init_lora_weights="pissa_niter_2")
     with pytest.raises(TaskDescError, match="Use pissa or olora"):
         trainer_of(tiny_model(), tmp_path, parts={"peft_config": lora})
-    get_peft_model(AutoModelForCausalLM.from_pretrained(byte_model(tmp_path / "base")), lora).save_pretrained(tmp_path / "a")
+    get_peft_model(AutoModelForCausalLM.from_pretrained(byte_model(tmp_path / "base")), lora).save_pretrained(
+        tmp_path / "a"
+    )
     with pytest.raises(TaskDescError, match="Use pissa or olora"):
         merge_adapter(tmp_path / "a", tmp_path / "merged")
 
@@ -114,7 +123,9 @@ def test_an_init_that_can_be_repeated_merges_to_the_trained_model(init, tmp_path
 
 def test_a_base_that_was_published_in_4_bits_trains_and_merges(train, tmp_path):
     whole, base = saved_model("llama", tmp_path / "whole"), tmp_path / "base"
-    AutoModelForCausalLM.from_pretrained(whole, quantization_config=BitsAndBytesConfig(load_in_4bit=True)).save_pretrained(base)
+    AutoModelForCausalLM.from_pretrained(
+        whole, quantization_config=BitsAndBytesConfig(load_in_4bit=True)
+    ).save_pretrained(base)
     byte_tokenizer().save_pretrained(base)
     with pytest.raises(TaskDescError, match="Set use_peft"):
         train(base, use_peft=False)
@@ -134,7 +145,12 @@ LLAMA_70B |= {"num_key_value_heads": 8, "vocab_size": 128256}
     [
         ("llama", LLAMA_70B, False, 141),
         ("llama", LLAMA_70B, True, 40),
-        ("llama", LLAMA_70B | {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}}, False, 40),
+        (
+            "llama",
+            LLAMA_70B | {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}},
+            False,
+            40,
+        ),
         ("llama", LLAMA_70B | {"quantization_config": {"quant_method": "awq", "bits": 4}}, False, 38),
         ("llama", LLAMA_70B | {"quantization_config": {"quant_method": "fp8"}}, False, 73),
         ("mixtral", {}, True, 91),  # its experts stay in 16 bits
@@ -176,10 +192,14 @@ def test_the_best_checkpoint_of_a_mixture_is_loaded_whole(tmp_path):
     model = AutoModelForCausalLM.from_pretrained(saved_model("mixtral", tmp_path / "base"))
     each_step = {"save_strategy": "steps", "save_steps": 1, "eval_strategy": "steps", "eval_steps": 1}
     worst = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
-    trainer = trainer_of(model, tmp_path, parts={"eval_dataset": EPISODES}, max_steps=2, learning_rate=0.001, **each_step, **worst)
+    trainer = trainer_of(
+        model, tmp_path, parts={"eval_dataset": EPISODES}, max_steps=2, learning_rate=0.001, **each_step, **worst
+    )
     trainer.train()
     assert trainer.state.best_global_step == 1
-    torch.testing.assert_close(model.state_dict(), AutoModelForCausalLM.from_pretrained(tmp_path / "checkpoint-1").state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(
+        model.state_dict(), AutoModelForCausalLM.from_pretrained(tmp_path / "checkpoint-1").state_dict(), atol=0, rtol=0
+    )
 
 
 @pytest.mark.parametrize("place", [".", "checkpoint-2"])

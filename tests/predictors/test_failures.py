@@ -110,14 +110,39 @@ def test_a_model_that_rambles_half_of_the_time_scores_a_half_whatever_the_server
     assert len(audit.requests) <= 4 * 480
 
 
-def test_a_reply_that_fails_only_when_it_is_given_more_room_is_wrong_and_not_left_out(audit):
+@pytest.mark.parametrize(("code", "status", "cached"), [(400, "cut_off", 24), (503, "failed", None)])
+def test_a_refusal_of_more_room_is_a_wrong_reply_and_an_outage_is_none(code, status, cached, audit):
     def respond(request):
         if int(query_of(request)[1:]) % 2 == 0:
             return right(request)
-        return (504, {}) if json.loads(request.body)["max_tokens"] > 100 else completion("<think>Well", "length")
+        return (code, {}) if json.loads(request.body)["max_tokens"] > 100 else completion("<think>Well", "length")
 
     audit(respond)
-    assert set(audit.predictions["status"]) == {"ok", "cut_off"}
+    assert set(audit.predictions["status"]) == {"ok", status}
+    assert audit.cached == (cached or (audit.predictions["status"] == "ok").sum())
+    audit(right)
+    assert audit.predictions["correct"].all() == (status == "failed")
+
+
+@pytest.mark.parametrize(
+    "refusal", ["cannot be greater than max_model_len=max_total_tokens=4096", "max_model_len (4096)"]
+)
+def test_a_server_that_names_its_max_model_len_is_asked_for_what_fits(refusal, audit):
+    def respond(request):
+        if (asked := json.loads(request.body)["max_tokens"]) > 4096:
+            return 400, {"error": {"message": f"max_tokens={asked} {refusal}."}}
+        return completion("<think>Well", "length") if asked < 2000 else right(request)
+
+    assert audit(respond) == 0 and audit.predictions["correct"].all()
+
+
+@pytest.mark.parametrize(("reply", "score"), [("one two three", 6 / 7), ("<think>one two three", 0)])
+def test_free_text_that_is_cut_off_scores_what_it_wrote(reply, score, tmp_path):
+    pd.DataFrame({"input": ["a", "b"], "output": "one two three four"}).to_csv(tmp_path / "rows.csv", index=False)
+    options = {"dataset_name": str(tmp_path / "rows.csv"), "test_share": 1, "scoring": "rouge_l", "max_new_tokens": 3}
+    with serving(lambda _: completion(reply, "length")) as url:
+        found = run_eval(model_name_or_path="m", endpoint=url, output_dir=tmp_path / "out", **options)
+    assert found[["accuracy", "n_at_limit"]].to_numpy().tolist() == [[pytest.approx(score), 2]]
 
 
 def test_every_reply_that_ends_at_the_limit_is_counted_and_its_tokens_are_a_lower_bound(audit):
@@ -267,9 +292,23 @@ def test_a_server_that_drops_the_start_of_a_prompt_is_noticed(context, truncated
         sizes = [len(message["content"].split()) for message in json.loads(request.body)["messages"]]
         return completion(WORDS[query_of(request)], usage={"prompt_tokens": min(sum(sizes), context)})
 
-    assert audit(respond, "--shots", 3, "--repeats", 2, "--max_eval_samples", 6) == 0
-    assert audit.result["n_truncated"] == truncated
+    assert audit(respond, "--shots", 3, "--repeats", 2, "--max_eval_samples", 6) == (2 if truncated else 0)
+    assert (audit.result["n_truncated"], audit.cached) == (truncated, 24 - truncated)
+    assert (audit.result["gate"]["status"], audit.result["recommendation"] is None) == (
+        ("unjudged", True) if truncated else ("pass", False)
+    )
     assert ("truncated by the server" in capsys.readouterr().out) == bool(truncated)
+
+
+def test_truncated_prompts_give_no_score_and_no_advice(tmp_path, capsys):
+    rows = [{"input": query, "output": answer} for query, answer in list(WORDS.items())[:8]]
+    with serving(lambda _: completion("1", usage={"prompt_tokens": 2})) as url:
+        served = {"model_name_or_path": "m", "endpoint": url}
+        with pytest.raises(TaskDescError, match="4 of 4 prompts seem to have been truncated"):
+            run_eval(**served, p=5, max_eval_samples=4, output_dir=tmp_path / "eval")
+        with pytest.raises(TaskDescError, match="gives no advice"):
+            run_audit(rows, {"a": "Answer it."}, **served, shots=[0], output_dir=tmp_path / "audit")
+    assert not (tmp_path / "eval/results.jsonl").exists() and "no ground for any advice" in capsys.readouterr().out
 
 
 def test_a_key_among_the_request_options_is_sent_and_never_written(audit, capsys):

@@ -1,12 +1,12 @@
 import itertools
 import re
 import shutil
-from dataclasses import replace
 
 import pandas as pd
 import pytest
 from helpers import ROOT, TINY
 
+from data_builders.store.folder import OutputFolder
 from data_builders.store.records import read_rows, write_rows
 from hf_taskdesc import build_pairs, run_train, write_report
 from hf_taskdesc.data.loading import load_data
@@ -217,9 +217,10 @@ def test_uneven_seeds_are_compared_on_those_that_both_have(tmp_path):
 
 
 def test_a_model_cards_title_shows_names_as_text(tmp_path):
-    data = replace(load_data(load_recipe(TINY, {})), name="<img src=x> [a](b)\n# c")
-    write_model_card(tmp_path, load_recipe(TINY, {}), data, [{"model": "m", "accuracy": None}], is_adapter=False)
-    assert "# m, trained on \\<img src=x\\> \\[a\\](b) # c\n" in (tmp_path / "README.md").read_text()
+    recipe, folder = load_recipe(TINY, {}), OutputFolder(tmp_path, "run")
+    folder.update(**recipe.for_record)
+    write_model_card(folder, recipe, load_data(recipe), [{"model": "<img src=x> [a](b)\n# c", "accuracy": None}])
+    assert "# \\<img src=x\\> \\[a\\](b) # c, trained on synthetic\n" in (tmp_path / "README.md").read_text()
 
 
 def test_a_csv_file_and_a_card_hold_no_escape_and_no_formula(tmp_path):

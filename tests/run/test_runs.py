@@ -9,6 +9,9 @@ from helpers import ROOT, TINY, rows_of, sampler_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hf_taskdesc import TaskDescError, run_eval, run_train, write_report
+from hf_taskdesc.cli import main
+from hf_taskdesc.data.loading import load_data
+from hf_taskdesc.settings.grid import load_recipe
 
 
 def snapshot(folder):
@@ -91,3 +94,41 @@ def test_the_record_names_the_packages_commit(trained):
     described = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True).stdout.strip()
     recorded = json.loads((trained / "run.json").read_text())["git_commit"] or ""
     assert recorded.removesuffix("-dirty") == described
+
+
+READS_A_SOURCE = """
+from pathlib import Path
+from hf_taskdesc import Episode, TaskFamily
+
+class Fixed(TaskFamily):
+    levels, splits, words = ["none", "full"], ["test"], ["a"]
+
+    def episodes(self, split, shots, rng):
+        return [Episode(query=word, answers=["yes"]) for word in self.words]
+
+    def describe(self, episode, level):
+        return "Agree." * (level == "full")
+
+class Read(Fixed):
+    def __init__(self, source):
+        self.words = Path(source).read_text().split()
+"""
+
+
+def test_a_dry_eval_of_an_own_family_shows_a_prompt_from_its_source(tiny_llama, tmp_path, capsys):
+    (tmp_path / "sourced.py").write_text(READS_A_SOURCE)
+    (tmp_path / "words.txt").write_text("heron otter larch")
+    command = f"eval --model_name_or_path {tiny_llama} --shots 0 --source {tmp_path}/words.txt --dry_run"
+    command += f" --output_dir {tmp_path}/out --task_family {tmp_path}/sourced.py:"
+    assert main(f"{command}Read".split()) == 0 and not (tmp_path / "out").exists()
+    printed = capsys.readouterr().out
+    assert "Agree.\n\nInput: heron<|im_end|>" in printed and "3 in 'test' to score" in printed
+    assert main(f"{command}Fixed".split()) == 2 and "has no parameter `source`" in capsys.readouterr().err
+
+
+def test_an_instruction_that_varies_only_in_training_is_sent_in_the_test_rows_too(tmp_path):
+    for split, instructions in (("train", ["Add.", "Halve."]), ("test", ["Add.", "Add."])):
+        rows = [{"instruction": each, "input": f"{split} {n}", "output": "1"} for n, each in enumerate(instructions)]
+        (tmp_path / f"{split}.json").write_text(json.dumps(rows))
+    data = load_data(load_recipe({"dataset_name": str(tmp_path), "descriptions": {"full": "Be brief."}}, {}))
+    assert all("Add." in episode.query for episode in data.tests["test"])

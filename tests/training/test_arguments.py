@@ -1,4 +1,4 @@
-"""Every key of `TrainingArguments` acts or is refused. A key that a later transformers adds fails here until it is placed."""
+"""Every key of `TrainingArguments` acts or is refused. A new key fails here until it is placed."""
 
 import json
 from dataclasses import fields
@@ -15,7 +15,14 @@ from hf_taskdesc import TaskDescConfig, TaskDescError, run_train
 # Each changes the weights that three steps give.
 CHANGES_THE_WEIGHTS = {
     **{"per_device_train_batch_size": 1, "max_steps": 2, "learning_rate": 0.1, "lr_scheduler_type": "constant"},
-    **{"warmup_steps": 2, "optim": "sgd", "weight_decay": 0.5, "adam_beta1": 0.1, "adam_beta2": 0.1, "adam_epsilon": 1.0},
+    **{
+        "warmup_steps": 2,
+        "optim": "sgd",
+        "weight_decay": 0.5,
+        "adam_beta1": 0.1,
+        "adam_beta2": 0.1,
+        "adam_epsilon": 1.0,
+    },
     **{"gradient_accumulation_steps": 2, "max_grad_norm": 1e-7, "label_smoothing_factor": 0.3, "bf16": True},
     **{"neftune_noise_alpha": 5, "seed": 1, "data_seed": 1, "dataloader_drop_last": True},
     "train_sampling_strategy": "sequential",
@@ -124,7 +131,9 @@ def test_smoothing_is_torchs_own(tmp_path):
 def test_tokens_are_counted_without_padding(tmp_path):
     trainer = trainer_of(tiny_model(), tmp_path, include_num_input_tokens_seen="non_padding")
     trainer.train()
-    assert trainer.state.num_input_tokens_seen == sum(trainer.data_collator([each])["input_ids"].numel() for each in EPISODES)
+    assert trainer.state.num_input_tokens_seen == sum(
+        trainer.data_collator([each])["input_ids"].numel() for each in EPISODES
+    )
 
 
 def test_the_config_may_name_the_checkpoint(tmp_path):

@@ -1,4 +1,4 @@
-"""Each fast path is broken on purpose, as a library's release might break it. The run says so, and takes the stock path."""
+"""Each fast path is broken on purpose, as a library's release might. The run says so, and takes the stock path."""
 
 import functools
 
@@ -65,7 +65,12 @@ BREAKS = [
     ("lean LoRA", LORA, BF16, unseen_in_the_source),
     ("lean LoRA", LORA, BF16, wrapped(LlamaMLP, "forward", doubled)),
     ("frozen weights", LORA, BF16, with_another_embedding),
-    ("GPT-2's shortcut", {"name": "gpt2"}, {}, wrapped(GPT2Block, "forward", lambda run, *a, **k: run(*a, **k).tanh())),
+    (
+        "GPT-2's shortcut",
+        {"name": "gpt2", "attn_implementation": "eager"},
+        {},
+        wrapped(GPT2Block, "forward", lambda run, *a, **k: run(*a, **k).tanh()),
+    ),
     ("lean steps", {}, {}, wrapped(Trainer, "training_step", doubled)),
 ]
 
@@ -107,7 +112,9 @@ def test_the_trials_leave_training_as_it_would_be(tmp_path, monkeypatch):
 
     tried = weights()
     monkeypatch.setattr(fast_paths.FastPaths, "agrees", lambda *_: True)
-    monkeypatch.setattr(fast_paths.FastPaths, "_keep_if_same", lambda self, _, change, __: self._changes.enter_context(change()))
+    monkeypatch.setattr(
+        fast_paths.FastPaths, "_keep_if_same", lambda self, _, change, __: self._changes.enter_context(change())
+    )
     assert torch.equal(tried, weights())
 
 

@@ -52,26 +52,31 @@ base = byte_model(os.path.abspath("MARKER base"))
 huggingface_hub.create_repo("me/base")
 huggingface_hub.upload_folder(repo_id="me/base", folder_path=base)
 said = lambda role, content: {"role": role, "content": content}
-chats = [{"messages": [said("system", "Be MARKER."), said("user", f"MARKER {n}"), said("assistant", "MARKER")]} for n in range(10)]
+system = said("system", "Be MARKER.")
+chats = [{"messages": [system, said("user", f"MARKER {n}"), said("assistant", "MARKER")]} for n in range(10)]
 chats.append({"messages": [said("MARKER role", "a"), said("assistant", "b")]})
-table = saved("MARKER.jsonl", [{"MARKER in": f"MARKER {n}", "output": f"MARKER{n % 2}", "MARKER more": "a"} for n in range(10)])
-pairs = saved("pairs.jsonl", [{"input": f"MARKER {n}", "output": "ab"[n % 2], "task": f"MARKER{n % 4}"} for n in range(48)])
+table = [{"MARKER in": f"MARKER {n}", "output": f"MARKER{n % 2}", "MARKER more": "a"} for n in range(10)]
+table = {"dataset_name": saved("MARKER.jsonl", table), "input_column": "MARKER in"}
+pairs = [{"input": f"MARKER {n}", "output": "ab"[n % 2], "task": f"MARKER{n % 4}"} for n in range(48)]
 built = td.build_pairs("MARKER built", source=pairs, descriptions={"MARKER": "Do MARKER."}, task_column="task", shots=1)
-episodes = [td.Episode(query=f"MARKER {n}", answers=["a"], description="MARKER", task="MARKER", condition="MARKER") for n in range(8)]
+marked = dict.fromkeys(("description", "task", "condition"), "MARKER")
+episodes = [td.Episode(query=f"MARKER {n}", answers=["a"], **marked) for n in range(8)]
 family = {"task_family": os.path.abspath("MARKER.py") + ":Family", "task_options": {"colour": "MARKER"}, "shots": 0}
 decoder = {"n_layer": 1, "n_embd": 8, "n_head": 1}
 runs = {
     "chats": {"dataset_name": saved("chats.jsonl", chats), "model_name_or_path": "me/base", "use_peft": True},
-    "table": {"dataset_name": table, "input_column": "MARKER in", "descriptions": {"full": "Do MARKER."}, "model_name_or_path": base},
+    "table": table | {"descriptions": {"full": "Do MARKER."}, "model_name_or_path": base},
     "built": {"dataset_name": str(built), "condition": "MARKER", "shots": 1, "model_name_or_path": "MARKER base"},
     "memory": {"dataset": {"train": episodes[:6], "test": episodes[6:]}, "shots": 0, "model_name_or_path": base},
     "family": family | decoder | {"scoring": "MARKER.py:score"},
-    "words": decoder | {"dataset_name": table, "input_column": "MARKER in"},
+    "words": table | decoder,
 }
-push = {"push_to_hub": True, "hub_strategy": "all_checkpoints", "hub_always_push": True, "max_steps": 2, "save_steps": 1}
+push = {"push_to_hub": True, "hub_strategy": "all_checkpoints", "hub_always_push": True}
+push |= {"max_steps": 2, "save_steps": 1}
 push |= {"run_name": "MARKER", "eval_strategy": "steps", "eval_steps": 1, "disable_tqdm": True}
 for name, settings in runs.items():
-    td.run_train(**settings, **push, max_new_tokens=2, hub_model_id=f"me/{name}", output_dir=os.path.abspath(f"MARKER {name} run"))
+    settings |= {"hub_model_id": f"me/{name}", "output_dir": os.path.abspath(f"MARKER {name} run")}
+    td.run_train(**settings, **push, max_new_tokens=2)
 td.merge_adapter("MARKER chats run", "MARKER merged")
 td.merge_adapter("MARKER chats run", "MARKER merged", push_to_hub="me/merged")
 
