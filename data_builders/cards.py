@@ -11,7 +11,6 @@ from pathlib import Path
 import yaml
 
 from data_builders.files import cannot_be_hub_id
-from data_builders.store.secrets import without_secrets
 from data_builders.terminal import printable
 
 PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
@@ -79,7 +78,7 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
         ],
     }
     sizes = [[name, *(f"{rows:,}" for rows in config.rows.values())] for name, config in configs.items()]
-    shown = {key: "OPTIONS" if key.endswith("_options") else value for key, value in for_a_card(card.settings).items()}
+    shown = {key: _for_a_card(key, value) for key, value in card.settings.items()}
     options = [word for key, value in shown.items() for word in (f"--{key}", *_words(value))]
     row = "one prompt: a description, some examples, a query and its accepted answers"
     if "query" not in sample:
@@ -94,7 +93,7 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
         "## Fields",
         "\n".join(f"- {_code(key)}: {meanings.get(key, 'Metadata of the family.')}" for key in sample),
         "## A sample row",
-        fenced("json", _one_field_a_line({**sample, "scoring": without_folder(str(sample["scoring"]))})),
+        fenced("json", _one_field_a_line(sample)),
         usage,
         "## How it was built",
         card.method,
@@ -107,14 +106,9 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
     return printable("\n\n".join(sections)) + "\n"
 
 
-def for_a_card(settings: Mapping[str, object]) -> dict[str, object]:
-    """Return settings that are fit for a public card: no secret, no local path, and a user's options by name only."""
-    shown = {}
-    for key, value in without_secrets(settings).items():
-        if key.endswith("_options") and value:
-            value = dict.fromkeys(value, "...")
-        shown[key] = without_folder(value) if isinstance(value, str) else value
-    return shown
+def _for_a_card(key: str, value: object) -> object:
+    """Return a setting without any local path, or a user's options."""
+    return "OPTIONS" if key.endswith("_options") else without_folder(value) if isinstance(value, str) else value
 
 
 def without_folder(name: str) -> str:

@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from data_builders import exports, lm_eval_tasks
-from data_builders.cards import Card, Written, render
+from data_builders.cards import Card, Written, render, without_folder
 from data_builders.episodes import CONVERSATION
 from data_builders.errors import one_of
 from data_builders.exports import FORMATS, MESSAGES
 from data_builders.files import Folder
-from data_builders.hub import create_repo, hub_errors, upload
+from data_builders.hub import Files, create_repo, hub_errors, upload
 from data_builders.loading import build_record
 from data_builders.store.folder import BUILD, OutputFolder
-from data_builders.store.records import FORMAT_VERSION
+from data_builders.store.records import FORMAT_VERSION, as_json
+from data_builders.store.secrets import HIDDEN
 from data_builders.terminal import progress_bar, say
 
 TABLES_PER_SHARD = 100
@@ -82,11 +84,28 @@ def _upload(folder: OutputFolder, name: str, private: bool, message: str) -> str
     """Upload the recorded files in place of an earlier build's, and return the repo's full id."""
     with hub_errors(f"Cannot upload to {name}", f"The dataset is whole in {folder.path}."):
         repo = create_repo(name, "dataset", private or None)
-        files = {name: folder.path / name for name in [BUILD, *folder.read()["files"]]}
+        record = folder.read()
+        files: Files = {name: folder.path / name for name in record["files"]}
+        files = {**files, BUILD: as_json(record | {"settings": _without_paths(record["settings"])}).encode()}
         earlier = build_record(repo, None).get("files", ())
         stale = [glob.escape(file) for file in earlier if any(fnmatchcase(file, each) for each in _REPLACED)]
         upload(repo, files, stale, message, "dataset")
     return repo
+
+
+def _without_paths(value: Any) -> Any:
+    """Hide the local paths in a record's settings, such as those among a family's options."""
+    if isinstance(value, Mapping):
+        return {key: _without_paths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_paths, value))
+    return HIDDEN if isinstance(value, str) and without_folder(value) != value else value
+
+
+def _with_bare_scorers(table: pa.Table) -> pa.Table:
+    """Name a scorer's file without its folder, which is a local path. Whoever scores the rows names it again."""
+    names = pc.replace_substring_regex(table["scoring"], r"^.*[/\\]", "")
+    return table.set_column(table.schema.get_field_index("scoring"), table.schema.field("scoring"), names)
 
 
 def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: tqdm) -> Written:
@@ -100,7 +119,7 @@ def _write_config(folder: Path, splits: Mapping[str, Iterable[pa.Table]], bar: t
             schema = first.schema.with_metadata({"format_version": str(FORMAT_VERSION)})
             with pq.ParquetWriter(path, schema, compression="zstd") as writer:
                 for table in itertools.chain([first], itertools.islice(remaining, TABLES_PER_SHARD - 1)):
-                    writer.write_table(table)
+                    writer.write_table(_with_bare_scorers(table))
                     rows[split] += len(table)
                     bar.update(len(table))
             with path.open("rb") as file:

@@ -197,8 +197,11 @@ def _as_built(recipe: Recipe, dataset: StoredDataset) -> TaskFamily:
     stored = built.get("task_options", {})
     options = recipe.data.task_options or stored
     if has_hidden(options):
-        raise TaskDescError(f"{dataset.name} was built with task_options {stored}. Pass those, with the key.")
-    if without_secrets({"task_options": options}) != {"task_options": stored}:
+        raise TaskDescError(f"{dataset.name} was built with task_options {stored}. Pass those, with what [key] hides.")
+    given = without_secrets({"task_options": options})["task_options"]
+    if given.keys() != stored.keys() or any(
+        given[key] != each and not has_hidden(each) for key, each in stored.items()
+    ):
         raise TaskDescError(f"{dataset.name} was built with task_options {stored}, so leave yours out.")
     return make_family(recipe.trusted_family, options, built["seed"], recipe.data.source)
 

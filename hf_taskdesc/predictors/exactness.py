@@ -30,7 +30,7 @@ PACKED_ARCHITECTURES = (
 GATED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_text", "olmo2", "smollm3", "granite")
 
 _TRIAL_LENGTH = 16
-# The most that two paths may differ by, as a share of the stock result's spread. Ours differ by a third of it at most.
+# The most that two paths may differ by, as a share of the stock result's spread.
 _TOLERANCE = {torch.float32: 0.002, torch.float16: 0.02, torch.bfloat16: 0.1}
 
 

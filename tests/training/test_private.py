@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 
+import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, on_a_hub
 from servers import Hub
@@ -80,6 +81,12 @@ for name, settings in runs.items():
 td.merge_adapter("MARKER chats run", "MARKER merged")
 td.merge_adapter("MARKER chats run", "MARKER merged", push_to_hub="me/merged")
 
+palette = {"colour": os.path.abspath("MARKER.py")}
+td.build_family("MARKER family", **family | {"task_options": palette}, push_to_hub="me/family-rows")
+td.build_pairs("MARKER pairs", source=pairs[:8], descriptions={"full": "Go."}, shots=1, push_to_hub="me/pair-rows",
+               scoring=os.path.abspath("MARKER.py") + ":score")
+td.run_eval(dataset_name="me/family-rows", **family | {"task_options": palette}, model_name_or_path=base, dry_run=True)
+
 best = {"load_best_model_at_end": True, "hub_model_id": "me/trainer", "output_dir": os.path.abspath("MARKER trainer")}
 trainer = td.TaskDescTrainer(base, td.TaskDescConfig(**push, **best), train_dataset=chats[:8], eval_dataset=chats[8:10])
 trainer.train()
@@ -122,6 +129,13 @@ def test_the_marker_reaches_no_commit(repo, pushed):
         assert [name for name, content in published if text.encode() in name.encode() + readable(content)] == []
 
 
+@pytest.mark.parametrize("repo", ["me/family-rows", "me/pair-rows"])
+def test_a_dataset_holds_its_rows_and_no_local_path(repo, pushed):
+    for name, content in pushed[1].files(repo).items():
+        text = str(pq.read_table(io.BytesIO(content)).to_pylist()) if name.endswith(".parquet") else content.decode()
+        assert pushed[0].name not in text, name
+
+
 def test_the_scores_are_published_with_a_users_tasks_numbered(pushed):
     folder, hub, _ = pushed
     rows = [json.loads(line) for line in hub.files("me/built")["results.jsonl"].splitlines()]
@@ -133,7 +147,10 @@ def test_the_scores_are_published_with_a_users_tasks_numbered(pushed):
 
 def test_only_a_tokenizer_of_the_users_words_stays_behind_and_the_run_says_so(pushed):
     _, hub, printed = pushed
-    assert {repo for repo in hub.commits if "tokenizer.json" not in hub.files(repo)} == {"me/family", "me/words"}
+    assert {repo for repo in hub.commits if "tokenizer.json" not in hub.files(repo) and "rows" not in repo} == {
+        "me/family",
+        "me/words",
+    }
     assert printed.count("tokenizer.json is not uploaded") == 2
 
 
