@@ -55,8 +55,8 @@ class Outcome(NamedTuple):
 
 
 def schedule_for(rng, queries=200, draws=None, repeats=5, sequential=False):
-    if draws:
-        return Schedule.shared(queries, draws, sequential)
+    if draws == 1:
+        return Schedule.once(queries, sequential)
     return Schedule.spread(queries, repeats, rng, sequential)
 
 

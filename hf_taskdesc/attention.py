@@ -32,7 +32,7 @@ from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import run_fingerprints
-from hf_taskdesc.sweep.record import SweepRecord, bring_up_to_date
+from hf_taskdesc.sweep.record import SweepRecord
 
 
 def run_attention(
@@ -60,7 +60,6 @@ def run_attention(
         raise TaskDescError(
             f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`."
         )
-    bring_up_to_date(folder, named)  # first, since rescoring sets earlier measurements aside
     rows = []
     logging.disable_progress_bar()
     with progress_bar("Attention", len(finished)) as bar, memory.explained():

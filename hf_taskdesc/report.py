@@ -1,4 +1,4 @@
-"""Bring a folder's results up to date and draw them, for `taskdesc report`."""
+"""Draw a folder's results, for `taskdesc report`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,15 +6,11 @@ from pathlib import Path
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.files import Folder
-from data_builders.store.folder import OutputFolder
 from hf_taskdesc.audit.report.page import write_audit_report
-from hf_taskdesc.audit.results import rescore_audit
-from hf_taskdesc.results.rescoring import rescore_unless_in_use
 from hf_taskdesc.run.report.page import draw_report
 from hf_taskdesc.search.report import write_search_report
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.store import runs
-from hf_taskdesc.sweep.record import bring_up_to_date
 
 
 def write_report(
@@ -38,9 +34,7 @@ def write_report(
     if (metric or axes or figure) and any((folder / name).exists() for name in (runs.AUDIT, runs.SEARCH)):
         raise TaskDescError("metric, axes and figure are for a run or a sweep.")
     if (folder / runs.AUDIT).exists():
-        rescore_unless_in_use(OutputFolder.at(folder), rescore_audit)
         return write_audit_report(folder)
     if (folder / runs.SEARCH).exists():
         return write_search_report(folder)
-    bring_up_to_date(folder, named)
     return draw_report(folder, named, metric, [axes] if isinstance(axes, str) else axes, figure)

@@ -11,6 +11,7 @@ from data_builders.errors import TaskDescError
 from data_builders.files import Folder, packaged
 from data_builders.pairs import Draw, Pair
 from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import Record
 from data_builders.user_files import descriptions as description_files
 from data_builders.user_files.asked import read_pairs
@@ -18,7 +19,6 @@ from data_builders.user_files.left_out import LeftOut
 from data_builders.user_files.tables import Source, name_of
 from data_builders.user_files.templates import Description, MessagesPrompt, WholePrompt, as_stored, described
 from hf_taskdesc.scoring.labels import example_warnings, label_set, scoring_warnings
-from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.settings.audit_and_search_parts import TableSettings
 from hf_taskdesc.settings.identity import Parsed, differences
@@ -80,11 +80,12 @@ def named_text(name: str, description: Description) -> NamedText:
 
 def new_record(options: Parsed, table: "UserData", warnings: list[str]) -> Record:
     """Return the keys that an audit's record and a search's have in common."""
-    return {**options.for_record, "left_out": table.left_out, "scoring_version": SCORING_VERSION, "warnings": warnings}
+    return {**options.for_record, "left_out": table.left_out, "warnings": warnings}
 
 
 def check_same(folder: OutputFolder, stored: Record, wanted: Record, free: Collection[str] = ()) -> None:
     """Refuse a folder whose replies came from other prompts, data or weights. `free` keys change no reply."""
+    check_may_go_on(stored, folder.path)
     rests_on = {key: value for key, value in wanted.items() if key not in free}
     if changed := differences(stored["settings"], wanted["settings"], free) or changed_inputs(stored, rests_on):
         raise folder.different(changed[:1])  # a setting may be the cause of the rest

@@ -31,6 +31,7 @@ _DATA_CHANGED = "the data has changed"
 # The parts of a record, beside its settings, that say what the work rests on.
 _INPUTS = {
     "descriptions": "descriptions changed",
+    "ablations": "its descriptions were split into other sentences",
     "family_fingerprint": "the task family's code has changed",
     "predictor_fingerprint": "the predictor's code has changed",
     "scorer_fingerprint": "the scorer's code has changed",

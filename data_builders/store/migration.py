@@ -1,6 +1,7 @@
 """Convert formats 1 and 2 to today's. Nothing else knows what releases a85879e, f9026b6 and ce38d27 stored.
 
-A record is converted whenever it is read, and is stored in the new format when its folder is next written to.
+A record is converted whenever it is read, and is stored in the new format when its folder is next written to. Work of
+format 1 is reported and its models are used, but it does not go on, since it was scored by other rules.
 """
 
 import hashlib
@@ -8,18 +9,25 @@ import json
 import math
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
 from data_builders.sameness import FEW, bare, digest
 from data_builders.store.records import FORMAT_VERSION, MODEL_FILES, REPORT_FILES, Record, files_matching, read_rows
 from data_builders.store.secrets import without_secrets
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 EARLIER_READER = "began_before_format_3"  # a key of the record. Some files were read and split in another way then.
+_IS_FINAL = "began_in_format_1"  # likewise
 _COPYING_SECONDS = 2  # files that were copied together are this close in time
 _UNRECORDED = (
     "Release a85879e gave these figures. It did not record why a reply ended, and it misread models with a sliding "
     "window or a chat template that thinks. To ask anew, run the command with another output_dir."
 )
+_LEFT_OUT = "The release that gave these figures left the replies that were cut off out of them."
 
 
 def migrated(record: Record, path: Path) -> Record:
@@ -27,6 +35,15 @@ def migrated(record: Record, path: Path) -> Record:
     if record["format_version"] == FORMAT_VERSION:
         return record
     return _of_format_2(record if record["format_version"] == 2 else _of_format_1(record, path))
+
+
+def check_may_go_on(record: Record, folder: Path) -> None:
+    """Refuse to add to work that began in format 1."""
+    if record.get(_IS_FINAL):
+        raise TaskDescError(
+            f"{folder} was begun by release a85879e or f9026b6, whose work cannot go on. `taskdesc report` and `eval` "
+            "still read it. Finish it with release ce38d27, or choose another output_dir."
+        )
 
 
 def earlier_digests(episode: Episode) -> set[str]:
@@ -55,7 +72,10 @@ def _of_format_2(record: Record) -> Record:
         implied = {"input_prefix": "Input: "}
     else:
         implied = {"input_prefix": ""} if record["settings"].get("descriptions") else {}
-    return record | {key: implied | record[key] for key in ("settings", "defaults")} | {EARLIER_READER: True}
+    # Release ce38d27 converted format 1 as it wrote to a folder, and kept these removed settings.
+    is_final = record.get(_IS_FINAL) or bool({"look_back_heads", "draws"} & record["settings"].keys())
+    parts = {key: implied | record[key] for key in ("settings", "defaults")}
+    return record | parts | {EARLIER_READER: True, _IS_FINAL: is_final}
 
 
 def _of_format_1(record: Record, path: Path) -> Record:
@@ -64,26 +84,17 @@ def _of_format_1(record: Record, path: Path) -> Record:
     kind = "sweep" if "cells" in record else record.get("kind", "run")
     defaults = _defaults()["run" if kind == "sweep" else kind] | _defaults()["all"]
     settings = without_secrets(defaults | record.get("settings", {}))
-    if "api_key_env" in settings and settings["api_key_env"] == "OPENAI_API_KEY":
-        settings["api_key_env"] = None
     # A checksum of None says that the file may have been edited since we wrote it.
     files = dict.fromkeys(files_matching(path.parent, [*REPORT_FILES, *MODEL_FILES, "README.md"]))
-    record = record | {"kind": kind, "settings": settings, "defaults": defaults, "files": files}
+    record = record | {"kind": kind, "settings": settings, "defaults": defaults, "files": files, _IS_FINAL: True}
     if kind == "sweep":
         return record
-    record = {"left_out": [], "scoring_version": 1, **_precision(record), **record}
-    if kind == "run":
-        # One process could spread a larger batch over several GPUs. As many ranks take the same batch.
-        if record["world_size"] == 1:
-            record["world_size"] = max(1, record.get("n_gpu", len(record["hardware"]["gpus"])))
-    else:
-        record = _of_audit_or_search(record)
-    results = path.with_name("results.jsonl")
-    record["has_unscored_replies"] = results.exists() and any(row.get("n_cut_off") for row in read_rows(results))
-    record["caveats"] = record.pop("training_warnings", [])
-    if settings["model_name_or_path"] and (record["scoring_version"] == 1 or record.pop("n_doubtful", 0)):
-        record["caveats"] = [*record["caveats"], _UNRECORDED]
-    return record
+    caveats, results = record.pop("training_warnings", []), path.with_name("results.jsonl")
+    if settings["model_name_or_path"] and (record.get("scoring_version", 1) == 1 or record.get("n_doubtful")):
+        caveats.append(_UNRECORDED)
+    if results.exists() and any(row.get("n_cut_off") for row in read_rows(results)):
+        caveats.append(_LEFT_OUT)
+    return {"left_out": [], **_precision(record), **record, "caveats": caveats}
 
 
 def migrated_result(row: Record) -> Record:
@@ -98,21 +109,29 @@ def migrated_result(row: Record) -> Record:
     return implied | row
 
 
-def migrated_log(entry: Record, prefix: str) -> Record:
-    """Return a checkpoint's log entry with today's keys. a85879e's `accuracy` is now `token_accuracy`."""
-    if f"{prefix}accuracy" not in entry or f"{prefix}token_accuracy" in entry:
-        return entry
-    return {f"{prefix}token_accuracy" if key == f"{prefix}accuracy" else key: value for key, value in entry.items()}
-
-
 def migrated_audit(audit: Record) -> Record:
     """Fill in what `audit.json` lacks. a85879e's audits had one model, and asked every query with every draw."""
-    implied = {"models": [audit["model"]], "repeats": audit["draws"], "planned_calls": audit["calls"]}
-    implied |= {"baseline": "none", "shown_columns": [], "group_by": [], "prices": {}, "macro_f1": []}
-    implied |= {"sequential": False, "min_effect": 0.0, "max_loss": None, "min_accuracy": None}
-    counts = {row["shots"] for row in audit["accuracies"]}
-    looks = {str(shots): [audit["queries"] * (audit["draws"] if shots else 1)] for shots in sorted(counts)}
-    return implied | {"looks": looks} | audit
+    if audit["format_version"] > 1:
+        return audit
+    counts = sorted({row["shots"] for row in audit["accuracies"]})
+    usage = {"calls": audit["calls"], "cached": 0, "by_prompt": []}
+    implied = {
+        **{"models": [audit["model"]], "repeats": audit["draws"], "planned_calls": audit["calls"], "baseline": "none"},
+        **{"sequential": False, "max_loss": None, "min_accuracy": None, "prices": {}, "n_cut_off": 0, "n_truncated": 0},
+        **{key: [] for key in ("shown_columns", "group_by", "between_models", "below_min_accuracy")},
+        **{key: [] for key in ("macro_f1", "classes", "confusions", "fields", "groups")},
+        "looks": {str(shots): [audit["queries"] * (audit["draws"] if shots else 1)] for shots in counts},
+        "usage": usage | dict.fromkeys(("prompt_tokens", "completion_tokens", "cost")),
+    }
+    row = {"model": audit["model"], "stopped": None, "information": None}
+    rows = {key: [row | each for each in audit[key]] for key in ("accuracies", "comparisons", "against_description")}
+    return implied | audit | rows
+
+
+def migrated_predictions(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Return the table of `predictions.parquet`, with the columns that a85879e left out."""
+    implied = {"score": table["correct"].astype(float), "probe": None}
+    return table.assign(**{key: value for key, value in implied.items() if key not in table})
 
 
 @cache
@@ -135,27 +154,3 @@ def _precision(record: Record) -> Record:
     if record["hardware"]["gpus"] and not settings.get("use_cpu"):
         return {}
     return {"mixed_precision": "no", "scoring_dtype": "float32" if settings["dtype"] == "auto" else settings["dtype"]}
-
-
-def _of_audit_or_search(record: Record) -> Record:
-    identity, settings = record.pop("identity"), record["settings"]
-    record |= {"descriptions": identity["descriptions"], "data_fingerprint": identity["the data"]}
-    if record["kind"] == "search":
-        return record
-    # These options are gone, and the audit goes on with its own values.
-    record["defaults"] |= {key: settings[key] for key in ("draws", "min_effect")}
-    if record.pop("design_version", 1) == 1 and settings["ablate"]:
-        record["ablations"] = {name: _closed_ablations(text) for name, text in record["descriptions"].items()}
-    if times := identity.get("the model's files"):
-        weights = Path(settings["model_name_or_path"]).expanduser().glob("*.safetensors")
-        if {file.name: file.stat().st_mtime_ns for file in weights} not in ({}, times):
-            record.setdefault("model_fingerprint", "other weights")
-    return record
-
-
-def _closed_ablations(text: str) -> list[list[str]]:
-    """a85879e closed the gap up to the next sentence."""
-    from data_builders.user_files.ablations import sentences_in
-
-    rests = [[text[at], (text[: at.start] + text[at.stop :].lstrip()).strip()] for at in sentences_in(text)]
-    return [[sentence, rest] for sentence, rest in rests if rest]

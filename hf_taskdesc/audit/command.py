@@ -20,8 +20,8 @@ from data_builders.user_files.tables import Source
 from data_builders.user_files.templates import WholePrompt, as_stored, takes_examples
 from hf_taskdesc import user_data
 from hf_taskdesc.audit.options import AuditOptions, design_of
-from hf_taskdesc.audit.plan import Plan, ablations_of, texts_to_test
-from hf_taskdesc.audit.results import cost_of, rescore_audit, write_audit
+from hf_taskdesc.audit.plan import Plan, texts_to_test
+from hf_taskdesc.audit.results import cost_of, write_audit
 from hf_taskdesc.audit.types import Arm, Audit, AuditCost, AuditDesign
 from hf_taskdesc.audit.verdicts import Judge
 from hf_taskdesc.predictors.predictor import CheckedPredictor
@@ -81,10 +81,9 @@ def run_audit(
         options = AuditOptions.parse(settings, {"shots": [0]} | earlier_defaults)
     wanted, models = options.audit, options.models
 
-    ablations = ablations_of(described, (stored or {}).get("ablations", {})) if wanted.ablate else {}
-    texts = texts_to_test(described, ablations, wanted.controls, _asks_without_description(options.verdicts, stored))
+    texts = texts_to_test(described, wanted, _asks_without_description(options.verdicts, stored))
     rank = options.prompt.eval_method == "rank"
-    plan = Plan.of(table.task, list(models), table.pairs, texts, wanted, rank, options.shared_draws)
+    plan = Plan.of(table.task, list(models), table.pairs, texts, wanted, rank)
     design = design_of(plan, table.dataset, options)
     warnings = table.warnings(plan.scorer, has_examples=max(wanted.shots) > 0)
     for sentence in [*options.unused, *warnings]:
@@ -96,7 +95,7 @@ def run_audit(
     record = {
         **user_data.new_record(options, table, warnings),
         "descriptions": {name: as_stored(each) for name, each in described.items()},
-        "ablations": ablations,
+        "ablations": plan.ablations,
         _WITH_NONE: BASELINE in texts,
         "data_fingerprint": plan.fingerprint,
         **of_models,
@@ -137,7 +136,6 @@ def _audit(
     with folder.claimed():
         if stored := folder.stored():
             user_data.check_same(folder, stored, record, _FOR_VERDICTS)
-            rescore_audit(folder)
             # The weights may be missing, as when a finished audit is read on another machine.
             record["model_fingerprint"] = record["model_fingerprint"] or stored.get("model_fingerprint")
         else:

@@ -39,8 +39,6 @@ class AuditOptions(Parsed):
     table: TableSettings
     prompt: PromptSettings
     models: dict[str, PredictorSettings]  # by their names in the results
-    shared_draws: int | None  # only a stored record can ask for these
-    min_effect: float  # or for another one of these
 
     @classmethod
     def parse(cls, given: Values, earlier_defaults: Values) -> "AuditOptions":
@@ -62,8 +60,6 @@ class AuditOptions(Parsed):
             table=part_of(TableSettings, values),
             prompt=models[0].prompt,
             models=by_name(models),
-            shared_draws=values.get("draws"),
-            min_effect=values.get("min_effect", _MIN_EFFECT),
         )
 
     @property
@@ -94,7 +90,7 @@ def design_of(plan: Plan, dataset: str, options: AuditOptions) -> AuditDesign:
         baseline=_baseline(wanted, own),
         sequential=settings.sequential,
         looks={str(shots): schedule.looks for shots, schedule in plan.schedules.items()},
-        min_effect=options.min_effect,
+        min_effect=_MIN_EFFECT,
         max_loss=wanted.max_loss,
         min_accuracy=wanted.min_accuracy,
         group_by=_columns_to_group_by(plan.queries, wanted.group_by),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,20 +13,17 @@ from data_builders.errors import TaskDescError, check_limit
 from data_builders.pairs import Draw, Pair, Pool
 from data_builders.user_files.ablations import irrelevant, without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import Description, Stored, WholePrompt, as_stored, literal_text
+from data_builders.user_files.templates import Description, WholePrompt, as_stored, literal_text
 from hf_taskdesc.audit.types import Arm, Kind, Text
 from hf_taskdesc.audit.verdicts import MIN_QUERIES
 from hf_taskdesc.results.evaluation import EpisodeSet
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.settings.audit_and_search_parts import AuditSettings
 from hf_taskdesc.statistics.schedule import Schedule
-from hf_taskdesc.user_data import Questions, from_stored, named_text
+from hf_taskdesc.user_data import Questions, named_text
 
 # A model's errors repeat by query, so by default repeats get only the calls that the queries leave over.
 _CALLS_AN_ARM, _MOST_REPEATS = 1000, 5
-
-# By description: each sentence, and what remains without it, as a record holds that.
-Ablations = Mapping[str, Sequence[tuple[str, Stored]]]
 
 
 @dataclass(frozen=True)
@@ -45,26 +42,16 @@ class TestedText:
         return {**named, "kind": self.kind, "parent": self.parent, "left_out": self.left_out}
 
 
-def ablations_of(described: Mapping[str, Description], stored: Ablations) -> Ablations:
-    """Return each description's ablations. A stored audit keeps its own, even if sentences are now split otherwise."""
-    return {
-        name: stored[name]
-        if name in stored
-        else [(sentence, as_stored(rest)) for sentence, rest in without_each_sentence(description)]
-        for name, description in described.items()
-    }
-
-
 def texts_to_test(
-    described: Mapping[str, Description], ablations: Ablations, controls: bool, with_none: bool
+    described: Mapping[str, Description], wanted: AuditSettings, with_none: bool
 ) -> dict[str, TestedText]:
     """Return the texts to try, by name: perhaps the empty one, and each description with its ablations and control."""
     texts = [TestedText(BASELINE, "", "baseline")] if with_none else []
     for name, description in described.items():
         texts.append(TestedText(name, description, "description"))
-        for number, (sentence, rest) in enumerate(ablations.get(name, ()), 1):
-            texts.append(TestedText(f"{name} without sentence {number}", from_stored(rest), "ablation", name, sentence))
-        if controls and (control := _control(description)):
+        for number, (sentence, rest) in enumerate(without_each_sentence(description) if wanted.ablate else (), 1):
+            texts.append(TestedText(f"{name} without sentence {number}", rest, "ablation", name, sentence))
+        if wanted.controls and (control := _control(description)):
             texts.append(TestedText(f"{name} control", control, "control", name))
         check_limit("descriptions, with their ablations and controls", len(texts) - with_none)
     ((commonest, times),) = Counter(text.name for text in texts).most_common(1)
@@ -104,12 +91,8 @@ class Plan:
         texts: Mapping[str, TestedText],
         settings: AuditSettings,
         rank: bool = False,
-        shared_draws: int | None = None,
     ) -> "Plan":
-        """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices.
-
-        With `shared_draws`, which only a stored record can ask for, every query is asked with each of them.
-        """
+        """Choose the queries and the draws. With `rank`, the outputs become a closed set of choices."""
         if len(pairs) < MIN_QUERIES:
             raise TaskDescError(f"An audit needs at least {MIN_QUERIES} different inputs, and there are {len(pairs)}.")
         rng, shots = np.random.default_rng(settings.seed), sorted(set(settings.shots))
@@ -117,19 +100,14 @@ class Plan:
             raise TaskDescError(f"shots must be one or more counts from 0 up, not {settings.shots}.")
         shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
         queries = shuffled[: settings.max_eval_samples]
-        repeats = shared_draws or settings.repeats or min(max(_CALLS_AN_ARM // len(queries), 1), _MOST_REPEATS)
+        repeats = settings.repeats or min(max(_CALLS_AN_ARM // len(queries), 1), _MOST_REPEATS)
         _check_size(repeats, len(queries), shots, len(models) * len(texts))
 
-        if shared_draws:
-            with_examples = Schedule.shared(len(queries), shared_draws, settings.sequential)
-        else:
-            with_examples = Schedule.spread(len(queries), repeats, rng, settings.sequential)
-        without_examples = Schedule.shared(len(queries), 1, settings.sequential)
+        with_examples = Schedule.spread(len(queries), repeats, rng, settings.sequential)
+        without_examples = Schedule.once(len(queries), settings.sequential)
         schedules = {k: with_examples if k else without_examples for k in shots}
         n_draws = int(with_examples.draws.max()) + 1
-        enough = n_draws * shots[-1]
-        if not shared_draws:
-            enough = min(enough, max(len(queries), 5 * shots[-1]))
+        enough = min(n_draws * shots[-1], max(len(queries), 5 * shots[-1]))
         pool = _pool(shuffled, len(queries), enough)
         draws = [pool.draw(shots[-1], rng) for _ in range(n_draws)]
 
@@ -157,6 +135,17 @@ class Plan:
     def calls(self) -> int:
         """The number of prompts, if nothing stops early."""
         return len(self.models) * len(self.texts) * sum(map(len, self.schedules.values()))
+
+    @property
+    def ablations(self) -> dict[str, list[list[object]]]:
+        """Each description's sentences with what remains without them, since replies are stored by their number."""
+        found: dict[str, list[list[object]]] = {
+            name: [] for name, text in self.texts.items() if text.kind == "description"
+        }
+        for text in self.texts.values():
+            if text.parent and text.left_out:
+                found[text.parent].append([text.left_out, as_stored(text.description)])
+        return found if self.settings.ablate else {}
 
     @property
     def fingerprint(self) -> str:

@@ -1,33 +1,20 @@
-"""Write an audit's result files, with its usage and cost, and rewrite them if an earlier scorer made the scores."""
+"""Write an audit's result files, with its usage and cost."""
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import cast
 
 import pandas as pd
 
-from data_builders.episodes import Episode
-from data_builders.errors import TaskDescError
-from data_builders.files import packaged
-from data_builders.store.folder import OutputFolder
-from data_builders.store.migration import migrated_audit
-from data_builders.store.records import read_json, write_json, write_rows
-from data_builders.user_files.asked import read_pairs
+from data_builders.store.records import write_json, write_rows
 from hf_taskdesc.audit.breakdown import breakdown
 from hf_taskdesc.audit.gate import gate_of
 from hf_taskdesc.audit.types import Arm, Audit, AuditDesign, Price, PromptUsage, Usage, by_arm
 from hf_taskdesc.audit.verdicts import Judge
 from hf_taskdesc.results.distributions import finite_mean
-from hf_taskdesc.results.predictions import predictions_in, reply_counts, write_predictions
-from hf_taskdesc.results.rescoring import is_outdated, rescore, with_replies_read_again
-from hf_taskdesc.scoring.labels import label_set
-from hf_taskdesc.settings.audit_and_search_parts import TableSettings
-from hf_taskdesc.settings.declaring import part_of
+from hf_taskdesc.results.predictions import reply_counts, write_predictions
 from hf_taskdesc.statistics.paired import Replies
-from hf_taskdesc.store import journal, runs
+from hf_taskdesc.store import runs
 
 
 def write_audit(folder: Path, design: AuditDesign, predictions: pd.DataFrame, run_id: str) -> None:
@@ -100,38 +87,3 @@ def _total(counts: pd.Series) -> int | None:
 
 def _known(value: float) -> float | None:
     return None if pd.isna(value) else float(value)
-
-
-def rescore_audit(folder: OutputFolder) -> None:
-    """Bring a finished audit's scores up to date. The caller holds the lock."""
-    if is_outdated(folder):
-        rescore(folder, partial(_read_audit_again, folder), partial(_write_audit_again, folder))
-
-
-def _write_audit_again(folder: OutputFolder, predictions: pd.DataFrame) -> None:
-    design = migrated_audit(read_json(folder.path / runs.AUDIT))
-    implied = {"model": design["model"], "stopped_early": False}
-    predictions = predictions.assign(**{key: value for key, value in implied.items() if key not in predictions})
-    write_audit(folder.path, cast(AuditDesign, design), predictions, folder.read()["data_fingerprint"])
-    # Replies that had no score were not written down, and would be asked for again.
-    cut = predictions[predictions["status"] == "cut_off"]
-    keys = cut[[*["model"] * (len(design["models"]) > 1), "condition", "shots", "draw", "id"]].to_numpy().tolist()
-    with journal.opened(folder.path) as kept:
-        for key, prediction in zip(keys, predictions_in(cut), strict=True):
-            kept.add(json.dumps(key), prediction)
-
-
-def _read_audit_again(folder: OutputFolder, table: pd.DataFrame) -> pd.DataFrame:
-    """Make as much of each row's episode as scoring needs. Only `contains` needs the labels in the user's file."""
-    audit, settings = read_json(folder.path / runs.AUDIT), vars(TableSettings()) | folder.read()["settings"]
-    outputs_by_input = dict(zip(table["query"], table["answers"].map(list), strict=True))
-    if audit["scoring"] == "contains":
-        with suppress(TaskDescError):
-            pairs = read_pairs(packaged(audit["dataset"]), **vars(part_of(TableSettings, settings)))
-            outputs_by_input = {pair.input: pair.outputs for pair in pairs} | outputs_by_input
-    labels = label_set(list(outputs_by_input.values()))
-    episodes = [
-        Episode(query=query, answers=list(answers), scoring=audit["scoring"], label_set=labels)
-        for query, answers in zip(table["query"], table["answers"], strict=True)
-    ]
-    return with_replies_read_again(table, episodes)

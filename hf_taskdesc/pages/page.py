@@ -17,7 +17,7 @@ from data_builders.store.folder import RUN, OutputFolder, read_record
 from data_builders.store.records import REPORT_FILES, Record
 from data_builders.terminal import printable, progress_bar, say
 from hf_taskdesc.pages.exports import one_number_a_cell, write_csv, write_latex
-from hf_taskdesc.pages.sections import Chart, Section, Table, count
+from hf_taskdesc.pages.sections import Chart, Section, Table
 from hf_taskdesc.store import runs
 
 PAGE = "report.html"
@@ -115,16 +115,9 @@ def _write_chart(stem: Path, chart: Chart) -> str:
 
 
 def stored_warnings(folders: list[Path]) -> list[str]:
-    """Return the caveats and warnings in these runs' records, and one more if rescoring changed any scores."""
-    records = _records(folders)
-    said = (text for record in records for key in ("caveats", "warnings") for text in record.get(key, ()))
-    warnings = list(dict.fromkeys(said))
-    if rescored := sum(record.get("n_rescored", 0) for record in records):
-        warnings.append(
-            f"The stored replies have been rescored, which changed {count(rescored, 'score')}. The earlier figures are "
-            "in before_rescoring/."
-        )
-    return warnings
+    """Return the caveats and warnings in these runs' records."""
+    said = (text for record in _records(folders) for key in ("caveats", "warnings") for text in record.get(key, ()))
+    return list(dict.fromkeys(said))
 
 
 def provenance(folders: list[Path]) -> str:

@@ -17,7 +17,6 @@ from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.judging import Reply, scores_of
 from hf_taskdesc.results.predictions import prediction_table
 from hf_taskdesc.scoring.prediction import Prediction
-from hf_taskdesc.scoring.replies import read_again
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.store import journal
 
@@ -129,7 +128,7 @@ class Evaluation:
         A reply to a prompt that the server cut says nothing of that prompt, so by default it ends the work.
         """
         keys = {row: _key(episode_set, row) for row in self.ranks.share(len(episode_set.episodes))}
-        found = dict(_stored(self.kept, episode_set, keys))
+        found = {row: self.kept.known[key] for row, key in keys.items() if key in self.kept.known}
         todo = [row for row in keys if row not in found]
         self._done += len(found) * self.ranks.count
         self.has_asked = self.has_asked or bool(todo)
@@ -180,7 +179,7 @@ def evaluating(
     with bar, journal.opened(folder, ranks.index) as kept:
         if not ranks.index:
             _tell_of(kept, folder, progress.total // ranks.count)
-        watch = FailureWatch(bool(kept.known or kept.outdated), patience)
+        watch = FailureWatch(bool(kept.known), patience)
         yield Evaluation(kept, bar, watch, progress.report, ranks, concurrency)
 
 
@@ -190,18 +189,8 @@ def _key(episode_set: EpisodeSet, row: int) -> str:
     return json.dumps([*episode_set.keys[row], *([] if scorer.is_built_in else [scorer.reads])])
 
 
-def _stored(
-    kept: journal.Journal, episode_set: EpisodeSet, keys: Mapping[int, str]
-) -> Iterator[tuple[int, Prediction]]:
-    for row, key in keys.items():
-        if key in kept.known:
-            yield row, kept.known[key]
-        elif key in kept.outdated:
-            yield row, read_again(episode_set.episodes[row], kept.outdated[key])
-
-
 def _tell_of(kept: journal.Journal, folder: Path, total: int) -> None:
-    if stored := len(kept.known) + len(kept.outdated):
+    if stored := len(kept.known):
         status(f"{min(stored, total):,} of {total:,} replies are in {folder} already.")
     if kept.scores:
         status("So are your scorer's scores. They stand until its file, its options or its fingerprint() change.")

@@ -37,7 +37,7 @@ def prediction_table(
     if any(each.choice_logprobs is not None for each in predictions):
         table["choices"] = [list(episode.choices) for episode in episodes]
         table["choice_logprobs"] = [each.choice_logprobs for each in predictions]
-    return with_predictions(table, predictions, scores)
+    return _with_predictions(table, predictions, scores)
 
 
 def metadata_column(key: str, place: Collection[str]) -> str:
@@ -46,7 +46,7 @@ def metadata_column(key: str, place: Collection[str]) -> str:
     return f"metadata_{key}" if bare in columns.PREDICTIONS or bare in place else key
 
 
-def with_predictions(
+def _with_predictions(
     table: pd.DataFrame, predictions: Sequence[Prediction], scores: Sequence[Score | None]
 ) -> pd.DataFrame:
     """Return the table with each row's prediction and its score."""
@@ -56,13 +56,6 @@ def with_predictions(
     added["reason"] = [score.reason if score else None for score in scores]
     table = table.assign(**added)
     return table.astype({key: kind for key, kind in columns.TYPES.items() if key in table})
-
-
-def predictions_in(table: pd.DataFrame) -> list[Prediction]:
-    """Read the predictions back from a table, as the reverse of `with_predictions`."""
-    names = {column: name for column, name in columns.PREDICTION.items() if column in table}
-    cells = table[list(names)].astype(object).rename(columns=names)
-    return [Prediction(**row) for row in cells.where(cells.notna(), None).to_dict("records")]
 
 
 def write_predictions(path: Path, predictions: pd.DataFrame) -> None:

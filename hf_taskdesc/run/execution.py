@@ -16,6 +16,7 @@ from data_builders.family import Level
 from data_builders.own_data import OwnData
 from data_builders.plugins import short_name
 from data_builders.store.folder import TRAINED_ON, OutputFolder, changed_inputs
+from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import Record
 from data_builders.terminal import status
 from data_builders.user_files.descriptions import BASELINE
@@ -28,9 +29,8 @@ from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.run import held_out, upload
 from hf_taskdesc.run.fitting import load_fitting_data
 from hf_taskdesc.run.model_card import prompt_form
-from hf_taskdesc.run.results import rescore_run, scoring_warnings_of, write_run
+from hf_taskdesc.run.results import scoring_warnings_of, write_run
 from hf_taskdesc.run.scoring import dtype_of_run, precision_here, score, trained_predictor
-from hf_taskdesc.scoring.prediction import SCORING_VERSION
 from hf_taskdesc.settings.families import own_level
 from hf_taskdesc.settings.identity import differences
 from hf_taskdesc.settings.recipe import Recipe, output_folder
@@ -135,13 +135,13 @@ def _begin(folder: OutputFolder, recipe: Recipe, args: TaskDescConfig, data: Dat
             changed.append(f"to go on with the earlier one, pass --model_revision {commit}")
         raise folder.different(changed)
     run_id, left_out = stored["run_id"], stored["left_out"]
-    if runs.is_finished(folder.path):
-        rescore_run(folder, recipe.plugins)
-        if runs.has_replies_to_retry(folder.path):
-            return _Work("scoring", run_id, left_out)
+    if runs.is_finished(folder.path) and not runs.has_replies_to_retry(folder.path):
         check_weights(folder.path)
         status(f"{folder.path} holds this run, finished.")
         return _Work("nothing", run_id, left_out)
+    check_may_go_on(stored, folder.path)
+    if runs.is_finished(folder.path):
+        return _Work("scoring", run_id, left_out)
     if recipe.training.do_train and not (folder.path / TRAINED_ON).exists():  # it was killed just after its record
         write_prompt(folder.path, recipe, data)
         (TrainedOn.of_model(recipe.predictor) | TrainedOn.of_data(data)).write(folder.path)
@@ -160,7 +160,6 @@ def _begin(folder: OutputFolder, recipe: Recipe, args: TaskDescConfig, data: Dat
         runs.MIXED_PRECISION: args.mixed_precision if args.do_train else None,
         # Predictions do not depend on the scorer, so one that fails may be mended until the run has finished.
         **rests_on | {SCORER: None},
-        "scoring_version": SCORING_VERSION,
         "model_commit": hub_commit(recipe.predictor),
         "resumed_from_step": checkpoint and checkpoints.step_of(checkpoint),
     }

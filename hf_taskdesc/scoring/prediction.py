@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["ok", "unparsed", "refused", "cut_off", "failed"]
-# Raise this when a stored reply would be read or scored differently. `results/rescoring.py` then rescores old results.
-SCORING_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from data_builders import reasoning
 from data_builders.episodes import Episode
@@ -50,14 +49,6 @@ def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction
     return Prediction(
         answer, "unparsed" if answer is None else "ok", raw, working.task, cites_example=working.cites_example
     )
-
-
-def read_again(episode: Episode, stored: Prediction) -> Prediction:
-    """Read a stored prediction's reply again for the episode's scorer, since another scorer may have read it first."""
-    if stored.raw is None or stored.status not in ("ok", "unparsed"):
-        return stored
-    found = parse_reply(episode, stored.raw)
-    return replace(stored, answer=found.answer, status=found.status, task=found.task or stored.task)
 
 
 def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:

@@ -75,7 +75,7 @@ class Plan:
                 each_side
             )
         else:
-            schedule = Schedule.shared(len(tested), 1)
+            schedule = Schedule.once(len(tested))
         return cls(choosing, questions(tested, schedule, pairs), open_rows, sealed_rows, settings, shots, max_calls)
 
     @property

@@ -14,7 +14,6 @@ from data_builders.errors import TaskDescError, suggestion
 from data_builders.plugins import is_plugin_name, name_of, resolve
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.declaring import LIMITS_OF, Values
-from hf_taskdesc.settings.identity import without_removed
 
 _TRAINING_LIMITS: dict[str, dict[str, Any]] = {
     **{key: {"ge": 0, "lt": 2**32} for key in ("seed", "data_seed")},
@@ -53,13 +52,11 @@ def coerce(field: Field[Any], value: object) -> Any:
 
 def values_for(groups: Iterable[Any], given: Values, earlier_defaults: Values | None = None) -> dict[str, Any]:
     """Return a checked value for every key of these settings classes, defaults included."""
-    earlier = dict(earlier_defaults or {})
-    given = without_removed(given, earlier)
     known = {field.name: field for group in groups for field in fields(group)}
     if unknown := [key for key in given if key not in known]:
         raise TaskDescError(f"Unknown option '{unknown[0]}'.{suggestion(unknown[0], known)}")
-    chosen = earlier | given
-    return earlier | {key: coerce(field, chosen.get(key, field.default)) for key, field in known.items()}
+    chosen = {**(earlier_defaults or {}), **given}
+    return {key: coerce(field, chosen.get(key, field.default)) for key, field in known.items()}
 
 
 def plugin_names(**plugins: object) -> list[str]:

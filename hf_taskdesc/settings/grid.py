@@ -22,7 +22,7 @@ from hf_taskdesc.settings.conversion import coerce, takes_lists
 from hf_taskdesc.settings.declaring import Values, part_of
 from hf_taskdesc.settings.dotted import folded, unfolded
 from hf_taskdesc.settings.families import OTHER_LEVEL, own_level
-from hf_taskdesc.settings.identity import stored_defaults, without_removed
+from hf_taskdesc.settings.identity import stored_defaults
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe, known_fields
 from hf_taskdesc.settings.run_parts import GROUPS, DataSettings, DecoderSettings
@@ -87,7 +87,7 @@ def load_grid(config: Config, overrides: Mapping[str, object], kind: Kind = "swe
     output_dir = next((layer["output_dir"] for layer in reversed(layers) if "output_dir" in layer), None)
     grid = Grid({}, {}, earlier_defaults=stored_defaults(output_dir, kind))
     for layer in layers:
-        _apply(grid, without_removed(layer, grid.earlier_defaults))
+        _apply(grid, layer)
     # Limits come before TrainingArguments' keys, whose types take seconds and much memory to import.
     check_limit("cells in a grid", grid.size)
     _coerce(grid, own=True)
@@ -209,7 +209,7 @@ def _drop_replaced(grid: Grid, layer: Mapping[str, object], axes: Mapping[str, o
 
 def _axes(given: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
     axes: dict[str, Sequence[Any]] = {}
-    for name, values in without_removed(given, {}).items():
+    for name, values in given.items():
         key = "seed" if name == "seeds" else name
         values = values if isinstance(values, list | tuple | range) else [values]
         if not values:

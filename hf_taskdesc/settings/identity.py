@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data_builders.errors import TaskDescError
 from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.folder import Kind, OutputFolder
 from data_builders.store.secrets import are_same, without_secrets
@@ -48,13 +47,6 @@ _LOCATIONS = (
     "chat_template_path",
     "deepspeed",
 )
-
-# Keys that only a stored record has, with what to use in their place.
-_REMOVED = {
-    **dict.fromkeys(("look_back_heads", "look_back_at"), "Use input_skew, as recipes/synthetic/p11.yaml does."),
-    "draws": "Use repeats. A stored audit goes on with its own draws.",
-    "min_effect": "For a margin of your own, use max_loss. A stored audit goes on with its own min_effect.",
-}
 
 
 def identity_of(values: Values) -> dict[str, Any]:
@@ -105,14 +97,6 @@ def stored_defaults(output_dir: object, kind: Kind) -> dict[str, Any]:
         return {}
     record = OutputFolder(Path(str(output_dir)).expanduser(), kind).read()
     return {key: value for key, value in record["defaults"].items() if record["kind"] == kind and _is_safe(key, value)}
-
-
-def without_removed(given: Values, earlier: Values) -> dict[str, Any]:
-    """Drop removed keys, and refuse one unless it repeats the `earlier` defaults, as a record's own settings do."""
-    for key in _REMOVED.keys() & given.keys():
-        if key not in earlier or given[key] != earlier[key]:
-            raise TaskDescError(f"'{key}' has been removed. {_REMOVED[key]}")
-    return {key: value for key, value in given.items() if key not in _REMOVED}
 
 
 def _is_safe(key: str, value: object) -> bool:

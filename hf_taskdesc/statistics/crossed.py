@@ -33,28 +33,14 @@ class Crossed:
     def of(cls, values: np.ndarray, queries: np.ndarray, draws: np.ndarray, bounds: Bounds) -> "Crossed":
         """Estimate the mean of values from two or more queries. Each comes with the numbers of its query and draw."""
         queries, draws = _renumbered(queries), _renumbered(draws)
-        shape = queries.max() + 1, draws.max() + 1
-        if len(values) < shape[0] * shape[1]:
+        if draws.any():
             return cls._of_clusters(values, queries, draws, bounds)
-        table = np.empty(shape)
-        table[queries, draws] = values
-        return cls._of_table(table, bounds)
-
-    @classmethod
-    def _of_table(cls, scores: np.ndarray, bounds: Bounds) -> "Crossed":
-        """Split the variance by a two-way analysis of variance, where every query has met every draw."""
-        queries, draws = scores.shape
-        mean, by_query, by_draw = scores.mean(), scores.mean(axis=1), scores.mean(axis=0)
-        between_queries = np.append(by_query, bounds or ()).var(ddof=1) / queries
-        if draws == 1:
-            return cls(float(mean), ((between_queries, queries - 1),), bounds)
-        noise = ((scores - by_query[:, None] - by_draw + mean) ** 2).sum() / ((queries - 1) * (draws - 1) * scores.size)
-        parts = (max(between_queries - noise, 0), queries - 1), (by_draw.var(ddof=1) / draws, draws - 1)
-        return cls(float(mean), parts, bounds)
+        variance = np.append(values, bounds or ()).var(ddof=1) / len(values)
+        return cls(float(values.mean()), ((variance, len(values) - 1),), bounds)
 
     @classmethod
     def _of_clusters(cls, values: np.ndarray, queries: np.ndarray, draws: np.ndarray, bounds: Bounds) -> "Crossed":
-        """Cluster the variance both ways by the jackknife, where each draw has met only some of the queries."""
+        """Cluster the variance both ways by the jackknife."""
         size, mean = len(values), values.mean()
 
         def clustered(numbers: np.ndarray) -> tuple[float, int]:

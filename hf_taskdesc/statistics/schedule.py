@@ -22,13 +22,10 @@ class Schedule:
     looks: list[int]  # the numbers of calls after which a verdict may fall. The last is all of them.
 
     @classmethod
-    def shared(cls, queries: int, draws: int, sequential: bool = False) -> "Schedule":
-        """Schedule every query with every draw."""
-        query_numbers, draw_numbers = np.indices((queries, draws))
-        if sequential:  # query by query, so that every look sees all draws
-            first_look = draws * max(math.ceil(_FIRST_LOOK / draws), 2)
-            return cls(query_numbers.ravel(), draw_numbers.ravel(), _looks(queries * draws, first_look))
-        return cls(query_numbers.T.ravel(), draw_numbers.T.ravel(), [queries * draws])
+    def once(cls, queries: int, sequential: bool = False) -> "Schedule":
+        """Schedule each query once, for prompts that have no examples."""
+        looks = _looks(queries, _FIRST_LOOK) if sequential else [queries]
+        return cls(np.arange(queries), np.zeros(queries, dtype=int), looks)
 
     @classmethod
     def spread(cls, queries: int, repeats: int, rng: np.random.Generator, sequential: bool = False) -> "Schedule":

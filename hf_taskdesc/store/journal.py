@@ -9,10 +9,9 @@ from typing import TextIO
 
 from data_builders.episodes import Score
 from data_builders.store.records import FORMAT_VERSION
-from hf_taskdesc.scoring.prediction import SCORING_VERSION, Prediction
+from hf_taskdesc.scoring.prediction import Prediction
 
 JOURNAL = "journal.jsonl"
-_VERSIONS = {"scoring_version": SCORING_VERSION, "format_version": FORMAT_VERSION}
 _ENCODER = json.JSONEncoder(default=float)  # for NumPy's numbers
 
 
@@ -22,7 +21,6 @@ class Journal:
 
     file: TextIO
     known: dict[str, Prediction]
-    outdated: dict[str, Prediction]  # as another scorer read them
     scores: dict[str, Score]  # of the user's own scorers, which may be paid for too
 
     def add(self, key: str, prediction: Prediction) -> None:
@@ -40,7 +38,7 @@ class Journal:
         self._append(key=key, score=vars(score))
 
     def _append(self, **entry: object) -> None:
-        self.file.write(_ENCODER.encode(entry | _VERSIONS) + "\n")
+        self.file.write(_ENCODER.encode(entry | {"format_version": FORMAT_VERSION}) + "\n")
 
 
 @contextmanager
@@ -48,7 +46,6 @@ def opened(folder: Path, rank: int = 0) -> Iterator[Journal]:
     """Open this rank's journal in the folder, with the predictions that it holds already."""
     path = folder / (f"journal-{rank}.jsonl" if rank else JOURNAL)
     known: dict[str, Prediction] = {}
-    outdated: dict[str, Prediction] = {}
     scores: dict[str, Score] = {}
     text = path.read_text(encoding="ascii", errors="replace") if path.exists() else ""
     for line in text.splitlines():
@@ -57,14 +54,13 @@ def opened(folder: Path, rank: int = 0) -> Iterator[Journal]:
             if "score" in entry:
                 scores[entry["key"]] = Score(**entry["score"])
             else:
-                kept = known if entry.get("scoring_version") == SCORING_VERSION else outdated
-                kept[entry["key"]] = Prediction(**entry["prediction"])
+                known[entry["key"]] = Prediction(**entry["prediction"])
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("a", encoding="ascii", buffering=1) as file:
             if text and not text.endswith("\n"):
                 file.write("\n")
-            yield Journal(file, known, {key: each for key, each in outdated.items() if key not in known}, scores)
+            yield Journal(file, known, scores)
     finally:
         if path.exists() and not path.stat().st_size:
             path.unlink()

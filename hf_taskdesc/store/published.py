@@ -27,7 +27,7 @@ STALE = (*MODEL_FILES, RUN, TRAINED_ON, runs.RESULTS, runs.CURVES, runs.PREDICTI
 
 _RECORD = (
     *("kind", "run_id", "defaults", "versions", "git_commit", "hardware", "world_size"),
-    *("model_commit", "scoring_version", runs.MIXED_PRECISION, runs.SCORING_DTYPE),
+    *("model_commit", runs.MIXED_PRECISION, runs.SCORING_DTYPE),
 )
 _OF_A_FAMILY = ("task_options", "tasks", "test_tasks", "encoding")
 _LEVELS = ("condition", "eval_conditions", "mix_conditions")

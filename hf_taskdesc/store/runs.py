@@ -20,6 +20,7 @@ from pyarrow import ArrowException
 from data_builders.errors import TaskDescError, first_line
 from data_builders.files import cannot_be_hub_id
 from data_builders.store.folder import RUN, read_record
+from data_builders.store.migration import migrated_predictions
 from data_builders.store.records import Record, read_rows
 from hf_taskdesc.settings.built_ins import MARK
 
@@ -47,7 +48,7 @@ def is_finished(folder: Path) -> bool:
 def read_predictions(folder: Path) -> pd.DataFrame:
     """Read a folder's predictions."""
     with _reading(folder / PREDICTIONS):
-        return pd.read_parquet(folder / PREDICTIONS)
+        return migrated_predictions(pd.read_parquet(folder / PREDICTIONS))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import pandas as pd
 from data_builders.errors import TaskDescError, at_least
 from data_builders.plugins import is_in_memory
 from data_builders.store.folder import SWEEP
+from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import read_rows
 from data_builders.store.secrets import secrets_in
 from data_builders.terminal import notice, progress_bar, status
@@ -20,7 +21,7 @@ from hf_taskdesc.settings.recipe import Recipe, output_folder
 from hf_taskdesc.settings.unused import run_rules, unused_keys, unused_settings
 from hf_taskdesc.store import runs
 from hf_taskdesc.sweep.pool import Outcomes, run_cells, workers_for
-from hf_taskdesc.sweep.record import SweepRecord, bring_up_to_date, check_cells
+from hf_taskdesc.sweep.record import SweepRecord, check_cells
 from hf_taskdesc.sweep.slurm import executor_for, run_as_jobs
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ def run_sweep(
     if (folder / SWEEP).exists():
         sweep = SweepRecord.open(folder, axes, recipes)
         check_cells(sweep.folder, sweep.started(), recipes[0].data.source, named)
-        bring_up_to_date(folder, named)
+        if any(sweep.has_work(sweep.id_of(recipe)) for recipe in recipes):
+            check_may_go_on(sweep.folder.read(), folder)
     with SweepRecord.joined(folder, axes, recipes) as sweep:
         todo = [recipe for recipe in recipes if sweep.has_work(sweep.id_of(recipe))]
         status(f"{len(recipes)} cells, of which {len(recipes) - len(todo)} are finished already.")

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -21,8 +20,6 @@ from data_builders.store.secrets import has_hidden, without_secrets
 from data_builders.user_files.folders import files_by_split
 from hf_taskdesc.models.fingerprint import model_files
 from hf_taskdesc.predictors.predictor import CheckedPredictor
-from hf_taskdesc.results.rescoring import BACKUP, back_up, rescore_unless_in_use
-from hf_taskdesc.run.results import rescore_run
 from hf_taskdesc.settings.dotted import unfolded
 from hf_taskdesc.settings.grid import DESCRIPTION_KEYS
 from hf_taskdesc.settings.identity import differences
@@ -228,19 +225,6 @@ def _cell_name(recipe: Recipe, axes: list[str]) -> str:
     values = ",".join(f"{key}={shown[key]}" for key in axes if key in recipe.given)
     name = re.sub(r"[^\w.=,-]+", "_", values)[:100]
     return f"{name}-{recipe.digest}" if name else recipe.digest
-
-
-def bring_up_to_date(path: Path, named: Collection[str]) -> None:
-    """Rescore a run, or else a sweep's cells and its own copy of their results. Only the `named` plug-ins may run."""
-    folder = OutputFolder.at(path)
-    sweep = SweepRecord.stored(path) if folder.kind == "sweep" else None
-    cells = sweep.started() if sweep else [folder]
-    for cell in cells:
-        rescore_unless_in_use(cell, partial(rescore_run, named=named))
-    if sweep and any((cell.path / BACKUP).exists() for cell in cells):
-        with sweep.editing():
-            back_up(path, runs.RESULTS)
-            sweep.gather()
 
 
 def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str | None, named: Collection[str]) -> None:

@@ -13,7 +13,6 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from data_builders.errors import TaskDescError
 from data_builders.store.folder import STAGING, OutputFolder
-from data_builders.store.migration import migrated_log
 from data_builders.store.records import MODEL_FILES, write_rows
 from hf_taskdesc.data.run_data import Data, EpisodeStream
 from hf_taskdesc.models.adapters import towers, without_adapter
@@ -167,8 +166,8 @@ def _curves(history: list[dict[str, float]], data: Data) -> list[dict[str, Any]]
         if logged := {key: entry[key] for key in _LOGGED if key in entry}:
             rows.append({"step": entry["step"], "split": "train", **logged})
         for split in data.tests:
-            logs = migrated_log(entry, prefix := f"eval_{split}_")
-            logs = {key.removeprefix(prefix): value for key, value in logs.items() if key.startswith(prefix)}
+            prefix = f"eval_{split}_"
+            logs = {key.removeprefix(prefix): value for key, value in entry.items() if key.startswith(prefix)}
             wanted = [*_MEASURED, *divergences_among(logs)]
             measured = {key: logs[key] for key in wanted if math.isfinite(logs.get(key, math.nan))}
             if "loss" in measured:

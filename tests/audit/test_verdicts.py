@@ -24,7 +24,8 @@ def replies(scores, schedule):
 
 
 def of_table(table):
-    return replies(table.T.ravel(), Schedule.shared(*table.shape))
+    queries, draws = np.indices(table.shape)
+    return replies(table.ravel(), Schedule(queries.ravel(), draws.ravel(), [table.size]))
 
 
 def judged(**tables):
@@ -35,15 +36,15 @@ def judged(**tables):
     return Judge(design).verdicts({Arm("m", name, 1): of_table(table) for name, table in tables.items()})
 
 
-@pytest.mark.parametrize("design", [{"draws": 5}, {}, SEQUENTIAL, {"queries": 30}], ids=str)
+@pytest.mark.parametrize("design", [{"draws": 1}, {}, SEQUENTIAL, {"queries": 30}], ids=str)
 @pytest.mark.parametrize("truth", [{"draw_sd": 0.15}, {"repeat": True}, {"draw_sd": 0.05, "graded": True}], ids=str)
 def test_without_an_effect_few_audits_reach_a_verdict(design, truth):
     assert simulate(400, 2, design, **truth).decided <= 0.05 + 2 * (0.05 * 0.95 / 400) ** 0.5
 
 
-def test_spread_draws_find_what_five_shared_ones_miss_on_the_same_calls():
-    shared, spread = (simulate(300, 9, design, effect=0.15, draw_sd=0.05) for design in ({"draws": 5}, {}))
-    assert shared.calls == spread.calls == 1000 and shared.decided < 0.55 and spread.decided >= 0.95
+def test_a_thousand_calls_find_a_moderate_effect_that_varies_between_draws():
+    found = simulate(300, 9, {}, effect=0.15, draw_sd=0.05)
+    assert found.calls == 1000 and found.decided >= 0.95
 
 
 def test_a_large_difference_is_settled_on_a_fifth_of_the_calls():
@@ -61,10 +62,8 @@ def test_a_schedule_asks_each_query_equally_often_and_spends_the_error_rate_once
 
 
 @given(st.data(), st.integers(2, 30), st.integers(1, 4), st.integers(1, 9), st.booleans())
-def test_interval_p_value_and_verdict_agree(data, queries, times, comparisons, is_shared):
-    schedule = (
-        Schedule.shared(queries, times) if is_shared else Schedule.spread(queries, times, np.random.default_rng(0))
-    )
+def test_interval_p_value_and_verdict_agree(data, queries, times, comparisons, is_once):
+    schedule = Schedule.once(queries) if is_once else Schedule.spread(queries, times, np.random.default_rng(0))
     first, second = (replies(data.draw(arrays(bool, len(schedule))), schedule) for _ in range(2))
     found, swapped = (Paired.of(*sides, comparisons).sides("") for sides in ((first, second), (second, first)))
     assert -1 <= found["ci_low"] <= found["difference"] <= found["ci_high"] <= 1
@@ -73,7 +72,10 @@ def test_interval_p_value_and_verdict_agree(data, queries, times, comparisons, i
 
 
 def test_an_effect_in_one_draw_alone_is_not_a_verdict():
-    for schedule in (Schedule.shared(1000, 5), Schedule.spread(200, 5, np.random.default_rng(0))):
+    for schedule in (
+        Schedule.spread(1000, 1, np.random.default_rng(0)),
+        Schedule.spread(200, 5, np.random.default_rng(0)),
+    ):
         first, second = replies(schedule.draws == 0, schedule), replies(np.zeros(len(schedule)), schedule)
         assert Paired.of(first, second).comparison.verdict == "inconclusive"
 
@@ -101,7 +103,7 @@ def test_the_recommendation_is_the_baseline_unless_something_clearly_beats_it():
 
 
 def test_a_failed_request_removes_its_query_from_both_sides():
-    right = np.ones((20, 2))
+    right = np.ones((20, 1))
     failed = right.copy()
     failed[:5, 0] = np.nan
     first, second = judged(none=right, a=failed, b=right)["comparisons"]

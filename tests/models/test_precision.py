@@ -44,13 +44,6 @@ def record_of(folder):
     return json.loads((folder / "run.json").read_text())
 
 
-def without(keys, folder):
-    """As an earlier release wrote it."""
-    record = {key: value for key, value in record_of(folder).items() if key not in keys}
-    record["settings"]["test_share"] = 0.3
-    (folder / "run.json").write_text(json.dumps(record | {"format_version": 1}))
-
-
 def interrupted(finished, folder):
     shutil.copytree(finished / "checkpoint-2", folder / "checkpoint-2")
     shutil.copy(finished / "run.json", folder)
@@ -73,10 +66,6 @@ def test_training_keeps_the_precision_that_it_began_in(cpu_has, tmp_path, capsys
         run_train(BF16, output_dir=(folder := interrupted(tmp_path / began, tmp_path / f"{began}-moved")))
         assert (record_of(folder)["mixed_precision"], record_of(folder)["resumed_from_step"]) == (began, 2)
         assert torch.equal(weights_of(folder), weights_of(tmp_path / began))
-
-    without(["mixed_precision", "scoring_dtype"], interrupted(tmp_path / "no", tmp_path / "old"))
-    run_train(BF16, output_dir=tmp_path / "old")
-    assert torch.equal(weights_of(tmp_path / "old"), weights_of(tmp_path / "no"))
 
 
 def test_a_sweeps_cells_all_take_the_precision_of_the_first(cpu_has, tmp_path):
@@ -108,10 +97,8 @@ def test_scoring_uses_bfloat16_for_a_wide_model_where_it_is_native(cpu_has, wide
     assert scored("native") == half and scored("refused", dtype="float32") == full
     assert scored("narrow", model=trained, split_by="function")[0] == "float32"
 
-    for keys in ([], ["scoring_dtype"]):
-        without(keys, tmp_path / "plain")
-        (tmp_path / "plain/results.jsonl").unlink()
-        assert scored("plain") == full
+    (tmp_path / "plain/results.jsonl").unlink()
+    assert scored("plain") == full
 
 
 def test_an_audit_goes_on_in_the_type_that_it_began_in(cpu_has, tmp_path):

@@ -21,7 +21,6 @@ from hf_taskdesc import (
     build_pairs,
     merge_adapter,
     run_attention,
-    run_audit,
     run_eval,
     run_sweep,
     run_train,
@@ -34,7 +33,6 @@ FIRST, SECOND, THIRD = "a85879e", "f9026b6", "ce38d27"
 of_both = pytest.mark.parametrize("release", [FIRST, SECOND], indirect=True)  # of format 1
 of_all = pytest.mark.parametrize("release", [FIRST, SECOND, THIRD], indirect=True)
 of_third = pytest.mark.parametrize("release", [THIRD], indirect=True)
-of_first = pytest.mark.parametrize("release", [FIRST], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -74,27 +72,32 @@ def test_a_finished_run_is_kept_and_its_model_scores_as_it_did(release):
     record = content_of("run/run.json")
     assert record["format_version"] == 3
     assert record["settings"]["split_by"] == ("function" if release.name == THIRD else "pair")
-    assert run_train(content_of(release / "run/run.json")["settings"]).equals(results)
 
 
-@pytest.mark.parametrize(
-    ("release", "settings", "folder", "whole"),
-    [
-        (FIRST, "RESUMABLE", "interrupted", "run"),
-        (SECOND, "RESUMABLE", "interrupted", "run"),
-        (SECOND, "WORDS", "interrupted_words", "words"),
-    ],
-    indirect=["release"],
-)
-def test_an_interrupted_run_goes_on_under_its_own_defaults_to_the_same_weights(settings, folder, whole):
-    with pytest.raises(TaskDescError, match="split_by is 'pair' there and 'function' here"):
-        run_train(MAKE[settings], output_dir=folder, split_by="function")
-    results = run_train(MAKE[settings], output_dir=folder)
-    assert content_of(f"{folder}/run.json")["resumed_from_step"] == 2
-    assert set(results["run_id"]) == {content_of(f"{whole}/run.json")["run_id"]}
-    # Another CPU rounds differently, and Muon magnifies that.
-    start, resumed, finished = (weights_of(Path(name)) for name in (f"{folder}/checkpoint-2", folder, whole))
-    assert (resumed - finished).norm() < 0.05 * (finished - start).norm()
+@of_both
+def test_work_of_format_1_does_not_go_on_and_its_checkpoint_is_still_scored(asked):
+    before = Path("interrupted/run.json").read_bytes()
+    for command in (
+        lambda: run_train(MAKE["RESUMABLE"], output_dir="interrupted"),
+        lambda: run_sweep(MAKE["SWEEP"], output_dir="sweep", seeds=[100, 101]),
+        lambda: asked("ablated"),
+    ):
+        with pytest.raises(TaskDescError, match="Finish it with release ce38d27"):
+            command()
+    assert Path("interrupted/run.json").read_bytes() == before
+    assert len(run_eval(model_name_or_path="interrupted/checkpoint-2", output_dir="again"))
+
+
+@of_third
+def test_a_folder_keeps_the_defaults_that_it_began_with():
+    record = content_of("interrupted/run.json")
+    for part in ("settings", "defaults"):
+        record[part]["adam_beta2"] = 0.9
+    Path("interrupted/run.json").write_text(json.dumps(record))
+    with pytest.raises(TaskDescError, match=r"adam_beta2 is 0\.9 there and 0\.999 here"):
+        run_train(MAKE["RESUMABLE"], output_dir="interrupted", adam_beta2=0.999)
+    run_train(MAKE["RESUMABLE"], output_dir="interrupted")
+    assert content_of("interrupted/run.json")["settings"]["adam_beta2"] == 0.9
 
 
 @of_third
@@ -140,34 +143,19 @@ def test_a_dataset_of_conversations_is_trained_on_with_its_history(capsys):
     assert "system\nTake care.<|end|>" in printed and "<|turn|>assistant\n⟦Hello.<|end|>⟧" in printed
 
 
-@of_first
-def test_a_run_that_one_process_spread_over_gpus_goes_on_only_with_as_many_ranks():
-    record = content_of("interrupted/run.json")
-    record["hardware"]["gpus"] = ["GPU"] * 4
-    Path("interrupted/run.json").write_text(json.dumps(record))
-    with pytest.raises(TaskDescError, match="began on 4 ranks, not 1"):
-        run_train(MAKE["RESUMABLE"], output_dir="interrupted")
-
-
 @of_all
 def test_an_adapter_is_scored_and_merged(release):
     expected = [row["accuracy"] for row in rows_of(Path("adapter/results.jsonl"))]
-    assert run_train(content_of("adapter/run.json")["settings"])["accuracy"].tolist() == expected
     assert not torch.equal(weights_of(merge_adapter("adapter", "new")), weights_of(Path("run")))
     for model in ["adapter", "new", *["merged"] * (release.name != FIRST)]:
         assert run_eval(model_name_or_path=model, output_dir=f"{model}_again")["accuracy"].tolist() == expected
 
 
 @of_both
-def test_a_sweep_keeps_its_cells_and_finishes_and_grows_under_its_own_defaults(release, capsys):
+def test_a_sweep_of_format_1_keeps_its_cells(release, capsys):
     before = pd.DataFrame(rows_of(release / "sweep/results.jsonl"))
     assert write_report("sweep").exists() and run_sweep(MAKE["SWEEP"], output_dir="sweep").equals(before)
     assert "2 cells, of which 2 are finished already" in capsys.readouterr().err
-    next(Path("sweep").glob("runs/*/results.jsonl")).unlink()
-    after = run_sweep(MAKE["SWEEP"], output_dir="sweep", seeds=[100, 101], workers=1)
-    assert "4 cells, of which 1 are finished already" in capsys.readouterr().err
-    assert after["run_id"][:4].tolist() == before["run_id"].tolist() and after["run_id"].nunique() == 4
-    assert {content_of(path)["settings"]["split_by"] for path in Path("sweep").glob("runs/*/run.json")} == {"pair"}
 
 
 @of_both
@@ -192,7 +180,7 @@ def holds(found, stored):
 
 @pytest.mark.parametrize(
     ("release", "folder"),
-    [*product([SECOND, THIRD], ["audit", "ablated", "eval", "search"]), (THIRD, "chat_audit"), (THIRD, "cut_audit")],
+    [*product([THIRD], ["audit", "ablated", "eval", "search", "chat_audit", "cut_audit"]), (SECOND, "eval")],
     indirect=["release"],
 )
 def test_a_finished_folder_is_reported_and_repeated_without_asking(folder, release, asked):
@@ -208,7 +196,7 @@ def test_a_finished_folder_is_reported_and_repeated_without_asking(folder, relea
         )
 
 
-@pytest.mark.parametrize("release", [SECOND, THIRD], indirect=True)
+@of_third
 @pytest.mark.parametrize(
     ("kind", "whole", "had"), [("audit", "ablated", 20), ("eval", "eval", 3), ("search", "search", 30)]
 )
@@ -227,87 +215,34 @@ def test_an_interrupted_folder_asks_only_for_what_it_lacks(kind, whole, had, ask
     assert len(keys) == len(set(keys))
 
 
-@pytest.mark.parametrize("folder", ["cut_audit", "cut_eval"])
-def test_replies_that_were_left_out_for_being_cut_off_now_count_as_wrong(folder, release, asked):
-    assert {row["accuracy"] for row in rows_of(release / folder / "results.jsonl")} == {1}
-    assert "have been rescored" in write_report(folder).read_text()
-    predictions = pd.read_parquet(f"{folder}/predictions.parquet")
-    assert predictions["score"].tolist() == [float("sharp" not in query) for query in predictions["query"]]
-    assert {row["accuracy"] for row in rows_of(Path(folder, "results.jsonl"))} == {predictions["score"].mean()}
-    assert not asked(folder)[1]
+@pytest.mark.parametrize(
+    ("release", "folder"),
+    [*product([FIRST, SECOND], ["audit", "ablated", "eval"]), *product([SECOND], ["search", "cut_audit", "cut_eval"])],
+    indirect=["release"],
+)
+def test_a_folder_of_format_1_is_reported_with_its_own_figures_and_what_was_wrong_with_them(folder, release):
+    page = write_report(folder).read_text()
+    for stored in (release / folder).glob("*.*"):
+        if stored.name in ("results.jsonl", "predictions.parquet", "audit.json", "search.json"):
+            assert Path(folder, stored.name).read_bytes() == stored.read_bytes()
+    assert ("did not record why a reply ended" in page) == (release.name == FIRST)
+    assert ("left the replies that were cut off out" in page) == folder.startswith("cut")
 
 
+@of_third
+def test_replies_are_never_taken_for_those_to_another_ablation(asked):
+    record = content_of("ablated/run.json")
+    record["ablations"]["careful"].reverse()
+    Path("ablated/run.json").write_text(json.dumps(record))
+    with pytest.raises(TaskDescError, match="split into other sentences"):
+        asked("ablated")
+
+
+@of_third
 def test_a_repeated_search_keeps_edited_descriptions(asked):
     Path("search/descriptions.yaml").write_text("mine: Edited.\n")
     asked("search")
     assert Path("search/descriptions.yaml").read_text() == "mine: Edited.\n"
-
-
-@of_first
-def test_an_audit_is_rescored_from_its_replies_and_says_so(capsys):
-    Path("pairs.csv").unlink()
-    before = content_of("audit/audit.json")
-    page = write_report("audit").read_text()
-    # Two replies dropped a sharp and are now wrong. One was quoted as code and is now right.
-    assert [each["accuracies"][0]["accuracy"] for each in (before, content_of("audit/audit.json"))] == [7 / 8, 6 / 8]
-    assert "changed 3 scores" in page and "did not record why a reply ended" in page
-    assert content_of("audit/before_rescoring/audit.json") == before
-    assert write_report("audit").read_text() == page and capsys.readouterr().err.count("Rescored") == 1
-
-
-@of_first
-@pytest.mark.parametrize("removed", [[], ["results.jsonl", "audit.json"]])
-def test_an_audit_reads_its_journal_again_and_asks_nothing(removed, asked):
-    for name in removed:
-        Path("audit", name).unlink()
-    found, sent = asked("audit")
-    assert [row["accuracy"] for row in found["accuracies"]] == [6 / 8, 7 / 8] and not sent
-
-
-@of_first
-@pytest.mark.parametrize("draws", [{}, {"draws": 5}])
-def test_an_audit_keeps_its_five_shared_draws_and_its_ablations(draws, asked):
-    before = content_of("ablated/audit.json")
-    for _ in range(2):
-        after, sent = asked("ablated", **draws)
-        assert not sent and after["descriptions"] == before["descriptions"] and after["calls"] == before["calls"]
-    for key in ("comparisons", "against_description", "accuracies"):
-        for was, now in zip(before[key], after[key], strict=True):
-            assert {name: now[name] for name in was} == pytest.approx(was)
-    assert after["usage"]["prompt_tokens"] is None
-
-
-def test_a_stored_audit_goes_on_with_its_own_min_effect(asked):
-    record = content_of("audit/run.json")
-    record["settings"]["min_effect"] = 0.2
-    Path("audit/run.json").write_text(json.dumps(record))
-    assert [asked("audit", **given)[0]["min_effect"] for given in ({"min_effect": 0.2}, {})] == [0.2, 0.2]
-
-
-def test_a_new_audit_takes_no_draws():
-    with pytest.raises(TaskDescError, match=r"'draws' has been removed\. Use repeats"):
-        run_audit("pairs.csv", "descriptions.yaml", output_dir="new", draws=5, **MAKE["SERVED"])
-
-
-@of_first
-def test_a_run_on_a_text_task_is_rescored_without_asking(asked):
-    found, sent = asked("eval")
-    predictions = pd.read_parquet("eval/predictions.parquet")
-    assert predictions["correct"].tolist() == ["sharp" not in query for query in predictions["query"]]
-    assert found["accuracy"].tolist() == [predictions["correct"].mean()] and not sent
-    assert "rescored, which changed 2 scores" in Path("eval/report.html").read_text()
-
-
-@of_first
-def test_a_sweep_shows_the_figures_of_cells_that_were_rescored_on_their_own():
-    shutil.copytree("eval", "text/runs/cell")
-    shutil.copy("eval/results.jsonl", "text")
-    sweep = {"format_version": 1, "axes": [], "cells": {"id": {"folder": "runs/cell", "status": "finished"}}}
-    Path("text/sweep.json").write_text(json.dumps(sweep))
-    for folder in ("text/runs/cell", "text"):
-        write_report(folder)
-    assert "n_cut_off" in rows_of(Path("text/results.jsonl"))[0]
-    assert rows_of(Path("text/before_rescoring/results.jsonl")) == rows_of(Path("eval/results.jsonl"))
 
 
 def test_a_key_that_was_stored_is_gone_once_the_folder_is_written_to():
@@ -316,13 +251,6 @@ def test_a_key_that_was_stored_is_gone_once_the_folder_is_written_to():
     Path("eval/run.json").write_text(json.dumps(record))
     write_report("eval")
     assert content_of("eval/run.json")["settings"]["scoring_options"] == {"jwt": "[key]"}
-
-
-def test_cut_off_replies_are_rescored_without_the_users_own_scorer():
-    record = content_of("cut_eval/run.json")
-    record["settings"]["scoring"] = "absent.py:score"
-    Path("cut_eval/run.json").write_text(json.dumps(record))
-    assert "have been rescored" in write_report("cut_eval").read_text()
 
 
 @pytest.mark.parametrize(

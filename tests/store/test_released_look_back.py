@@ -4,26 +4,21 @@ That release made the folders from `SETTINGS`. `induction` is a run with n_layer
 2, look_back_at inputs and init induction. `look_back` is a sweep of look_back_heads 0 and 2, with position_init slots.
 """
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, TINY, rows_of
 
-from hf_taskdesc import TaskDescError, run_attention, run_eval, run_sweep, run_train, write_report
+from hf_taskdesc import TaskDescError, run_attention, run_eval, run_train, write_report
 
 SETTINGS = TINY | {"max_eval_samples": 8, "n_inner": 8, "save_strategy": "no"}
-WITHOUT, WITH = "look_back/runs/look_back_heads=0-17c91f9f7a", "look_back/runs/look_back_heads=2-28d4603a5d"
+WITH = "look_back/runs/look_back_heads=2-28d4603a5d"
 
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/f9026b6", tmp_path / "stored"))
-
-
-def record_of(folder):
-    return json.loads(Path(folder, "run.json").read_text())
 
 
 @pytest.mark.parametrize("folder", ["induction", WITH])
@@ -34,18 +29,10 @@ def test_a_run_is_reported_and_scored_as_it_was(folder):
         assert again[column].tolist() == pytest.approx([row[column] for row in before], abs=1e-4)
 
 
-def test_a_sweep_keeps_cells_that_differ_only_in_their_heads_and_can_grow():
-    before = rows_of(Path("look_back/results.jsonl"))
+def test_a_sweep_is_reported_with_cells_that_differ_only_in_their_heads():
     assert "look_back_heads = 2" in write_report("look_back").read_text()
-    run_sweep(SETTINGS, output_dir="look_back", position_init="slots", seed=[100, 101], workers=1)
-    after = rows_of(Path("look_back/results.jsonl"))
-    assert [(row["look_back_heads"], row["seed"]) for row in after[::2]] == [(0, 100), (2, 100), (0, 101)]
-    assert [row["answer_logprob"] for row in after[:4]] == [row["answer_logprob"] for row in before]
 
 
 def test_a_run_with_the_heads_is_never_taken_for_one_without():
-    assert len(run_train(record_of(WITHOUT)["settings"], output_dir=WITHOUT)) == 2
     with pytest.raises(TaskDescError, match="look_back_heads is 2 there and 0 here"):
         run_train(SETTINGS, position_init="slots", output_dir=WITH)
-    with pytest.raises(TaskDescError, match="'look_back_heads' has been removed"):
-        run_train(SETTINGS, look_back_heads=2, output_dir="new")

@@ -37,7 +37,7 @@ def write_audit_report(folder: Path) -> Path:
     title, opening, found = f"{audit['model']} on {audit['dataset']}", answer(audit), findings.findings(audit)
     warnings, method = [*findings.warnings(audit), *stored_warnings([folder])], list(findings.method(audit))
     verdicts = tables.verdict_tables(audit)
-    changed = changes.changes_in(audit, runs.read_predictions(folder))
+    changed = changes.changes_in(audit, _predictions(folder, audit))
     texts = pd.DataFrame(
         [{"Name": each["name"], "Text": each["text"]} for each in audit["descriptions"] if each["text"]]
     )
@@ -74,6 +74,11 @@ def write_audit_report(folder: Path) -> Path:
         page = Page(title, sections, warnings, provenance([folder]), " ".join(opening), "audit/report/page.html", parts)
         printed += [page.answer, "", *found] if opening else found
         return publish(folder, page, printed, more_files)
+
+
+def _predictions(folder: Path, audit: Audit) -> pd.DataFrame:
+    table = runs.read_predictions(folder)
+    return table if len(audit["models"]) > 1 else table.assign(model=audit["model"])
 
 
 def _against_shots(audit: Audit) -> Chart:

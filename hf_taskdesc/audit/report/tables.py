@@ -74,7 +74,7 @@ def usage(audit: Audit) -> Iterator[Table]:
         for row in audit["usage"]["by_prompt"]
         if row["description"] in candidates
     ]
-    if (cells := filled_columns(lines)).columns[-1] != "Shots":
+    if lines and (cells := filled_columns(lines)).columns[-1] != "Shots":
         yield Table("usage", "What one query takes: mean tokens, and the median latency", cells)
 
 
