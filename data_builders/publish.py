@@ -86,7 +86,8 @@ def _upload(folder: OutputFolder, name: str, private: bool, message: str) -> str
         repo = create_repo(name, "dataset", private or None)
         record = folder.read()
         files: Files = {name: folder.path / name for name in record["files"]}
-        files = {**files, BUILD: as_json(record | {"settings": _without_paths(record["settings"])}).encode()}
+        options = {key: _without_paths(each) for key, each in record["settings"].items() if key != "input_prefix"}
+        files = {**files, BUILD: as_json(record | {"settings": record["settings"] | options}).encode()}
         earlier = build_record(repo, None).get("files", ())
         stale = [glob.escape(file) for file in earlier if any(fnmatchcase(file, each) for each in _REPLACED)]
         upload(repo, files, stale, message, "dataset")
@@ -94,7 +95,7 @@ def _upload(folder: OutputFolder, name: str, private: bool, message: str) -> str
 
 
 def _without_paths(value: Any) -> Any:
-    """Hide the local paths in a record's settings, such as those among a family's options."""
+    """Hide the local paths in a setting, such as a scorer's name or a family's options."""
     if isinstance(value, Mapping):
         return {key: _without_paths(item) for key, item in value.items()}
     if isinstance(value, list):

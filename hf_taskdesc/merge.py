@@ -40,6 +40,8 @@ def merge_adapter(
     The base is never quantised here, even after QLoRA: merging into 4 bits would round the adapter away.
     `push_to_hub` names a repo for the result, which may have been merged earlier.
     """
+    if private and not push_to_hub:
+        raise TaskDescError("private is for an upload. Name its repo with push_to_hub.")
     folder = OutputFolder(Path(output_dir).expanduser(), "merge")
     folder.stored()  # refuses a foreign folder before a lock is put into it
     source = locate(ModelSettings(model_name_or_path=str(run_dir), trust_remote_code=trust_remote_code))

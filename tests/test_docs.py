@@ -15,7 +15,7 @@ from tickets import route
 
 import hf_taskdesc
 from hf_taskdesc.cli import main
-from hf_taskdesc.results import columns
+from hf_taskdesc.store import columns
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/**/*.md")])
 

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from hf_taskdesc.audit.types import ARM_COLUMNS, AuditDesign, Breakdown
-from hf_taskdesc.results import columns
 from hf_taskdesc.results.predictions import metadata_column
 from hf_taskdesc.scoring.json_fields import compare_fields
 from hf_taskdesc.scoring.labels import MAX_LABELS
 from hf_taskdesc.scoring.query_accuracy.mentions import are_numbers, named_in
+from hf_taskdesc.store import columns
 
 _MOST_NUMBERED_CLASSES = 12  # stars and grades, as against the results of sums
 _ALL_FIELDS = "(all at once)"

@@ -42,23 +42,25 @@ def add_lora(
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
         revision=revision,
     )
-    advice = f"The model has {', '.join(sorted(set(map(_last_part, _linear_layers(model)))))}."
+    advice = _layers_of(model)
     try:
-        model = with_adapter(model, config, turn_end)
+        return with_adapter(model, config, turn_end)
     except ValueError as error:
         if "lora_dropout" in str(error):
             raise TaskDescError(
                 "lora_target_modules names experts, which take no dropout. Set lora_dropout: 0."
             ) from error
         raise TaskDescError(f"lora_target_modules: {first_line(error)} {advice}") from error
-    # peft is content if any one target matches. It has by now renamed those that stand for experts.
-    wanted = set() if is_default else set(settings.lora_target_modules or ())
-    if model.targeted_parameter_names:
+
+
+def check_targets(model: PreTrainedModel, settings: AdapterSettings) -> None:
+    """Refuse a new adapter's target that matches no layer. peft is content if any one matches."""
+    wanted = set(settings.lora_target_modules or ()) - {"all-linear"}
+    if model.targeted_parameter_names:  # peft has renamed the targets that stand for experts
         wanted &= set(model.active_peft_config.target_modules)
     adapted = [f".{name}" for name in model.targeted_module_names]
     if unmatched := sorted(each for each in wanted if not any(name.endswith(f".{each}") for name in adapted)):
-        raise TaskDescError(f"lora_target_modules: no layer is called {' or '.join(unmatched)}. {advice}")
-    return model
+        raise TaskDescError(f"lora_target_modules: no layer is called {' or '.join(unmatched)}. {_layers_of(model)}")
 
 
 def add_adapter_like(model: PreTrainedModel, checkpoint: Path) -> PreTrainedModel:
@@ -83,8 +85,8 @@ def with_adapter(model: PreTrainedModel, config: "PeftConfig", turn_end: int | N
         if towers(model) and not config.exclude_modules:
             config.exclude_modules = rf"({'|'.join(map(re.escape, towers(model)))})(\..*)?"
         trains_head = head in [*(config.modules_to_save or ()), *(config.target_modules or ())]
-        may_add_row = turn_end is not None and not (config.trainable_token_indices or trains_head)
-        if may_add_row and _has_twin(model.get_output_embeddings().weight, turn_end):
+        may_add_row = not (config.trainable_token_indices or trains_head)
+        if turn_end is not None and may_add_row and _has_twin(model.get_output_embeddings().weight, turn_end):
             config.trainable_token_indices = [turn_end] if _is_tied(model) else {head: [turn_end]}
     return _with_whole_names(get_peft_model(model, config))
 
@@ -145,7 +147,13 @@ def towers(model: PreTrainedModel) -> list[str]:
 def has_frozen_experts(model: PreTrainedModel) -> bool:
     """Return whether an adapter leaves alone the experts that a model keeps in one tensor."""
     is_adapted = getattr(model, "targeted_parameter_names", None)
-    return not is_adapted and any(each.ndim == 3 and "expert" in name for name, each in model.named_parameters())
+    shapes = (getattr(each, "ds_shape", each.shape) for name, each in model.named_parameters() if "expert" in name)
+    return not is_adapted and any(len(shape) == 3 for shape in shapes)  # ZeRO-3 leaves a weight itself empty
+
+
+def has_virtual_tokens(model: PreTrainedModel) -> bool:
+    """Return whether the model has a learnt prompt, which comes before each row's tokens."""
+    return without_adapter(model) is not model and model.active_peft_config.is_prompt_learning
 
 
 def _with_whole_names(model: PreTrainedModel) -> PreTrainedModel:
@@ -181,6 +189,11 @@ def _linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
     return {name: part for name, part in found.items() if not f"{name}.".startswith(elsewhere)}
 
 
+def _layers_of(model: PreTrainedModel) -> str:
+    names = (name.removesuffix(".base_layer") for name in _linear_layers(model) if ".lora_" not in name)
+    return f"The model has {', '.join(sorted(set(map(_last_part, names))))}."
+
+
 def _last_part(path: str) -> str:
     return path.rpartition(".")[2]
 
@@ -194,7 +207,7 @@ def _is_tied(model: PreTrainedModel) -> bool:
 
 
 @torch.no_grad()
-def _has_twin(head: torch.Tensor, token: int | None) -> bool:
+def _has_twin(head: torch.Tensor, token: int) -> bool:
     gathered = nullcontext()
     if hasattr(head, "ds_id"):  # ZeRO-3 has shared it out
         from deepspeed import zero

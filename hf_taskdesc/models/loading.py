@@ -11,7 +11,7 @@ from data_builders.errors import TaskDescError
 from data_builders.terminal import notice, status
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import decoder, memory
-from hf_taskdesc.models.adapters import add_adapter_like, add_lora, has_frozen_experts
+from hf_taskdesc.models.adapters import add_adapter_like, add_lora, check_targets, has_frozen_experts
 from hf_taskdesc.models.encodings import as_written, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import Device, ModelSource, load_pretrained, locate
 from hf_taskdesc.prompts.encoding import Encoding
@@ -46,6 +46,7 @@ def model_to_train(
             model = add_adapter_like(model, checkpoint)
         else:
             model = add_lora(model, adapter, source.base_revision, encoding.turn_end)
+            check_targets(model, adapter)
     if (adapter.use_peft or source.is_adapter) and has_frozen_experts(model):
         status("The adapter leaves the experts and their routers frozen. docs/models.md says how to adapt them.")
     return model, encoding

@@ -245,7 +245,7 @@ def _make_saveable(model: PreTrainedModel) -> None:
     try:
         model.generation_config.validate(strict=True)
     except ValueError:
-        kept = ("bos_token_id", "eos_token_id")
+        kept = ("bos_token_id", "eos_token_id", "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
         model.generation_config = GenerationConfig(**{key: getattr(model.generation_config, key) for key in kept})
 
 

@@ -78,8 +78,8 @@ def agrees_with_model(model: PreTrainedModel) -> bool:
         return torch.cat([state.logprobs, read(model, state, [row[-1:] for row in rows]).logprobs], dim=1)
 
     ways = (False, True) if may_pack(model) else (False,)
-    # accelerate has a model in training compute in mixed precision.
-    dtype = torch.bfloat16 if "forward" in vars(model) else model.dtype
+    # accelerate replaces `forward` in mixed precision, of which bfloat16 is the coarser kind.
+    dtype = exactness.coarsest_dtype(model, torch.bfloat16 if "forward" in vars(model) else None)
     return exactness.agrees(
         "scoring in batches",
         lambda: torch.stack(list(map(from_a_prefix, ways))),

@@ -31,24 +31,37 @@ GATED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_te
 
 _TRIAL_LENGTH = 16
 # The most that two paths may differ by, as a share of the stock result's spread.
-_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.02, torch.bfloat16: 0.1}
+_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.02, torch.bfloat16: 0.1, torch.int8: 0.25}
 
 
 def agrees(name: str, fast: Callable[[], torch.Tensor], stock: torch.Tensor, dtype: torch.dtype) -> bool:
     """Return whether a fast path gives the stock path's result, but for rounding in `dtype`, and say so if not."""
     if not stock.isfinite().all():
-        return False  # the stock path will say what is wrong
+        return _left(name, "the stock result of its trial is not finite.")
     if stock.is_cuda and dtype == torch.float32:
         dtype = torch.float16  # TF32 has as many digits
     try:
         found, wanted = (each.float() - each.float().mean(dim=-1, keepdim=True) for each in (fast(), stock))
         difference, spread = (found - wanted).norm(), wanted.norm()
         # GPT-2's logits lie near −100, where rounding them takes much of their spread.
-        if difference <= _TOLERANCE.get(dtype, 0.002) * spread + torch.finfo(dtype).eps * stock.float().norm():
+        rounding = torch.finfo(dtype if dtype.is_floating_point else torch.bfloat16).eps * stock.float().norm()
+        if difference <= _TOLERANCE.get(dtype, 0.002) * spread + rounding:
             return True
         reason = f"it differs by {difference / spread:.1%}."
     except Exception as error:  # a changed library may fail in any way
         reason = f"it fails: {first_line(error)}"
+    return _left(name, reason)
+
+
+def coarsest_dtype(model: PreTrainedModel, mixed: torch.dtype | None) -> torch.dtype:
+    """Return the type whose rounding matters most in a model's passes. In 8 bits, it depends on the other rows too."""
+    used = {model.dtype, mixed, *(getattr(layer, "compute_dtype", None) for layer in model.modules())}
+    if getattr(model, "is_loaded_in_8bit", False):
+        return torch.int8
+    return next((each for each in (torch.bfloat16, torch.float16) if each in used), model.dtype)
+
+
+def _left(name: str, reason: str) -> bool:
     notice(f"Taking the stock path, which is slower, in place of {name}, since {reason}")
     return False
 
@@ -56,13 +69,8 @@ def agrees(name: str, fast: Callable[[], torch.Tensor], stock: torch.Tensor, dty
 def is_as_reviewed(name: str, owner: type, **checksums: int) -> bool:
     """Return whether the methods that a fast path replaces are as when it was written, and say so if not."""
     changed = [method for method, known in checksums.items() if source_checksum(getattr(owner, method, None)) != known]
-    if changed:
-        library = owner.__module__.partition(".")[0]
-        notice(
-            f"Taking the stock path, which is slower, in place of {name}, since {library}'s "
-            f"{owner.__name__}.{changed[0]} has changed."
-        )
-    return not changed
+    library = owner.__module__.partition(".")[0]
+    return not changed or _left(name, f"{library}'s {owner.__name__}.{changed[0]} has changed.")
 
 
 def source_checksum(function: object) -> int | None:
@@ -102,14 +110,13 @@ def has_known_cache(model: PreTrainedModel) -> bool:
     )
 
 
-def trains_packed(model: PreTrainedModel, length: int) -> bool:
-    """Return whether rows of up to this many tokens give the same gradients when they are packed into one."""
+def trains_packed(model: PreTrainedModel) -> bool:
+    """Return whether rows within any sliding window give the same gradients when they are packed into one."""
     config = model.config
     return (
         config.model_type in PACKED_ARCHITECTURES
         and has_known_cache(model)
         and config._attn_implementation == "sdpa"
-        and length <= window_of(config)
         and getattr(config, "is_causal", True)
         and not getattr(config, "use_bidirectional_attention", False)
     )

@@ -13,7 +13,7 @@ from data_builders.episodes import Episode, credit_for_likeliest
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.plugins import explained
-from hf_taskdesc.results import columns
+from hf_taskdesc.store import columns
 
 Logprobs = Sequence[float] | None  # of an episode's choices, where the predictor gave them
 

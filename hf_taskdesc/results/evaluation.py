@@ -13,12 +13,12 @@ from tqdm import tqdm
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.terminal import progress_bar, status
-from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.judging import Reply, scores_of
 from hf_taskdesc.results.predictions import prediction_table
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.store import journal
+from hf_taskdesc.store.columns import PROBLEMS
 
 Item = TypeVar("Item")
 
@@ -50,8 +50,8 @@ class FailureWatch:
             last += 1
         if last - first + 1 >= self._patience:
             raise TaskDescError(
-                f"{self._patience} requests in a row failed. The last: {prediction.raw} "
-                "The replies so far are kept, so the same command goes on from here."
+                f"{self._patience} requests in a row failed. The replies so far are kept, so the same command goes "
+                f"on from here. The last: {prediction.raw}"
             )
 
 

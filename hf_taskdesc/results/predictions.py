@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from data_builders.episodes import Episode, Score
 from data_builders.files import replacing
 from data_builders.store.records import FORMAT_VERSION
-from hf_taskdesc.results import columns
-from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.scoring.prediction import Prediction
+from hf_taskdesc.store import columns
+from hf_taskdesc.store.columns import PROBLEMS
 
 
 def prediction_table(

@@ -15,11 +15,11 @@ from data_builders.episodes import Episode, commonest
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
 from data_builders.plugins import explained
-from hf_taskdesc.results import columns
 from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import reply_counts
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.statistics.intervals import mean_score
+from hf_taskdesc.store import columns
 
 Row = dict[str, Any]  # a line of `results.jsonl`
 

@@ -54,6 +54,8 @@ def run_train(
     """
     if isinstance(callbacks, str) or not isinstance(callbacks or (), Sequence):
         raise TaskDescError("callbacks is a list of TrainerCallback objects, which only Python can pass.")
+    if overrides.get("do_train") in (False, "false"):
+        raise TaskDescError("To score a model without training it, use `taskdesc eval`.")
     recipe = load_recipe(config, with_dataset(overrides, dataset) | {"do_train": True})
     if dry_run:
         from hf_taskdesc.run.dry_run import show_example
@@ -82,6 +84,7 @@ def run_eval(
             config = inherited = _data_settings_of(training, overrides, is_adapter)
             if _gives_new_rows(training, overrides):
                 inherited |= _FOR_NEW_ROWS | read_prompt(*model, training)
+                _tell_of_missing_prompt(training, overrides)
     recipe = load_recipe(config, overrides | {"do_train": False})
     if dry_run:
         from hf_taskdesc.run.dry_run import show_prompt
@@ -111,6 +114,11 @@ def _gives_new_rows(training: Recipe, overrides: Mapping[str, Any]) -> bool:
     return not is_same and holds_own_rows(str(name), overrides.get("dataset_config"), overrides.get("dataset_revision"))
 
 
+def _tell_of_missing_prompt(training: Recipe, overrides: Mapping[str, object]) -> None:
+    if training.data.dataset_name == PRIVATE and "descriptions" not in overrides:
+        notice("The model was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
+
+
 def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adapter: bool) -> dict[str, Any]:
     kept = {"seed", "data_seed", "task_prediction", "drop_examples", "metric", *keys_of(DataSettings)}
     if is_adapter:  # it has learnt to make up for the rounding. Merged weights have not been rounded.
@@ -123,7 +131,8 @@ def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adap
         kept -= {"task_options", "condition"}  # they are another family's
     settings = {key: training.flat[key] for key in kept - overrides.keys()}
     if private := " and ".join(f"--{key}" for key in sorted(settings) if settings[key] == PRIVATE):
-        raise TaskDescError(f"The model was uploaded without its private settings. Pass {private}, or null for none.")
+        advice = f"Pass {private}. Any of them but the data may be null."
+        raise TaskDescError(f"The model was uploaded without its private settings. {advice}")
     for key in filter(lambda key: has_hidden(settings[key]), settings):
         raise TaskDescError(f"The run's {key} held a key, which was not stored. Pass --{key} again.")
     for key in kept.intersection(PLUGIN_KEYS) - overrides.keys():

@@ -16,11 +16,11 @@ from hf_taskdesc.models.encodings import TEXT_MARKS, new_kind
 from hf_taskdesc.models.pretrained import locate, model_class
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.render import render_prompt
-from hf_taskdesc.results.columns import LOSS
 from hf_taskdesc.results.summary import Row
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import published
+from hf_taskdesc.store.columns import LOSS
 
 _PURPOSE = (
     "Trained with hf-taskdesc, to study whether a task description helps or hurts in-context learning. "

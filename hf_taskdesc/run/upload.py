@@ -10,6 +10,7 @@ from data_builders.store.folder import OutputFolder
 from data_builders.store.records import MODEL_FILES, as_json_lines, files_matching, read_rows
 from data_builders.terminal import say
 from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.models.fingerprint import check_weights
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.run.model_card import write_model_card
 from hf_taskdesc.settings.recipe import Recipe
@@ -34,12 +35,13 @@ def upload_run(folder: OutputFolder, repo: str, recipe: Recipe, args: TrainingAr
     """Upload a run's model, card and scores."""
     results, on_the_hub = read_rows(folder.path / runs.RESULTS), published.hub_ids(recipe)
     write_model_card(folder, recipe, data, results)  # an earlier release's may name the user's files
-    scores = published.results_of(results, published.settings_of(recipe.flat, on_the_hub))
+    settings = published.settings_of(recipe.flat, on_the_hub)
+    curves = (published.public_columns(row, settings) for row in read_rows(folder.path / runs.CURVES))
     files = {
         **_model_and_card(folder, published.has_public_words(recipe)),
         **published.record_files(folder.path, on_the_hub),
-        runs.RESULTS: as_json_lines(scores).encode(),
-        runs.CURVES: folder.path / runs.CURVES,
+        runs.RESULTS: as_json_lines(published.results_of(results, settings)).encode(),
+        runs.CURVES: as_json_lines(curves).encode(),
     }
     _upload(folder.path, repo, files, "End of training", args.hub_revision)
 
@@ -51,6 +53,7 @@ def upload_merged(folder: OutputFolder, repo: str) -> None:
 
 
 def _model_and_card(folder: OutputFolder, has_public_words: bool) -> hub.Files:
+    check_weights(folder.path)
     ours = set(files_matching(folder.path, MODEL_FILES)) & folder.read()["files"].keys()
     return published.model_files(folder.path, [*sorted(ours), "README.md"], has_public_words)
 

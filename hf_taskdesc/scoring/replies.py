@@ -163,9 +163,8 @@ def needs_more_tokens(episode: Episode, raw: str, may_think: bool) -> bool:
         return True
     if NEXT_TURN.search(raw):
         return False
-    if scorer_of(episode).is_built_in and is_right(
-        episode, parse_reply(episode, raw)
-    ):  # a user's scorer may be paid for
+    # A user's scorer may be paid for, so it is not asked.
+    if scorer_of(episode).is_built_in and is_right(episode, parse_reply(episode, raw)):
         _, has_ended = answer_text(episode, raw)
         return not has_ended
     return may_think and reasoning.final_part(raw) == raw

@@ -26,6 +26,9 @@ INCIDENTAL = frozenset(
         *("dataloader_prefetch_factor", "dataloader_multiprocessing_context"),
         *("ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers", "ddp_static_graph"),
         *("ddp_backend", "ddp_timeout", "local_rank", "use_cpu", "per_device_eval_batch_size"),
+        # A recipe may not set these. A stored run that did goes on without them.
+        *("bf16_full_eval", "fp16_full_eval", "metric_for_best_model", "greater_is_better"),
+        *("enable_jit_checkpoint", "auto_find_batch_size", "ignore_data_skip"),
         *("source", "file_encoding", "trust_remote_code", "metric"),
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }

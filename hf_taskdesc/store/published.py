@@ -20,7 +20,7 @@ from hf_taskdesc.settings.built_ins import FAMILIES, MARK, PLUGIN_KEYS, SCORERS
 from hf_taskdesc.settings.declaring import Values
 from hf_taskdesc.settings.identity import INCIDENTAL, TECHNICAL
 from hf_taskdesc.settings.recipe import Recipe, defaults
-from hf_taskdesc.store import runs
+from hf_taskdesc.store import columns, runs
 
 # What an upload removes from its repo, unless it brings a new one. It would describe another model.
 STALE = (*MODEL_FILES, RUN, TRAINED_ON, runs.RESULTS, runs.CURVES, runs.PREDICTIONS)
@@ -38,6 +38,11 @@ _ON_THE_HUB = {
     "dataset_name": ("dataset_name", "dataset_config", "dataset_revision"),
 }
 _TEXT_COLUMNS = ("run_id", "split", "probe", "control")
+_OUR_COLUMNS = (
+    *(*columns.RESULTS, "step", "loss", "task_loss", "token_accuracy", "format_version"),
+    *("chance", "bayes", "memoriser"),
+    *(f"{key}{part}" for key in ("log_loss", "kl_bayes", "kl_memoriser") for part in ("", "_sd")),
+)
 
 _SETTINGS_FILES = ("config.json", "tokenizer_config.json", "trainer_state.json", "*processor_config.json")
 _PATH_KEY = re.compile("name_or_path$|_file$|^best_model_checkpoint$")
@@ -70,6 +75,8 @@ def settings_of(settings: Values, on_the_hub: Collection[str]) -> dict[str, Any]
         return _is_our_level(item) if key in _LEVELS else item in ("", "text", "words", *PLUGIN_KEYS.get(key, ()))
 
     kept = {key: value for key, value in without_secrets(settings).items() if key not in INCIDENTAL}
+    if settings.get("source") and settings["task_family"] not in FAMILIES:  # it may decide that family's data
+        kept["source"] = settings["source"]
     return {key: value if is_public(key, value) else PRIVATE for key, value in kept.items()}
 
 
@@ -83,7 +90,7 @@ def results_of(rows: Sequence[Record], settings: Values) -> list[Record]:
         return f"{kind} {numbers[kind].setdefault(name, len(numbers[kind]) + 1)}"
 
     def published(row: Record) -> Record:
-        kept = {key: value for key, value in row.items() if key in _TEXT_COLUMNS or not _holds_text(value)}
+        kept = public_columns(row, settings)
         kept["model"] = settings["model_name_or_path"] or row["model"]
         kept["dataset"] = settings["dataset_name"] or settings["task_family"]
         kept["scoring"] = ", ".join(
@@ -93,6 +100,12 @@ def results_of(rows: Sequence[Record], settings: Values) -> list[Record]:
         return kept | {key: numbered(kind, row[key]) for key, kind in named if row.get(key)}
 
     return list(map(published, rows))
+
+
+def public_columns(row: Record, settings: Values) -> Record:
+    """Return the numbers in a row of results or curves. A user's family may name its own columns after anything."""
+    ours = {key: value for key, value in row.items() if key in _OUR_COLUMNS or _is_built_in(settings)}
+    return {key: value for key, value in ours.items() if key in _TEXT_COLUMNS or not _holds_text(value)}
 
 
 def record_files(folder: Path, on_the_hub: Collection[str]) -> Files:

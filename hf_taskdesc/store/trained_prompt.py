@@ -36,10 +36,7 @@ def read_prompt(model: str, revision: str | None, training: Recipe) -> dict[str,
         if isinstance(stored.get("descriptions"), str):  # a folder's word alone never names a file to read
             raise not_ours(path)
         return stored
-    if training.data.dataset_name == PRIVATE:
-        notice(f"{model} was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
-        return {}
-    if not training.has_own_data:
+    if training.data.dataset_name == PRIVATE or not training.has_own_data:
         return {}
     from hf_taskdesc.data.loading import load_data
 

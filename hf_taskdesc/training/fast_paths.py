@@ -8,7 +8,7 @@ import torch
 from accelerate import DistributedType
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from hf_taskdesc.models.adapters import without_adapter
+from hf_taskdesc.models.adapters import has_virtual_tokens, without_adapter
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.predictors import exactness
 from hf_taskdesc.training.collate import Batch
@@ -31,10 +31,12 @@ class FastPaths(TrainerCallback):
     ) -> None:
         self.undo()  # `auto_find_batch_size` may begin again
         model, accelerator = self._trainer.model, self._trainer.accelerator
-        if lacks_flash(args.device, self._dtype):
+        if lacks_flash(args.device, self._mixed or model.dtype):
             self._keep_if_same("attention with repeated keys", repeated_keys, self._stock_logits)
         # Sharding owns the weights and their types, a compiler fuses the copies, and DataParallel clones the layers.
         is_sharded = accelerator.distributed_type not in _UNSHARDED or accelerator.parallelism_config
+        if is_sharded:  # all ranks must join each pass, and later one may need this trial while the others pack
+            self.takes_positions  # noqa: B018
         if is_sharded or args.torch_compile or args.n_gpu > 1 or without_adapter(model) is model:
             return
         if accelerator.mixed_precision == "bf16" and exactness.is_known_architecture(model):
@@ -57,7 +59,9 @@ class FastPaths(TrainerCallback):
         def logits(model: PreTrainedModel, rows: Batch) -> torch.Tensor:
             return model(input_ids=rows["input_ids"], logits_to_keep=rows["positions"], use_cache=False).logits
 
-        return takes_logits_to_keep(self._trainer.model) and self.agrees("logits at scored positions only", logits)
+        model = self._trainer.model
+        is_offered = takes_logits_to_keep(model) and not has_virtual_tokens(model)
+        return is_offered and self.agrees("logits at scored positions only", logits)
 
     @cached_property
     def packs(self) -> bool:
@@ -133,6 +137,9 @@ class FastPaths(TrainerCallback):
         return {key: each.to(self._trainer.args.device) for key, each in rows.items()}
 
     @property
+    def _mixed(self) -> torch.dtype | None:
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self._trainer.accelerator.mixed_precision)
+
+    @property
     def _dtype(self) -> torch.dtype:
-        mixed = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self._trainer.accelerator.mixed_precision)
-        return mixed or self._trainer.model.dtype
+        return exactness.coarsest_dtype(self._trainer.model, self._mixed)

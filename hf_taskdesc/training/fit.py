@@ -20,9 +20,9 @@ from hf_taskdesc.models.loading import model_to_train
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.predictors.local import LocalPredictor
-from hf_taskdesc.results.columns import divergences_among
 from hf_taskdesc.settings.recipe import Recipe, defaults
 from hf_taskdesc.store import published, runs
+from hf_taskdesc.store.columns import divergences_among
 from hf_taskdesc.training.checkpoints import SealCheckpoints
 from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.fast import FastTrainer

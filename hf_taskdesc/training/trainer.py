@@ -6,7 +6,7 @@ This file overrides only public methods of `Trainer`. The private overrides for 
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +20,13 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput, get_last_che
 from transformers.utils import ModelOutput
 
 from data_builders.episodes import Scorer
-from data_builders.errors import TaskDescError
+from data_builders.errors import TaskDescError, first_line
 from data_builders.family import TaskFamily
 from data_builders.terminal import notice
 from hf_taskdesc.data.dataset import EpisodeTable, InMemory
-from hf_taskdesc.models.adapters import without_adapter
+from hf_taskdesc.models.adapters import has_virtual_tokens, without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
-from hf_taskdesc.predictors.exactness import trains_packed
+from hf_taskdesc.predictors.exactness import trains_packed, window_of
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.text import TextEncoding
@@ -147,7 +147,6 @@ class TaskDescTrainer(Pushing):
         self.eval_dataset: Any = self._as_episodes(self.eval_dataset)
         self._scoring = next(iter(plugin_names(scoring=scoring)), None)
         self._references = partial(references_of, family, control=control)
-        self._has_virtual_tokens = base is not self.model and self.model.active_peft_config.is_prompt_learning
         self._balancing_weight = _balancing_weight(base)
         self._sums = RunningSums(self.accelerator)
         self.add_callback(self._sums)
@@ -162,8 +161,8 @@ class TaskDescTrainer(Pushing):
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         if self.model.dtype == torch.float16 and not (self.accelerator.scaler or self.is_deepspeed_enabled):
             raise TaskDescError(
-                "The weights are float16, in which small gradients vanish unless the loss is scaled. On a GPU, set "
-                "fp16=True. Or load the model in float32 or bfloat16."
+                "The weights are float16, in which small gradients vanish. Load the model in float32 or bfloat16. "
+                "An adapter on a GPU can keep them, with fp16=True."
             )
         if resume_from_checkpoint is None:
             resume_from_checkpoint = self.args.resume_from_checkpoint
@@ -263,9 +262,9 @@ class TaskDescTrainer(Pushing):
         """Run the model, and return its outputs with logits at the scored positions only."""
         input_ids, positions = inputs["input_ids"], inputs["positions"]
         options: dict[str, Any] = {"use_cache": False}
-        if self._has_virtual_tokens or self._balancing_weight:  # padding must not count in the experts' load
+        if has_virtual_tokens(self.model) or self._balancing_weight:  # padding must not count in the experts' load
             options["attention_mask"] = attention_mask_of(inputs)
-        if not self._has_virtual_tokens and self.fast_paths.takes_positions:
+        if self.fast_paths.takes_positions:
             return model(input_ids=input_ids, logits_to_keep=positions, **options)
         outputs = model(input_ids=input_ids, **options)
         own = outputs.logits[:, -input_ids.shape[1] :]  # after any virtual tokens
@@ -288,13 +287,23 @@ class TaskDescTrainer(Pushing):
             if self.is_fsdp_enabled or self.is_deepspeed_enabled:
                 raise TaskDescError("Muon needs whole matrices, so it does not work with FSDP or DeepSpeed.")
             self.optimizer = build_muon(self.model, self.args, self.get_decay_parameter_names(self.model))
-        return super().create_optimizer(model)
+        with _explained("optim"):
+            return super().create_optimizer(model)
+
+    def create_scheduler(self, *args: Any, **kwargs: Any) -> torch.optim.lr_scheduler.LRScheduler:
+        with _explained("lr_scheduler_type"):
+            return super().create_scheduler(*args, **kwargs)
 
     def evaluate(self, eval_dataset: InMemory | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(self._as_episodes(as_rows(eval_dataset)), *args, **kwargs)
 
     def get_test_dataloader(self, test_dataset: EpisodeTable) -> DataLoader[Batch]:
-        return super().get_test_dataloader(self._as_episodes(as_rows(test_dataset)))
+        with self._keeping_every_row():
+            return super().get_test_dataloader(self._as_episodes(as_rows(test_dataset)))
+
+    def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> DataLoader[Batch]:
+        with self._keeping_every_row():
+            return super().get_eval_dataloader(*args, **kwargs)
 
     def evaluation_loop(
         self,
@@ -343,6 +352,15 @@ class TaskDescTrainer(Pushing):
         predicted = outputs.logits.argmax(dim=-1)
         return loss, predicted.masked_fill(elsewhere, IGNORE), inputs["targets"].masked_fill(elsewhere, IGNORE)
 
+    @contextmanager
+    def _keeping_every_row(self) -> Iterator[None]:
+        """Trainer would drop held-out rows too under `dataloader_drop_last`, and perhaps all of them."""
+        wanted, self.args.dataloader_drop_last = self.args.dataloader_drop_last, False
+        try:
+            yield
+        finally:
+            self.args.dataloader_drop_last = wanted
+
     def _as_episodes(self, dataset: Any, in_parts: bool = False) -> Any:
         return read_conversations(dataset, self.encoding, in_parts) if self._uses_our_collator else dataset
 
@@ -355,7 +373,9 @@ class TaskDescTrainer(Pushing):
         # NEFTune scales its noise by the row's length, and the others divide a batch among devices.
         if args.neftune_noise_alpha or args.n_gpu > 1 or self.accelerator.parallelism_config:
             return False
-        return trains_packed(self.model, inputs["input_ids"].shape[1]) and self.fast_paths.packs
+        # The trial comes before the batch's length, which differs between ranks that must all join it.
+        may_pack = trains_packed(self.model) and self.fast_paths.packs
+        return may_pack and inputs["input_ids"].shape[1] <= window_of(self.model.config)
 
     def _query_metrics(self, dataset: Any, by_tokens: float) -> dict[str, float]:
         # A user's own collator may read anything, which has no other measure.
@@ -378,6 +398,14 @@ def _balancing_weight(model: PreTrainedModel) -> float:
     names = ("router_aux_loss_coef", "aux_loss_coef")
     weights = [getattr(holder, name) for holder in (model, config) for name in names if hasattr(holder, name)]
     return weights[0] if weights and getattr(config, "output_router_logits", False) else 0.0
+
+
+@contextmanager
+def _explained(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ImportError) as error:
+        raise TaskDescError(f"Cannot use this {key}: {first_line(error)}") from error
 
 
 def _check_finite(loss: float, step: int) -> None:

@@ -7,7 +7,7 @@ import re
 import pytest
 import torch
 from architectures import saved_model
-from helpers import byte_model, byte_tokenizer
+from helpers import SMOL, byte_model, byte_tokenizer
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from tiny_models import EPISODES, tiny_model, trainer_of
@@ -15,9 +15,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from hf_taskdesc import TaskDescError, merge_adapter, run_eval, run_train
 from hf_taskdesc.models import memory, precision
+from hf_taskdesc.models.adapters import add_lora
 from hf_taskdesc.models.pretrained import locate
+from hf_taskdesc.predictors import decoding
 from hf_taskdesc.settings.grid import load_recipe
 from hf_taskdesc.settings.predictor_parts import ModelSettings
+from hf_taskdesc.settings.run_parts import AdapterSettings
 from hf_taskdesc.training import config
 
 INPUT_IDS = torch.arange(40, 50)[None]
@@ -222,3 +225,18 @@ def test_bitsandbytes_does_not_warn_of_its_optional_kernel():
     from bitsandbytes.backends.cpu import ops
 
     assert not ops.logger.isEnabledFor(logging.WARNING)
+
+
+def test_experts_are_found_when_zero3_has_emptied_their_weights(tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(saved_model("mixtral", tmp_path))
+    for weight in model.parameters():
+        weight.ds_shape, weight.data = weight.shape, torch.empty(0)
+    adapted = add_lora(model, AdapterSettings()).targeted_module_names
+    assert {name.rpartition(".")[2] for name in adapted} == {"q_proj", "k_proj", "v_proj", "o_proj"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [{"load_in_8bit": True}, {"load_in_4bit": True, "bnb_4bit_compute_dtype": "bfloat16"}])
+def test_a_quantisers_rounding_costs_no_fast_path(bits):
+    options = {"quantization_config": BitsAndBytesConfig(**bits), "device_map": {"": "cpu"}, "dtype": "float32"}
+    assert decoding.agrees_with_model(AutoModelForCausalLM.from_pretrained(SMOL, **options))

@@ -146,3 +146,15 @@ def test_a_parser_takes_muon_and_refuses_an_unknown_optimiser(tmp_path):
     assert parser.parse_args_into_dataclasses([*words, "muon"])[0].optim == "muon"
     with pytest.raises(ValueError, match="moun"):
         parser.parse_args_into_dataclasses([*words, "moun"])
+
+
+def test_no_held_out_row_is_dropped_for_want_of_a_whole_batch(tmp_path):
+    dropping, keeping = (trainer_of(tiny_model(), tmp_path, dataloader_drop_last=flag) for flag in (True, False))
+    assert dropping.evaluate(EPISODES)["eval_loss"] == keeping.evaluate(EPISODES)["eval_loss"] > 0
+    assert dropping.args.dataloader_drop_last
+
+
+@pytest.mark.parametrize(("key", "value"), [("optim", "galore_adamw"), ("lr_scheduler_type", "cosine_with_min_lr")])
+def test_an_optimiser_or_a_schedule_that_cannot_be_made_is_named(key, value, tmp_path):
+    with pytest.raises(TaskDescError, match=f"Cannot use this {key}"):
+        run_train(TINY, output_dir=tmp_path, **{key: value})

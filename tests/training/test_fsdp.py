@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 import torch
-from helpers import ROOT, TINY, free_port, python, recipe_file, rows_of, weights_of
+from helpers import ROOT, TINY, byte_tokenizer, free_port, python, recipe_file, rows_of, weights_of
+from tiny_models import tiny_model
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from hf_taskdesc import TaskDescError, run_eval, run_train
@@ -92,3 +93,16 @@ def test_weights_go_straight_to_their_device_unless_sharded_and_then_the_host_mu
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "10000000")
     with pytest.raises(TaskDescError, match="ranks reads all weights first"):
         load_pretrained(source, "cpu", training)
+
+
+@pytest.mark.slow
+def test_ranks_stay_in_step_when_only_one_has_a_row_beyond_the_sliding_window(tmp_path):
+    base = tmp_path / "base"
+    tiny_model("mistral", vocab_size=258, sliding_window=64, max_position_embeddings=256).save_pretrained(base)
+    byte_tokenizer().save_pretrained(base)
+    rows = [{"prompt": f"{n} " + "a" * 90 * (n % 5 == 0), "completion": "b"} for n in range(30)]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    values = {"model_name_or_path": str(base), "dataset_name": str(tmp_path / "rows.json"), "use_peft": True}
+    values |= {"per_device_train_batch_size": 1, "max_steps": 12, "max_new_tokens": 2, "ddp_timeout": 60}
+    sharded(recipe_file(tmp_path, values), tmp_path / "run", "FULL_STATE_DICT")
+    assert rows_of(tmp_path / "run/results.jsonl")[0]["n"] == 6

@@ -16,7 +16,7 @@ from hf_taskdesc import Episode, TaskFamily
 class Family(TaskFamily):
     levels, splits = ["none", "MARKER level"], ["train", "test"]
 
-    def __init__(self, colour):
+    def __init__(self, colour, source=None):
         pass
 
     def episodes(self, split, shots, rng):
@@ -26,7 +26,7 @@ class Family(TaskFamily):
         return "Say MARKER." * (level != "none")
 
     def summarise(self, predictions):
-        return {"remark": "MARKER"}
+        return {"remark": "MARKER", "recall_MARKER": 1.0}
 
 def score(prediction, answers):
     return 1.0
@@ -69,7 +69,7 @@ runs = {
     "table": table | {"descriptions": {"full": "Do MARKER."}, "model_name_or_path": base},
     "built": {"dataset_name": str(built), "condition": "MARKER", "shots": 1, "model_name_or_path": "MARKER base"},
     "memory": {"dataset": {"train": episodes[:6], "test": episodes[6:]}, "shots": 0, "model_name_or_path": base},
-    "family": family | decoder | {"scoring": "MARKER.py:score"},
+    "family": family | decoder | {"scoring": "MARKER.py:score", "source": "MARKER base"},
     "words": table | decoder,
 }
 push = {"push_to_hub": True, "hub_strategy": "all_checkpoints", "hub_always_push": True}
@@ -80,6 +80,9 @@ for name, settings in runs.items():
     td.run_train(**settings, **push, max_new_tokens=2)
 td.merge_adapter("MARKER chats run", "MARKER merged")
 td.merge_adapter("MARKER chats run", "MARKER merged", push_to_hub="me/merged")
+os.truncate("MARKER merged/model.safetensors", 99)
+with pytest.raises(td.TaskDescError, match="model.safetensors"):
+    td.merge_adapter("MARKER chats run", "MARKER merged", push_to_hub="me/merged")
 
 palette = {"colour": os.path.abspath("MARKER.py")}
 td.build_family("MARKER family", **family | {"task_options": palette}, push_to_hub="me/family-rows")
@@ -98,6 +101,8 @@ td.run_train(stored | {"output_dir": "MARKER old", "push_to_hub": True, "hub_mod
 
 with pytest.raises(td.TaskDescError, match="Pass --dataset_name and --descriptions and --input_column"):
     td.run_eval(model_name_or_path="me/table", output_dir="refused")
+with pytest.raises(td.TaskDescError, match="--source"):
+    td.run_eval(model_name_or_path="me/family", output_dir="refused")
 td.run_eval(model_name_or_path="me/merged", dataset_name="chats.jsonl", max_new_tokens=2, output_dir="pulled")
 """
 

@@ -18,6 +18,8 @@ _MOST_CLASSES = 3
 
 def findings(audit: Audit) -> list[str]:
     """Return the findings, as sentences that the terminal, the page and the summary all show."""
+    if audit["n_truncated"]:
+        return [_usage(audit)]
     on_the_advice = [*_missed(audit), *_roughness(audit)] if audit["max_loss"] is None else []
     return [*_lost_classes(audit), *_derived(audit), *_models(audit), *on_the_advice, _usage(audit)]
 

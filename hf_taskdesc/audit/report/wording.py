@@ -24,6 +24,8 @@ def interval(row: Sides) -> str:
 
 def verdict(audit: Audit, row: Compared) -> str:
     """Word a comparison's verdict. A model is "better" or "worse", since "helps" and "hurts" suit only descriptions."""
+    if audit["n_truncated"] or (audit["gate"] and audit["gate"]["status"] == "unjudged"):
+        return "unjudged"
     if loss := loss_of(audit, row):
         wording = {"within": "loses at most", "over": "loses over", "open": "may lose over"}
         return "helps" if row["verdict"] == "helps" else f"{wording[loss]} {audit['max_loss']:g}"

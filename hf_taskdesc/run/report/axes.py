@@ -9,9 +9,9 @@ import pandas as pd
 
 from data_builders.errors import TaskDescError, suggestion
 from hf_taskdesc.pages import plots
-from hf_taskdesc.results import columns
 from hf_taskdesc.run.report.level_axis import has_nats, in_order, level_name
 from hf_taskdesc.run.report.rows import MEMORISING, variant_changes
+from hf_taskdesc.store import columns
 
 ACCURACY = "accuracy"
 LEVEL_AXES = ("info_nats", "condition")

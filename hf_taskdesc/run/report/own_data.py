@@ -11,13 +11,13 @@ from data_builders.messages import TOOL_CALL
 from data_builders.own_data import CALLS, FULL
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.pages.sections import Section, Table, count, cut_short, filled_columns, mean_and_spread
-from hf_taskdesc.results.columns import LOSS
 from hf_taskdesc.run.report.curves import training_charts
 from hf_taskdesc.run.report.findings import compare
 from hf_taskdesc.run.report.rows import at_most_shots, variant_changes
 from hf_taskdesc.settings.families import OTHER_LEVEL
 from hf_taskdesc.statistics.intervals import Comparison
 from hf_taskdesc.store import runs
+from hf_taskdesc.store.columns import LOSS
 
 _UNTUNED, _WITH, _WITHOUT = "Not trained", "With the instruction", "Without the instruction"
 _TUNED = "Trained"  # on data that has no instruction

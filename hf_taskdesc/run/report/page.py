@@ -18,7 +18,6 @@ from data_builders.terminal import notice, status
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.page import Page, provenance, publish, publish_figure, stored_warnings
 from hf_taskdesc.pages.sections import Chart, Section, Table, count, of_split, with_paper_names, with_settings
-from hf_taskdesc.results.columns import PROBLEMS
 from hf_taskdesc.results.predictions import count_warnings
 from hf_taskdesc.run.report.attention import attention_of, attention_section
 from hf_taskdesc.run.report.axes import ACCURACY, View, metrics_in
@@ -32,6 +31,7 @@ from hf_taskdesc.run.report.probes import probe_charts
 from hf_taskdesc.run.report.rows import comparable, family_of, over_tasks, own_levels, read_results, untuned_rows
 from hf_taskdesc.run.report.variants import variants_section
 from hf_taskdesc.store import runs
+from hf_taskdesc.store.columns import PROBLEMS
 
 _FEW_QUERIES = 10
 _FEW_VARIANTS = 3  # more than these get no sections of their own, where a diagram shows them all

@@ -14,11 +14,11 @@ from data_builders.plugins import is_plugin_name
 from data_builders.store.migration import migrated_result
 from data_builders.store.records import read_rows
 from hf_taskdesc.pages.plots import reference_names
-from hf_taskdesc.results import columns
 from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.families import OTHER_LEVEL, family_class
 from hf_taskdesc.settings.recipe import confirmed_name
 from hf_taskdesc.statistics.intervals import mean_score, pooled_sd
+from hf_taskdesc.store import columns
 
 # Within a group of rows, these tell one measurement from another.
 _MEASUREMENT = ["split", "condition", "task", "shots", "train_shots", "seed", "task_prediction"]
