@@ -72,6 +72,15 @@ class HasReportColumns(Protocol):
 
 
 @runtime_checkable
+class HasSubsets(Protocol):
+    """A family whose levels are also compared on a part of its test queries."""
+
+    @classmethod
+    def subsets(cls, results: "pd.DataFrame") -> "pd.DataFrame":
+        """Give the results as they would be on that part alone, under a split's name of its own."""
+
+
+@runtime_checkable
 class HasReportSections(Protocol):
     """A family that adds to the report."""
 

@@ -171,6 +171,8 @@ def _parser() -> argparse.ArgumentParser:
         commands, "report", "write_report", "Write report.html, figures/ and tables/ from a folder's results."
     )
     command.add_argument("folder", metavar="DIR")
+    command.add_argument("other", metavar="OTHER", nargs="?", help="a second run, to compare with the run in DIR")
+    command.add_argument("--output_dir", metavar="DIR", help="where that comparison goes [OTHER/against_DIR]")
     command.add_argument("--task_family", metavar="NAME", help="your own family, for its own sections of the report")
     command.add_argument("--metric", metavar="COLUMN", help="of results.jsonl, such as log_loss [the recipe's]")
     command.add_argument("--axes", nargs="+", metavar="KEY", help="one or two to draw it against [the swept ones]")

@@ -41,6 +41,23 @@ def rows_of(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def comparisons_in(folder, **wanted):
+    """Return the lines of a folder's comparisons.jsonl that have these values."""
+    lines = rows_of(Path(folder, "comparisons.jsonl"))
+    return [line for line in lines if all(line[key] == value for key, value in wanted.items())]
+
+
+def verdicts_in(folder, **wanted):
+    """Map each arm to its verdict, by default for the levels' accuracy on `test`."""
+    lines = comparisons_in(folder, **{"question": "level", "split": "test", "metric": "accuracy"} | wanted)
+    assert len({line["arm"] for line in lines}) == len(lines)
+    return {line["arm"]: line["verdict"] for line in lines}
+
+
+def interval_of(line, digits=3):
+    return [round(line[key], digits) for key in ("difference", "low", "high")]
+
+
 def weights_of(folder, name="model.safetensors"):
     import torch
     from safetensors.torch import load_file

@@ -24,7 +24,7 @@ MODEL_FILES = (
     *("modeling_*.py", "configuration_*.py", "tokenization_*.py", *PROCESSOR_FILES),
 )
 REPORT_FILES = (
-    *("report.html", "summary.md", "changed_queries.csv"),
+    *("report.html", "comparisons.jsonl", "summary.md", "changed_queries.csv"),
     *("figures/*.png", "figures/*.pdf", "figures/*.csv", "figures/*.txt", "tables/*.csv", "tables/*.tex"),
 )
 

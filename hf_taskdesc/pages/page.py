@@ -10,11 +10,13 @@ from importlib import resources
 from pathlib import Path
 
 import jinja2
+import numpy as np
+import pandas as pd
 
 from data_builders.errors import TaskDescError
 from data_builders.files import replacing, write_text
 from data_builders.store.folder import RUN, OutputFolder, read_record
-from data_builders.store.records import REPORT_FILES, Record
+from data_builders.store.records import REPORT_FILES, Record, write_rows
 from data_builders.terminal import printable, progress_bar, say
 from hf_taskdesc.pages.exports import one_number_a_cell, write_csv, write_latex
 from hf_taskdesc.pages.sections import Chart, Section, Table
@@ -31,6 +33,7 @@ class Page:
     sections: Sequence[Section]
     warnings: Sequence[str]
     footer: str
+    comparisons: pd.DataFrame  # the table of `comparisons.jsonl`
     answer: str = ""  # the sentences that it opens with
     template: str = "pages/page.html"  # any other extends this one, and is given the `parts`
     parts: Mapping[str, object] = field(default_factory=dict)
@@ -46,6 +49,8 @@ def publish(
     folder = OutputFolder.at(path)
     with folder.claimed(wait=True), folder.writing(replaces=REPORT_FILES) as staged:
         more_files(staged)
+        known = page.comparisons.replace([np.inf, -np.inf], np.nan).convert_dtypes(convert_floating=False)
+        write_rows(staged / runs.COMPARISONS, known.astype(object).where(known.notna(), None).to_dict("records"))
         _write_page(staged, page)
     say("\n".join([*printed, *page.warnings, f"Report: {path / PAGE}"]))
     return path / PAGE

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -33,7 +32,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading with its findings, which are printed too, and its figures and tables.
+    """A heading with its findings, its figures and its tables. Any `method` stands under the tables.
 
     The section that opens a page has an `answer` in place of a heading.
     """
@@ -43,6 +42,7 @@ class Section:
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()
     answer: str = ""
+    method: str = ""
 
 
 def with_paper_names(section: Section, names: Mapping[str, str]) -> Section:
@@ -58,40 +58,6 @@ def with_paper_names(section: Section, names: Mapping[str, str]) -> Section:
         return replace(each, caption=f"{each.caption}, as in {names[each.name]}") if each.name in names else each
 
     return replace(section, charts=list(map(chart, section.charts)), tables=list(map(table, section.tables)))
-
-
-def mean_and_spread(values: pd.Series) -> str:
-    """Format a table's cell as the mean, ± one standard deviation if there are several values."""
-    values = values.dropna().astype(float)
-    if values.empty:
-        return "–"
-    return f"{values.mean():.3f} ± {values.std():.3f}" if len(values) > 1 else f"{values.mean():.3f}"
-
-
-def logprob_cell(values: pd.Series) -> str:
-    """Format log-probabilities as a cell, or as a dash if a seed has none: the rest would not match the accuracy."""
-    return mean_and_spread(values) if values.notna().all() else "–"
-
-
-def spread_note(rows: pd.DataFrame) -> str:
-    """Return the note that explains `mean_and_spread` in a caption, or an empty string if there is only one seed."""
-    return " (± one standard deviation over seeds)" if rows["seed"].nunique() > 1 else ""
-
-
-_Part = TypeVar("_Part", Chart, Table)
-
-
-def of_split(part: _Part, split: str, title: str) -> _Part:
-    """Label a chart or a table with its split, so that it is clear outside the page too. `test` keeps its file name."""
-    if isinstance(part, Chart):
-        part.figure.suptitle(title)
-    name = part.name if split == "test" else f"{part.name}_{split}"
-    return replace(part, name=name, caption=f"{title}. {part.caption}")
-
-
-def with_settings(section: Section, settings: str) -> Section:
-    """End each figure's caption with what it was measured on, which would make a title too long."""
-    return replace(section, charts=[replace(each, caption=f"{each.caption} {settings}.") for each in section.charts])
 
 
 def filled_columns(lines: Sequence[Mapping[str, object]]) -> pd.DataFrame:

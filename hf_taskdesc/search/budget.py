@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -31,10 +32,11 @@ class Budget:
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.limit, self._path, self._lock = limit, folder / CALLS, threading.Lock()
-        lines = self._path.read_text().splitlines() if self._path.exists() else []
         self.made = Counter[Role]()
-        for line in lines:
-            self.made["proposer" if "proposer" in line else "model"] += -1 if '"calls": -1' in line else 1
+        for line in self._path.read_text().splitlines() if self._path.exists() else ():
+            with suppress(ValueError):  # a line that a crash cut short was written before its call was made
+                entry = json.loads(line)
+                self.made[entry["to"]] += entry.get("calls", 1)
 
     @property
     def left(self) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from data_builders.errors import TaskDescError
-from data_builders.user_files.ablations import sentences_in, without_each_sentence
+from data_builders.user_files.ablations import without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
-from data_builders.user_files.templates import FIXED, TAG, Description, MessagesPrompt
+from data_builders.user_files.templates import FIXED, Description, MessagesPrompt
 from hf_taskdesc.search.types import Origin, Standing, Tried
 from hf_taskdesc.user_data import NamedText, named_text
 
@@ -23,7 +23,6 @@ class Candidate:
     description: Description
     origin: Origin
     parents: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()  # sentences of its parent
     name: str = ""
     rounds: list[Standing] = field(default_factory=list, compare=False)
 
@@ -55,10 +54,10 @@ class Candidate:
         """A hash of the description, which identifies the candidate in the journal."""
         return hashlib.sha256(repr(self.description).encode()).hexdigest()[:16]
 
-    def saying(self, words: str, origin: Origin, *other_parents: str) -> "Candidate":
+    def saying(self, words: str, origin: Origin) -> "Candidate":
         """Return a child of this candidate with other words. A whole prompt keeps its other messages."""
         description = words if isinstance(self.description, str) else replace(self.description, system=words)
-        return Candidate(description, origin, (self.name, *other_parents))
+        return Candidate(description, origin, (self.name,))
 
     def reworded(self, free_words: str, origin: Origin) -> "Candidate":
         """Return a child with other free words, in the place of the old ones."""
@@ -115,45 +114,28 @@ class Field:
         self._gists.add(gist(named.description))
         return named
 
-    def add_new(self, candidates: Iterable[Candidate], most: int) -> list[Candidate]:
-        """Add the first `most` of these candidates that are new, and return them."""
-        added: list[Candidate] = []
-        for candidate in candidates:
-            if len(added) < most and self.is_new(candidate):
-                added.append(self.add(candidate))
-        return added
+    def add_new(self, candidates: Iterable[Candidate]) -> None:
+        """Add those of these candidates that are new."""
+        for candidate in filter(self.is_new, candidates):
+            self.add(candidate)
 
 
-def without_sentences(parent: Candidate, most: int | None = None) -> Iterator[Candidate]:
+def without_sentences(parent: Candidate, most: int) -> Iterator[Candidate]:
     """Yield the parent without each sentence or, if that would make more than `most`, without each run of sentences."""
     total = len(without_each_sentence(parent.description))
-    runs = min(total, most or total)
+    runs = min(total, most)
     for run in range(runs):
         start, stop = total * run // runs, total * (run + 1) // runs
-        description, left_out = parent.description, []
+        description = parent.description
         for _ in range(start, stop):
-            for sentence, rest in without_each_sentence(description)[start : start + 1]:
+            for _, rest in without_each_sentence(description)[start : start + 1]:
                 description = rest
-                left_out.append(sentence)
-        yield Candidate(description, "dropped", (parent.name,), tuple(left_out))
-
-
-def combined(first: Candidate, second: Candidate) -> Candidate:
-    """Return the first candidate, followed by those of the second's sentences that it neither has nor has dropped."""
-    sentences = (second.free_words[place] for place in sentences_in(second.free_words))
-    text = str(first.description)
-    known = {gist(sentence) for sentence in [*(text[place] for place in sentences_in(text)), *first.left_out]}
-    # A template's tags may belong together, or to the other's user message.
-    added = [] if TAG.search(second.free_words) else [sentence for sentence in sentences if gist(sentence) not in known]
-    return first.saying(_joined(first.words, added), "combined", second.name)
+        yield Candidate(description, "dropped", (parent.name,))
 
 
 def with_form(parent: Candidate) -> Candidate:
     """Return the parent with a last sentence that asks for nothing but the answer, unless it has that sentence."""
-    added = [] if gist(ON_FORM) in gist(parent.description) else [ON_FORM]
-    return parent.saying(_joined(parent.words, added), "combined")
-
-
-def _joined(words: str, sentences: list[str]) -> str:
-    is_one_paragraph = "\n" not in words and words.endswith((".", "!", "?"))
-    return (" " if is_one_paragraph else "\n").join([words, " ".join(sentences)]).strip()
+    if gist(ON_FORM) in gist(parent.description):
+        return parent
+    is_one_paragraph = "\n" not in parent.words and parent.words.endswith((".", "!", "?"))
+    return parent.saying((" " if is_one_paragraph else "\n").join([parent.words, ON_FORM]).strip(), "combined")

@@ -24,7 +24,7 @@ from hf_taskdesc.search import proposals
 from hf_taskdesc.search.budget import CALLS, MORE_CALLS, Budget
 from hf_taskdesc.search.candidates import baseline_of, check_distinct
 from hf_taskdesc.search.options import SearchOptions
-from hf_taskdesc.search.plan import Plan, check_budget, first_generation
+from hf_taskdesc.search.plan import Plan, check_budget, entrants_for
 from hf_taskdesc.search.proposer import Models, proposer_settings
 from hf_taskdesc.search.sealed import ask_sealed, outcome_of
 from hf_taskdesc.search.selection import Selector
@@ -218,11 +218,10 @@ def preview(
     if proposer:
         request = proposals.to_induce(plan.open_rows[: proposals.ROWS_TO_INDUCE], 0)
         say(f"A prompt for the proposer, {proposer}:\n\n{request.prompt}\n")
-    first = first_generation(plan.selection_calls)
     tokens = round(plan.max_calls * float(np.mean([model.count_tokens(episode) for episode in episodes])))
     say(
-        f"Choosing: up to {plan.selection_calls:,} calls on {len(plan.open_rows):,} open rows. The first race has "
-        f"{first.calls:,} of them, for about {first.entrants} candidates.\n"
+        f"Choosing: up to {plan.selection_calls:,} calls on {len(plan.open_rows):,} open rows, for about "
+        f"{entrants_for(plan.selection_calls)} candidates.\n"
         f"The test: {plan.test_calls:,} calls on {len(plan.sealed.queries):,} sealed queries, against {called(name)}. "
         f"It is likely to confirm a gain of about {plan.smallest_gain:.2f} or more.\n"
         f"At most {plan.max_calls:,} calls in all, with about {tokens:,} prompt tokens."

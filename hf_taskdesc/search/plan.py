@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,13 +24,8 @@ _SPARE_SHARE, _FEWEST_SPARE = 0.02, 10  # for retries, and for requests that an 
 _MOST_REPEATS = 5  # of a query, with other examples
 _QUERIES_A_DRAW = 2  # while choosing. Even the first round then sees several draws.
 
-MOST_GENERATIONS = 8
-_CALLS_A_GENERATION, _MOST_PLANNED = 500, 5
-_FEWEST_FOR_TWO = 200  # calls
-_FIRST_SHARE = 1.25  # against the others', since it has the most to tell apart
-_FEWEST_ENTRANTS, _MOST_ENTRANTS = 5, 32
-# Calls for each entrant in a race's first round. Later ones are bred from the leaders, and so differ less.
-_FIRST_CALLS, _LATER_CALLS, _BAREST_CALLS = 10, 14, 3
+_FEWEST_ENTRANTS, _MOST_ENTRANTS, _FINALISTS = 5, 32, 3
+_FIRST_CALLS, _BAREST_CALLS = 6, 3  # for each entrant in the first round
 _ALWAYS_ENTERED = 6  # beside the user's own: none, three edits and two proposals
 
 
@@ -137,51 +131,25 @@ def _divided(pairs: list[Pair], share: float, shots: int, rng: np.random.Generat
     return [pair for pair in shuffled if pair.group not in sealed], [pair for pair in shuffled if pair.group in sealed]
 
 
-class Generation(NamedTuple):
-    """One race, with the proposals for it."""
-
-    calls: int
-    entrants: int
-    finalists: int
-
-
-def first_generation(total: int) -> Generation:
-    """Size the first generation of a search that has `total` calls for choosing."""
-    return _within(min(total, int(total / _planned(total) * _FIRST_SHARE)), _FIRST_CALLS, finalists=5)
+def entrants_for(calls: int) -> int:
+    """Return the size of the largest race that these calls pay for, or else of the smallest that is allowed."""
+    sizes = range(_FEWEST_ENTRANTS, _MOST_ENTRANTS + 1)
+    affordable = (size for size in sizes if size * _FIRST_CALLS * len(round_sizes(size)) <= calls)
+    return max(affordable, default=_FEWEST_ENTRANTS)
 
 
-def later_generation(number: int, total: int, left: int) -> Generation | None:
-    """Size a later generation, or return None once too few calls are left.
-
-    With few rows a race ends early, and so leaves calls for further ones.
-    """
-    calls = left // max(_planned(total) - number, 1)
-    return _within(calls, _LATER_CALLS, finalists=3) if calls >= _FEWEST_ENTRANTS * _LATER_CALLS else None
-
-
-def check_budget(descriptions: int, total: int) -> None:
-    """Refuse more of the user's descriptions than the first race could tell apart."""
-    first, entrants = first_generation(total), descriptions + _ALWAYS_ENTERED
-    if first.calls < _BAREST_CALLS * entrants * len(round_sizes(entrants, first.finalists)):
+def check_budget(descriptions: int, calls: int) -> None:
+    """Refuse more of the user's descriptions than the race could tell apart."""
+    entrants = descriptions + _ALWAYS_ENTERED
+    if calls < _BAREST_CALLS * entrants * len(round_sizes(entrants)):
         raise TaskDescError(
             f"max_calls is too small a budget to race {descriptions} descriptions. Raise it, or give fewer."
         )
 
 
-def _planned(total: int) -> int:
-    return 1 if total < _FEWEST_FOR_TWO else min(max(round(total / _CALLS_A_GENERATION), 2), _MOST_PLANNED)
-
-
-def _within(calls: int, each: int, finalists: int) -> Generation:
-    """Return the largest race in which every entrant gets `each` calls, or else the smallest race allowed."""
-    sizes = range(_FEWEST_ENTRANTS, _MOST_ENTRANTS + 1)
-    affordable = (size for size in sizes if size * each * len(round_sizes(size, finalists)) <= calls)
-    return Generation(calls, max(affordable, default=_FEWEST_ENTRANTS), finalists)
-
-
-def round_sizes(entrants: int, finalists: int) -> list[int]:
-    """Return the number of candidates in each round. It halves each time, until it is `finalists` at most."""
+def round_sizes(entrants: int) -> list[int]:
+    """Return the number of candidates in each round. It halves each time."""
     sizes = [entrants]
-    while sizes[-1] > finalists:
+    while sizes[-1] > _FINALISTS:
         sizes.append(math.ceil(sizes[-1] / 2))
     return sizes

@@ -10,7 +10,7 @@ from data_builders.pairs import Pair
 from data_builders.user_files.ablations import sentences_in
 from hf_taskdesc.pages.sections import cut_short
 
-ROWS_TO_INDUCE, FAILURES_TO_REWRITE = 5, 3
+ROWS_TO_INDUCE = 5
 
 # Replies are greedy, so variety comes from these wordings and from the rows that they show.
 _TO_INDUCE = (
@@ -21,7 +21,7 @@ _TO_INDUCE = (
     "mention any of the examples.",
 )
 _TO_REWRITE = (
-    'A student was given this instruction:\n"{instruction}"\n\nThese are mistakes that the student made.\n\n{rows}\n\n'
+    'A student was given this instruction:\n"{instruction}"\n\nThese are right answers.\n\n{rows}\n\n'
     "Write a clearer instruction for the task, {length}. Do not mention the examples."
 )
 _SHORT_TEXT = 300  # characters. A longer instruction must not be squeezed into two sentences.
@@ -57,23 +57,18 @@ class Request:
 
 def to_induce(rows: Sequence[Pair], number: int) -> Request:
     """Return a request for a description from examples alone. `number` chooses the wording."""
-    listed = "\n\n".join(f"Input: {_cell(row.input)}\nOutput: {_cell(row.outputs[0])}" for row in rows)
-    return Request(_TO_INDUCE[number % len(_TO_INDUCE)].format(rows=listed), rows)
+    return Request(_TO_INDUCE[number % len(_TO_INDUCE)].format(rows=_listed(rows)), rows)
 
 
-def to_rewrite(instruction: str, failures: Sequence[tuple[Pair, str]]) -> Request:
-    """Return a request for a better description, which shows the rows that this one got wrong and their replies."""
-    listed = "\n\n".join(
-        f"Input: {_cell(row.input)}\nWrong output: {_cell(reply)}\nRight output: {_cell(row.outputs[0])}"
-        for row, reply in failures
-    )
+def to_rewrite(instruction: str, rows: Sequence[Pair]) -> Request:
+    """Return a request for a better description than this one."""
     length = "in one or two general sentences" if len(instruction) < _SHORT_TEXT else "in full and with no comment"
-    prompt = _TO_REWRITE.format(instruction=instruction, rows=listed, length=length)
-    return Request(prompt, [row for row, _ in failures], instruction)
+    return Request(_TO_REWRITE.format(instruction=instruction, rows=_listed(rows), length=length), rows, instruction)
 
 
-def _cell(text: str) -> str:
-    return cut_short(text, _LONGEST_CELL)
+def _listed(rows: Sequence[Pair]) -> str:
+    cells = ((cut_short(row.input, _LONGEST_CELL), cut_short(row.outputs[0], _LONGEST_CELL)) for row in rows)
+    return "\n\n".join(f"Input: {given}\nOutput: {answer}" for given, answer in cells)
 
 
 @dataclass(frozen=True)

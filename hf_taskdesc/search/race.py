@@ -1,14 +1,12 @@
 """Race candidates by successive halving: all answer the same open queries, and each round drops the worse half."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from data_builders.pairs import Pair
 from data_builders.terminal import status
 from hf_taskdesc.pages.sections import cut_short
 from hf_taskdesc.results.evaluation import Answerer, EpisodeSet, Evaluation
@@ -25,80 +23,51 @@ class OutOfCalls(Exception):
     """Retries, or replies that were asked for again, have used up what was meant for choosing."""
 
 
-class _Reply(NamedTuple):
-    score: float  # NaN if its request failed
-    logprob: float
-    text: str
+@dataclass
+class Race:
+    """One race, and how far it has come."""
 
+    questions: Questions
+    model: Answerer
+    evaluation: Evaluation
+    ranking: list[Candidate] = field(default_factory=list)  # of the last round that was finished
+    asked: int = 0
+    failed: int = 0
+    used_logprobs: bool = False
 
-class Track:
-    """The runner of a search's races. It keeps every reply so far, and never asks for one twice."""
-
-    def __init__(self, questions: Questions, model: Answerer, evaluation: Evaluation) -> None:
-        self.questions, self._model, self._evaluation = questions, model, evaluation
-        self.ranking: list[Candidate] = []  # of the last round that was finished
-        self.asked = self.failed = 0
-        self.used_logprobs = False
-        self._replies: dict[str, dict[int, _Reply]] = defaultdict(dict)  # by candidate, and then by call
-        self._start = self._rounds = 0
-
-    def race(self, entrants: list[Candidate], calls: int, finalists: int) -> None:
-        """Rank the entrants within `calls` calls. A race starts where the last ended, so old luck does not count."""
-        sizes, limit, length = round_sizes(len(entrants), finalists), self.asked + calls, len(self.questions.schedule)
-        seen = 0
+    def run(self, entrants: list[Candidate], calls: int) -> None:
+        """Rank the entrants within `calls` calls. Each round adds queries to those that its entrants have answered."""
+        sizes, length = round_sizes(len(entrants)), len(self.questions.schedule)
+        replies = np.empty((len(entrants), 0, 2))  # [entrant, call, (score, log-probability)]
         for number, size in enumerate(sizes):
-            entrants = entrants[:size]
-            more = min((limit - self.asked) // (len(sizes) - number) // size, length - seen)
-            if more < 1:
+            entrants, replies, seen = entrants[:size], replies[:size], replies.shape[1]
+            if (more := min((calls - self.asked) // (len(sizes) - number) // size, length - seen)) < 1:
                 continue
-            seen += more
-            window = [(self._start + step) % length for step in range(seen)]
-            self._ask(entrants, window)
-            entrants = self.ranking = self._ranked(entrants, window)
-            self._tell()
-        self._start += seen
+            replies = np.concatenate([replies, self._ask(entrants, range(seen, seen + more))], axis=1)
+            self.used_logprobs = self.used_logprobs or has_logprobs(replies[..., 1])
+            # Ties keep their order, with the user's texts and their edits first.
+            order = np.argsort(-merits(replies[..., 0], replies[..., 1]).round(9), kind="stable")
+            entrants, replies = [entrants[index] for index in order], replies[order]
+            self._note(entrants, replies[..., 0])
 
-    def failures(self, candidate: Candidate) -> list[tuple[Pair, str]]:
-        """Return the rows that a candidate got wrong, each with its reply."""
-        wrong = ((call, reply) for call, reply in self._replies[candidate.name].items() if reply.score < 1)
-        by_query = {self.questions.query_of(call).input: (self.questions.query_of(call), r.text) for call, r in wrong}
-        return list(by_query.values())
-
-    def _ask(self, entrants: Sequence[Candidate], window: Sequence[int]) -> None:
-        wanted = [(each, call) for each in entrants for call in window if call not in self._replies[each.name]]
-        if not wanted:
-            return
+    def _ask(self, entrants: Sequence[Candidate], calls: range) -> np.ndarray:
+        wanted = [(each, call) for each in entrants for call in calls]
         episodes = [self.questions.episode(call, each.name, each.description) for each, call in wanted]
         keys = [("open", each.digest, call) for each, call in wanted]
-        table = ask_for_good(self._evaluation, self._model, EpisodeSet(episodes, keys, {}))
+        table = ask_for_good(self.evaluation, self.model, EpisodeSet(episodes, keys, {}))
         self.asked += len(wanted)
         self.failed += int((table["status"] == "failed").sum())
-        texts = table["raw"].fillna(table["prediction"]).fillna("").str.strip()
-        for (each, call), *reply in zip(wanted, table["score"], table["answer_logprob"], texts, strict=True):
-            self._replies[each.name][call] = _Reply(*reply)
+        return table[["score", "answer_logprob"]].to_numpy(float).reshape(len(entrants), len(calls), 2)
 
-    def _ranked(self, entrants: list[Candidate], window: Sequence[int]) -> list[Candidate]:
-        """Rank the entrants and note their standings. Ties keep their order: the user's texts and their edits first."""
-        replies = [[self._replies[each.name][call] for call in window] for each in entrants]
-        scores = np.array([[reply.score for reply in row] for row in replies])
-        logprobs = np.array([[reply.logprob for reply in row] for row in replies])
-        self.used_logprobs = self.used_logprobs or has_logprobs(logprobs)
-        order = np.argsort(-merits(scores, logprobs).round(9), kind="stable")
-        self._rounds += 1
-        for rank, index in enumerate(order, 1):
-            known = scores[index][~np.isnan(scores[index])]
-            accuracy = float(known.mean()) if len(known) else 0.0
-            entrants[index].rounds.append(
-                {"round": self._rounds, "rank": rank, "calls": len(window), "accuracy": accuracy}
-            )
-        return [entrants[index] for index in order]
-
-    def _tell(self) -> None:
-        best = self.ranking[0]
-        standing, said = best.rounds[-1], cut_short(" ".join(str(best.description).split()), 100)
+    def _note(self, ranking: list[Candidate], scores: np.ndarray) -> None:
+        self.ranking, number, calls = ranking, len(ranking[0].rounds) + 1, scores.shape[1]
+        accuracies = pd.DataFrame(scores).mean(axis=1).fillna(0)
+        for rank, (each, accuracy) in enumerate(zip(ranking, accuracies, strict=True), 1):
+            each.rounds.append({"round": number, "rank": rank, "calls": calls, "accuracy": accuracy})
+        said = cut_short(" ".join(str(ranking[0].description).split()), 100)
         status(
-            f"Round {standing['round']}: {len(self.ranking)} candidates, {standing['calls']} calls each. Best so far: "
-            f"{best.name}, at {standing['accuracy']:.2f}. {said}".rstrip()
+            f"Round {number}: {len(ranking)} candidates, {calls} calls each. Best so far: {ranking[0].name}, at "
+            f"{accuracies[0]:.2f}. {said}".rstrip()
         )
 
 

@@ -9,7 +9,7 @@ Origin = Literal["none", "yours", "dropped", "combined", "induced", "rewritten"]
 
 
 class Standing(TypedDict):
-    """A candidate's rank and accuracy after a round, on the `calls` that it has had in that round's race."""
+    """A candidate's rank and accuracy after a round, on the `calls` that it has had so far."""
 
     round: int
     rank: int

@@ -23,7 +23,8 @@ class Estimate(NamedTuple):
 
     def bracketed(self, digits: int) -> str:
         """Format the value and its interval, as in +0.12 [+0.03, +0.21]."""
-        return f"{self.value:+z.{digits}f} [{self.low:+z.{digits}f}, {self.high:+z.{digits}f}]"
+        interval = f" [{self.low:+z.{digits}f}, {self.high:+z.{digits}f}]" if math.isfinite(self.low) else ""
+        return f"{self.value:+z.{digits}f}{interval}"
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Comparison:
     first: float
     second: float
     difference: Estimate
-    correction: float = 1  # Bonferroni's: the number of comparisons that the interval allows for
     seeds: int = 1
+    n: int = 0  # queries
 
     @property
     def verdict(self) -> Verdict:
@@ -75,11 +76,11 @@ def difference_of_means(first: Estimate, second: Estimate) -> Estimate:
     )
 
 
-def mean_of(values: np.ndarray, alpha: float = ALPHA) -> Estimate:
-    """Return the mean of two or more differences of shares, one for each seed, with its t interval cut to −1..1."""
-    mean = float(values.mean())
-    margin = float(scipy.stats.t.ppf(1 - alpha / 2, len(values) - 1) * scipy.stats.sem(values))
-    return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0))
+def mean_of(values: np.ndarray, alpha: float = ALPHA, bounds: tuple[float, float] | None = (-1, 1)) -> Estimate:
+    """Return the mean of two or more differences, one for each seed, with its t interval cut to the bounds."""
+    mean, (lowest, highest) = float(values.mean()), bounds or (-math.inf, math.inf)
+    margin = float(scipy.special.stdtrit(len(values) - 1, 1 - alpha / 2) * values.std(ddof=1) / math.sqrt(len(values)))
+    return Estimate(mean, max(mean - margin, lowest), min(mean + margin, highest))
 
 
 def above_chance(accuracy: float, chance: float, n: int) -> bool:

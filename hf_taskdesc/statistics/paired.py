@@ -134,7 +134,7 @@ class Paired:
         if not self._difference:
             return _UNKNOWN
         first, second = float(self.first.scores.mean()), float(self.second.scores.mean())
-        return Comparison(first, second, self._difference.estimate(ALPHA / self.correction), self.correction)
+        return Comparison(first, second, self._difference.estimate(ALPHA / self.correction))
 
     def queries_needed(self, max_loss: float) -> int | None:
         """Return about how many queries that vary as these do would rule out such a loss, if there is none at all."""
@@ -179,34 +179,3 @@ class Paired:
         if self.first.n_queries < 2:
             return None
         return self.first.mean_of(self.first.scores - self.second.scores, (-1, 1))
-
-
-def paired_values(first: pd.DataFrame, second: pd.DataFrame, column: str) -> list[np.ndarray]:
-    """Return a [side, query] array of a `BY_QUERY` column for each seed that both sides have.
-
-    The list is empty if some seed cannot be paired. A query that has no value on one side is left out of both.
-    """
-    by_seed = []
-    for seed in sorted(set(first["seed"]) & set(second["seed"])):
-        sides = [rows[rows["seed"] == seed] for rows in (first, second)]
-        both = pd.concat(sides)
-        if both[["queries_hash", column]].isna().any(axis=None) or both["queries_hash"].nunique() > 1:
-            return []
-        values = np.array([np.array(rows[column].tolist(), dtype=float).mean(axis=0) for rows in sides])
-        is_known = ~np.isnan(values).any(axis=0)
-        if is_known.sum() < 2:
-            return []
-        by_seed.append(values[:, is_known])
-    return by_seed
-
-
-def paired_difference(by_seed: list[np.ndarray], bounds: Bounds, alpha: float) -> Estimate:
-    """Estimate the first side minus the second, from a result of `paired_values` that is not empty.
-
-    Seeds may share their queries, so more seeds do not narrow the interval: it is the mean of theirs.
-    """
-    estimates = []
-    for with_it, without in by_seed:
-        queries = np.arange(len(with_it))
-        estimates.append(Crossed.of(with_it - without, queries, np.zeros_like(queries), bounds).estimate(alpha))
-    return Estimate(*np.mean(estimates, axis=0).tolist())

@@ -1,4 +1,4 @@
-"""Name the columns of `predictions.parquet` and `results.jsonl` (see `docs/files.md`). A family may add more."""
+"""Name the columns of the stored tables, which `docs/files.md` explains. A family may add more."""
 
 from collections.abc import Iterable
 
@@ -43,6 +43,8 @@ TYPES = {  # of those that may be null throughout
 }
 
 # results.jsonl
+ACCURACY, LOGPROB = "accuracy", "answer_logprob"
+MEMORISING = "memorising"  # from 0 at the Bayes-optimal learner to 1 at the memoriser. It is derived, and not stored.
 RUN = (  # these do not come from the predictions
     *("run_id", "model", "dataset", "family", "scoring", "seed", "data_seed", "task_prediction"),
     *("train_shots", "train_condition", "train_info_nats", "train_dropout"),
@@ -77,6 +79,31 @@ NUMBERS = (
     "train_info_nats",
     "train_dropout",
 )
+
+# comparisons.jsonl
+PLACE_OF_A_COMPARISON = (
+    "study",
+    "model",
+    "dataset",
+    "variant",
+    "training",
+    "task",
+    "split",
+    "shots",
+    "condition",
+    "task_prediction",
+)
+COMPARISONS = (
+    *("question", "arm", "baseline", *PLACE_OF_A_COMPARISON, "metric", "n", "seeds", "score", "baseline_score"),
+    *("difference", "low", "high", "corrected_for", "verdict"),
+)
+
+
+def is_better_low(metric: str) -> bool:
+    """Return whether less of this metric is better, as it is for a loss."""
+    if metric == f"{KL}memoriser":  # being near to it is the harm
+        return False
+    return metric.startswith((KL, "n_", MEMORISING)) or metric.endswith("loss")
 
 
 def divergences_among(names: Iterable[str]) -> list[str]:

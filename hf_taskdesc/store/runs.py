@@ -24,7 +24,7 @@ from data_builders.store.migration import migrated_predictions
 from data_builders.store.records import Record, read_rows
 from hf_taskdesc.settings.built_ins import MARK
 
-AUDIT, SEARCH = "audit.json", "search.json"
+AUDIT, SEARCH, COMPARISONS = "audit.json", "search.json", "comparisons.jsonl"
 CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 MIXED_PRECISION, SCORING_DTYPE = "mixed_precision", "scoring_dtype"  # keys of a record

@@ -50,6 +50,12 @@ class Synthetic(ModularArithmetic):
         return complete(results)
 
     @classmethod
+    def subsets(cls, results: "pd.DataFrame") -> "pd.DataFrame":
+        from hf_taskdesc.synthetic.results import on_clean_tasks
+
+        return on_clean_tasks(results)
+
+    @classmethod
     def report_sections(cls, title: str, results: "pd.DataFrame", attention: "pd.DataFrame") -> Iterable["Section"]:
         from hf_taskdesc.synthetic.report import sections
 

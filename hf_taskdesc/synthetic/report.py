@@ -1,7 +1,6 @@
 """Write the synthetic family's own sections of a report, on kinds of task and on the paper's theory."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,17 +8,12 @@ import pandas as pd
 
 from data_builders.synthetic.levels import choose_level
 from data_builders.synthetic.tasks import OPERATOR_NAMES
-from hf_taskdesc.pages import plots
-from hf_taskdesc.pages.plots import NATS
-from hf_taskdesc.pages.sections import Chart, Section, Table, count, filled_columns, mean_and_spread
-from hf_taskdesc.run.report import dip
-from hf_taskdesc.run.report.level_axis import level_name
-from hf_taskdesc.run.report.levels import against_information
-from hf_taskdesc.run.report.rows import at_most_shots, without_task_prediction
-from hf_taskdesc.statistics.intervals import mean_score
+from hf_taskdesc.pages import tables
+from hf_taskdesc.pages.plots import lines
+from hf_taskdesc.pages.sections import Chart, Section, Table, count
+from hf_taskdesc.results.rows import at_most_shots, without_task_prediction
 from hf_taskdesc.synthetic import theory
-
-_FEWEST_CLEAN = 30  # episodes, below which a verdict on them would only mislead
+from hf_taskdesc.synthetic.results import on_clean_tasks
 
 _MAX_P = 23  # beyond it, the sums take minutes
 _SIDES = {
@@ -35,9 +29,8 @@ def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iter
     if not rows.empty:
         # To a model that was never trained here, no task is leaked.
         trained = without_task_prediction(rows).dropna(subset="train_shots")
-        clean = _clean_rows(without_task_prediction(results[results["split"] == "test"]))
-        sentences, charts = [*_leakage(trained), *_clean_verdict(clean)], [*_clean_curve(clean), *_by_kind(trained)]
-        yield Section(f"Unseen tasks in detail: {title}", sentences, charts, [_table(rows)])
+        charts = [*_clean_curve(on_clean_tasks(without_task_prediction(results))), *_by_kind(trained)]
+        yield Section(f"Unseen tasks in detail: {title}", _leakage(trained), charts, [_table(rows)])
     if attention.empty:
         return
     p, shots = int(results["p"].iloc[0]), int(attention["shots"].max())
@@ -59,91 +52,62 @@ def _leakage(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def _clean_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return a trained model's rows as they would be with no leaked task. There are no rows if no task is leaked."""
-    rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] >= _FEWEST_CLEAN)]
-    rows = rows.assign(**{key: rows[f"{key}_clean"] for key in ("n", "accuracy", "bayes", "memoriser")})
-    rows = rows.assign(score_sd=np.sqrt(rows["accuracy"] * (1 - rows["accuracy"])))
-    bounds = [mean_score(row.accuracy, row.score_sd, int(row.n)) for row in rows.itertuples()]
-    return rows.assign(ci_low=[each.low for each in bounds], ci_high=[each.high for each in bounds])
-
-
-def _clean_verdict(clean: pd.DataFrame) -> list[str]:
-    verdict = None if clean.empty else dip.verdict(clean, "test")
-    return [f"Clean tasks alone, {count(clean['shots'].max(), 'example')}: {verdict}"] if verdict else []
-
-
-def _clean_curve(clean: pd.DataFrame) -> list[Chart]:
-    if not (chart := against_information(clean)):
-        return []
-    chart.figure.axes[0].set_title("Clean unseen tasks")
-    caption = "Accuracy against information, on those unseen tasks whose function no training task computes."
-    return [replace(chart, name="clean_tasks", caption=caption)]
+def _clean_curve(clean: pd.DataFrame) -> Iterator[Chart]:
+    if clean["condition"].nunique() > 1:
+        caption = "Accuracy against information, on those unseen tasks whose function no training task computes."
+        yield lines("clean_tasks", caption, clean, "info_nats", "shots", panels=None)
 
 
 def _table(rows: pd.DataFrame) -> Table:
-    shown = {"accuracy": "Accuracy", "accuracy_a": "a predicted", "accuracy_b": "b predicted"}
+    shown = {"true_info_nats": "True information", "accuracy": "Accuracy"}
+    shown |= {"accuracy_a": "a predicted", "accuracy_b": "b predicted"}
     for part in ("leaked", "clean") if rows["train_shots"].notna().any() else ():
         shown |= {f"accuracy_{part}": f"Accuracy, {part}", f"memoriser_{part}": f"Memoriser, {part}"}
-    lines = []
-    for (has_label, _, condition), level in rows.groupby(["task_prediction", "info_nats", "condition"]):
-        line = {"Level": level_name(condition), "True information": f"{level['true_info_nats'].mean():.3f}"}
-        if rows["task_prediction"].any():
-            line["Task prediction"] = "yes" if has_label else "no"
-        lines.append(line | {title: mean_and_spread(level[key]) for key, title in shown.items()})
-    return Table("unseen_tasks", f"Unseen tasks, with {count(rows['shots'].max(), 'example')}", filled_columns(lines))
+    caption = f"Unseen tasks, with {count(rows['shots'].max(), 'example')}"
+    return tables.means("unseen_tasks", caption, rows, ["task_prediction", "condition"], shown)
 
 
-def _by_kind(rows: pd.DataFrame) -> list[Chart]:
+def _by_kind(rows: pd.DataFrame) -> Iterator[Chart]:
     if rows["condition"].nunique() < 2 or rows["accuracy_plus"].isna().all():
-        return []
+        return
     kinds = {"Unseen tasks, by operator": [*OPERATOR_NAMES.values()], "Unseen tasks, by leakage": ["leaked", "clean"]}
-    figure, axes = plots.panels(1, list(kinds), plots.NATS)
-    numbers: list[pd.DataFrame] = []
-    for axis, names in zip(axes[0], kinds.values(), strict=True):
-        for name in names:
-            colour = plots.colour(len(numbers))
-            part = rows[["info_nats"]].assign(
-                accuracy=rows[f"accuracy_{name}"], memoriser=rows.get(f"memoriser_{name}")
-            )
-            part = part.astype(float).assign(references="memoriser")
-            numbers.append(plots.over_seeds(part, ["info_nats"]).assign(tasks=name))
-            plots.line(axis, numbers[-1], "info_nats", color=colour, label=name)
-            plots.references(axis, numbers[-1], "info_nats", colour)
-    plots.legend(figure)
+    levels = rows[["condition", "info_nats"]].assign(references="memoriser")
+    scores = pd.concat(
+        levels.assign(
+            kind=kind, tasks=name, accuracy=rows[f"accuracy_{name}"], memoriser=rows.get(f"memoriser_{name}", np.nan)
+        )
+        for kind, names in kinds.items()
+        for name in names
+    )
     caption = "Accuracy by kind of task. A leaked task computes the same function as some training task."
-    return [Chart("by_task", caption, figure, pd.concat(numbers))]
+    yield lines("by_task", caption, scores, "info_nats", "tasks", panels="kind")
 
 
 def theorems(attention: pd.DataFrame, p: int, shots: int) -> Chart:
     """Chart the description's measured share of attention, and the curves that the theorems give."""
     inputs = (p - 1) ** 2
-    curve = pd.DataFrame({"info_nats": np.linspace(0, np.log(inputs), 61)})
-    arguments = [(inputs / np.exp(nats), shots, inputs) for nats in curve["info_nats"]]
-    curve["theorem_1_share"] = [theory.description_share(*each) for each in arguments]
-    curve[["gain_description", "gain_examples"]] = [theory.relative_gains(*each) for each in arguments]
-    curve[["speed_description", "speed_examples"]] = [theory.learning_speeds(*each) for each in arguments]
+    points = []
+    for nats in np.linspace(0, np.log(inputs), 61):
+        arguments = inputs / np.exp(nats), shots, inputs
+        points.append((nats, "Description's share", "description, in theory", theory.description_share(*arguments)))
+        for title, of in (
+            ("Theorem 1: relative gain", theory.relative_gains),
+            ("Theorem 2: learning speed", theory.learning_speeds),
+        ):
+            for part, value in zip(("description", "examples"), of(*arguments), strict=True):
+                points.append((nats, title, f"{part}, in theory", value))
     share = attention["description"] / (attention["description"] + attention["examples"])
-    measured = plots.over_seeds(attention.assign(measured_share=share), ["info_nats"], "measured_share")
-
-    titles = ["Description's share", "Theorem 1: relative gain", "Theorem 2: learning speed"]
-    figure, ((shares, gains, speeds),) = plots.panels(1, titles, NATS, "", sharey=False)
-    plots.line(shares, measured, "info_nats", "measured_share", color="black", label="measured")
-    shares.plot(curve["info_nats"], curve["theorem_1_share"], color=plots.colour(0))
-    for axis, kind, linear in ((gains, "gain", 1), (speeds, "speed", 1e-3)):
-        for index, name in enumerate(("description", "examples")):
-            axis.plot(
-                curve["info_nats"], curve[f"{kind}_{name}"], color=plots.colour(index), label=f"{name}, in theory"
-            )
+    points += [
+        (nats, "Description's share", "measured", each)
+        for nats, each in zip(attention["info_nats"], share, strict=True)
+    ]
+    caption = "Measured attention, without the query's part, beside the appendix's two theorems."
+    curves = pd.DataFrame(points, columns=["info_nats", "quantity", "of", "value"])
+    chart = lines("theorems", caption, curves, "info_nats", "of", y="value", panels="quantity")
+    for axis, linear in zip(chart.figure.axes[1:], (1, 1e-3), strict=True):
         axis.set_yscale("symlog", linthresh=linear)
         axis.yaxis.set_major_formatter("{x:g}")
-    plots.legend(figure)
-    return Chart(
-        "theorems",
-        "Measured attention, without the query's part, beside the appendix's two theorems.",
-        figure,
-        pd.concat([measured, curve]),
-    )
+    return chart
 
 
 def bounds_section(p: int) -> Section | None:
@@ -151,19 +115,21 @@ def bounds_section(p: int) -> Section | None:
     if p > _MAX_P:
         return None
     numbers = _both_sides(p)
-    figure, axes = plots.panels(1, list(_SIDES), NATS, "Nats", shares=False, sharey=False)
-    for axis, sides in zip(axes[0], _SIDES.values(), strict=True):
-        for index, (key, label) in enumerate(sides.items()):
-            axis.plot(
-                numbers["info_nats"], numbers[key], "--" if index else "o-", color=plots.colour(index), label=label
-            )
-    plots.legend(figure)
+    sides = pd.concat(
+        numbers[["info_nats"]].assign(equation=equation, side=side, nats=numbers[key])
+        for equation, keys in _SIDES.items()
+        for key, side in keys.items()
+    )
     caption = "Equation 3's lower bound (with no examples) and the upper bounds of Equations 4 and 5, by enumeration."
     gaps = [numbers["least_slack"], numbers["reconstruction_bound"] - numbers["reconstruction"]]
     gaps += [numbers["information"], numbers["entropy"] - numbers["information"]]
     verdict = "hold at all" if np.min(gaps) > -1e-9 else "do not hold at all of the"
     sentence = f"Equations 3 to 5 {verdict} {len(numbers)} widths of window."
-    return Section(f"The paper's bounds at p = {p}", [sentence], [Chart("bounds", caption, figure, numbers)])
+    return Section(
+        f"The paper's bounds at p = {p}",
+        [sentence],
+        [lines("bounds", caption, sides, "info_nats", "side", y="nats", panels="equation")],
+    )
 
 
 @cache

@@ -6,8 +6,10 @@ import pandas as pd
 from data_builders.synthetic import references
 from data_builders.synthetic.tasks import OPERATOR_NAMES
 from hf_taskdesc.results.summary import mean_or_none
+from hf_taskdesc.statistics.intervals import mean_score
 
 _REFERENCES = ("bayes", "memoriser")
+_FEWEST_CLEAN = 30  # episodes, below which a verdict on them would only mislead
 _PARTS = ("leaked", "clean")
 _CONTROL_NATS = {"uninformative_description": 0.0, "wrong_description": None}
 COLUMNS = (
@@ -37,10 +39,19 @@ def summarise(asked: pd.DataFrame) -> dict[str, float | None]:
 
 
 def complete(results: pd.DataFrame) -> pd.DataFrame:
-    """Return the results with all of `COLUMNS`, and with `references`, `resampled` and `is_exact`."""
+    """Return the results with all of `COLUMNS`, and with `references`, `resampled` and `is_last_level`."""
     results = results.assign(**results.reindex(columns=COLUMNS).astype(float))
     return results.assign(
         references=[list(_REFERENCES)] * len(results),
         resampled=results["dataset"] == "synthetic",
-        is_exact=(results["info_nats"] - 2 * np.log(results["p"] - 1)).abs() < 1e-3,
+        is_last_level=(results["info_nats"] - 2 * np.log(results["p"] - 1)).abs() < 1e-3,
     )
+
+
+def on_clean_tasks(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return trained models' results as they would be with no leaked task. There are none if no task is leaked."""
+    rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] >= _FEWEST_CLEAN)]
+    rows = rows.assign(split="test_clean", **{key: rows[f"{key}_clean"] for key in ("n", "accuracy", *_REFERENCES)})
+    rows = rows.assign(score_sd=np.sqrt(rows["accuracy"] * (1 - rows["accuracy"])))
+    bounds = [mean_score(row.accuracy, row.score_sd, int(row.n)) for row in rows.itertuples()]
+    return rows.assign(ci_low=[each.low for each in bounds], ci_high=[each.high for each in bounds])

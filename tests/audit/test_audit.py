@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import yaml
 from datasets import load_dataset
-from helpers import SMOL
+from helpers import SMOL, comparisons_in
 from servers import completion, serving
 
 from hf_taskdesc import TaskDescError, run_audit, run_train, write_report
@@ -86,7 +86,14 @@ def test_ablations_find_the_sentence_that_carries_it_and_controls_do_nothing(aud
     assert [row["verdict"] for row in found["against_description"]] == ["inconclusive", "hurts", "hurts"]
     assert found["family_size"] == 7
     printed = capsys.readouterr().out
-    assert "“Reverse {x}.” carries 'good'" in printed and "could have missed" in printed
+    assert "“Reverse {x}.” carries 'good'" in printed
+    assert "could have missed" in (tmp_path / "out/report.html").read_text()
+    lines = comparisons_in(tmp_path / "out", corrected_for=7, split="test", metric="accuracy")
+    assert [line["question"] for line in lines] == [*["level"] * 4, "ablation", "ablation", "control"]
+    for line, row in zip(lines, [*found["comparisons"], *found["against_description"]], strict=True):
+        keys = ("arm", "baseline", "n", "difference", "low", "high", "verdict")
+        stored_keys = ("description", "against", "n", "difference", "ci_low", "ci_high", "verdict")
+        assert [line[key] for key in keys] == [row[key] for key in stored_keys]
 
 
 def test_text_stays_text(audit, tmp_path, capsys):

@@ -280,7 +280,6 @@ def test_local_models_share_an_audit_and_give_their_information(tiny_llama, tiny
         ({"max_loss": 0.05}, "needs a baseline.*--baseline live"),
         ({"max_loss": 0.05, "baseline": "live"}, "nothing to compare with 'live'"),
         ({"max_loss": 5, "baseline": "none"}, "'max_loss' cannot be 5"),
-        ({"min_effect": 0.1}, "'min_effect' has been removed"),
         ({"repeats": 10**9}, "too many for repeats"),
     ],
 )

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 import pytest
-from helpers import rows_of
+from helpers import comparisons_in, rows_of
 
 from hf_taskdesc import TaskDescError, run_eval, run_sweep, write_report
 from hf_taskdesc.cli import main
@@ -40,17 +40,18 @@ def planted(tmp_path_factory):
     return folder / "sweep"
 
 
+def harms_in(folder, metric):
+    lines = comparisons_in(folder, question="level", split="test", shots=4, metric=metric, verdict="hurts")
+    return [(int(line["variant"].split()[-1]), line["arm"]) for line in lines]
+
+
 def test_a_planted_transition_is_drawn_and_put_into_words(planted, capsys):
     write_report(planted)
-    printed = " ".join(capsys.readouterr().out.split())
-    assert "raises log-loss on unseen tasks for training tasks of 4 and 16, but not clearly for 64 and 256" in printed
-    assert "In 3 of 12 settings" in printed and "no dip" not in printed
+    assert harms_in(planted, "log_loss") == [(4, "nats_0.693"), (4, "nats_2.079"), (16, "nats_2.079")]
+    assert "hurts in 2 of 4 variants (task_options.tasks = 4; task_options.tasks = 16)" in capsys.readouterr().out
     assert {path.stem for path in (planted / "figures").iterdir()} == {"heat_map", "memorising", "lines"}
-    assert list(pd.read_csv(planted / "tables/harm.csv")["Clearly worse at"]) == [
-        "0.693, 2.08",
-        "2.08",
-        *["no level"] * 2,
-    ]
+    nearness = pd.read_csv(planted / "figures/memorising.csv").query("split == 'test'")["memorising"]
+    assert ((nearness > 0.5).sum(), len(nearness)) == (3, 12)
 
     drawn = pd.read_csv(planted / "figures/heat_map.csv").query("split == 'test'")
     stored = pd.DataFrame(rows_of(planted / "results.jsonl")).query("split == 'test' and shots == 4")
@@ -61,8 +62,8 @@ def test_a_planted_transition_is_drawn_and_put_into_words(planted, capsys):
 
 
 def test_coming_nearer_to_the_memoriser_is_the_harm(planted, tmp_path):
-    page = write_report(edited(planted, tmp_path, lambda row: {}), metric="kl_memoriser").read_text()
-    assert "some description lowers KL to" in page and "for training tasks of 4 and 16" in page
+    write_report(edited(planted, tmp_path, lambda row: {}), metric="kl_memoriser")
+    assert {tasks for tasks, _ in harms_in(tmp_path, "kl_memoriser")} == {4, 16}
 
 
 def test_a_model_is_near_neither_reference_where_the_two_agree(planted, tmp_path):
@@ -145,7 +146,7 @@ def edited(planted, folder, *changes):
 def test_a_level_with_an_infinite_loss_is_never_taken_for_harmless(planted, tmp_path):
     folder = edited(planted, tmp_path, lambda row: {"log_loss": None if row["info_nats"] > 2 else 1.0})
     page = write_report(folder, metric="log_loss").read_text()
-    assert "leaves out 4 settings where it is infinite" in page and "no description clearly" not in page
+    assert "leaves out 4 settings where log-loss is infinite" in page and "no description clearly" not in page
 
 
 def test_a_key_that_is_part_of_the_models_name_is_an_axis_too(planted, tmp_path):
@@ -164,8 +165,8 @@ def test_models_that_trained_with_other_numbers_of_examples_are_not_averaged(pla
 
 
 def test_a_model_at_chance_is_not_said_to_memorise(planted, tmp_path):
-    page = write_report(edited(planted, tmp_path, lambda row: {"accuracy": 0.06}), metric="log_loss").read_text()
-    assert "nearer to the memoriser" not in page
+    write_report(edited(planted, tmp_path, lambda row: {"accuracy": 0.06}), metric="log_loss")
+    assert not (tmp_path / "figures/memorising.png").exists()
 
 
 def test_a_recipes_metric_that_the_results_lack_costs_no_report(tmp_path, capsys):

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import comparisons_in, interval_of, verdicts_in
 from matplotlib.figure import Figure
 
 from data_builders.store.records import write_rows
 from hf_taskdesc import write_report
-from hf_taskdesc.statistics.paired import paired_difference
+from hf_taskdesc.statistics.seeds import paired_difference
 
 NATS = {"wrong": -1.0, "none": 0.0, "partial": 1.0, "full": 3.0}
 RIGHT = {"wrong": 20, "none": 50, "partial": 38, "full": 80}  # of a task's 100 queries, with one example
@@ -32,20 +33,26 @@ def page_of(folder, rows):
     return write_report(folder).read_text().replace("&#39;", "'")
 
 
+def nats_added(folder):
+    return {line["arm"]: interval_of(line) for line in comparisons_in(folder, metric="answer_logprob")}
+
+
 def test_levels_are_placed_by_the_nats_that_they_add(tmp_path):
-    page = page_of(tmp_path, [row for level in NATS for row in rows_for(level)])
+    page_of(tmp_path, [row for level in NATS for row in rows_for(level)])
     # Only paired queries can give intervals of no width here.
-    assert "'partial' +1.00 [+1.00, +1.00], 'full' +3.00 [+3.00, +3.00]" in page
+    assert nats_added(tmp_path) == {level: [nats] * 3 for level, nats in NATS.items() if nats}
     drawn = pd.read_csv(tmp_path / "figures/accuracy_by_information.csv").query("shots == 1")
     assert drawn["nats_added"].tolist() == pytest.approx(list(NATS.values()))
     assert drawn["accuracy"].tolist() == [0.2, 0.5, 0.38, 0.8]
-    assert "corrected for 6 comparisons: 'partial' hurts with 1 example (difference -0.12" in page
+    assert verdicts_in(tmp_path, shots=1, corrected_for=3) == {"wrong": "hurts", "partial": "hurts", "full": "helps"}
 
 
 @pytest.mark.parametrize("change", [{"queries_hash": "other"}, {"scores": None}, {"scores": [None] * 100}])
 def test_rows_that_cannot_be_paired_get_the_wider_interval(change, tmp_path):
-    page = page_of(tmp_path, [*rows_for("none"), *(row | change for row in rows_for("partial")), *rows_for("full")])
-    assert "'partial' hurts" not in page.partition("Over all numbers of examples")[2]
+    partial = [row | change for row in rows_for("partial")]
+    page_of(tmp_path, [*rows_for("none"), *partial, *rows_for("full"), *rows_for("wrong")])
+    (line,) = comparisons_in(tmp_path, arm="partial", shots=1)
+    assert line["high"] - line["low"] > 0.2  # paired, it is 0.12
 
 
 def test_a_query_that_one_side_lacks_is_left_out_of_both(tmp_path):
@@ -56,9 +63,10 @@ def test_a_query_that_one_side_lacks_is_left_out_of_both(tmp_path):
         elif row["condition"] == "partial":
             row["scores"][-20:] = [None] * 20
             row |= {"n": 80, "accuracy": 38 / 80}
-    page = page_of(tmp_path, rows)
-    assert "'partial' +1.00 [+1.00, +1.00]" in page
-    assert f"'partial' hurts: {38 / 80:.2f} against {50 / 80:.2f} with no description (difference -0.15" in page
+    page_of(tmp_path, rows)
+    assert nats_added(tmp_path)["partial"] == [1, 1, 1]
+    (line,) = comparisons_in(tmp_path, arm="partial", shots=1)
+    assert (line["n"], line["score"], line["baseline_score"], line["verdict"]) == (160, 38 / 80, 50 / 80, "hurts")
 
 
 def test_with_several_models_each_caption_names_its_own_and_no_title_does(tmp_path, monkeypatch):
@@ -79,9 +87,11 @@ def test_with_several_models_each_caption_names_its_own_and_no_title_does(tmp_pa
 def test_tuned_models_share_the_untuned_models_axis(tmp_path):
     own = {level: 2 * nats for level, nats in NATS.items()}
     tuned = [row for level in NATS for row in rows_for(level, variant="do_train = True", is_tuned=True, nats=own)]
-    assert "for the trained models: 'partial' +2.00" in page_of(tmp_path, tuned)
     untuned = [row for level in NATS for row in rows_for(level, variant="do_train = False")]
-    assert "for the model before training: 'partial' +1.00" in page_of(tmp_path, tuned + untuned)
+    for rows, nats in ((tuned, 2), (tuned + untuned, 1)):
+        page_of(tmp_path, rows)
+        drawn = pd.read_csv(tmp_path / "figures/accuracy_by_information.csv").query("shots == 1")
+        assert drawn["nats_added"].tolist() == pytest.approx([nats * each for each in NATS.values()])
 
 
 def test_without_zero_shots_the_report_says_how_to_get_the_figure(tmp_path):

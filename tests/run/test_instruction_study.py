@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 import yaml
-from helpers import ROOT, rows_of
+from helpers import ROOT, comparisons_in, rows_of
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, set_seed
 
 from hf_taskdesc import TaskDescError, render_prompt, run_eval, run_sweep, run_train
@@ -101,44 +101,40 @@ def learner(tmp_path_factory):
     return str(folder)
 
 
-def study(folder, learner, rows, capsys):
-    """Run the recipe's arms with and without the instruction, on all weights, and return what it prints."""
+def study(folder, learner, rows):
+    """Run the recipe's arms with and without the instruction, on all weights, and return its comparisons."""
     recipe = yaml.safe_load(RECIPE.read_text()) | {"use_peft": False, "bf16": False, "learning_rate": 0.003}
     recipe |= {"num_train_epochs": 10, "seeds": [100], "max_new_tokens": 4, "test_share": 0.25}
     recipe |= {"grid": {"description_dropout": [0, 1]}}
     source = write(folder / "rows.jsonl", rows)
     run_sweep(recipe, dataset_name=source, model_name_or_path=learner, output_dir=folder / "study")
-    return " ".join(capsys.readouterr().out.split())
+    (advice,) = comparisons_in(folder / "study", question="instruction")
+    (missing,) = comparisons_in(folder / "study", question="test", arm="none", training="tuned with the instruction")
+    return [(line["score"], line["baseline_score"], line["verdict"]) for line in (advice, missing)]
 
 
-def test_a_planted_dependence_on_the_instruction_is_found(tmp_path, learner, capsys):
+def test_a_planted_dependence_on_the_instruction_is_found(tmp_path, learner):
     rows = [{"instruction": it * 4, "input": str(n), "output": it} for n, it in product(range(100, 200), "xz")]
-    printed = study(tmp_path, learner, rows, capsys)
-    assert (
-        "Keep the instruction in your data: a model that always has it scores 1.00, and one that never does 0.50"
-        in printed
-    )
-    assert "the model depends on the instruction: it scores 1.00 with it" in printed
+    advice, missing = study(tmp_path, learner, rows)
+    assert advice == (1, 0.5, "helps") and missing[1:] == (1, "hurts")
     page = (tmp_path / "study/report.html").read_text()
     assert page.index("Keep the instruction") < page.index("each way of training") < page.index("Queries that changed")
 
 
-def test_no_dependence_is_claimed_where_the_input_says_it_all(tmp_path, learner, capsys):
+def test_no_dependence_is_claimed_where_the_input_says_it_all(tmp_path, learner):
     rows = [
         {"instruction": "Copy", "input": f"{it * 12} {n}", "output": it} for n, it in product(range(100, 200), "xz")
     ]
-    printed = study(tmp_path, learner, rows, capsys)
-    assert "Whether your data carries the instruction makes no clear difference" in printed
-    assert "always has it scores 1.00, and one that never does 1.00" in printed
+    assert study(tmp_path, learner, rows)[0] == (1, 1, "inconclusive")
 
 
-def test_a_predictor_that_ignores_the_instruction_does_not_depend_on_it(tmp_path, capsys):
+def test_a_predictor_that_ignores_the_instruction_does_not_depend_on_it(tmp_path):
     rows = [{"instruction": "Copy.", "input": str(n), "output": str(n)} for n in range(300)]
     options = {"dataset_name": write(tmp_path / "rows.jsonl", rows), "eval_conditions": ["all"]}
     options |= {"predictor": two_in_three, "output_dir": tmp_path / "run"}
     run_eval(descriptions={"short": "Echo."}, **options)
-    printed = " ".join(capsys.readouterr().out.split())
-    assert "does not clearly depend on the instruction" in printed and "No rewording clearly lowers" in printed
+    found = {line["arm"]: (line["difference"], line["verdict"]) for line in comparisons_in(tmp_path / "run")}
+    assert found == dict.fromkeys(("none", "short", "wrong"), (0, "inconclusive"))
     with pytest.raises(TaskDescError, match="descriptions"):
         run_eval(descriptions={"short": "Repeat."}, **options)
 

@@ -4,17 +4,19 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, TINY
+from helpers import ROOT, TINY, comparisons_in, interval_of, verdicts_in
 
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import read_rows, write_rows
-from hf_taskdesc import build_pairs, run_train, write_report
+from hf_taskdesc import TaskDescError, build_pairs, run_eval, run_train, write_report
+from hf_taskdesc.cli import main
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.pages.exports import write_csv, write_latex
 from hf_taskdesc.run.model_card import write_model_card
 from hf_taskdesc.settings.grid import load_recipe
 
 LEVELS = (0, 1.3863, 2.7726)
+PARTIAL, EXACT = "nats_1.386", "nats_2.773"
 
 
 def report(folder, by_level, seeds=(0, 1, 2), shots=(7,), task_prediction=(False,), model="decoder"):
@@ -38,19 +40,19 @@ def report(folder, by_level, seeds=(0, 1, 2), shots=(7,), task_prediction=(False
 
 
 @pytest.mark.parametrize(
-    ("by_level", "seeds", "sentence"),
+    ("by_level", "seeds", "partial", "exact"),
     [
-        ((0.8, 0.4, 0.9), (0, 1, 2), "there is a dip. Accuracy is 0.40 at 1.386 nats against 0.80 at 0 nats"),
-        ((0.8, 0.4, 0.1), (0,), "An exact description scores 0.10, so it does not recover"),
-        ((0.5, 0.7, 0.9), (0, 1, 2), "there is no dip. The worst partial description scores 0.70"),
-        ((0.5, 0.48, 0.9), (0,), "there is no dip beyond the noise"),
-        ((0.26, 0.25, 0.9), (0,), "2 of 3 runs never left chance (0.25)"),
+        ((0.8, 0.4, 0.9), (0, 1, 2), "hurts", "helps"),
+        ((0.8, 0.4, 0.1), (0,), "hurts", "hurts"),
+        ((0.5, 0.7, 0.2), (0, 1, 2), "helps", "hurts"),
+        ((0.5, 0.48, 0.9), (0,), "inconclusive", "helps"),
+        ((0.26, 0.25, 0.9), (0,), "inconclusive", "helps"),
     ],
 )
-def test_sentences_follow_the_numbers(by_level, seeds, sentence, tmp_path):
+def test_verdicts_follow_the_numbers(by_level, seeds, partial, exact, tmp_path):
     page = report(tmp_path, by_level, seeds)
-    assert sentence in page
-    assert ("never left chance" in page) == (min(by_level) <= 0.25)
+    assert verdicts_in(tmp_path) == {PARTIAL: partial, EXACT: exact}
+    assert ("runs never left chance (0.25)" in page) == (min(by_level) <= 0.25)
 
 
 @pytest.mark.parametrize(
@@ -59,41 +61,45 @@ def test_sentences_follow_the_numbers(by_level, seeds, sentence, tmp_path):
         (
             (0.8, 0.4, 0.9),
             (0,),
-            "In this one seed, a partial description hurts, and an exact one helps: on unseen tasks with 7 examples, "
-            "accuracy is 0.80 with no information, 0.40 at 1.386 nats, and 0.90 with an exact description.",
+            "In this one seed, a partial description hurts, and a full one helps: accuracy on unseen tasks with 7 "
+            "examples is 0.80 with no information, 0.40 at 1.386 nats and 0.90 at 2.773 nats.",
         ),
-        ((0.5, 0.7, 0.2), (0, 1, 2), "Over 3 seeds, a partial description helps, and an exact one hurts: "),
-        ((0.5, 0.49, 0.5), (0, 1), "Over 2 seeds, a partial description makes no clear difference, and an exact one m"),
-        ((0.25, 0.24, 0.26), (0,), "In this one seed, no description takes accuracy on unseen tasks above chance"),
+        ((0.5, 0.49, 0.2), (0, 1), "Over 2 seeds, a partial description makes no clear difference, and a full one hu"),
+        ((0.25, 0.24, 0.26), (0,), "In this one seed, no description takes accuracy on unseen tasks with 7 examples a"),
     ],
 )
 def test_the_page_opens_with_the_answer_and_the_curve(by_level, seeds, answer, tmp_path, capsys):
-    opening = report(tmp_path, by_level, seeds, shots=(1, 7)).partition("</h1>")[2].partition("<h2>")[0]
-    assert opening.strip().startswith(f'<p class="answer">{answer}') and answer in capsys.readouterr().out
+    page = report(tmp_path, by_level, seeds, shots=(1, 7))
+    opening, printed = page.partition("</h1>")[2].partition("<h2>")[0], capsys.readouterr().out
+    assert opening.strip().startswith(f'<p class="answer">{answer}') and answer in printed
     assert re.findall(r"figures/(\w+)", opening) == ["figure_1a"]
-    assert ("This rests on seed 0 alone" in opening) == (len(seeds) == 1)
+    assert ("Other seeds can give another answer" in opening) == (len(seeds) == 1)
+    assert page.count(answer) == page.count("95% intervals") == 1 and len(printed.splitlines()) < 14
 
 
-def test_the_answer_names_the_worst_level_and_rests_on_the_seeds_that_have_every_level(tmp_path):
+def test_the_answer_names_the_worst_level(tmp_path):
     report(tmp_path, (0.8, 0.6, 0.9), task_prediction=(False, True))
     rows = read_rows(tmp_path / "results.jsonl")
     other = {"condition": "nats_0.575", "info_nats": 0.5754, "accuracy": 0.95, "run_id": "other"}
-    rows += [row | other for row in rows if row["run_id"] == "10False"]
-    rows = [row | {"accuracy": 0.3} if row["run_id"] == "01False" else row for row in rows]
-    write_rows(tmp_path / "results.jsonl", rows)
+    write_rows(tmp_path / "results.jsonl", rows + [row | other for row in rows if row["run_id"] == "10False"])
     opening = write_report(tmp_path).read_text().partition("<h2>")[0]
-    assert "In this one seed, the worst of 2 partial descriptions hurts" in opening
-    assert "0.80 with no information, 0.60 at 1.386 nats" in opening
-    assert "rests on seed 0 alone" in opening and "without task prediction" in opening
+    lines = comparisons_in(tmp_path, question="level", split="test", task_prediction=False)
+    assert [(line["seeds"], line["corrected_for"], line["verdict"]) for line in lines] == [
+        (1, 3, "helps"),
+        (3, 3, "hurts"),
+        (3, 3, "helps"),
+    ]
+    assert "the worst of 2 partial descriptions hurts" in opening and "0.60 at 1.386 nats" in opening
 
 
-def test_several_models_have_no_one_answer(tmp_path):
+def test_several_models_are_compared_apart_and_have_one_answer(tmp_path):
     report(tmp_path, (0.8, 0.4, 0.9))
     rows = read_rows(tmp_path / "results.jsonl")
-    others = [row | {"model": "other", "run_id": f"other{row['run_id']}"} for row in rows]
+    others = [row | {"model": "other", "run_id": f"other{row['run_id']}", "accuracy": 0.8} for row in rows]
     write_rows(tmp_path / "results.jsonl", rows + others)
     page = write_report(tmp_path).read_text()
-    assert 'class="answer"' not in page and page.count("figures/figure_1a") == 2
+    assert [verdicts_in(tmp_path, model=model)[PARTIAL] for model in ("decoder", "other")] == ["hurts", "inconclusive"]
+    assert page.count('class="answer"') == 1 and "hurts in 1 of 2" in page and page.count("figures/figure_1a") == 2
 
 
 def test_levels_are_compared_seed_by_seed_at_each_shot_count(tmp_path):
@@ -105,21 +111,27 @@ def test_levels_are_compared_seed_by_seed_at_each_shot_count(tmp_path):
         row["accuracy"] += shifts[row["seed"]] * ((row["info_nats"], row["shots"]) == (LEVELS[1], 1))
     write_rows(tmp_path / "results.jsonl", rows)
     write_report(tmp_path)
-    table = pd.read_csv(tmp_path / "tables/differences.csv", index_col=["Level", "Against"])
-    assert table["7 examples"].to_dict() == {
-        ("1.386 nats", "0 nats"): -0.3,
-        ("2.773 nats", "0 nats"): 0.1,
-        ("2.773 nats", "1.386 nats"): 0.4,
+    lines = comparisons_in(tmp_path, split="test", shots=7)
+    assert {(line["arm"], line["baseline"]): interval_of(line)[0] for line in lines} == {
+        (PARTIAL, "nats_0.000"): -0.3,
+        (EXACT, "nats_0.000"): 0.1,
+        (EXACT, PARTIAL): 0.4,
     }
-    # −0.25 ± 4.303 × 0.05 / √3, where the seeds' own spread of 0.1 or more would give twice that width.
-    assert table.loc["1.386 nats", "0 nats"].filter(like="1 example").tolist() == [-0.25, -0.374, -0.126]
+    # −0.25 ± 6.205 × 0.05 / √3 for two comparisons. The seeds' own spread of 0.1 or more would give twice that width.
+    (line,) = comparisons_in(tmp_path, split="test", shots=1, arm=PARTIAL)
+    assert interval_of(line) == [-0.25, -0.429, -0.071]
+    assert len(pd.read_csv(tmp_path / "tables/differences.csv")) == len(comparisons_in(tmp_path)) == 12
 
 
-def test_the_page_says_where_some_levels_have_fewer_seeds(tmp_path):
-    assert "means over 3 seeds" in report(tmp_path, (0.8, 0.4, 0.9))
-    rows = read_rows(tmp_path / "results.jsonl")
-    write_rows(tmp_path / "results.jsonl", [row for row in rows if (row["info_nats"], row["seed"]) != (0, 2)])
-    assert "means over 2 to 3 seeds" in write_report(tmp_path).read_text()
+def test_a_variant_is_compared_with_the_first_level_by_level(tmp_path):
+    report(tmp_path, (0.8, 0.4, 0.9))
+    rows = [row | {"variant": "optim = a, b, init = x"} for row in read_rows(tmp_path / "results.jsonl")]
+    cured = {"variant": "optim = c, init = x", "accuracy": 0.8}
+    write_rows(tmp_path / "results.jsonl", rows + [row | cured | {"run_id": f"c{row['run_id']}"} for row in rows])
+    write_report(tmp_path)
+    lines = comparisons_in(tmp_path, question="variant", split="test", arm="optim = c", baseline="optim = a, b")
+    assert [line["verdict"] for line in lines] == ["inconclusive", "helps", "hurts"]
+    assert (tmp_path / "figures/variants_optim.png").exists()
 
 
 def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
@@ -129,7 +141,7 @@ def test_the_page_is_self_contained_and_has_the_papers_figures(tmp_path):
     }
     assert {path.name for path in (tmp_path / "figures").iterdir()} == expected
     assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 5
-    assert "Task prediction helps" in page
+    assert {line["verdict"] for line in comparisons_in(tmp_path, question="task_prediction")} == {"helps"}
     assert "&lt;b&gt;$x_$" in page and "<b>" not in page
     numbers = pd.read_csv(tmp_path / "figures/figure_1a.csv").query("split == 'test' and shots == 7")
     assert numbers["accuracy"].tolist() == pytest.approx([0.796, 0.4, 0.904])
@@ -160,10 +172,8 @@ def test_every_table_of_the_page_is_a_file_of_each_kind(tmp_path):
     page = report(tmp_path, (0.8, 0.4, 0.9), shots=(1, 7))
     for suffix in ("csv", "tex"):
         assert len(list(tmp_path.glob(f"tables/*.{suffix}"))) == page.count("<table") > 2
-    assert pd.read_csv(tmp_path / "tables/accuracy_by_level.csv").loc[0, ["Unseen", "Unseen, SD"]].tolist() == [
-        0.796,
-        0.004,
-    ]
+    first = pd.read_csv(tmp_path / "tables/accuracy_by_level.csv").iloc[0]
+    assert first[["Description", "Accuracy", "Accuracy, SD"]].tolist() == ["0 nats", 0.796, 0.004]
 
 
 @pytest.mark.true_type
@@ -176,11 +186,14 @@ def test_figures_embed_fonts_that_journals_take(tmp_path):
 
 def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
     write_report(shutil.copytree(ROOT / "docs/findings/curve", tmp_path / "copy"))
-    said = capsys.readouterr().out
-    assert "0.72 with no information, 0.49 at 3.912 nats, and 0.67 with an exact" in said
-    assert "the description gets 0.46 of the attention" in said
-    table = pd.read_csv(tmp_path / "copy/tables/differences.csv", index_col=["Level", "Against"])
-    assert table.loc["3.912 nats", "0 nats"].filter(like="7 examples").tolist() == [-0.229, -0.323, -0.135]
+    assert "the description gets 0.46 of the attention" in capsys.readouterr().out
+    dip, clean = (
+        comparisons_in(tmp_path / "copy", shots=7, arm="nats_3.912", split=split)[0] for split in ("test", "test_clean")
+    )
+    assert (interval_of(dip), dip["n"], dip["seeds"]) == ([-0.229, -0.351, -0.107], 10240, 10)
+    assert (round(clean["score"], 2), round(clean["baseline_score"], 2), clean["verdict"]) == (0.24, 0.58, "hurts")
+    drawn = pd.read_csv(tmp_path / "copy/figures/clean_tasks.csv").query("shots == 7")
+    assert drawn["accuracy"].round(2).tolist() == [0.58, 0.57, 0.24, 0.51]
 
 
 def text_report(folder, cells, n=50):
@@ -192,28 +205,28 @@ def text_report(folder, cells, n=50):
         for (split, condition, seed), value in cells.items()
     ]
     write_rows(folder / "results.jsonl", rows)
-    return write_report(folder).read_text()
+    write_report(folder)
+    return comparisons_in(folder)
 
 
 @pytest.mark.parametrize(("splits", "seeds"), [(("test", "test_seen"), (0,)), (("test",), (0, 1, 2, 3))])
 def test_neither_splits_nor_seeds_that_agree_make_fifty_queries_certain(splits, seeds, tmp_path):
     accuracies = {"full": 0.54, "none": 0.5}
-    page = text_report(tmp_path, {key: accuracies[key[1]] for key in itertools.product(splits, accuracies, seeds)})
-    for name in ("tables/overall_test_seen.tex", "figures/accuracy_by_description_test_seen.png"):
-        assert (tmp_path / name).exists() == ("test_seen" in splits)
-    assert page.count("makes no clear difference: 0.54 against 0.50") == len(splits)
-    assert "-0.15 to +0.23" in page and ("over 4 seeds" in page) == (len(seeds) == 4)
+    lines = text_report(tmp_path, {key: accuracies[key[1]] for key in itertools.product(splits, accuracies, seeds)})
+    assert (tmp_path / "figures/accuracy_by_description_test_seen.png").exists() == ("test_seen" in splits)
+    found = [(line["split"], line["n"], line["seeds"], interval_of(line, 2), line["verdict"]) for line in lines]
+    assert found == [(split, 50, len(seeds), [0.04, -0.15, 0.23], "inconclusive") for split in splits]
 
 
 def test_an_interval_stays_within_what_a_difference_can_be(tmp_path):
     cells = {("test", "full", 0): 0.9, ("test", "full", 1): 0.5, ("test", "none", 0): 0.5, ("test", "none", 1): 0.5}
-    assert "difference +0.20, 95% interval -1.00 to +1.00" in text_report(tmp_path, cells)
+    assert list(map(interval_of, text_report(tmp_path, cells))) == [[0.2, -1, 1]]
 
 
 def test_uneven_seeds_are_compared_on_those_that_both_have(tmp_path):
     cells = {("test", "full", 0): 1, ("test", "full", 1): 0, ("test", "full", 2): 0, ("test", "none", 0): 1}
-    page = text_report(tmp_path, cells)
-    assert "1.00 against 1.00 with no description (difference +0.00, 95% interval -0.07 to +0.07, uncorrected," in page
+    (line,) = text_report(tmp_path, cells)
+    assert (line["score"], line["seeds"], line["corrected_for"], interval_of(line, 2)) == (1, 1, 1, [0, -0.07, 0.07])
 
 
 def test_a_model_cards_title_shows_names_as_text(tmp_path):
@@ -231,23 +244,46 @@ def test_a_csv_file_and_a_card_hold_no_escape_and_no_formula(tmp_path):
     assert not set("\x1b\x9b") & set(card.read_text())
 
 
-def test_each_interval_says_whether_it_is_corrected(tmp_path):
-    cells = {("test", name, 0): value for name, value in (("none", 0.5), ("a", 0.6), ("b", 0.7))}
-    assert text_report(tmp_path, cells).count(", corrected for 2 comparisons,") == 2
-
-
-def test_the_papers_split_is_reported_on_its_clean_tasks_too(tmp_path):
-    rows = read_rows(ROOT / "docs/findings/curve/results.jsonl")
-    write_rows(
-        tmp_path / "results.jsonl", [row for row in rows if row["shots"] == 7 and row["info_nats"] in (0, 3.912)]
-    )
-    assert (
-        "Clean tasks alone, 7 examples: there is a dip. Accuracy is 0.24 at 3.912 nats against 0.58"
-        in write_report(tmp_path).read_text()
-    )
-    assert pd.read_csv(tmp_path / "figures/clean_tasks.csv")["accuracy"].round(2).tolist() == [0.58, 0.24]
-
-
 def test_a_run_on_a_mix_is_not_named_after_its_test_level(tmp_path):
     run_train(TINY, mix_info_nats=[0, 2.773], output_dir=tmp_path)
     assert "never left chance (0.25): a mix of levels," in (tmp_path / "report.html").read_text()
+
+
+def test_a_single_run_has_its_table_too(trained):
+    assert comparisons_in(trained) == []
+
+
+def scored(folder, wrong, rows=range(200), **options):
+    """Score a predictor that gets the multiples of `wrong` wrong, on a file with these rows."""
+    source = folder.with_suffix(".csv")
+    pd.DataFrame({"input": [f"=n {n}" for n in rows], "output": [f"m {n}" for n in rows]}).to_csv(source, index=False)
+
+    def predictor(episode):
+        return episode.answers[0] if int(episode.query.split()[-1]) % wrong else "<b>no</b>"
+
+    run_eval(dataset_name=str(source), test_share=1, predictor=predictor, output_dir=folder, **options)
+    return folder
+
+
+def test_two_runs_are_compared_on_the_queries_that_they_share(tmp_path, capsys):
+    first, second = scored(tmp_path / "a", 2), scored(tmp_path / "b", 4, range(299, 99, -1))
+    own_page = (second / "report.html").read_bytes()
+    assert main(["report", str(first), str(second)]) == 0
+    (line,) = comparisons_in(second / "against_a")
+    assert (line["arm"], line["baseline"], line["verdict"]) == (str(second), str(first), "helps")
+    assert (line["n"], line["score"], line["baseline_score"]) == (100, 0.75, 0.5)
+    assert interval_of(line, 2) == [0.25, 0.16, 0.34]  # unpaired, it would reach from 0.12 to 0.37
+    assert len(pd.read_csv(second / "against_a/tables/changed_queries.csv").query("Change == 'fixed'")) == 25
+    assert "<b>" not in (second / "against_a/report.html").read_text()
+    assert (second / "report.html").read_bytes() == own_page
+
+    write_report(second, first, output_dir=tmp_path / "back")
+    assert comparisons_in(tmp_path / "back")[0]["verdict"] == "hurts"
+    for other, options, message in [
+        (scored(tmp_path / "c", 2, range(500, 520)), {}, "share too few queries"),
+        (scored(tmp_path / "d", 2, scoring="contains"), {}, "scored by contains and normalised"),
+        (tmp_path / "back", {}, "is no finished run"),
+        (second, {"output_dir": first}, "already holds something else"),
+    ]:
+        with pytest.raises(TaskDescError, match=message):
+            write_report(first, other, **options)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from data_builders.pairs import Pair
 from hf_taskdesc.scoring.replies import answer_text
-from hf_taskdesc.search.candidates import Candidate, combined, gist, without_sentences
+from hf_taskdesc.search.candidates import Candidate, gist, without_sentences
 from hf_taskdesc.search.proposals import Reader, Request
 from hf_taskdesc.search.proposer import as_episode_set
 from hf_taskdesc.search.race import merits
@@ -100,20 +100,10 @@ def test_any_reply_can_be_read(reply, was_cut):
 def test_every_sentence_is_dropped_once_however_little_room_there_is(total, most):
     sentences = [f"Do step {'abcdefghijkl'[number]}." for number in range(total)]
     children = list(without_sentences(Candidate(" ".join(sentences), "yours"), most))
-    assert len(children) == min(total, most) and [each for child in children for each in child.left_out] == sentences
-    for child in children:
-        assert child.description == " ".join(each for each in sentences if each not in child.left_out)
-
-
-def test_combining_brings_no_dropped_sentence_back():
-    first, second, _ = without_sentences(Candidate("Joke. Be right. Be brief.", "yours"))
-    assert combined(first, second).description == "Be right. Be brief."
-    assert combined(first, Candidate("be brief! Be kind.", "induced")).description == "Be right. Be brief. Be kind."
-
-
-def test_combining_keeps_a_sentence_that_is_part_of_another():
-    first, second = Candidate("Never use upper case.", "yours"), Candidate("Use upper case.", "yours")
-    assert combined(first, second).description == "Never use upper case. Use upper case."
+    left_out = [[each for each in sentences if each not in child.description] for child in children]
+    assert len(children) == min(total, most) and [each for dropped in left_out for each in dropped] == sentences
+    for child, dropped in zip(children, left_out, strict=True):
+        assert child.description == " ".join(each for each in sentences if each not in dropped)
 
 
 def test_a_proposal_is_read_past_an_example():

@@ -106,11 +106,11 @@ def test_another_of_the_users_own_texts_is_advised_by_its_name(tmp_path, capsys)
 
 
 @pytest.mark.parametrize(
-    "proposal", [lambda _: "Give the code.", lambda prompt: "Give the code." * ("Right output" in prompt)]
+    "proposal", [lambda _: "Give the code.", lambda prompt: "Give the code." * ("Try hard." in prompt)]
 )
 def test_an_induced_or_rewritten_description_can_win(proposal, tmp_path):
     def model(request):
-        """`mine` gets the even items right, so that it leads the first race."""
+        """`mine` gets the even items right."""
         prompt = json.loads(request.body)["messages"][-1]["content"]
         if prompt.startswith("Try") and int(number := prompt.split("-")[-2]) % 2 == 0:
             return completion(f"c{number}")
@@ -251,7 +251,7 @@ def test_a_limit_below_the_calls_already_made_is_refused(tmp_path):
         run_search(ROWS, **asking)
 
 
-def test_a_dropped_run_of_sentences_is_narrowed_to_the_harmful_one(tmp_path):
+def test_a_long_text_loses_the_run_of_sentences_that_holds_the_harmful_one(tmp_path):
     useful = [f"Mind point {letter}." for letter in "abcdefghijklmnopqrstuvwxyz"]
 
     def model(episode):
@@ -260,8 +260,8 @@ def test_a_dropped_run_of_sentences_is_narrowed_to_the_harmful_one(tmp_path):
 
     text = {"long": " ".join([*useful[:10], HARMFUL, *useful[10:]])}
     found = run_search(ROWS, text, predictor=model, shots=0, max_calls=800, output_dir=tmp_path)
-    assert any(len(each["text"].split(". ")) < 26 for each in found["candidates"][3:6])
-    assert found["description"] == " ".join(useful)
+    assert len(found["candidates"]) < 27 and HARMFUL not in found["description"]
+    assert sum(each in found["description"] for each in useful) >= 25
 
 
 def test_the_users_own_descriptions_file_is_never_overwritten(tmp_path):

@@ -57,14 +57,18 @@ def test_a_folders_defaults_name_no_server_and_no_code(trained, tmp_path):
 
 def test_a_report_replaces_and_removes_only_its_own_unchanged_files(trained, tmp_path, capsys):
     folder = shutil.copytree(trained, tmp_path / "run")
-    mine = {"figures/figure_3a.svg": b"mine", "figures/figure_1a.png": b"mine", "tables/every_cell.tex": b"edited"}
+    mine = {
+        "figures/figure_3a.svg": b"mine",
+        "figures/figure_1a.png": b"mine",
+        "tables/accuracy_by_level.tex": b"edited",
+    }
     for name, content in mine.items():
         (folder / name).write_bytes(content)
     rows = [row for row in rows_of(folder / "results.jsonl") if row["shots"] == 3]
     (folder / "results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     write_report(folder)
     assert mine.items() <= files_in(folder).items() and not (folder / "figures/figure_1b.png").exists()
-    assert "every_cell.tex is not as hf-taskdesc wrote it, so it is kept" in capsys.readouterr().err
+    assert "accuracy_by_level.tex is not as hf-taskdesc wrote it, so it is kept" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["README.md", "nats_0.000/test-00000.parquet", "nats_1.386/train-00000.parquet"])

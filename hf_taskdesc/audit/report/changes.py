@@ -9,6 +9,7 @@ from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.audit.report.wording import where
 from hf_taskdesc.audit.types import Audit, Compared, against_arm, arm_of, by_arm
 from hf_taskdesc.pages.sections import called
+from hf_taskdesc.pages.tables import changed_queries
 
 _MOST_ON_THE_PAGE = 1500
 _COLUMNS = ["Description", "Shots", "Change", "Draws", "Query", "Answer", "Reply", "Other reply"]
@@ -25,15 +26,13 @@ class Changes:
 
 def changes_in(audit: Audit, predictions: pd.DataFrame) -> list[Changes]:
     """Find the changed queries of each description against the baseline, and each ablation against its description."""
-    scored = predictions.dropna(subset="score")
-    # A refusal, or a reply with no answer in it, is shown as it came.
-    arms = by_arm(scored.assign(prediction=scored["prediction"].fillna(scored["raw"]).fillna("")))
+    arms = by_arm(predictions)
     own = [row for row in audit["comparisons"] if row["kind"] in ("description", "baseline")]
     own.sort(key=lambda row: (row["kind"] == "baseline", row["verdict"] != "hurts"))
     found = []
     for row in [*own, *(row for row in audit["against_description"] if row["kind"] == "ablation")]:
         first, second = arms.get(arm_of(row)), arms.get(against_arm(row))
-        if first is not None and second is not None and len(queries := _changed(first, second)):
+        if first is not None and second is not None and len(queries := changed_queries(first, second)):
             fixed = int((queries["Change"] == "fixed").sum())
             caption = f"{called(row['description'])} against {called(row['against'])} {where(audit, row)}"
             found.append(Changes(row, f"{caption}: fixed {fixed}, broke {len(queries) - fixed}", queries))
@@ -44,7 +43,12 @@ def as_one_table(audit: Audit, changes: list[Changes]) -> pd.DataFrame:
     """Return the table for `changed_queries.csv`, which has the changes of the user's own descriptions."""
     own = [each for each in changes if each.compared["kind"] == "description"]
     columns = ["Model", *_COLUMNS] if len(audit["models"]) > 1 else _COLUMNS
-    parts = [each.queries.assign(Model=each.compared["model"]) for each in own]
+    parts = [
+        each.queries.assign(
+            Model=each.compared["model"], Description=each.compared["description"], Shots=each.compared["shots"]
+        )
+        for each in own
+    ]
     table = pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
     return table.rename(
         columns={"Other reply": f"Reply with {'none' if audit['baseline'] == BASELINE else 'baseline'}"}
@@ -57,24 +61,3 @@ def for_the_page(changes: list[Changes]) -> Iterator[tuple[Changes, pd.DataFrame
     for each in changes:
         most = _MOST_ON_THE_PAGE if all_fit else max(_MOST_ON_THE_PAGE // (2 * len(changes)), 1)
         yield each, each.queries.groupby("Change").head(most)
-
-
-def _changed(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each query whose score, summed over its draws, differs between the two sides."""
-    other = second[["id", "draw", "score", "prediction"]].set_axis(["id", "draw", "other_score", "other"], axis=1)
-    pairs = first[["id", "draw", "score", "prediction", "condition", "shots", "query", "answers"]].merge(other)
-    pairs["gain"] = pairs["score"] - pairs["other_score"]
-    pairs["net"] = pairs.groupby("id")["gain"].transform("sum").round(6)
-    typical = pairs[pairs["gain"] * pairs["net"] > 0].drop_duplicates("id")
-    return pd.DataFrame(
-        {
-            "Description": typical["condition"],
-            "Shots": typical["shots"],
-            "Change": typical["net"].map(lambda net: "fixed" if net > 0 else "broke"),
-            "Draws": pd.to_numeric(typical["net"].abs(), downcast="integer"),  # the net change in the sum of its scores
-            "Query": typical["query"],
-            "Answer": typical["answers"].map(" / ".join),
-            "Reply": typical["prediction"],
-            "Other reply": typical["other"],
-        }
-    ).sort_values(["Change", "Draws"], ascending=[True, False])

@@ -20,8 +20,7 @@ def findings(audit: Audit) -> list[str]:
     """Return the findings, as sentences that the terminal, the page and the summary all show."""
     if audit["n_truncated"]:
         return [_usage(audit)]
-    on_the_advice = [*_missed(audit), *_roughness(audit)] if audit["max_loss"] is None else []
-    return [*_lost_classes(audit), *_derived(audit), *_models(audit), *on_the_advice, _usage(audit)]
+    return [*_lost_classes(audit), *_derived(audit), *_models(audit), _usage(audit)]
 
 
 def method(audit: Audit) -> Iterator[str]:
@@ -43,6 +42,8 @@ def method(audit: Audit) -> Iterator[str]:
             f"A comparison ended as soon as {ending}. Its interval "
             "allows for that, but the difference itself tends to be too large where it ended early."
         )
+    if audit["max_loss"] is None:
+        yield from [*_missed(audit), *_roughness(audit)]
     if (columns := audit["shown_columns"]) and audit["descriptions"][0]["name"] == BASELINE:
         cells = f"a line for each column, such as “{columns[0]}: …”" if len(columns) > 1 else "the row's input"
         yield f"'{BASELINE}' has no system message, and its user message is “Input:” and then {cells}."

@@ -13,6 +13,7 @@ from data_builders.files import write_text
 from data_builders.store.migration import migrated_audit
 from data_builders.store.records import read_json
 from data_builders.terminal import printable, table_text
+from hf_taskdesc.audit.comparisons import comparisons_of
 from hf_taskdesc.audit.gate import gate_of
 from hf_taskdesc.audit.report import changes, findings, tables
 from hf_taskdesc.audit.report.answer import answer, gate_lines
@@ -50,6 +51,7 @@ def write_audit_report(folder: Path) -> Path:
 
     parts = {
         "gate": gate,
+        "has_passed": audit["gate"] and audit["gate"]["status"] == "pass",
         "before": called(audit["baseline"]),
         "plots": list(difference_plots(audit)),
         "descriptions": list(shaded_descriptions(audit)),
@@ -64,14 +66,22 @@ def write_audit_report(folder: Path) -> Path:
             printed += [table_text(list(table.cells.columns), table.cells.values), ""]
     with matplotlib.rc_context(plots.STYLE):
         sections = [
-            Section("Findings", found, tables=verdicts),
+            Section("Findings", found, tables=verdicts, method=" ".join(method)),
             Section("Where the errors are", tables=list(tables.breakdowns(audit))),
             Section("Accuracy", charts=[_against_shots(audit)], tables=[tables.accuracies(audit)]),
             Section("Tokens, time and cost", tables=list(tables.usage(audit))),
-            Section("Method", method),
         ]
         sections = [section for section in sections if section.sentences or section.tables]
-        page = Page(title, sections, warnings, provenance([folder]), " ".join(opening), "audit/report/page.html", parts)
+        page = Page(
+            title,
+            sections,
+            warnings,
+            provenance([folder]),
+            comparisons_of(audit),
+            " ".join(opening),
+            "audit/report/page.html",
+            parts,
+        )
         printed += [page.answer, "", *found] if opening else found
         return publish(folder, page, printed, more_files)
 
@@ -82,22 +92,12 @@ def _predictions(folder: Path, audit: Audit) -> pd.DataFrame:
 
 
 def _against_shots(audit: Audit) -> Chart:
-    numbers = pd.DataFrame(audit["accuracies"]).astype(dict.fromkeys(("accuracy", "ci_low", "ci_high"), float))
-    numbers, models = numbers.rename(columns={"ci_low": "low", "ci_high": "high"}), audit["models"]
-    titles = [plots.shortened(Path(model).name) for model in models] if len(models) > 1 else [""]
-    figure, axes = plots.panels(1, titles, "Examples")
-    figure.set_size_inches(4.5 + 3 * len(models), 3.6)
-    shown = [each for each in audit["descriptions"] if each["kind"] != "ablation"]
-    for axis, model in zip(axes[0], models, strict=True):
-        for index, each in enumerate(shown):
-            label = plots.shortened(each["name"], 32)
-            colour = "black" if each["kind"] == "baseline" else plots.colour(index - (shown[0]["kind"] == "baseline"))
-            points = numbers[(numbers["description"] == each["name"]) & (numbers["model"] == model)]
-            dashes = ":" if each["kind"] == "control" else "-"
-            plots.line(axis, points, "shots", label=f" {label}", color=colour, linestyle=dashes)
-    plots.legend(figure, "Description")
+    rows = pd.DataFrame(audit["accuracies"]).astype(dict.fromkeys(("accuracy", "ci_low", "ci_high"), float))
+    rows = rows[
+        rows["description"].isin([each["name"] for each in audit["descriptions"] if each["kind"] != "ablation"])
+    ]
     caption = "Accuracy against examples. The uncorrected 95% bands may overlap where a paired difference is clear."
-    return Chart("audit", caption, figure, numbers)
+    return plots.lines("audit", caption, rows, "shots", "description", panels="model")
 
 
 def summary(

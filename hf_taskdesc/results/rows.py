@@ -1,7 +1,7 @@
-"""Read `results.jsonl` into the rows that a report draws: complete, pooled over tasks, and in comparable groups."""
+"""Read `results.jsonl` into the rows that a report draws: complete, pooled over tasks, and in studies."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,26 +9,27 @@ import pandas as pd
 
 from data_builders.capabilities import HasReportColumns
 from data_builders.errors import TaskDescError
-from data_builders.family import TaskFamily
+from data_builders.family import USUAL_LEVELS, TaskFamily
 from data_builders.plugins import is_plugin_name
 from data_builders.store.migration import migrated_result
 from data_builders.store.records import read_rows
-from hf_taskdesc.pages.plots import reference_names
 from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.families import OTHER_LEVEL, family_class
 from hf_taskdesc.settings.recipe import confirmed_name
-from hf_taskdesc.statistics.intervals import mean_score, pooled_sd
+from hf_taskdesc.statistics.intervals import above_chance, mean_score, pooled_sd
 from hf_taskdesc.store import columns
+from hf_taskdesc.store.columns import MEMORISING
 
-# Within a group of rows, these tell one measurement from another.
-_MEASUREMENT = ["split", "condition", "task", "shots", "train_shots", "seed", "task_prediction"]
-MIX = "a mix of levels"  # what names a run that was trained on one, whichever level it is tested at
-MEMORISING = "memorising"  # from 0 at the Bayes-optimal learner to 1 at the memoriser
-_GROUP = ["model", "dataset", "variant"]
+# These tell one measurement from another.
+_MEASUREMENT = ["study", "split", "condition", "task", "shots", "train_shots", "seed", "task_prediction"]
 
 
 def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
-    """Read results into a table with every declared column. `references` becomes text, as in "bayes, chance"."""
+    """Read results into a table with every declared column. `references` becomes text, as in "bayes, chance".
+
+    Two columns are added. `swept` has a variant's keys with their values, and `study` names its model, data and
+    variant.
+    """
     results = pd.DataFrame(list(map(migrated_result, read_rows(path))) or {key: [] for key in columns.REQUIRED})
     if missing := [key for key in columns.REQUIRED if key not in results]:
         raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
@@ -43,7 +44,8 @@ def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
     divergences = columns.divergences_among(results)
     results = _with_memorising(results.astype(dict.fromkeys(divergences, float)))
     if results.empty:
-        return results.assign(chance=np.nan)
+        return results.assign(chance=np.nan, swept=None, study=None)
+    results = _with_studies(results)
     parts = []
     for name, part in results.groupby("family"):
         family = family_of(name, named)
@@ -75,35 +77,61 @@ def own_levels(rows: pd.DataFrame) -> pd.DataFrame:
     has_no_level = rows["train_condition"].isna() & rows["train_info_nats"].isna()
     own, others = rows[rows["probe"].isna()], rows[(rows["probe"] == OTHER_LEVEL) & has_no_level]
     # Runs that differ only in `shots` may score the same model on the same prompts, which is no further evidence.
-    own = own.drop_duplicates([*_GROUP, *_MEASUREMENT, "n", "accuracy"])
+    own = own.drop_duplicates([*_MEASUREMENT, "n", "accuracy"])
     both = pd.concat([own, others])
-    return both[both["probe"].isna() | ~both.duplicated([*_GROUP, *_MEASUREMENT])]
+    return both[both["probe"].isna() | ~both.duplicated(_MEASUREMENT)]
 
 
-def comparable(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Group the rows by title. In a group, only the level, number of examples, task prediction and seed differ."""
-    groups: dict[str, pd.DataFrame] = {}
-    for (model, dataset, variant), part in rows.groupby(_GROUP, sort=False):
-        title = f"{model} on {dataset} ({variant})" if variant else f"{model} on {dataset}"
-        if part["train_shots"].nunique() > 1 and (part["train_shots"] != part["shots"]).any():
-            groups |= {f"{title}, trained with {shots:g} examples": each for shots, each in part.groupby("train_shots")}
-        else:
-            groups[title] = part
-    return groups
+def study_name(model: str, dataset: str, swept: Sequence[tuple[str, str]]) -> str:
+    """Return the name of a study."""
+    variant = ", ".join(f"{key} = {value}" for key, value in swept)
+    return f"{model} on {dataset} ({variant})" if variant else f"{model} on {dataset}"
 
 
-def untuned_rows(rows: pd.DataFrame, group: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows of a group's model on its dataset without training, from the variant most like the group's."""
-    model, dataset, variant = group[_GROUP].iloc[0]
+def untuned_study(rows: pd.DataFrame, study: pd.DataFrame) -> str | None:
+    """Name the study of the same model and data without training. Of several, take the one most like this."""
+    model, dataset, swept = study[["model", "dataset", "swept"]].iloc[0]
     untuned = rows[(rows["model"] == model) & (rows["dataset"] == dataset) & rows["train_shots"].isna()]
-    nearest = min(untuned["variant"], key=lambda other: len(variant_changes(other, variant)), default=None)
-    return untuned[untuned["variant"] == nearest]
+    return min(untuned.itertuples(), key=lambda row: len(set(row.swept) - set(swept))).study if len(untuned) else None
 
 
-def variant_changes(variant: str, other: str) -> list[str]:
-    """Return the `key = value` parts of a variant that the other variant does not have."""
-    parts, other_parts = (re.split(r", (?=[\w.]+ = )", each) for each in (variant, other))
-    return [part for part in parts if part not in other_parts]
+def swept_keys(rows: pd.DataFrame) -> list[str]:
+    """List the keys in which these rows' variants differ."""
+    variants = pd.DataFrame(map(dict, rows["swept"].unique()))
+    return [key for key in variants if variants[key].nunique(dropna=False) > 1]
+
+
+def swept_values(rows: pd.DataFrame, key: str) -> pd.Series:
+    """Return each row's value of a swept key, as text."""
+    return rows["swept"].map(lambda swept: dict(swept).get(key, "None"))
+
+
+def has_nats(rows: pd.DataFrame) -> bool:
+    """Return whether the information of every row's level is known."""
+    return "info_nats" in rows and bool(rows["info_nats"].notna().all())
+
+
+def levels_in(rows: pd.DataFrame) -> list[str]:
+    """List the rows' levels from least to most said. Where that is unknown, users' names follow the usual ones."""
+    levels = rows.drop_duplicates("condition").reindex(columns=["condition", "info_nats", "level_rank"])
+    levels["usual"] = [[*USUAL_LEVELS, name].index(name) for name in levels["condition"]]
+    return levels.sort_values(["info_nats", "level_rank", "usual", "condition"])["condition"].tolist()
+
+
+def reference_names(rows: pd.DataFrame) -> list[str]:
+    """Return the names of the columns to draw as references, which the column `references` lists."""
+    listed = rows["references"].dropna().unique() if "references" in rows else ()
+    return [name for name in dict.fromkeys(", ".join(listed).split(", ")) if name in rows]
+
+
+def floor_of(rows: pd.DataFrame) -> pd.Series:
+    """Return what a model must beat: chance or, if that is unknown, the commonest answer."""
+    return rows["chance"].fillna(rows["majority"])
+
+
+def is_above_floor(rows: pd.DataFrame) -> np.ndarray:
+    """Return, for each row, whether its accuracy clearly beats the floor."""
+    return np.array(list(map(above_chance, rows["accuracy"], floor_of(rows), rows["n"])), dtype=bool)
 
 
 def without_task_prediction(rows: pd.DataFrame) -> pd.DataFrame:
@@ -114,6 +142,15 @@ def without_task_prediction(rows: pd.DataFrame) -> pd.DataFrame:
 def at_most_shots(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the rows with the most examples."""
     return rows[rows["shots"] == rows["shots"].max()]
+
+
+def _with_studies(rows: pd.DataFrame) -> pd.DataFrame:
+    swept = [tuple(re.findall(r"([\w.]+) = (.*?)(?=, [\w.]+ = |$)", variant, re.DOTALL)) for variant in rows["variant"]]
+    names = pd.Series(map(study_name, rows["model"], rows["dataset"], swept), rows.index)
+    for _, part in rows.groupby(names):
+        if part["train_shots"].nunique() > 1 and (part["train_shots"] != part["shots"]).any():
+            names[part.index] += part["train_shots"].map(", trained with {:g} examples".format)
+    return rows.assign(swept=swept, study=names)
 
 
 def _with_memorising(rows: pd.DataFrame) -> pd.DataFrame:
