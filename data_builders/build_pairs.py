@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.build import config_names, majority_baselines, publish_splits, whole_splits
+from data_builders.build import config_names, publish_whole
 from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import SCORINGS, SPELLINGS
 from data_builders.errors import TaskDescError, at_least, one_of
@@ -52,7 +52,8 @@ def build_pairs(
 
     Args:
         output_dir: The dataset's folder.
-        source: As for `run_audit`, or a folder of Super-NaturalInstructions task files.
+        source: A file, a folder or a Hub dataset of inputs and outputs, a table in memory, or a folder of
+            Super-NaturalInstructions task files.
         descriptions: `name: text`, or for many tasks `level: {task: text}`, as a mapping or a YAML file. In place
             of a text there may be a whole prompt, `{system: …, user: …}` or `{messages: […]}`. Task files need
             none, since their definitions are the level `full`.
@@ -106,7 +107,6 @@ def build_pairs(
     method = "\n\n".join([_method(family), *map(escaped, left_out.tell())])
 
     shots = family.shots_for(shots)
-    splits = whole_splits(family, shots, seed)
     optional = {
         "descriptions": None if descriptions is None else "FILE",
         **columns,
@@ -119,8 +119,8 @@ def build_pairs(
     }
     settings |= {"shots": shots, "seed": seed, "test_share": test_share, "scoring": scoring, "license": license}
     title = f"{name_of(source)}, with and without task descriptions"
-    card = Card("pairs", settings, title, method, majority_baselines(splits["test"]), license, _CREDIT)
-    return publish_splits(output, family, family.levels, splits, card)
+    card = Card(title, method, license, _CREDIT, builder="pairs", settings=settings)
+    return publish_whole(output, family, family.levels, shots, seed, card)
 
 
 def _many_tasks(

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from data_builders.episodes import Episode, WorkedReply
-from data_builders.family import Design, TaskFamily
+from data_builders.family import Design, Level, TaskFamily
 
 if TYPE_CHECKING:
     import pandas as pd
     from datasets import Dataset
+
+    from data_builders.cards import Card
 
 
 class EpisodeSampler(Protocol):
@@ -87,6 +89,14 @@ class HasReportSections(Protocol):
     @classmethod
     def report_sections(cls, title: str, results: "pd.DataFrame", attention: "pd.DataFrame") -> Iterable[object]:
         """Give more `Section`s for the report on one model, from its rows of results and of attention."""
+
+
+@runtime_checkable
+class HasCard(Protocol):
+    """A family that writes its own part of its dataset's card."""
+
+    def card(self, levels: Sequence[Level], shots: int) -> "Card":
+        """Give the card for a dataset of these levels, with this many examples in each row."""
 
 
 def vocabulary_of(family: TaskFamily) -> Sequence[str]:

@@ -39,14 +39,15 @@ FIELDS = {
 class Card:
     """What a builder has to say of its dataset."""
 
-    builder: str
-    settings: dict[str, object]  # the options of `taskdesc build` that decide the rows
     title: str
     method: str
-    baselines: str
     licence: str  # the Hub's identifier
     credit: str
     fields: Mapping[str, str] = field(default_factory=dict)  # what each column of metadata means
+    baselines: str = ""  # by default, what the commonest answer scores
+    configs: Sequence[str] = ()  # the levels, with the dataset's default first. By default in the family's order.
+    builder: str = ""
+    settings: Mapping[str, object] = field(default_factory=dict)  # the options of `taskdesc build` that decide the rows
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,17 @@
 import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from data_builders.cards import Card
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, one_of
-from data_builders.family import TaskFamily
+from data_builders.family import Level, TaskFamily
 from data_builders.files import Folder
 from data_builders.upstream import Upstream
 
@@ -106,6 +107,11 @@ class Cofe(TaskFamily):
     most_shots = MAX_SHOTS
 
     def __init__(self, seed: int = 0, source: Folder | None = None, variant: str = VARIANTS[0]) -> None:
+        """Choose CoFE's file.
+
+        Args:
+            variant: Which of upstream's six files.
+        """
         self.seed, self.source, self.variant = seed, source, variant
         self._by_shots: dict[int, dict[str, list[Episode]]] = {}
 
@@ -116,6 +122,24 @@ class Cofe(TaskFamily):
 
     def describe(self, episode: Episode, level: str) -> str:
         return description_of(episode.metadata["category"], episode.metadata["target"], level)
+
+    def card(self, levels: Sequence[Level], shots: int) -> Card:
+        trained = "; ".join(sorted({episode.task for episode in cofe_splits(self._cases, 0, self.seed)["train"]}))
+        return Card(
+            "CoFE with full, partial and no task descriptions",
+            "A task is a category of recombination and a slot of the first clause's semantic parse. A nested "
+            "argument's answer is its preposition. `full` names the category and the slot, `partial` the category, "
+            f"and `none` neither. `train` has four tasks ({trained}) and `test` the other eight, on the other half of "
+            "the queries. The labels are CoFE's, including some that confuse agent and theme, which COGS later "
+            "corrected.",
+            "mit",
+            UPSTREAM.credit("MIT", "CoFE is by An et al. (2023), and is built on COGS (Kim and Linzen, 2020)."),
+            {
+                "category": "How the query recombines the examples.",
+                "target": "The slot asked for: `predicate`, `agent`, `theme` or `recipient`.",
+            },
+            configs=LEVELS[::-1],
+        )
 
     @classmethod
     def for_dataset(cls, splits: Mapping[str, "Dataset"]) -> Self | None:

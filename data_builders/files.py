@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -20,11 +19,6 @@ Folder = str | os.PathLike[str]
 _ROOT = Path(__file__).parent.parent
 SHIPPED = _ROOT / "hf_taskdesc" if (_ROOT / "hf_taskdesc/recipes").is_dir() else _ROOT
 
-# Other Latin code pages are left out, since a short Windows-1252 file is too often taken for one of them.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "iso8859-1", "mac-roman"),
-    *("cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "big5", "cp932", "cp949"),
-)
 _ENCODING_ADVICE = "If that is wrong, save it as UTF-8 or, for pairs and descriptions, pass --file_encoding."
 
 
@@ -92,18 +86,21 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def as_text(data: bytes, path: Path, encoding: str | None) -> str:
     """Decode the content of a user's file, as `read_text` does."""
-    if encoding is None:
-        import chardet
-
-        options: dict[str, Any] = {"include_encodings": _ENCODINGS, "prefer_superset": True, "compat_names": False}
-        # It names no encoding for text with stray control characters.
-        encoding = chardet.detect(data, max_bytes=len(data) + 1, **options)["encoding"] or "utf-8"
-        if not encoding.startswith("utf") and not data.isascii():
-            notice(f"Reading {path} as {encoding}, which is a guess. {_ENCODING_ADVICE}")
+    used = encoding or _likeliest_encoding(data)
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        text = data.decode(used).removeprefix("\ufeff")
     except (LookupError, UnicodeError) as error:
-        raise TaskDescError(f"{path} is not text in {encoding}: {error}. {_ENCODING_ADVICE}") from error
+        raise TaskDescError(f"{path} is not text in {encoding or 'any usual encoding'}. {_ENCODING_ADVICE}") from error
+    if not (encoding or used.startswith("utf") or text.isascii()):
+        notice(f"Reading {path} as {used}, which is a guess. {_ENCODING_ADVICE}")
+    return text
+
+
+def _likeliest_encoding(data: bytes) -> str:
+    import chardet
+
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    return str(chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, compat_names=False)["encoding"])
 
 
 def tidy(text: str) -> str:

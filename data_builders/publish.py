@@ -52,7 +52,7 @@ def publish(output: Output, configs: Configs, rows: int, card: Card) -> Path:
     The folder changes only once everything is written. A rebuild replaces the earlier build's files alone.
     """
     if output.format == MESSAGES:
-        card = replace(card, settings=card.settings | {"format": MESSAGES})
+        card = replace(card, settings={**card.settings, "format": MESSAGES})
         configs = {
             config: {split: map(exports.as_messages, tables) for split, tables in splits.items()}
             for config, splits in configs.items()

@@ -1,13 +1,15 @@
 """Offer the spelling tasks of Honovich et al. (2022), under descriptions that say more or less."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from data_builders.cards import Card, markdown_table
 from data_builders.episodes import Episode
-from data_builders.family import USUAL_LEVELS, TaskFamily
+from data_builders.family import USUAL_LEVELS, Level, TaskFamily
 from data_builders.files import Folder
 from data_builders.instructions.family import UPSTREAM
 from data_builders.pairs import Pair, Pool, distinct
@@ -84,6 +86,19 @@ class Spelling(TaskFamily):
 
     def describe(self, episode: Episode, level: str) -> str:
         return getattr(TASKS[episode.task], level)
+
+    def card(self, levels: Sequence[Level], shots: int) -> Card:
+        instructions = [[name, task.full, task.partial, task.vague] for name, task in TASKS.items()]
+        return Card(
+            "Spelling tasks with full, partial, vague and no instructions",
+            "`test` has upstream's `execute` queries. `train` has the same four tasks on its `induce` inputs, which "
+            "also supply all examples. No test word or sentence occurs in `train` or in any example. The first two "
+            "tasks' full and partial instructions are the paper's, and the others are this project's.\n\n"
+            + markdown_table(["Task", "full", "partial", "vague"], instructions),
+            "apache-2.0",
+            UPSTREAM.credit("Apache-2.0", "The inputs and outputs are by Honovich et al. (2022)."),
+            configs=("full", "partial", "none", "vague"),
+        )
 
     @cached_property
     def _files(self) -> Files:

@@ -11,6 +11,7 @@ from urllib.request import urlopen
 
 from huggingface_hub import cached_assets_path
 
+from data_builders.cards import PAPER
 from data_builders.errors import TaskDescError
 from data_builders.files import Folder, replacing
 from data_builders.terminal import notice, status
@@ -32,6 +33,13 @@ class Upstream:
     def link(self) -> str:
         """The address of the repository's page."""
         return f"https://github.com/{self.repository}"
+
+    def credit(self, licence: str, authors: str) -> str:
+        """Return a card's section on whose data the dataset holds."""
+        return (
+            f"{licence}, as upstream: {self.link} at commit `{self.commit}`, whose licence and notices apply. "
+            f"{authors} They are recast here as episodes, after the paper {PAPER}."
+        )
 
     def read(self, path: str, source: Folder | None, parse: Callable[[str], Parsed]) -> Parsed:
         """Return what `parse` makes of a file's text, from the copy at `source`, or else the cache or a download.

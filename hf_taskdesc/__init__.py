@@ -23,12 +23,12 @@ _HOMES = {
     "TaskDescTrainer": "hf_taskdesc.training.trainer",
     "TaskFamily": "data_builders.family",
     "WordEncoding": "hf_taskdesc.prompts.words",
-    "build_cofe": "data_builders.build",
+    "build_cofe": "hf_taskdesc.build",
     "build_family": "hf_taskdesc.build",
-    "build_instructions": "data_builders.instructions.build",
+    "build_instructions": "hf_taskdesc.build",
     "build_pairs": "hf_taskdesc.build",
-    "build_spelling": "data_builders.build",
-    "build_synthetic": "data_builders.synthetic.build",
+    "build_spelling": "hf_taskdesc.build",
+    "build_synthetic": "hf_taskdesc.build",
     "merge_adapter": "hf_taskdesc.merge",
     "metric_path": "hf_taskdesc.scoring.query_accuracy",
     "render_prompt": "hf_taskdesc.prompts.render",
@@ -42,8 +42,6 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two alike.
-    from data_builders.build import build_cofe as build_cofe
-    from data_builders.build import build_spelling as build_spelling
     from data_builders.episodes import Episode as Episode
     from data_builders.episodes import Score as Score
     from data_builders.episodes import Scorer as Scorer
@@ -51,12 +49,14 @@ if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two al
     from data_builders.family import Design as Design
     from data_builders.family import Level as Level
     from data_builders.family import TaskFamily as TaskFamily
-    from data_builders.instructions.build import build_instructions as build_instructions
-    from data_builders.synthetic.build import build_synthetic as build_synthetic
     from hf_taskdesc.attention import run_attention as run_attention
     from hf_taskdesc.audit.command import run_audit as run_audit
+    from hf_taskdesc.build import build_cofe as build_cofe
     from hf_taskdesc.build import build_family as build_family
+    from hf_taskdesc.build import build_instructions as build_instructions
     from hf_taskdesc.build import build_pairs as build_pairs
+    from hf_taskdesc.build import build_spelling as build_spelling
+    from hf_taskdesc.build import build_synthetic as build_synthetic
     from hf_taskdesc.merge import merge_adapter as merge_adapter
     from hf_taskdesc.pages.sections import Chart as Chart
     from hf_taskdesc.pages.sections import Section as Section

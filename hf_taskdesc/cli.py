@@ -8,16 +8,16 @@ import sys
 import textwrap
 import traceback
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import Field, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args, get_origin
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
 from hf_taskdesc.settings.audit_and_search_parts import AUDIT_GROUPS, SEARCH_GROUPS, TableSettings
-from hf_taskdesc.settings.built_ins import SCORERS
+from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.predictor_parts import LOCAL
 from hf_taskdesc.settings.run_parts import GROUPS
 
@@ -65,7 +65,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(argv: list[str]) -> int:
     _check_once(argv)
-    parser = _parser()
+    parser = _parser(argv)
     namespace, rest = parser.parse_known_args(argv or ["--help"])
     options = vars(namespace)
     command, function = options.pop("command"), options.pop("function")
@@ -113,7 +113,7 @@ def _data_taken_by_a_list(options: dict[str, Any]) -> str:
     return models.pop()
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: list[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="taskdesc", description="Does a task description help or hurt in-context learning?")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -148,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--dry_run", "--dry-run", action="store_true", help="show the prompts and the plan")
     _add_settings(command, SEARCH_GROUPS)
 
-    _add_builders(commands.add_parser("build", help="Publish a task family as a Hugging Face dataset."))
+    _add_builders(commands.add_parser("build", help="Publish a task family as a Hugging Face dataset."), argv)
 
     command = _add(commands, "merge", "merge_adapter", "Fold a LoRA adapter into its full-precision base model.")
     command.add_argument("run_dir", metavar="RUN_DIR", help="a run, a checkpoint, or an adapter's Hub id")
@@ -189,63 +189,39 @@ def _add(
     return command
 
 
-def _add_builders(build: argparse.ArgumentParser) -> None:
-    families = build.add_subparsers(required=True, metavar="FAMILY")
+def _add_builders(build: argparse.ArgumentParser, argv: list[str]) -> None:
+    """Give the chosen builder a flag for each documented parameter of its function and of its family."""
+    builders = build.add_subparsers(required=True, metavar="FAMILY")
+    for name in (*FAMILIES, "family", "pairs"):
+        summary = {"family": "Your own task family.", "pairs": "Your own rows."}.get(name, "A built-in family.")
+        command = _add(builders, name, "build_pairs" if name == "pairs" else "build_family", summary)
+        if argv[:2] != ["build", name]:  # the imports take a second
+            continue
+        from hf_taskdesc.build import build_family, build_pairs, documented
+        from hf_taskdesc.settings.families import family_class
 
-    def add(name: str, summary: str, shots: int) -> argparse.ArgumentParser:
-        command = _add(families, name, f"build_{name}", summary)
-        command.add_argument("--output_dir", metavar="DIR", required=True, help="the dataset's folder")
-        command.add_argument("--shots", type=int, metavar="N", help=f"examples in each row [{shots}]")
-        command.add_argument("--seed", type=int, metavar="N", help="decides the splits and the examples [0]")
-        command.add_argument("--format", metavar="NAME", help="episodes, or messages for TRL's SFTTrainer [episodes]")
-        command.add_argument("--push_to_hub", metavar="REPO", help="also upload it, as in my-name/my-dataset")
-        command.add_argument("--private", action="store_true", help="upload to a private repo only")
-        return command
+        flags = documented(build_pairs if name == "pairs" else build_family)
+        if name == "pairs":
+            _add_settings(command, [TableSettings])
+        elif name in FAMILIES:
+            command.set_defaults(task_family=name)
+            flags = {key: flags[key] for key in flags if key != "task_family"} | documented(family_class(name).__init__)
+        for key, (parameter, text) in flags.items():
+            is_needed = parameter.default is parameter.empty
+            shown = "" if is_needed or parameter.default is None else f" [{parameter.default}]"
+            command.add_argument(f"--{key}", required=is_needed, help=text + shown, **_shape(key, parameter.annotation))
 
-    command = add("synthetic", "Modular arithmetic, with a config for each information level.", 15)
-    command.add_argument("--p", type=int, help="the prime modulus [11]")
-    command.add_argument("--info_nats", type=float, nargs="+", metavar="NATS", help="the levels [up to ten]")
-    command.add_argument("--size", type=int, metavar="N", help="rows in each config's train split [20000]")
-    command.add_argument("--test_size", type=int, metavar="N", help="rows in its test and test_seen splits [2000]")
-    command.add_argument("--split_by", choices=["pair", "function"], help="what to hold out [function]")
-    command.add_argument("--train_share", type=float, metavar="SHARE", help="how much of that is for training [0.5]")
-    command.add_argument("--distinct_inputs", type=_boolean, metavar="BOOL", help="no input twice in a row [true]")
-    command.add_argument(
-        "--repeats_in_training",
-        type=_boolean,
-        metavar="BOOL",
-        help="an input may recur in a row of the train split [false]",
-    )
 
-    cofe = add("cofe", "CoFE's 12 tasks under a full, a partial and no description.", 10)
-    cofe.add_argument("--variant", metavar="NAME", help="which of upstream's six files [only_primitive_coverage]")
-    spelling = add("spelling", "Four spelling tasks under four kinds of instruction.", 10)
-    instructions = add("instructions", "22 instruction-induction tasks under five levels of description.", 10)
-    instructions.add_argument("--test_share", type=float, metavar="SHARE", help="of the tasks, held out [0.3]")
-    instructions.add_argument("--test_tasks", nargs="+", metavar="TASK", help="the tasks to hold out [a random share]")
-    for command in (cofe, spelling, instructions):
-        command.add_argument("--source", metavar="DIR", help="a local copy of upstream, in place of a download")
-
-    command = add("family", "Your own task family, with a config for each level.", 10)
-    command.add_argument("--task_family", metavar="NAME", required=True, help="as in my_tasks.py:Family")
-    command.add_argument("--task_options", type=partial(_value, "task_options"), metavar="X", help="as in '{bits: 8}'")
-    command.add_argument("--size", type=int, metavar="N", help="if it is endless: rows in each train split [20000]")
-    command.add_argument("--test_size", type=int, metavar="N", help="rows in each test split [2000]")
-    command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
-
-    command = add("pairs", "Your own task or tasks, with a config for each level of description.", 10)
-    source_help = f"{_DATA_HELP}, or a folder of Super-NaturalInstructions task files"
-    command.add_argument("--source", metavar="FILE", required=True, help=source_help)
-    descriptions_help = "YAML: `name: text` or, for many tasks, `level: {task: text}`. Task files need none"
-    command.add_argument("--descriptions", metavar="FILE", help=descriptions_help)
-    command.add_argument("--task_column", metavar="NAME", help="the column that names each row's task")
-    command.add_argument("--test_share", type=float, metavar="SHARE", help="of the tasks and inputs, held out [0.2]")
-    command.add_argument("--test_tasks", nargs="+", metavar="TASK", help="the tasks to hold out [a random share]")
-    command.add_argument("--max_task_size", type=int, metavar="N", help="inputs to keep of each task [all]")
-    scoring_help = f"{', '.join(SCORERS)}, or as in scorer.py:score [normalised]"
-    command.add_argument("--scoring", metavar="NAME", help=scoring_help)
-    command.add_argument("--license", metavar="ID", help="for the card, as the Hub names it [unknown]")
-    _add_settings(command, [TableSettings])
+def _shape(key: str, annotation: object) -> dict[str, Any]:
+    """Return how argparse reads a value of this type."""
+    kinds = get_args(annotation) or (annotation,)
+    if bool in kinds:
+        return {"type": _boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+    if items := next((get_args(kind) for kind in kinds if get_origin(kind) is Sequence), None):
+        return {"type": items[0], "nargs": "+", "metavar": "X"}
+    if key.endswith("_options") or kinds == (int, str):
+        return {"type": partial(_yaml, key), "metavar": "X"}
+    return {"type": kinds[0] if kinds[0] in (int, float) else str, "metavar": "X"}
 
 
 def _add_settings(command: argparse.ArgumentParser, groups: Iterable[Any], lists: Collection[str] = ()) -> None:
@@ -300,7 +276,11 @@ def parse_overrides(words: list[str]) -> dict[str, Any]:
 
 def _value(key: str, word: str) -> Any:
     if word.startswith(("[", "{")) or "." in key:  # an option has no declared type to convert it to
-        from data_builders.yaml_files import parse_yaml
-
-        return parse_yaml(word, f"--{key}")
+        return _yaml(key, word)
     return None if word in ("null", "None") else word
+
+
+def _yaml(key: str, word: str) -> Any:
+    from data_builders.yaml_files import parse_yaml
+
+    return parse_yaml(word, f"--{key}")

@@ -55,10 +55,9 @@ class Urns(TaskFamily):
     def __init__(
         self, seed: int = 0, tasks: int | str = 64, colours: int = 16, many: int = 9, arbitrary_labels: bool = False
     ) -> None:
-        """Hold out some urns, and choose the training urns from the rest.
+        """Hold out some urns, and choose the training urns from the rest. More `tasks` keep the urns of fewer.
 
         Args:
-            seed: Decides those urns. With more `tasks`, the training urns of fewer are kept.
             tasks: The number of training urns, or `fresh` for any urn that is not held out.
             colours: How many there are. There are 2 ** colours urns.
             many: The balls of a colour that has many. A colour that has few has one.

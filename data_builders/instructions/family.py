@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, one_of
-from data_builders.family import USUAL_LEVELS, WRONG, TaskFamily
+from data_builders.family import USUAL_LEVELS, WRONG, Level, TaskFamily
 from data_builders.files import Folder
 from data_builders.instructions.tasks import TASKS
 from data_builders.pairs import Pair, Pool, distinct, sample_of
@@ -77,6 +78,12 @@ class Instructions(TaskFamily):
         test_share: float = TEST_SHARE,
         test_tasks: Sequence[str] | None = None,
     ) -> None:
+        """Hold some of the 22 tasks out.
+
+        Args:
+            test_share: The share of the tasks that is held out. With 1, the only split is `test`.
+            test_tasks: The tasks to hold out, in place of a random share.
+        """
         self.seed, self.source = seed, source
         self.test_tasks = _held_out(test_share, test_tasks, seed)
         self.training_tasks = [task for task in TASKS if task not in self.test_tasks]
@@ -96,6 +103,27 @@ class Instructions(TaskFamily):
 
     def describe(self, episode: Episode, level: str) -> str:
         return self.descriptions[episode.task][level]
+
+    def card(self, levels: Sequence[Level], shots: int) -> Card:
+        described = ("full", "partial", "vague", WRONG)
+        rows = [[task, *(texts[level] for level in described)] for task, texts in self.descriptions.items()]
+        method = [
+            "`test` has upstream's `execute` queries of the unseen tasks, and `test_seen` those of the training tasks. "
+            f"`train` has up to {TRAINING_QUERIES:,} `induce` inputs of each training task. All examples are `induce` "
+            "rows of the query's own task. No test query occurs in `train` or in any example, and neither does its "
+            "reverse. A row whose input is its own right answer is left out, so echoing the query scores 0.",
+            f"The unseen tasks: {escaped(', '.join(self.test_tasks))}.",
+            "`vague` is true of a task and of many others, `partial` of fewer, and `full` states it. `wrong` states "
+            "another task on the same inputs.",
+            markdown_table(["Task", *described], rows),
+        ]
+        authors = (
+            "The inputs and outputs are by Honovich et al. (2022), and the `full` instructions by that dataset's "
+            "annotators. The `vague`, `partial` and `wrong` descriptions are model-written, for hf-taskdesc."
+        )
+        title = "Instruction-induction tasks with full, partial, vague, wrong and no descriptions"
+        credit = UPSTREAM.credit("Apache-2.0", authors)
+        return Card(title, "\n\n".join(method), "apache-2.0", credit, configs=(*described, "none"))
 
     @cached_property
     def descriptions(self) -> dict[str, dict[str, str]]:

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from data_builders.cards import Card
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.family import Design, Level, TaskFamily, nats_of
 from data_builders.synthetic import references, tasks
 from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
+from data_builders.synthetic.card import card_of
 from data_builders.synthetic.levels import WindowLevel, blend, choose_level, draw_windows, square_levels
 from data_builders.synthetic.sampler import InputSkew, Sampler
 from data_builders.synthetic.tasks import OPERATORS, check_prime, split_tasks
@@ -43,6 +45,16 @@ class ModularArithmetic(TaskFamily):
         max_steps: int = 0,
         arbitrary_labels: bool = False,
     ) -> None:
+        """Choose the tasks, and how their episodes are drawn. The last four options are for training alone.
+
+        Args:
+            p: The prime modulus.
+            split_by: Hold out distinct functions or, as the paper does, (a, b) pairs: `function` or `pair`.
+            distinct_inputs: No input occurs twice in an episode.
+            train_share: The share of the functions or pairs that is for training.
+            repeats_in_training: Let inputs recur in training episodes all the same.
+        """
+        self.usual_shots = min(15, (p - 1) ** 2 - 1)
         check_prime(p)
         self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
         self.train_share, self.repeats_in_training = train_share, repeats_in_training
@@ -99,6 +111,9 @@ class ModularArithmetic(TaskFamily):
             self.skew,
             self.labels,
         )
+
+    def card(self, levels: Sequence[Level], shots: int) -> Card:
+        return card_of([self.sampler(Design(level, shots)) for level in levels])
 
     def references(self, episodes: Sequence[Episode]) -> Mapping[str, np.ndarray]:
         batch = SyntheticBatch.from_episodes(episodes)

@@ -15,6 +15,8 @@ from data_builders.synthetic.batch import SyntheticBatch
 from data_builders.synthetic.levels import WindowLevel, can_be_wrong, draw_windows
 from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
 
+_NUMBERS_PER_TABLE = 600_000
+
 
 @dataclass(frozen=True)
 class InputSkew:
@@ -94,6 +96,12 @@ class Sampler:
     def table(self, split: str, size: int, index: int = 0) -> pa.Table:
         """Return the batch that `sample` draws, as dataset rows."""
         return self.batch(split, size, index).table
+
+    def tables(self, split: str, rows: int) -> Iterator[pa.Table]:
+        """Yield a dataset's rows straight from arrays, so that a build of any size takes little memory."""
+        per_table = _NUMBERS_PER_TABLE // (self.p + 3 * self.shots + 4) + 1
+        for index, start in enumerate(range(0, rows, per_table)):
+            yield self.table(split, min(per_table, rows - start), index)
 
     @cached_property
     def _pools(self) -> tuple[np.ndarray, np.ndarray]:

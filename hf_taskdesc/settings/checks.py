@@ -94,10 +94,6 @@ def check_run(recipe: Recipe) -> None:
             data.arbitrary_labels and (stored or not synthetic),
             "arbitrary_labels needs task_family: synthetic. The urns have task_options.arbitrary_labels.",
         ),
-        (
-            data.task_options and not recipe.takes_task_options,
-            f"task_options are for the urns, or your own task_family. Those of {data.task_family} are recipe keys.",
-        ),
     )
     if not 0 <= recipe.eval_shots[0] <= recipe.eval_shots[-1] <= data.shots:
         raise TaskDescError(

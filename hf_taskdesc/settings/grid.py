@@ -7,7 +7,7 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from data_builders.errors import TaskDescError, check_limit, suggestion
+from data_builders.errors import TaskDescError, check_limit, one_of, suggestion
 from data_builders.family import TOLERANCE_NATS, TaskFamily
 from data_builders.files import SHIPPED, Folder, packaged
 from data_builders.plugins import is_plugin_name, short_name
@@ -16,7 +16,7 @@ from data_builders.store.folder import Kind
 from data_builders.store.secrets import without_secrets
 from data_builders.terminal import notice
 from data_builders.yaml_files import parse_yaml, read_yaml_text
-from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
+from hf_taskdesc.settings.built_ins import FAMILY_KEYS, PLUGIN_KEYS
 from hf_taskdesc.settings.checks import check_family_run, check_predictor, check_run, check_sizes
 from hf_taskdesc.settings.conversion import coerce, takes_lists
 from hf_taskdesc.settings.declaring import Values, part_of
@@ -290,12 +290,23 @@ def _most_shots(recipe: Recipe) -> int:
     return data.shots if built is None else min(data.shots, built)
 
 
+def _as_own_keys(values: Values) -> dict[str, Any]:
+    """Return a built-in family's `task_options` under the recipe keys that stand for them, which runs record."""
+    keys = FAMILY_KEYS.get(values.get("task_family", DataSettings.task_family))
+    if keys is None or not (options := values.get("task_options")):
+        return {}
+    own = {keys[one_of("task option", option, keys)]: value for option, value in options.items()}
+    return {key: _coerced(key, value) for key, value in own.items()} | {"task_options": None}
+
+
 def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     """Fill in defaults, and make every check that needs neither a model nor a download.
 
     `families` keeps those that were constructed, for the other cells of a grid.
     """
     values = ({"do_train": False} if is_plugin_name(given.get("predictor")) else {}) | folded(given)
+    given = given | (own := _as_own_keys(values))
+    values |= own
     recipe = Recipe.parse(values, earlier_defaults, given)
     if "shots" not in given and recipe.data.dataset_name:
         recipe = Recipe.parse(values | {"shots": _most_shots(recipe)}, earlier_defaults, given)

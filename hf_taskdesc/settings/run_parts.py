@@ -19,7 +19,7 @@ class DataSettings:
     )
     task_options: dict[str, Any] | None = setting(
         None,
-        "The options of the urns or of your own family, as in '{tasks: 8}'. To sweep one: --task_options.tasks 8 64.",
+        "The family's options, as in '{tasks: 8}'. To sweep one: --task_options.tasks 8 64.",
     )
     dataset_name: str | None = setting(
         None, "Your fine-tuning file, or a dataset's Hub id or folder, from `taskdesc build` or not."

@@ -10,7 +10,7 @@ from servers import Hub
 
 from data_builders import publish
 from data_builders.episodes import SCHEMA
-from data_builders.synthetic import build
+from data_builders.synthetic import sampler
 from data_builders.synthetic.sampler import Sampler
 from hf_taskdesc import TaskDescError, build_synthetic, run_eval, run_train
 from hf_taskdesc.cli import main
@@ -80,7 +80,7 @@ def test_a_rebuild_is_never_stale_and_keeps_other_files(tmp_path):
 
 
 def test_a_large_build_is_sharded_without_losing_or_repeating_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "_NUMBERS_PER_TABLE", 600)
+    monkeypatch.setattr(sampler, "_NUMBERS_PER_TABLE", 600)
     monkeypatch.setattr(publish, "TABLES_PER_SHARD", 3)
     build_synthetic(tmp_path, **SMALL)
     assert len(list(tmp_path.glob("nats_0.000/train-*"))) == 3
@@ -202,3 +202,13 @@ def test_a_hub_datasets_csv_is_read_as_a_file_is(tmp_path):
     on_a_hub(Hub(), CSV_ON_THE_HUB, tmp_path)
     asked = pd.read_parquet(tmp_path / "out/predictions.parquet")
     assert dict(zip(asked["query"], asked["answers"].str[0], strict=True)) == {"thé": "007", "b": "None"}
+
+
+def test_a_familys_flags_come_from_its_constructor(tmp_path):
+    common = ["--size", "6", "--test_size", "4", "--shots", "2", "--info_nats", "0", "0.693", "--output_dir"]
+    assert main(["build", "urns", "--tasks", "3", "--colours", "4", *common, str(tmp_path / "a")]) == 0
+    named = ["--task_family", "urns", "--task_options", "{tasks: 3, colours: 4}"]
+    assert main(["build", "family", *named, *common, str(tmp_path / "b")]) == 0
+    first, second = ((tmp_path / name / "README.md").read_text() for name in "ab")
+    assert first == second and "nats_0.693" in first
+    assert main(["build", "synthetic", "--task_options", "{input_skew: 1}", "--output_dir", str(tmp_path / "c")]) == 2

@@ -15,7 +15,7 @@ from helpers import ROOT
 
 from data_builders import exports, publish, wording
 from data_builders.episodes import as_episodes
-from data_builders.synthetic import build
+from data_builders.synthetic import sampler
 from hf_taskdesc import (
     TaskDescError,
     build_cofe,
@@ -77,7 +77,7 @@ def test_messages_are_the_chat_prompt_and_then_the_first_answer(tmp_path):
     ("builder", "options", "config"), [(build_synthetic, SMALL, "nats_4.605"), (build_pairs, VERBS, "full")]
 )
 def test_both_formats_hold_the_same_rows(builder, options, config, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "_NUMBERS_PER_TABLE", 100)
+    monkeypatch.setattr(sampler, "_NUMBERS_PER_TABLE", 100)
     monkeypatch.setattr(publish, "TABLES_PER_SHARD", 2)
     monkeypatch.setattr(exports, "_ROWS_AT_ONCE", 2)
     episodes = as_episodes(rows_in(builder(tmp_path / "episodes", **options), config, "train"))

@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 import pytest
-from helpers import ROOT, python, rows_of
+from helpers import ROOT, comparisons_in, python, rows_of
 
 from hf_taskdesc import run_eval
 from hf_taskdesc.data.loading import load_data
@@ -46,7 +46,9 @@ def test_its_wrong_descriptions_are_false(level):
 def test_the_last_level_is_never_called_partial(tmp_path):
     settings = {"task_family": f"{RECIPE.with_suffix('.py')}:Majority", "eval_conditions": ["none"], "shots": 0}
     run_eval(settings, predictor=lambda episode: "1", max_eval_samples=16, output_dir=tmp_path)
-    assert "partial" not in (tmp_path / "report.html").read_text()
+    assert (
+        not comparisons_in(tmp_path, question="recovery") and "a partial" not in (tmp_path / "report.html").read_text()
+    )
 
 
 def test_an_outside_predictor_and_scorer_on_it(tmp_path):

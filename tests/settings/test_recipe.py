@@ -93,3 +93,13 @@ def test_recipes_saved_on_windows_load(encoding, tmp_path):
 def test_an_argument_parser_elsewhere_does_not_change_what_a_recipe_accepts():
     HfArgumentParser(TrainingArguments)
     assert load_recipe(TINY, {"debug": ""}).flat["debug"] == ""
+
+
+def test_a_built_in_family_takes_task_options_as_any_other_does():
+    flat, nested, dotted = (
+        load_recipe({"max_steps": 1}, given)
+        for given in ({"p": 7}, {"task_options": {"p": "7"}}, {"task_options.p": 7})
+    )
+    assert flat.digest == nested.digest == dotted.digest and nested.family.p == 7
+    with pytest.raises(TaskDescError, match="task option 'q'"):
+        load_recipe({"max_steps": 1}, {"task_options": {"q": 7}})

@@ -64,7 +64,7 @@ def test_a_report_replaces_and_removes_only_its_own_unchanged_files(trained, tmp
     }
     for name, content in mine.items():
         (folder / name).write_bytes(content)
-    rows = [row for row in rows_of(folder / "results.jsonl") if row["shots"] == 3]
+    rows = [row | {"accuracy": 0.5} for row in rows_of(folder / "results.jsonl") if row["shots"] == 3]
     (folder / "results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     write_report(folder)
     assert mine.items() <= files_in(folder).items() and not (folder / "figures/figure_1b.png").exists()
