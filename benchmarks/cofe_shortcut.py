@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from data_builders.cofe import TARGETS, cofe_splits, description_of, episode_of, read_cases
+from data_builders.families.cofe import TARGETS, cofe_splits, description_of, episode_of, read_cases
 from hf_taskdesc import run_eval
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs

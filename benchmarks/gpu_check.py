@@ -19,7 +19,7 @@ from common import arguments, hardware, in_processes
 from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup, Skipped
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.terminal import say, status, table_text
+from data_builders.support.terminal import say, status, table_text
 from hf_taskdesc.settings.grid import load_recipe
 
 SECONDS_ALLOWED = 600  # so that a check that hangs does not hold up the rest

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from data_builders.instructions.family import UPSTREAM, read_pairs
-from data_builders.instructions.tasks import TASKS
-from data_builders.pairs import sample_of
+from data_builders.families.instructions.family import UPSTREAM, read_pairs
+from data_builders.families.instructions.tasks import TASKS
+from data_builders.user_files.pairs import sample_of
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from common import arguments, hardware
 
-from data_builders.files import packaged
+from data_builders.support.files import packaged
 from data_builders.user_files.asked import read_pairs
 from data_builders.user_files.descriptions import read_descriptions
 from hf_taskdesc.audit.plan import Plan, texts_to_test

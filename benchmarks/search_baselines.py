@@ -22,10 +22,10 @@ import pandas as pd
 from common import hardware
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 
-from data_builders.files import write_text
-from data_builders.instructions.family import Instructions, read_pairs
-from data_builders.instructions.tasks import TASKS
-from data_builders.pairs import sample_of
+from data_builders.families.instructions.family import Instructions, read_pairs
+from data_builders.families.instructions.tasks import TASKS
+from data_builders.support.files import write_text
+from data_builders.user_files.pairs import sample_of
 from hf_taskdesc import Episode, run_search
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.scoring.labels import label_set

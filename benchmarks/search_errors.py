@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data_builders.pairs import Pair
-from data_builders.terminal import progress_bar, say, table_text
+from data_builders.support.terminal import progress_bar, say, table_text
+from data_builders.user_files.pairs import Pair
 from hf_taskdesc import Episode, Prediction
 from hf_taskdesc.results.evaluation import Progress, evaluating
 from hf_taskdesc.search.plan import Plan

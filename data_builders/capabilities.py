@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from datasets import Dataset
 
-    from data_builders.cards import Card
+    from data_builders.publishing.cards import Card
 
 
 class EpisodeSampler(Protocol):

@@ -14,10 +14,10 @@ from transformers.utils import logging
 from data_builders.episodes import Episode, Scorer
 from data_builders.errors import TaskDescError, at_least
 from data_builders.family import TaskFamily
-from data_builders.files import Folder
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import read_rows, write_rows
-from data_builders.terminal import progress_bar
+from data_builders.support.files import Folder
+from data_builders.support.terminal import progress_bar
 from data_builders.wording import SEGMENTS, Role
 from hf_taskdesc.models import memory
 from hf_taskdesc.predictors import decoding, exactness

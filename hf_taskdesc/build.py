@@ -11,16 +11,16 @@ from typing import Any, ParamSpec
 import numpy as np
 import pyarrow.parquet as pq
 
-from data_builders import build_pairs as pairs
-from data_builders.build import card_for, publish_sampled, publish_whole
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, at_least, check_limit, suggestion
-from data_builders.exports import EPISODES
 from data_builders.family import Design, TaskFamily
-from data_builders.files import Folder
-from data_builders.plugins import is_in_memory
-from data_builders.publish import Output
-from data_builders.terminal import notice
+from data_builders.publishing import build_pairs as pairs
+from data_builders.publishing.build import card_for, publish_sampled, publish_whole
+from data_builders.publishing.exports import EPISODES
+from data_builders.publishing.publish import Output
+from data_builders.support.files import Folder
+from data_builders.support.plugins import is_in_memory
+from data_builders.support.terminal import notice
 from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.scoring.labels import warnings_by_task
 from hf_taskdesc.settings.built_ins import FAMILY_KEYS

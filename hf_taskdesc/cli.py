@@ -47,7 +47,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except (TaskDescError, OSError) as error:
-        from data_builders.terminal import failure
+        from data_builders.support.terminal import failure
 
         if os.environ.get("TASKDESC_DEBUG"):
             raise
@@ -281,6 +281,6 @@ def _value(key: str, word: str) -> Any:
 
 
 def _yaml(key: str, word: str) -> Any:
-    from data_builders.yaml_files import parse_yaml
+    from data_builders.support.yaml_files import parse_yaml
 
     return parse_yaml(word, f"--{key}")

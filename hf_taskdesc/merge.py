@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from data_builders import hub
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder
+from data_builders.publishing import hub
 from data_builders.store.folder import PROMPT, TRAINED_ON, OutputFolder
 from data_builders.store.records import MODEL_FILES
-from data_builders.terminal import say
+from data_builders.support.files import Folder
+from data_builders.support.terminal import say
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.adapters import merged, towers
 from hf_taskdesc.models.encodings import TEXT_MARKS, add_turn_end

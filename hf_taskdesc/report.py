@@ -5,7 +5,7 @@ from pathlib import Path
 
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
-from data_builders.files import Folder
+from data_builders.support.files import Folder
 from hf_taskdesc.audit.report.page import write_audit_report
 from hf_taskdesc.run.report.page import draw_report
 from hf_taskdesc.run.report.two_runs import compare_runs

@@ -1,6 +1,6 @@
 """Give the paper's two text families what they need from this package: an encoding, and the paper's figure names."""
 
-from data_builders import cofe, spelling
+from data_builders.families import cofe, spelling
 
 
 class Cofe(cofe.Cofe):

@@ -8,14 +8,14 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, packaged
-from data_builders.pairs import Draw, Pair
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import Record
+from data_builders.support.files import Folder, packaged
 from data_builders.user_files import descriptions as description_files
 from data_builders.user_files.asked import read_pairs
 from data_builders.user_files.left_out import LeftOut
+from data_builders.user_files.pairs import Draw, Pair
 from data_builders.user_files.tables import Source, name_of
 from data_builders.user_files.templates import Description, MessagesPrompt, WholePrompt, as_stored, described
 from hf_taskdesc.scoring.labels import example_warnings, label_set, scoring_warnings

@@ -12,11 +12,11 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
-from data_builders.files import checksum
 from data_builders.store.migration import EARLIER_READER, migrated
 from data_builders.store.records import REPORT_FILES, Record, Stored, files_matching, not_ours, read_json, write_json
 from data_builders.store.secrets import without_secrets
-from data_builders.terminal import notice, status
+from data_builders.support.files import checksum
+from data_builders.support.terminal import notice, status
 
 # A `report` is a folder that holds results, and no record of what made them.
 Kind = Literal["run", "audit", "search", "merge", "sweep", "build", "report"]

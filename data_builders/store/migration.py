@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.sameness import FEW, bare, digest
 from data_builders.store.records import FORMAT_VERSION, MODEL_FILES, REPORT_FILES, Record, files_matching, read_rows
 from data_builders.store.secrets import without_secrets
+from data_builders.user_files.sameness import FEW, bare, digest
 
 if TYPE_CHECKING:
     import pandas as pd

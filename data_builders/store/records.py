@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from data_builders.errors import TaskDescError
-from data_builders.files import write_text
+from data_builders.support.files import write_text
 
 FORMAT_VERSION = 3
 

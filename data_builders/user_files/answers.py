@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from data_builders.pairs import Pair
+from data_builders.user_files.pairs import Pair
 
 _SHORT_ANSWER = 40  # characters
 _MOSTLY = 0.8  # the share of the answers that must be short, or of one form, for them to be scored as such

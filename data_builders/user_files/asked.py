@@ -10,15 +10,15 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.messages import last_of, paragraphs
-from data_builders.pairs import Pair, without_twins
-from data_builders.sameness import gist
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from data_builders.user_files.cells import cell_text, input_text
 from data_builders.user_files.columns import EARLIER, LIMITS, Columns, Limits, variable_for
 from data_builders.user_files.descriptions import tell_of_placeholders
 from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.pairs import Pair, without_twins
 from data_builders.user_files.reader import read_rows
 from data_builders.user_files.rows import INSTRUCTION, SYSTEM
+from data_builders.user_files.sameness import gist
 from data_builders.user_files.tables import Options, Source, naming
 from data_builders.user_files.templates import Description, MessagesPrompt, variables_of
 

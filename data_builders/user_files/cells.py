@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.files import without_noise
+from data_builders.support.files import without_noise
 from data_builders.user_files.left_out import Unusable
 from data_builders.user_files.records import Number, as_json
 from data_builders.user_files.sheets import Unclear

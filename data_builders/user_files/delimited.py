@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from data_builders.user_files.columns import HEADER_WITHIN, Columns, Records
 
 _DELIMITERS = ",;\t|"

@@ -10,8 +10,9 @@ import jinja2
 import yaml
 
 from data_builders.errors import TaskDescError, check_limit, suggestion
-from data_builders.files import Folder, tidy
-from data_builders.terminal import notice
+from data_builders.support.files import Folder, tidy
+from data_builders.support.terminal import notice
+from data_builders.support.yaml_files import TextLoader, parse_yaml, read_yaml_text
 from data_builders.user_files.templates import (
     FIXED,
     PARTS,
@@ -22,7 +23,6 @@ from data_builders.user_files.templates import (
     literal_text,
     seeming_column,
 )
-from data_builders.yaml_files import TextLoader, parse_yaml, read_yaml_text
 
 BASELINE = "none"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from data_builders.user_files import tables
 from data_builders.user_files.columns import TRAINING_LIMITS, Columns, Records, numbered
 
@@ -41,7 +41,7 @@ def splits_of(name: str, columns: Columns, options: tables.Options) -> Splits:
             notice(f"Files of {name} that are in no split, and are not read: {', '.join(unread[:10])}.")
         return {split: partial(read, paths, Path) for split, paths in files.items()}
 
-    from data_builders import loading
+    from data_builders.publishing import loading
 
     if loading.is_one_saved_split(name):
         return {"train": lambda: numbered("row", loading.saved_records(name))}

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 
 
 class Unusable(TaskDescError):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from data_builders.errors import TaskDescError, check_limit
-from data_builders.files import read_text, tidy
-from data_builders.pairs import Pair, distinct, sample_of
-from data_builders.terminal import notice, progress_bar
+from data_builders.support.files import read_text, tidy
+from data_builders.support.terminal import notice, progress_bar
 from data_builders.user_files import records
 from data_builders.user_files.columns import LIMITS
 from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.pairs import Pair, distinct, sample_of
 
 _FILES_TO_TRY = 10  # to tell such a folder from any other dataset's
 

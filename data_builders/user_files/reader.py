@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.pairs import Pair
-from data_builders.terminal import notice, progress_bar, status
+from data_builders.support.terminal import notice, progress_bar, status
 from data_builders.user_files import folders, tables, typed
 from data_builders.user_files.cells import cell_text
 from data_builders.user_files.columns import Columns, Records, numbered
 from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.pairs import Pair
 from data_builders.user_files.rows import conversation_in, read_row
 
 _MANY_ROWS = 50_000

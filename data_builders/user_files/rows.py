@@ -8,12 +8,12 @@ from typing import Any
 from data_builders import reasoning
 from data_builders.episodes import INPUT
 from data_builders.messages import Message, Tool, answer_of, as_messages, is_learnt, last_of, masked, paragraphs, said
-from data_builders.pairs import Pair
-from data_builders.sameness import digest
 from data_builders.user_files import chats
 from data_builders.user_files.cells import as_value, cell_text, input_text, output_text
 from data_builders.user_files.columns import ANSWERS, CONVERSATIONS, EARLIER, Columns, Shape, variable_for
 from data_builders.user_files.left_out import Unusable
+from data_builders.user_files.pairs import Pair
+from data_builders.user_files.sameness import digest
 
 SYSTEM, INSTRUCTION = ("system", "system_prompt"), ("instruction", "instructions")
 _TOOLS, _MEDIA = ("tools", "functions"), ("image", "images", "audio", "audios", "video", "videos")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, as_text, read_text
+from data_builders.support.files import Folder, as_text, read_text
 from data_builders.user_files import delimited, records, sheets, typed
 from data_builders.user_files.columns import Columns, Records, numbered
 

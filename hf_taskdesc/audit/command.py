@@ -9,12 +9,12 @@ from typing import Any, Literal, cast, overload
 import numpy as np
 import pandas as pd
 
-from data_builders import plugins
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record, read_json
-from data_builders.terminal import notice, say
+from data_builders.support import plugins
+from data_builders.support.files import Folder
+from data_builders.support.terminal import notice, say
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import Source
 from data_builders.user_files.templates import WholePrompt, as_stored, takes_examples

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import pydantic
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.pairs import Pair
 from data_builders.user_files.columns import variable_for
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.pairs import Pair
 from data_builders.user_files.templates import variables_of
 from hf_taskdesc.audit.models import FOR_EACH_MODEL, by_name, check_hosts, for_each_model
 from hf_taskdesc.audit.plan import Plan

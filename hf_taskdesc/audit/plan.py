@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from data_builders.errors import TaskDescError, check_limit
-from data_builders.pairs import Draw, Pair, Pool
 from data_builders.user_files.ablations import irrelevant, without_each_sentence
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.pairs import Draw, Pair, Pool
 from data_builders.user_files.templates import Description, WholePrompt, as_stored, literal_text
 from hf_taskdesc.audit.types import Arm, Kind, Text
 from hf_taskdesc.audit.verdicts import MIN_QUERIES

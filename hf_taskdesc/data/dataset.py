@@ -13,15 +13,15 @@ import pyarrow.parquet as pq
 from datasets import Dataset
 from huggingface_hub import cached_assets_path
 
-from data_builders.build import config_names as as_config_names
-from data_builders.controls import BatchedEpisodes
 from data_builders.episodes import COLUMNS, SPLITS, Episode, Row, as_episodes, prompt_columns, to_table
 from data_builders.errors import TaskDescError, one_of
+from data_builders.families.controls import BatchedEpisodes
+from data_builders.families.sampling import fault_of
 from data_builders.family import TOLERANCE_NATS, Level, name_for, nats_of
-from data_builders.files import replacing
-from data_builders.loading import build_record, config_names, load_splits
-from data_builders.sampling import fault_of
-from data_builders.terminal import notice
+from data_builders.publishing.build import config_names as as_config_names
+from data_builders.publishing.loading import build_record, config_names, load_splits
+from data_builders.support.files import replacing
+from data_builders.support.terminal import notice
 from hf_taskdesc.data.run_data import information_of
 from hf_taskdesc.settings.run_parts import DataSettings
 

@@ -7,17 +7,19 @@ from typing import cast
 
 import pandas as pd
 
-from data_builders import own_data, sampling, wording
+from data_builders import wording
 from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of
-from data_builders.controls import Varied, donors_among, without_description
 from data_builders.episodes import Episode, metadata_columns
 from data_builders.errors import TaskDescError, one_of
+from data_builders.families import sampling
+from data_builders.families.controls import Varied, donors_among, without_description
 from data_builders.family import DESCRIPTION_CONTROLS, Design, ImpossibleControl, Level, TaskFamily
-from data_builders.loading import built_shots
 from data_builders.messages import TOOL_CALL
-from data_builders.plugins import is_plugin_name, short_name
+from data_builders.publishing.loading import built_shots
 from data_builders.store.secrets import has_hidden, without_secrets
-from data_builders.terminal import notice, status
+from data_builders.support.plugins import is_plugin_name, short_name
+from data_builders.support.terminal import notice, status
+from data_builders.user_files import own_data
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.tables import Options
 from hf_taskdesc.data.dataset import Rows, StoredDataset

@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import islice
 
 from data_builders.capabilities import EpisodeSampler
-from data_builders.controls import take
 from data_builders.episodes import Episode
+from data_builders.families.controls import take
 from data_builders.family import TaskFamily
 
 Tests = dict[str, list[Episode]]  # by split

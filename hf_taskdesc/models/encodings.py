@@ -12,7 +12,7 @@ from data_builders.capabilities import encodings_of, vocabulary_of
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.family import TaskFamily
-from data_builders.plugins import resolve
+from data_builders.support.plugins import resolve
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.prompts.encoding import Encoding, listed_ends
 from hf_taskdesc.prompts.text import TextEncoding

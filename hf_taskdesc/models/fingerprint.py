@@ -9,10 +9,10 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from data_builders.errors import TaskDescError
-from data_builders.files import cannot_be_hub_id, checksum, packaged, read_text
 from data_builders.store.folder import MANIFEST, RUN, read_record
 from data_builders.store.records import read_json
-from data_builders.terminal import status
+from data_builders.support.files import cannot_be_hub_id, checksum, packaged, read_text
+from data_builders.support.terminal import status
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
 _MODEL_FILES = (

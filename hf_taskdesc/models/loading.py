@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice, status
+from data_builders.support.terminal import notice, status
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import decoder, memory
 from hf_taskdesc.models.adapters import add_adapter_like, add_lora, check_targets, has_frozen_experts

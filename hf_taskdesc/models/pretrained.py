@@ -29,9 +29,9 @@ from transformers import (
 from transformers.utils import cached_file
 
 from data_builders.errors import TaskDescError, first_line
-from data_builders.files import cannot_be_hub_id
 from data_builders.store.records import PROCESSOR_FILES
-from data_builders.terminal import status
+from data_builders.support.files import cannot_be_hub_id
+from data_builders.support.terminal import status
 from hf_taskdesc.models import memory, precision
 from hf_taskdesc.models.adapters import add_lora, load_adapter, towers, without_adapter
 from hf_taskdesc.models.fingerprint import check_weights

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from data_builders.terminal import table_text
+from data_builders.support.terminal import table_text
 from hf_taskdesc.pages.keys import level_name, name_of
 from hf_taskdesc.pages.sections import Section, Table, filled_columns
 from hf_taskdesc.results.comparisons import worst_first

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from data_builders.files import write_text
-from data_builders.terminal import printable
+from data_builders.support.files import write_text
+from data_builders.support.terminal import printable
 
 _LATEX = str.maketrans(
     {

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from data_builders.errors import TaskDescError
-from data_builders.files import replacing, write_text
 from data_builders.store.folder import RUN, OutputFolder, read_record
 from data_builders.store.records import REPORT_FILES, Record, write_rows
-from data_builders.terminal import printable, progress_bar, say
+from data_builders.support.files import replacing, write_text
+from data_builders.support.terminal import printable, progress_bar, say
 from hf_taskdesc.pages.exports import one_number_a_cell, write_csv, write_latex
 from hf_taskdesc.pages.sections import Chart, Section, Table
 from hf_taskdesc.store import runs

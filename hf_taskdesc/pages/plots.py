@@ -15,7 +15,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from data_builders.terminal import printable
+from data_builders.support.terminal import printable
 from hf_taskdesc.pages.keys import Key, key_of, name_of, title_of
 from hf_taskdesc.pages.sections import Chart, cut_short
 from hf_taskdesc.results.rows import has_nats, reference_names

@@ -18,7 +18,7 @@ import httpx2
 
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import redacted, secrets_in
-from data_builders.terminal import status
+from data_builders.support.terminal import status
 from hf_taskdesc.settings.predictor_parts import EndpointSettings
 
 _LONGEST_WAIT = 600  # seconds. A server that asks for more has no quota left for now.

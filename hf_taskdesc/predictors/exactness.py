@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from data_builders.errors import first_line
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from hf_taskdesc.models.adapters import without_adapter
 
 # Their caches hold keys and values alone, and they follow `attention_mask` and `position_ids`.

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from hf_taskdesc.models.fingerprint import model_fingerprint
 from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.scoring.prediction import Prediction

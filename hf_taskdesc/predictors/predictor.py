@@ -9,9 +9,10 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Protocol, get_args
 
-from data_builders import plugins, wording
+from data_builders import wording
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.support import plugins
 from hf_taskdesc.scoring.prediction import Prediction, Status
 from hf_taskdesc.scoring.replies import parse_reply
 from hf_taskdesc.settings.built_ins import PREDICTORS

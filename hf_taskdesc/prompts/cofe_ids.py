@@ -8,9 +8,9 @@ from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 
-from data_builders.cofe import CATEGORIES, LEVELS, TARGETS, description_of, is_cofe
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.families.cofe import CATEGORIES, LEVELS, TARGETS, description_of, is_cofe
 from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt
 from hf_taskdesc.prompts.words import word_tokenizer

@@ -12,8 +12,8 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 from data_builders import reasoning, wording
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.files import packaged, read_text
 from data_builders.messages import Message, as_messages, calls_of, reasoning_of, said, text_of
+from data_builders.support.files import packaged, read_text
 from data_builders.wording import Role
 from hf_taskdesc.prompts.chat import Rendered, rendered
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt, listed_ends

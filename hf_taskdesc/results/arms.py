@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from data_builders import own_data
-from data_builders.own_data import FULL
+from data_builders.user_files import own_data
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.own_data import FULL
 from hf_taskdesc.results.rows import at_most_shots, study_name
 from hf_taskdesc.settings.families import OTHER_LEVEL
 

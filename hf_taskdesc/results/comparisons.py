@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from data_builders.own_data import FULL, NAME
 from data_builders.store.records import Record
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.own_data import FULL, NAME
 from hf_taskdesc.results.arms import UNTUNED, WITH, WITHOUT, as_trained, own_arms
 from hf_taskdesc.results.rows import at_most_shots, levels_in, over_tasks, own_levels, without_task_prediction
 from hf_taskdesc.statistics.seeds import compare

@@ -8,11 +8,11 @@ import numpy as np
 import scipy
 
 from data_builders.capabilities import HasReferences
-from data_builders.controls import without_spoilt_part
 from data_builders.episodes import Episode, credit_for_likeliest
 from data_builders.errors import TaskDescError
+from data_builders.families.controls import without_spoilt_part
 from data_builders.family import TaskFamily
-from data_builders.plugins import explained
+from data_builders.support.plugins import explained
 from hf_taskdesc.store import columns
 
 Logprobs = Sequence[float] | None  # of an episode's choices, where the predictor gave them

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.terminal import progress_bar, status
+from data_builders.support.terminal import progress_bar, status
 from hf_taskdesc.results.judging import Reply, scores_of
 from hf_taskdesc.results.predictions import prediction_table
 from hf_taskdesc.scoring.prediction import Prediction

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_builders.episodes import Episode, Score
-from data_builders.files import replacing
 from data_builders.store.records import FORMAT_VERSION
+from data_builders.support.files import replacing
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.store import columns
 from hf_taskdesc.store.columns import PROBLEMS

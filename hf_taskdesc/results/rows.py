@@ -10,9 +10,9 @@ import pandas as pd
 from data_builders.capabilities import HasReportColumns
 from data_builders.errors import TaskDescError
 from data_builders.family import USUAL_LEVELS, TaskFamily
-from data_builders.plugins import is_plugin_name
 from data_builders.store.migration import migrated_result
 from data_builders.store.records import read_rows
+from data_builders.support.plugins import is_plugin_name
 from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.families import OTHER_LEVEL, family_class
 from hf_taskdesc.settings.recipe import confirmed_name

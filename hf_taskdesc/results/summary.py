@@ -14,7 +14,7 @@ from data_builders.capabilities import HasResultColumns
 from data_builders.episodes import Episode, commonest
 from data_builders.errors import TaskDescError
 from data_builders.family import TaskFamily
-from data_builders.plugins import explained
+from data_builders.support.plugins import explained
 from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import reply_counts
 from hf_taskdesc.scoring.scorers import scorer_of

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from data_builders import plugins
 from data_builders.errors import TaskDescError
 from data_builders.store.records import read_rows
 from data_builders.store.secrets import PRIVATE, has_hidden
-from data_builders.terminal import notice
+from data_builders.support import plugins
+from data_builders.support.terminal import notice
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.settings.declaring import keys_of
@@ -108,7 +108,7 @@ def _gives_new_rows(training: Recipe, overrides: Mapping[str, Any]) -> bool:
     name = overrides.get("dataset_name")
     if not isinstance(name, str | os.PathLike) or not training.data.dataset_name:
         return False
-    from data_builders.loading import holds_own_rows
+    from data_builders.publishing.loading import holds_own_rows
 
     is_same = Path(name).expanduser().resolve() == Path(training.data.dataset_name).expanduser().resolve()
     return not is_same and holds_own_rows(str(name), overrides.get("dataset_config"), overrides.get("dataset_revision"))

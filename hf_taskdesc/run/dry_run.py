@@ -9,8 +9,8 @@ import pandas as pd
 from transformers import GenerationConfig
 
 from data_builders.episodes import Episode
-from data_builders.own_data import OwnData
-from data_builders.terminal import notice, say
+from data_builders.support.terminal import notice, say
+from data_builders.user_files.own_data import OwnData
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import locate

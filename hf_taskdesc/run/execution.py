@@ -13,13 +13,13 @@ from transformers import TrainerCallback
 
 from data_builders.errors import TaskDescError
 from data_builders.family import Level
-from data_builders.own_data import OwnData
-from data_builders.plugins import short_name
 from data_builders.store.folder import TRAINED_ON, OutputFolder, changed_inputs
 from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import Record
-from data_builders.terminal import status
+from data_builders.support.plugins import short_name
+from data_builders.support.terminal import status
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.own_data import OwnData
 from hf_taskdesc.data.dataset import StoredDataset
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models import memory

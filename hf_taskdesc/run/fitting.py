@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from data_builders.controls import BatchedEpisodes, take
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.own_data import OwnData
-from data_builders.terminal import notice, noticed, progress_bar
+from data_builders.families.controls import BatchedEpisodes, take
+from data_builders.support.terminal import notice, noticed, progress_bar
 from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.own_data import OwnData
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import encoding_for

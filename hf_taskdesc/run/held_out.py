@@ -7,9 +7,9 @@ from itertools import chain
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
-from data_builders.own_data import OwnData
-from data_builders.plugins import short_name
-from data_builders.sameness import Exchange, digest
+from data_builders.support.plugins import short_name
+from data_builders.user_files.own_data import OwnData
+from data_builders.user_files.sameness import Exchange, digest
 from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store.trained_on import TrainedOn, digests_to_look_up

@@ -5,12 +5,12 @@ from pathlib import Path
 import yaml
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 
-from data_builders.cards import escaped, fenced, markdown_table
 from data_builders.episodes import Episode
-from data_builders.files import is_hub_id, write_text
+from data_builders.publishing.cards import escaped, fenced, markdown_table
 from data_builders.store.folder import OutputFolder
 from data_builders.store.secrets import PRIVATE
-from data_builders.terminal import printable
+from data_builders.support.files import is_hub_id, write_text
+from data_builders.support.terminal import printable
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import TEXT_MARKS, new_kind
 from hf_taskdesc.models.pretrained import locate, model_class

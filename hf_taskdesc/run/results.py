@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from data_builders.own_data import OwnData
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import write_rows
+from data_builders.user_files.own_data import OwnData
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.results.predictions import write_predictions

@@ -5,10 +5,10 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from transformers import TrainingArguments
 
-from data_builders import hub
+from data_builders.publishing import hub
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import MODEL_FILES, as_json_lines, files_matching, read_rows
-from data_builders.terminal import say
+from data_builders.support.terminal import say
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.fingerprint import check_weights
 from hf_taskdesc.models.pretrained import locate

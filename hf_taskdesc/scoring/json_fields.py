@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from data_builders.episodes import Score
 from data_builders.errors import TaskDescError
-from data_builders.files import tidy
+from data_builders.support.files import tidy
 
 _START = re.compile(r"[{\[]")
 _FENCE = re.compile(r"\A\s*(?:```|~~~)\w*|(?:```|~~~)\s*\Z")

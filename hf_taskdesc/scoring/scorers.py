@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from data_builders import plugins
 from data_builders.episodes import Episode, Score
 from data_builders.errors import TaskDescError, one_of
 from data_builders.store.secrets import without_secrets
+from data_builders.support import plugins
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.query_accuracy import matching
 from hf_taskdesc.settings.built_ins import SCORERS

@@ -7,12 +7,12 @@ from typing import Any, Literal, cast, overload
 import numpy as np
 import yaml
 
-from data_builders import plugins
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, write_text
 from data_builders.store.folder import RUN, OutputFolder
 from data_builders.store.records import Record, read_json, write_json
-from data_builders.terminal import notice, say, status
+from data_builders.support import plugins
+from data_builders.support.files import Folder, write_text
+from data_builders.support.terminal import notice, say, status
 from data_builders.user_files.tables import Source
 from data_builders.user_files.templates import Description, Stored, as_stored, has_messages
 from hf_taskdesc import user_data

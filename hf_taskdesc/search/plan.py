@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_builders.errors import TaskDescError, check_limit
-from data_builders.pairs import Pair, Pool
-from data_builders.splitting import grouped, hold_out, random_places
+from data_builders.user_files.pairs import Pair, Pool
+from data_builders.user_files.splitting import grouped, hold_out, random_places
 from data_builders.user_files.templates import Description
 from hf_taskdesc.scoring.scorers import CheckedScorer
 from hf_taskdesc.settings.audit_and_search_parts import SearchSettings

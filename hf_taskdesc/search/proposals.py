@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from data_builders import reasoning
-from data_builders.pairs import Pair
 from data_builders.user_files.ablations import sentences_in
+from data_builders.user_files.pairs import Pair
 from hf_taskdesc.pages.sections import cut_short
 
 ROWS_TO_INDUCE = 5

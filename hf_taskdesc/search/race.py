@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from data_builders.terminal import status
+from data_builders.support.terminal import status
 from hf_taskdesc.pages.sections import cut_short
 from hf_taskdesc.results.evaluation import Answerer, EpisodeSet, Evaluation
 from hf_taskdesc.search.budget import was_not_sent

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import status
+from data_builders.support.terminal import status
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.templates import FIXED, TAG, Description, WholePrompt
 from hf_taskdesc.pages.sections import count, cut_short

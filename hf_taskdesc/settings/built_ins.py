@@ -4,7 +4,7 @@ FAMILIES = {
     "synthetic": "hf_taskdesc.synthetic.family:Synthetic",
     "cofe": "hf_taskdesc.text_tasks:Cofe",
     "spelling": "hf_taskdesc.text_tasks:Spelling",
-    "instructions": "data_builders.instructions.family:Instructions",
+    "instructions": "data_builders.families.instructions.family:Instructions",
     "urns": "hf_taskdesc.urns:Urns",
 }
 SYNTHETIC_KEYS = (

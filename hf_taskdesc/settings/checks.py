@@ -5,10 +5,10 @@ import os
 from urllib.parse import urlsplit
 
 from data_builders.errors import TaskDescError, check_limit
+from data_builders.families.synthetic.tasks import check_prime
 from data_builders.family import TaskFamily
-from data_builders.plugins import is_plugin_name
 from data_builders.store.secrets import secrets_in
-from data_builders.synthetic.tasks import check_prime
+from data_builders.support.plugins import is_plugin_name
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.settings.run_parts import DataSettings, DecoderSettings

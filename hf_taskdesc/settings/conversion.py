@@ -11,7 +11,7 @@ import pydantic
 
 from data_builders.episodes import SPELLINGS
 from data_builders.errors import TaskDescError, suggestion
-from data_builders.plugins import is_plugin_name, name_of, resolve
+from data_builders.support.plugins import is_plugin_name, name_of, resolve
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.declaring import LIMITS_OF, Values
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from data_builders import plugins
 from data_builders.errors import TaskDescError
+from data_builders.families.sampling import check_family
 from data_builders.family import Design, Level, TaskFamily, name_for
-from data_builders.sampling import check_family
+from data_builders.support import plugins
 from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.run_parts import DataSettings, ProbeSettings
 

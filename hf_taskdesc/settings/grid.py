@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import TaskDescError, check_limit, one_of, suggestion
+from data_builders.families.sampling import sampler_for
 from data_builders.family import TOLERANCE_NATS, TaskFamily
-from data_builders.files import SHIPPED, Folder, packaged
-from data_builders.plugins import is_plugin_name, short_name
-from data_builders.sampling import sampler_for
 from data_builders.store.folder import Kind
 from data_builders.store.secrets import without_secrets
-from data_builders.terminal import notice
-from data_builders.yaml_files import parse_yaml, read_yaml_text
+from data_builders.support.files import SHIPPED, Folder, packaged
+from data_builders.support.plugins import is_plugin_name, short_name
+from data_builders.support.terminal import notice
+from data_builders.support.yaml_files import parse_yaml, read_yaml_text
 from hf_taskdesc.settings.built_ins import FAMILY_KEYS, PLUGIN_KEYS
 from hf_taskdesc.settings.checks import check_family_run, check_predictor, check_run, check_sizes
 from hf_taskdesc.settings.conversion import coerce, takes_lists
@@ -283,7 +283,7 @@ def _check_secrets_agree(recipes: Sequence[Recipe]) -> None:
 
 def _most_shots(recipe: Recipe) -> int:
     """A user's own rows get no examples unless they are asked for, and a dataset may have fewer than the default."""
-    from data_builders.loading import built_shots
+    from data_builders.publishing.loading import built_shots
 
     data = recipe.data
     built = 0 if recipe.has_own_data else built_shots(str(data.dataset_name), data.dataset_revision)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data_builders.plugins import is_plugin_name, short_name
 from data_builders.store.folder import Kind, OutputFolder
 from data_builders.store.secrets import are_same, without_secrets
+from data_builders.support.plugins import is_plugin_name, short_name
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.declaring import Values
 from hf_taskdesc.settings.dotted import unfolded

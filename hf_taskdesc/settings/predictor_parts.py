@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from data_builders.plugins import is_plugin_name, short_name
+from data_builders.support.plugins import is_plugin_name, short_name
 from hf_taskdesc.settings.declaring import Values, part_of, setting
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]

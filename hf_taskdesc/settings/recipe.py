@@ -12,7 +12,7 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.family import Level, TaskFamily
-from data_builders.plugins import is_in_memory, is_plugin_name, short_name
+from data_builders.support.plugins import is_in_memory, is_plugin_name, short_name
 from hf_taskdesc.settings.built_ins import FAMILY_KEYS, PLUGIN_KEYS, SPLIT_KEYS
 from hf_taskdesc.settings.declaring import Values, part_of
 from hf_taskdesc.settings.families import Designs, designs_for, make_family, own_level
@@ -99,7 +99,7 @@ class Recipe(Parsed):
         """Whether `dataset_name` is a user's fine-tuning data, and not a dataset of episodes."""
         if not (name := self.data.dataset_name):
             return False
-        from data_builders.loading import holds_own_rows
+        from data_builders.publishing.loading import holds_own_rows
 
         return holds_own_rows(name, self.data.dataset_config, self.data.dataset_revision)
 

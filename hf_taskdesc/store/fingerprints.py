@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
-from data_builders.plugins import is_plugin_name, source_fingerprint
+from data_builders.support.plugins import is_plugin_name, source_fingerprint
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
 from hf_taskdesc.settings.predictor_parts import Dtype, PredictorSettings

@@ -10,11 +10,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from data_builders.files import is_hub_id
-from data_builders.hub import Files
+from data_builders.publishing.hub import Files
 from data_builders.store.folder import RUN, TRAINED_ON, read_record
 from data_builders.store.records import MODEL_FILES, Record, as_json
 from data_builders.store.secrets import PRIVATE, without_secrets
+from data_builders.support.files import is_hub_id
 from hf_taskdesc.models.encodings import may_list_users_words
 from hf_taskdesc.settings.built_ins import FAMILIES, MARK, PLUGIN_KEYS, SCORERS
 from hf_taskdesc.settings.declaring import Values

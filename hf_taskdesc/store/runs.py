@@ -18,10 +18,10 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from pyarrow import ArrowException
 
 from data_builders.errors import TaskDescError, first_line
-from data_builders.files import cannot_be_hub_id
 from data_builders.store.folder import RUN, read_record
 from data_builders.store.migration import migrated_predictions
 from data_builders.store.records import Record, read_rows
+from data_builders.support.files import cannot_be_hub_id
 from hf_taskdesc.settings.built_ins import MARK
 
 AUDIT, SEARCH, COMPARISONS = "audit.json", "search.json", "comparisons.jsonl"

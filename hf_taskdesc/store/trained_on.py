@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_builders.controls import take
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.families.controls import take
 from data_builders.messages import as_messages
-from data_builders.sameness import Exchange, digest, digests_of, exchanges_in, trained_digests
 from data_builders.store.folder import TRAINED_ON
 from data_builders.store.migration import earlier_digests
 from data_builders.store.records import read_json, write_json
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
+from data_builders.user_files.sameness import Exchange, digest, digests_of, exchanges_in, trained_digests
 from data_builders.wording import with_reasoning_apart
 from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_builders.errors import TaskDescError
-from data_builders.own_data import AS_TRAINED, FULL, OwnData
 from data_builders.store.folder import PROMPT
 from data_builders.store.records import not_ours, read_json, write_json
 from data_builders.store.secrets import PRIVATE
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.own_data import AS_TRAINED, FULL, OwnData
 from data_builders.user_files.templates import WholePrompt, as_stored
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs

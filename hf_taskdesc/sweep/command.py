@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from data_builders.errors import TaskDescError, at_least
-from data_builders.plugins import is_in_memory
 from data_builders.store.folder import SWEEP
 from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import read_rows
 from data_builders.store.secrets import secrets_in
-from data_builders.terminal import notice, progress_bar, status
+from data_builders.support.plugins import is_in_memory
+from data_builders.support.terminal import notice, progress_bar, status
 from hf_taskdesc.run.command import with_dataset
 from hf_taskdesc.settings.grid import Config, load_grid
 from hf_taskdesc.settings.recipe import Recipe, output_folder

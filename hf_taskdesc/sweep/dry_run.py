@@ -10,7 +10,7 @@ import pandas as pd
 from data_builders import wording
 from data_builders.errors import TaskDescError
 from data_builders.store.secrets import without_secrets
-from data_builders.terminal import notice, progress_bar, say, table_text
+from data_builders.support.terminal import notice, progress_bar, say, table_text
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.decoder import decoder_config
 from hf_taskdesc.models.encodings import new_encoding

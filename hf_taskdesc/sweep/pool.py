@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
-from data_builders.files import is_locked
 from data_builders.store.folder import LOCK
+from data_builders.support.files import is_locked
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.sweep import worker
 from hf_taskdesc.sweep.record import SweepRecord

@@ -11,13 +11,13 @@ from typing import Any, Literal, NotRequired, TypedDict
 from filelock import FileLock
 
 from data_builders.errors import TaskDescError
-from data_builders.files import is_locked
-from data_builders.plugins import is_plugin_name
-from data_builders.sameness import digest
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.records import Record, read_rows, write_rows
 from data_builders.store.secrets import has_hidden, without_secrets
+from data_builders.support.files import is_locked
+from data_builders.support.plugins import is_plugin_name
 from data_builders.user_files.folders import files_by_split
+from data_builders.user_files.sameness import digest
 from hf_taskdesc.models.fingerprint import model_files
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.settings.dotted import unfolded

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.terminal import status
+from data_builders.support.terminal import status
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.sweep import worker
 from hf_taskdesc.sweep.pool import Outcomes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode, WorkedReply, Working
-from data_builders.synthetic.family import ModularArithmetic
+from data_builders.families.synthetic.family import ModularArithmetic
 from hf_taskdesc.scoring.replies import stated
 
 if TYPE_CHECKING:

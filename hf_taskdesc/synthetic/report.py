@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from data_builders.synthetic.levels import choose_level
-from data_builders.synthetic.tasks import OPERATOR_NAMES
+from data_builders.families.synthetic.levels import choose_level
+from data_builders.families.synthetic.tasks import OPERATOR_NAMES
 from hf_taskdesc.pages import tables
 from hf_taskdesc.pages.plots import lines
 from hf_taskdesc.pages.sections import Chart, Section, Table, count

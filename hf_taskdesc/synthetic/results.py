@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from data_builders.synthetic import references
-from data_builders.synthetic.tasks import OPERATOR_NAMES
+from data_builders.families.synthetic import references
+from data_builders.families.synthetic.tasks import OPERATOR_NAMES
 from hf_taskdesc.results.summary import mean_or_none
 from hf_taskdesc.statistics.intervals import mean_score
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import entr, rel_entr
 
-from data_builders.synthetic.levels import WindowLevel
-from data_builders.synthetic.references import window_likelihood
-from data_builders.synthetic.tasks import OPERATORS, apply
+from data_builders.families.synthetic.levels import WindowLevel
+from data_builders.families.synthetic.references import window_likelihood
+from data_builders.families.synthetic.tasks import OPERATORS, apply
 
 
 def relative_gains(candidates: float, examples: int, inputs: int = 100) -> tuple[float, float]:

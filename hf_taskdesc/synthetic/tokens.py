@@ -14,9 +14,9 @@ from transformers import PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode, Row, as_episodes
 from data_builders.errors import TaskDescError
-from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
-from data_builders.synthetic.sampler import SampledEpisodes
-from data_builders.synthetic.tasks import OPERATORS
+from data_builders.families.synthetic.batch import SyntheticBatch, is_synthetic
+from data_builders.families.synthetic.sampler import SampledEpisodes
+from data_builders.families.synthetic.tasks import OPERATORS
 from data_builders.wording import Role
 from hf_taskdesc.prompts.encoding import Encoded, Encoding, Prompt
 from hf_taskdesc.prompts.words import MAX_VOCABULARY, word_tokenizer

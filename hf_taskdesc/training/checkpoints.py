@@ -8,10 +8,10 @@ from safetensors import safe_open
 from transformers import PreTrainedModel, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from data_builders.errors import TaskDescError
-from data_builders.files import checksum
 from data_builders.store.folder import MANIFEST
 from data_builders.store.records import read_json, write_json
-from data_builders.terminal import notice
+from data_builders.support.files import checksum
+from data_builders.support.terminal import notice
 
 
 class SealCheckpoints(TrainerCallback):

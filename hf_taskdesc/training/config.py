@@ -12,7 +12,7 @@ from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_rep
 from transformers.utils import is_liger_kernel_available
 
 from data_builders.errors import TaskDescError, one_of
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.precision import default_device, has_native_bf16
 from hf_taskdesc.models.pretrained import locate, weights_dtype

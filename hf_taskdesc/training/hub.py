@@ -10,11 +10,11 @@ from huggingface_hub import CommitInfo
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import HubStrategy, TrainOutput
 
-from data_builders import hub
 from data_builders.errors import TaskDescError, first_line
-from data_builders.files import is_hub_id
+from data_builders.publishing import hub
 from data_builders.store.records import MODEL_FILES, files_matching
-from data_builders.terminal import notice
+from data_builders.support.files import is_hub_id
+from data_builders.support.terminal import notice
 from hf_taskdesc.store import published
 
 # What a checkpoint holds beside the model.

@@ -9,16 +9,16 @@ import datasets
 import pandas as pd
 from torch.utils.data import IterableDataset
 
-from data_builders.controls import BatchedEpisodes, take
 from data_builders.episodes import Episode, as_episodes
 from data_builders.errors import TaskDescError
-from data_builders.pairs import Pair
-from data_builders.sampling import fault_of
-from data_builders.terminal import progress_bar
+from data_builders.families.controls import BatchedEpisodes, take
+from data_builders.families.sampling import fault_of
+from data_builders.support.terminal import progress_bar
 from data_builders.user_files import tables
 from data_builders.user_files.answers import scoring_for
 from data_builders.user_files.columns import TRAINING_LIMITS, Columns, numbered
 from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.pairs import Pair
 from data_builders.user_files.reader import read_rows, usable_rows
 from data_builders.user_files.typed import decoded
 from hf_taskdesc.data.dataset import episodes_in

@@ -22,7 +22,7 @@ from transformers.utils import ModelOutput
 from data_builders.episodes import Scorer
 from data_builders.errors import TaskDescError, first_line
 from data_builders.family import TaskFamily
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import has_virtual_tokens, without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data_builders.cofe import CATEGORIES, TARGETS, Cofe, episode_of, read_cases
+from data_builders.families.cofe import CATEGORIES, TARGETS, Cofe, episode_of, read_cases
 
 
 class NineTasks(Cofe):

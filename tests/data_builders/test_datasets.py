@@ -8,10 +8,10 @@ from helpers import TINY, on_a_hub, recipe_file, rows_of
 from huggingface_hub import DatasetCard
 from servers import Hub
 
-from data_builders import publish
 from data_builders.episodes import SCHEMA
-from data_builders.synthetic import sampler
-from data_builders.synthetic.sampler import Sampler
+from data_builders.families.synthetic import sampler
+from data_builders.families.synthetic.sampler import Sampler
+from data_builders.publishing import publish
 from hf_taskdesc import TaskDescError, build_synthetic, run_eval, run_train
 from hf_taskdesc.cli import main
 from hf_taskdesc.data.loading import load_data

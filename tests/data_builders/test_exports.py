@@ -13,9 +13,10 @@ import yaml
 from datasets import load_dataset
 from helpers import ROOT
 
-from data_builders import exports, publish, wording
+from data_builders import wording
 from data_builders.episodes import as_episodes
-from data_builders.synthetic import sampler
+from data_builders.families.synthetic import sampler
+from data_builders.publishing import exports, publish
 from hf_taskdesc import (
     TaskDescError,
     build_cofe,

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import ROOT, TINY, sampler_of, weights_of
 
-from data_builders.synthetic.tasks import apply
+from data_builders.families.synthetic.tasks import apply
 from hf_taskdesc import TaskDescError, run_eval, run_train
 from hf_taskdesc.settings.grid import load_grid, load_recipe
 

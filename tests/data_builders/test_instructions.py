@@ -5,9 +5,9 @@ import pytest
 from datasets import load_dataset
 from helpers import rows_of
 
-from data_builders.build import whole_splits
-from data_builders.instructions.family import Instructions
-from data_builders.instructions.tasks import TASKS
+from data_builders.families.instructions.family import Instructions
+from data_builders.families.instructions.tasks import TASKS
+from data_builders.publishing.build import whole_splits
 from hf_taskdesc import TaskDescError, run_eval
 from hf_taskdesc.cli import main
 from hf_taskdesc.data.loading import load_data

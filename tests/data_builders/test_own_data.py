@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_builders.errors import TaskDescError
-from data_builders.own_data import read_own_data
+from data_builders.user_files.own_data import read_own_data
 from data_builders.user_files.tables import Options
 
 WORDS = ["apple", "bird", "cloud", "dune", "echo", "fern", "gate", "hill", "iris", "jade"]

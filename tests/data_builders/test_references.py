@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from data_builders.synthetic import references
-from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.levels import choose_level
-from data_builders.synthetic.sampler import Sampler
-from data_builders.synthetic.tasks import apply
+from data_builders.families.synthetic import references
+from data_builders.families.synthetic.batch import SyntheticBatch
+from data_builders.families.synthetic.levels import choose_level
+from data_builders.families.synthetic.sampler import Sampler
+from data_builders.families.synthetic.tasks import apply
 
 # p, Ra, Rb, Equation 6, true information, Bayes with no example, with a distinct one, with an independent one
 TABLE = [

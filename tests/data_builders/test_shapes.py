@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_builders.messages import masked
-from data_builders.own_data import read_own_data
-from data_builders.pairs import Pair
-from data_builders.sameness import gist
-from data_builders.splitting import grouped, hold_out, random_places
 from data_builders.user_files.asked import read_pairs
 from data_builders.user_files.left_out import LeftOut
+from data_builders.user_files.own_data import read_own_data
+from data_builders.user_files.pairs import Pair
+from data_builders.user_files.sameness import gist
+from data_builders.user_files.splitting import grouped, hold_out, random_places
 from data_builders.user_files.tables import Options
 from hf_taskdesc import TaskDescError
 

@@ -5,7 +5,7 @@ import pytest
 from helpers import free_port
 from servers import serving
 
-from data_builders.upstream import Upstream
+from data_builders.families.upstream import Upstream
 from hf_taskdesc import TaskDescError
 from hf_taskdesc.cli import main
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from data_builders.errors import TaskDescError
+from data_builders.families.sampling import sampler_for
+from data_builders.families.synthetic.batch import SyntheticBatch
+from data_builders.families.synthetic.family import ModularArithmetic
+from data_builders.families.synthetic.levels import choose_level
+from data_builders.families.synthetic.sampler import SPLITS, Sampler
 from data_builders.family import Design, TaskFamily
-from data_builders.sampling import sampler_for
-from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.family import ModularArithmetic
-from data_builders.synthetic.levels import choose_level
-from data_builders.synthetic.sampler import SPLITS, Sampler
 
 
 def plain(p, a, b, op, x, y):

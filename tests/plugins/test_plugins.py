@@ -9,7 +9,7 @@ import pytest
 import scipy
 from helpers import TINY, rows_of
 
-from data_builders.plugin_state import state_of
+from data_builders.support.plugin_state import state_of
 from hf_taskdesc import Prediction, Score, TaskDescError, build_pairs, run_audit, run_eval, run_sweep
 from hf_taskdesc.statistics.intervals import mean_score
 

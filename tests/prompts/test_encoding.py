@@ -6,7 +6,7 @@ from helpers import SMOL, TINY, text_episode, vicuna_tokenizer
 from transformers import AutoTokenizer
 
 from data_builders import wording
-from data_builders.cofe import description_of
+from data_builders.families.cofe import description_of
 from data_builders.wording import Role
 from hf_taskdesc import TaskDescError
 from hf_taskdesc.data.loading import load_data

@@ -8,9 +8,9 @@ from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_builders import cofe, spelling
 from data_builders.episodes import majority
-from data_builders.pairs import Pair, Pool
+from data_builders.families import cofe, spelling
+from data_builders.user_files.pairs import Pair, Pool
 
 
 @pytest.mark.parametrize(

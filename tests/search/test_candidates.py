@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_builders.pairs import Pair
+from data_builders.user_files.pairs import Pair
 from hf_taskdesc.scoring.replies import answer_text
 from hf_taskdesc.search.candidates import Candidate, gist, without_sentences
 from hf_taskdesc.search.proposals import Reader, Request

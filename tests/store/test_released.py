@@ -15,7 +15,7 @@ from datasets import load_dataset
 from helpers import ROOT, rows_of, weights_of
 from servers import serving
 
-from data_builders.sameness import digest
+from data_builders.user_files.sameness import digest
 from hf_taskdesc import (
     TaskDescError,
     build_pairs,

@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from data_builders.synthetic.levels import choose_level
-from data_builders.synthetic.references import true_information
-from data_builders.synthetic.sampler import Sampler
+from data_builders.families.synthetic.levels import choose_level
+from data_builders.families.synthetic.references import true_information
+from data_builders.families.synthetic.sampler import Sampler
 from hf_taskdesc.synthetic import theory
 
 

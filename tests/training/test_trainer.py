@@ -4,7 +4,7 @@ from helpers import TINY, on_two_ranks, recipe_file, rows_of, sampler_of, weight
 from torch.nn import functional
 from transformers import GPT2LMHeadModel
 
-from data_builders.synthetic.sampler import Sampler
+from data_builders.families.synthetic.sampler import Sampler
 from data_builders.wording import Role
 from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
 from hf_taskdesc.data.loading import load_data

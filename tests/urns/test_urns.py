@@ -11,8 +11,8 @@ from helpers import ROOT, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_builders.families.sampling import sampler_for
 from data_builders.family import Design
-from data_builders.sampling import sampler_for
 from hf_taskdesc import Prediction, TaskDescError, build_family, run_attention, run_eval, run_train
 from hf_taskdesc.settings.families import make_family
 

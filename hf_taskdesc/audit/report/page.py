@@ -8,11 +8,11 @@ from typing import cast
 import matplotlib
 import pandas as pd
 
-from data_builders.cards import escaped, markdown_table
-from data_builders.files import write_text
+from data_builders.publishing.cards import escaped, markdown_table
 from data_builders.store.migration import migrated_audit
 from data_builders.store.records import read_json
-from data_builders.terminal import printable, table_text
+from data_builders.support.files import write_text
+from data_builders.support.terminal import printable, table_text
 from hf_taskdesc.audit.comparisons import comparisons_of
 from hf_taskdesc.audit.gate import gate_of
 from hf_taskdesc.audit.report import changes, findings, tables

@@ -7,8 +7,8 @@ import pandas as pd
 
 from data_builders.family import WRONG
 from data_builders.messages import TOOL_CALL
-from data_builders.own_data import CALLS, FULL
 from data_builders.user_files.descriptions import BASELINE
+from data_builders.user_files.own_data import CALLS, FULL
 from hf_taskdesc.pages import tables
 from hf_taskdesc.pages.plots import heat_map
 from hf_taskdesc.pages.sections import Section, Table, count

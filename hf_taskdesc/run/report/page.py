@@ -7,14 +7,14 @@ from pathlib import Path
 import matplotlib
 import pandas as pd
 
-from data_builders import own_data
 from data_builders.capabilities import HasSubsets
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.family import TaskFamily
-from data_builders.plugins import is_plugin_name
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record, read_rows
-from data_builders.terminal import notice, status
+from data_builders.support.plugins import is_plugin_name
+from data_builders.support.terminal import notice, status
+from data_builders.user_files import own_data
 from hf_taskdesc.pages import plots
 from hf_taskdesc.pages.comparisons import comparison_section, for_the_terminal
 from hf_taskdesc.pages.page import Page, provenance, publish, publish_figure, stored_warnings

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from data_builders import own_data
 from data_builders.errors import TaskDescError
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record
+from data_builders.user_files import own_data
 from hf_taskdesc.pages import tables
 from hf_taskdesc.pages.comparisons import comparison_section, for_the_terminal
 from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings

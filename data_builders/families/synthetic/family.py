@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from data_builders.cards import Card
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
+from data_builders.families.synthetic import references, tasks
+from data_builders.families.synthetic.batch import SyntheticBatch, is_synthetic
+from data_builders.families.synthetic.card import card_of
+from data_builders.families.synthetic.levels import WindowLevel, blend, choose_level, draw_windows, square_levels
+from data_builders.families.synthetic.sampler import InputSkew, Sampler
+from data_builders.families.synthetic.tasks import OPERATORS, check_prime, split_tasks
 from data_builders.family import Design, Level, TaskFamily, nats_of
-from data_builders.synthetic import references, tasks
-from data_builders.synthetic.batch import SyntheticBatch, is_synthetic
-from data_builders.synthetic.card import card_of
-from data_builders.synthetic.levels import WindowLevel, blend, choose_level, draw_windows, square_levels
-from data_builders.synthetic.sampler import InputSkew, Sampler
-from data_builders.synthetic.tasks import OPERATORS, check_prime, split_tasks
+from data_builders.publishing.cards import Card
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.build import config_names, publish_whole
-from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import SCORINGS, SPELLINGS
 from data_builders.errors import TaskDescError, at_least, one_of
-from data_builders.exports import EPISODES
-from data_builders.files import Folder, packaged
-from data_builders.pair_tasks import Descriptions, PairTasks, split_rows, split_tasks
-from data_builders.pairs import Pair, sample_of
-from data_builders.plugins import is_plugin_name
-from data_builders.publish import Output
-from data_builders.splitting import grouped
+from data_builders.publishing.build import config_names, publish_whole
+from data_builders.publishing.cards import Card, escaped, markdown_table
+from data_builders.publishing.exports import EPISODES
+from data_builders.publishing.publish import Output
+from data_builders.support.files import Folder, packaged
+from data_builders.support.plugins import is_plugin_name
 from data_builders.user_files import natural_instructions
 from data_builders.user_files.asked import read_pairs, read_tasks
 from data_builders.user_files.descriptions import BASELINE, descriptions_in, for_tasks, read_descriptions, read_levels
 from data_builders.user_files.left_out import LeftOut
+from data_builders.user_files.pair_tasks import Descriptions, PairTasks, split_rows, split_tasks
+from data_builders.user_files.pairs import Pair, sample_of
+from data_builders.user_files.splitting import grouped
 from data_builders.user_files.tables import Source, name_of
 from data_builders.user_files.templates import Description, variables_of
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from data_builders.errors import TaskDescError, suggestion
-from data_builders.files import packaged
-from data_builders.plugin_state import state_of
+from data_builders.support.files import packaged
+from data_builders.support.plugin_state import state_of
 
 Built = TypeVar("Built")
 

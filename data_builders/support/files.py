@@ -11,12 +11,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from data_builders.errors import TaskDescError
-from data_builders.terminal import notice
+from data_builders.support.terminal import notice
 
 Folder = str | os.PathLike[str]
 
 # A wheel has recipes/ and examples/ inside hf_taskdesc, and a checkout has them beside it.
-_ROOT = Path(__file__).parent.parent
+_ROOT = Path(__file__).parents[2]
 SHIPPED = _ROOT / "hf_taskdesc" if (_ROOT / "hf_taskdesc/recipes").is_dir() else _ROOT
 
 _ENCODING_ADVICE = "If that is wrong, save it as UTF-8 or, for pairs and descriptions, pass --file_encoding."

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from data_builders import episodes
 from data_builders.episodes import Episode
-from data_builders.synthetic.tasks import OPERATORS
+from data_builders.families.synthetic.tasks import OPERATORS
 
 SCHEMA = pa.unify_schemas(
     [

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from data_builders.episodes import credit_for_likeliest
-from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.levels import window_starts
-from data_builders.synthetic.tasks import apply
+from data_builders.families.synthetic.batch import SyntheticBatch
+from data_builders.families.synthetic.levels import window_starts
+from data_builders.families.synthetic.tasks import apply
 
 _CHUNK_ELEMENTS = 2_000_000
 

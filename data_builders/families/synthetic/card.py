@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from data_builders.cards import PAPER, Card, markdown_table
-from data_builders.synthetic import references
-from data_builders.synthetic.sampler import Sampler
+from data_builders.families.synthetic import references
+from data_builders.families.synthetic.sampler import Sampler
+from data_builders.publishing.cards import PAPER, Card, markdown_table
 
 _SAMPLE = 500  # episodes
 _MAX_P_FOR_BAYES = 101

@@ -13,8 +13,8 @@ from huggingface_hub.errors import EntryNotFoundError
 
 from data_builders.episodes import COLUMNS
 from data_builders.errors import TaskDescError, first_line
-from data_builders.files import cannot_be_hub_id
 from data_builders.store.folder import BUILD, read_record
+from data_builders.support.files import cannot_be_hub_id
 from data_builders.user_files.folders import files_by_split
 from data_builders.user_files.tables import SUFFIXES, looks_like_a_file
 from data_builders.user_files.typed import decoded

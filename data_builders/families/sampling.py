@@ -10,13 +10,13 @@ from itertools import islice
 import numpy as np
 
 from data_builders.capabilities import EpisodeSampler, HasSampler
-from data_builders.controls import ByLevel, Varied
 from data_builders.episodes import COLUMNS, SPLITS, Episode
 from data_builders.errors import LIMITS, TaskDescError
+from data_builders.families.controls import ByLevel, Varied
 from data_builders.family import DESCRIPTION_CONTROLS, Design, Level, TaskFamily
 from data_builders.messages import Message
-from data_builders.plugins import explained
-from data_builders.terminal import notice
+from data_builders.support.plugins import explained
+from data_builders.support.terminal import notice
 
 _DONORS = 1024
 _SUSPICIOUSLY_MANY = 20_000  # episodes from a generator that is said to end

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from data_builders.cards import Card
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, one_of
+from data_builders.families.upstream import Upstream
 from data_builders.family import Level, TaskFamily
-from data_builders.files import Folder
-from data_builders.upstream import Upstream
+from data_builders.publishing.cards import Card
+from data_builders.support.files import Folder
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from data_builders.pairs import Pair
-from data_builders.sameness import FEW, bare, gist
+from data_builders.user_files.pairs import Pair
+from data_builders.user_files.sameness import FEW, bare, gist
 from data_builders.user_files.templates import Description, WholePrompt
 
 _USUAL_SHARE, _MOST_BY_DEFAULT = 0.2, 1000

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from data_builders.files import cannot_be_hub_id
-from data_builders.terminal import printable
+from data_builders.support.files import cannot_be_hub_id
+from data_builders.support.terminal import printable
 
 PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
 FIELDS = {

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from data_builders.errors import TaskDescError
-from data_builders.files import read_text
+from data_builders.support.files import read_text
 
 MAX_YAML_BYTES, MAX_YAML_VALUES = 1_000_000, 25_000
 

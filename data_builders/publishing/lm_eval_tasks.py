@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
-from data_builders.cards import Written, fenced
+from data_builders.publishing.cards import Written, fenced
 
 FOLDER = "lm_eval"
 FILES = f"{FOLDER}/*.yaml"

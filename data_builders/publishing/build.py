@@ -10,13 +10,13 @@ from pathlib import Path
 import pyarrow as pa
 import regex
 
-from data_builders import sampling
 from data_builders.capabilities import EpisodeSampler, HasCard
-from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import Episode, majority, prompt_columns, to_table
 from data_builders.errors import TaskDescError, check_limit, first_line
+from data_builders.families import sampling
 from data_builders.family import Design, Level, TaskFamily, name_for, nats_of
-from data_builders.publish import Output, publish
+from data_builders.publishing.cards import Card, escaped, markdown_table
+from data_builders.publishing.publish import Output, publish
 
 Splits = Mapping[str, Sequence[Episode]]
 

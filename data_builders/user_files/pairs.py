@@ -22,7 +22,7 @@ from data_builders.messages import (
     text_of,
     with_query,
 )
-from data_builders.sameness import gist
+from data_builders.user_files.sameness import gist
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from data_builders.cards import Card, markdown_table
 from data_builders.episodes import Episode
+from data_builders.families.instructions.family import UPSTREAM
 from data_builders.family import USUAL_LEVELS, Level, TaskFamily
-from data_builders.files import Folder
-from data_builders.instructions.family import UPSTREAM
-from data_builders.pairs import Pair, Pool, distinct
+from data_builders.publishing.cards import Card, markdown_table
+from data_builders.support.files import Folder
+from data_builders.user_files.pairs import Pair, Pool, distinct
 
 
 @dataclass(frozen=True)

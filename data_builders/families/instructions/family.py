@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from data_builders.cards import Card, escaped, markdown_table
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, one_of
+from data_builders.families.instructions.tasks import TASKS
+from data_builders.families.upstream import Upstream
 from data_builders.family import USUAL_LEVELS, WRONG, Level, TaskFamily
-from data_builders.files import Folder
-from data_builders.instructions.tasks import TASKS
-from data_builders.pairs import Pair, Pool, distinct, sample_of
-from data_builders.upstream import Upstream
+from data_builders.publishing.cards import Card, escaped, markdown_table
+from data_builders.support.files import Folder
+from data_builders.user_files.pairs import Pair, Pool, distinct, sample_of
 
 _LISTED = (line.split() for line in files(__package__).joinpath("SHA256SUMS").read_text().splitlines())
 UPSTREAM = Upstream(

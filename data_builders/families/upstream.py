@@ -11,10 +11,10 @@ from urllib.request import urlopen
 
 from huggingface_hub import cached_assets_path
 
-from data_builders.cards import PAPER
 from data_builders.errors import TaskDescError
-from data_builders.files import Folder, replacing
-from data_builders.terminal import notice, status
+from data_builders.publishing.cards import PAPER
+from data_builders.support.files import Folder, replacing
+from data_builders.support.terminal import notice, status
 
 Parsed = TypeVar("Parsed")
 TIMEOUT_SECONDS = 30

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from data_builders.episodes import SPLITS, Episode, as_episodes
 from data_builders.errors import TaskDescError
+from data_builders.families.synthetic.batch import SyntheticBatch
+from data_builders.families.synthetic.levels import WindowLevel, can_be_wrong, draw_windows
+from data_builders.families.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
 from data_builders.family import DESCRIPTION_CONTROLS, ImpossibleControl
-from data_builders.synthetic.batch import SyntheticBatch
-from data_builders.synthetic.levels import WindowLevel, can_be_wrong, draw_windows
-from data_builders.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
 
 _NUMBERS_PER_TABLE = 600_000
 

@@ -14,18 +14,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from data_builders import exports, lm_eval_tasks
-from data_builders.cards import Card, Written, render, without_folder
 from data_builders.episodes import CONVERSATION
 from data_builders.errors import one_of
-from data_builders.exports import FORMATS, MESSAGES
-from data_builders.files import Folder
-from data_builders.hub import Files, create_repo, hub_errors, upload
-from data_builders.loading import build_record
+from data_builders.publishing import exports, lm_eval_tasks
+from data_builders.publishing.cards import Card, Written, render, without_folder
+from data_builders.publishing.exports import FORMATS, MESSAGES
+from data_builders.publishing.hub import Files, create_repo, hub_errors, upload
+from data_builders.publishing.loading import build_record
 from data_builders.store.folder import BUILD, OutputFolder
 from data_builders.store.records import FORMAT_VERSION, as_json
 from data_builders.store.secrets import HIDDEN
-from data_builders.terminal import progress_bar, say
+from data_builders.support.files import Folder
+from data_builders.support.terminal import progress_bar, say
 
 TABLES_PER_SHARD = 100
 _REPLACED = ("*/*.parquet", lm_eval_tasks.FILES)  # an earlier build's files that go, unless they are written again

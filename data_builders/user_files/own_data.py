@@ -12,12 +12,9 @@ import numpy as np
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.family import WRONG, Level, TaskFamily
-from data_builders.files import Folder, packaged
-from data_builders.pairs import Pair, Pool, without_twins
-from data_builders.sameness import Exchange, bare, digests_of, exchanges_in, trained_digests
-from data_builders.splitting import grouped, hold_out, opening_of, random_places
 from data_builders.store.migration import instruction_hash
-from data_builders.terminal import notice
+from data_builders.support.files import Folder, packaged
+from data_builders.support.terminal import notice
 from data_builders.user_files import tables
 from data_builders.user_files.answers import scoring_for
 from data_builders.user_files.asked import as_shown, columns_for, has_varying_instructions, without_instructions
@@ -25,8 +22,11 @@ from data_builders.user_files.cells import input_text
 from data_builders.user_files.columns import TRAINING_LIMITS, Columns, variable_for
 from data_builders.user_files.descriptions import BASELINE, Levels, descriptions_in, for_tasks, read_levels
 from data_builders.user_files.left_out import LeftOut, Unusable
+from data_builders.user_files.pairs import Pair, Pool, without_twins
 from data_builders.user_files.reader import read_splits
 from data_builders.user_files.rows import INSTRUCTION, READ, SYSTEM
+from data_builders.user_files.sameness import Exchange, bare, digests_of, exchanges_in, trained_digests
+from data_builders.user_files.splitting import grouped, hold_out, opening_of, random_places
 from data_builders.user_files.templates import Description, WholePrompt, described
 
 NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the prompt that is trained on

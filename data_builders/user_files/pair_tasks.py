@@ -10,8 +10,8 @@ import numpy as np
 from data_builders.episodes import SPLITS, Episode
 from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.family import TaskFamily
-from data_builders.pairs import Pair, Pool
-from data_builders.splitting import hold_out, random_places
+from data_builders.user_files.pairs import Pair, Pool
+from data_builders.user_files.splitting import hold_out, random_places
 from data_builders.user_files.templates import Description, described, takes_examples
 
 MOST_SHOTS_BY_DEFAULT = 10

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from data_builders import wording
-from data_builders.cards import Written, fenced
 from data_builders.episodes import COLUMNS, CONVERSATION, PROMPT_COLUMNS, Episode, as_episodes
 from data_builders.messages import Message
+from data_builders.publishing.cards import Written, fenced
 
 EPISODES, MESSAGES = "episodes", "messages"
 FORMATS = (EPISODES, MESSAGES)

@@ -1,0 +1,1 @@
+"""Offer the built-in task families, and sample any family's episodes."""

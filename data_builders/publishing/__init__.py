@@ -1,0 +1,1 @@
+"""Write episodes as a dataset with its card, upload it, and load it again."""

@@ -1,0 +1,1 @@
+"""Provide the plumbing: the terminal, files, YAML and plug-ins."""
