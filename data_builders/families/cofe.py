@@ -113,12 +113,9 @@ class Cofe(TaskFamily):
             variant: Which of upstream's six files.
         """
         self.seed, self.source, self.variant = seed, source, variant
-        self._by_shots: dict[int, dict[str, list[Episode]]] = {}
 
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
-        if shots not in self._by_shots:  # both splits are made at once
-            self._by_shots[shots] = cofe_splits(self._cases, shots, self.seed)
-        return self._by_shots[shots][split]
+        return cofe_splits(self._cases, shots, self.seed)[split]
 
     def describe(self, episode: Episode, level: str) -> str:
         return description_of(episode.metadata["category"], episode.metadata["target"], level)

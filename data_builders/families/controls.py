@@ -36,6 +36,10 @@ class BatchedEpisodes(Sequence[Episode]):
             return self.__getitems__(range(len(self))[index])
         return self.__getitems__([index])[0]
 
+    def __iter__(self) -> Iterator[Episode]:
+        for start in range(0, len(self), _CHUNK):
+            yield from self.__getitems__(range(len(self))[start : start + _CHUNK])
+
 
 def without_description(episode: Episode) -> Episode:
     """Return the episode without its description, and without the fixed examples that belong to that."""
@@ -68,10 +72,6 @@ class Varied(BatchedEpisodes):
 
     def __len__(self) -> int:
         return len(self._rows)
-
-    def __iter__(self) -> Iterator[Episode]:
-        for start in range(0, len(self), _CHUNK):
-            yield from self[start : start + _CHUNK]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Episode]:
         found = {}

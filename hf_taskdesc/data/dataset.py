@@ -1,7 +1,7 @@
 """Read a stored dataset of episodes, whose configs are its levels, and store in-memory episodes as such a dataset."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -42,9 +42,6 @@ class Rows(BatchedEpisodes):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Episode]:
         return as_episodes(self.dataset.__getitems__(list(indices)))
-
-    def __iter__(self) -> Iterator[Episode]:
-        return map(Episode.from_row, self.dataset)
 
     def column(self, name: str) -> list[Any]:
         """Return one column, without reading the others."""

@@ -8,12 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from data_builders.errors import TaskDescError
-from data_builders.families.sampling import sampler_for
 from data_builders.families.synthetic.batch import SyntheticBatch
-from data_builders.families.synthetic.family import ModularArithmetic
 from data_builders.families.synthetic.levels import choose_level
 from data_builders.families.synthetic.sampler import SPLITS, Sampler
-from data_builders.family import Design, TaskFamily
 
 
 def plain(p, a, b, op, x, y):
@@ -131,28 +128,3 @@ def test_repeats_in_training_leave_the_test_episodes_as_they_are():
 def test_a_training_share_that_empties_a_split_is_refused(share):
     with pytest.raises(TaskDescError, match="leaves no task for training or none for testing"):
         Sampler(5, choose_level(5), 0, 0, train_share=share).sample("test", 1)
-
-
-class WithoutItsSampler(TaskFamily):
-    """The synthetic family, through the protocol's own members alone."""
-
-    endless, inner = True, ModularArithmetic(seed=3, p=7)
-    levels, episodes, describe, information = inner.levels, inner.episodes, inner.describe, inner.information
-
-
-@pytest.mark.parametrize("level", WithoutItsSampler.levels[::2])
-def test_episodes_and_describe_draw_what_the_sampler_draws(level):
-    plain, fast = WithoutItsSampler(), WithoutItsSampler.inner
-    batches = [
-        list(sampler_for(family, Design(family.level(level), shots=1), 3).batch("test", 1500))
-        for family in (plain, fast)
-    ]
-    assert batches[0] == list(sampler_for(plain, Design(plain.level(level), shots=1), 3).batch("test", 1500))
-    for what in (lambda each: each.task, lambda each: each.condition, lambda each: each.metadata["info_nats"]):
-        assert set(map(what, batches[0])) == set(map(what, batches[1]))
-    for episode in batches[0]:
-        (a_low, a_high, b_low, b_high), facts = episode.metadata["window"], episode.metadata
-        assert a_low <= facts["a"] <= a_high and b_low <= facts["b"] <= b_high
-        assert f"a is {a_low}." in episode.description or f"a is between {a_low} and {a_high}." in episode.description
-    mine, theirs = (np.mean(fast.references(batch)["bayes"]) for batch in batches)
-    assert mine == pytest.approx(theirs, abs=0.03)

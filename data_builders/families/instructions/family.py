@@ -30,11 +30,6 @@ TEST_SHARE = 0.3
 TRAINING_QUERIES = 1000  # of each task at most, so that the large tasks do not swamp the others
 
 
-def read_instructions(task: str, source: Folder | None) -> list[str]:
-    """Return the instructions that upstream's annotators wrote for a task."""
-    return UPSTREAM.read(f"data/annotations/{task}.json", source, lambda text: json.loads(text)["annotations"])
-
-
 def read_pairs(part: Literal["induce", "execute"], task: str, source: Folder | None) -> list[Pair]:
     """Return a pair for each of a task's inputs, except any that is its own right answer, as a French `place` is."""
     rows = UPSTREAM.read(f"data/raw/{part}/{task}.json", source, lambda text: json.loads(text)["examples"].values())
@@ -130,7 +125,8 @@ class Instructions(TaskFamily):
         """The descriptions, by task and then by level."""
         found = {}
         for name, task in TASKS.items():
-            full = read_instructions(name, self.source)[task.annotation]
+            annotated = UPSTREAM.read(f"data/annotations/{name}.json", self.source, json.loads)
+            full = annotated["annotations"][task.annotation]
             found[name] = {"none": "", "vague": task.vague, "partial": task.partial, "full": full, WRONG: task.wrong}
         return found
 

@@ -12,23 +12,17 @@ from data_builders import episodes
 from data_builders.episodes import Episode
 from data_builders.families.synthetic.tasks import OPERATORS
 
-SCHEMA = pa.unify_schemas(
-    [
-        episodes.SCHEMA,
-        pa.schema(
-            {
-                "p": pa.int32(),
-                "a": pa.int32(),
-                "b": pa.int32(),
-                "op": pa.string(),
-                "window": pa.list_(pa.int32()),
-                "info_nats": pa.float64(),
-                "leaked": pa.bool_(),
-                "repeated_query": pa.bool_(),
-            }
-        ),
-    ]
-)
+_METADATA = {
+    "p": pa.int32(),
+    "a": pa.int32(),
+    "b": pa.int32(),
+    "op": pa.string(),
+    "window": pa.list_(pa.int32()),
+    "info_nats": pa.float64(),
+    "leaked": pa.bool_(),
+    "repeated_query": pa.bool_(),
+}
+SCHEMA = pa.schema([*episodes.SCHEMA, *_METADATA.items()])
 
 
 def is_synthetic(columns: Container[str]) -> bool:

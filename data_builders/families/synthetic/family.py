@@ -1,6 +1,6 @@
 """Offer the synthetic task as a task family."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -12,22 +12,20 @@ from data_builders.errors import TaskDescError
 from data_builders.families.synthetic import references, tasks
 from data_builders.families.synthetic.batch import SyntheticBatch, is_synthetic
 from data_builders.families.synthetic.card import card_of
-from data_builders.families.synthetic.levels import WindowLevel, blend, choose_level, draw_windows, square_levels
-from data_builders.families.synthetic.sampler import InputSkew, Sampler
-from data_builders.families.synthetic.tasks import OPERATORS, check_prime, split_tasks
+from data_builders.families.synthetic.levels import WindowLevel, blend, choose_level, square_levels
+from data_builders.families.synthetic.sampler import Sampler
+from data_builders.families.synthetic.tasks import OPERATORS, check_prime
 from data_builders.family import Design, Level, TaskFamily, nats_of
 from data_builders.publishing.cards import Card
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_DRAWN_AT_ONCE = 64  # episodes
-
 
 class ModularArithmetic(TaskFamily):
     """The paper's synthetic task: r = (a·x ∘ b·y) mod p, with a description that bounds a and b.
 
-    Runs and builds use its `sampler`, which draws from the same distribution as `episodes` and `describe`, faster.
+    Its `sampler` draws and describes whole batches, so it needs neither `episodes` nor `describe`.
     """
 
     endless = True
@@ -56,27 +54,22 @@ class ModularArithmetic(TaskFamily):
         """
         self.usual_shots = min(15, (p - 1) ** 2 - 1)
         check_prime(p)
-        self.seed, self.p, self.split_by, self.distinct_inputs = seed, p, split_by, distinct_inputs
-        self.train_share, self.repeats_in_training = train_share, repeats_in_training
-        self.skew = InputSkew(input_skew, input_skew_until * max_steps)
-        self.labels = tasks.arbitrary_labels(p, seed) if arbitrary_labels else None
+        self.p, self.labels = p, tasks.arbitrary_labels(p, seed) if arbitrary_labels else None
         self.levels = [level.name for level in square_levels(p)]
+        self._sampler = Sampler(
+            p,
+            choose_level(p),
+            shots=0,
+            seed=seed,
+            split_by=split_by,
+            distinct_inputs=distinct_inputs,
+            train_share=train_share,
+            repeats_in_training=repeats_in_training,
+            skew=input_skew,
+            skew_steps=input_skew_until * max_steps,
+            labels=self.labels,
+        )
         self._dataset: Mapping[str, Dataset] | None = None
-
-    def episodes(self, split: str, shots: int, rng: np.random.Generator) -> Iterator[Episode]:
-        sampler = replace(self.sampler(Design(choose_level(self.p), shots)), skew=None)  # the skew needs the step
-        while True:
-            for episode in sampler.batch(split, _DRAWN_AT_ONCE, int(rng.integers(2**32))):
-                yield replace(episode, description="", condition="", id="")
-
-    def describe(self, episode: Episode, level: str) -> Episode:
-        """Place the level's windows around a and b. The episode decides where, so it always gets the same ones."""
-        batch = SyntheticBatch.from_episodes([episode])
-        rng = np.random.default_rng([self.seed, *batch.task.ravel(), *batch.equations.ravel()])
-        pairs = batch.task[:, :2] if self.labels is None else self.labels[tuple(batch.task[:, :2].T - 1)]
-        window = draw_windows(self.p, self.level(level), rng, pairs)
-        row = replace(batch, window=window).to_table([episode.id], level, 0.0, np.zeros(1, bool)).to_pylist()[0]
-        return replace(episode, description=row["description"], metadata={**episode.metadata, "window": row["window"]})
 
     def information(self, level: str) -> float:
         return self.level(level).nats
@@ -98,19 +91,7 @@ class ModularArithmetic(TaskFamily):
             level = blend(self.p, [(_windows(each), 1 / len(design.mix)) for each in design.mix])
         if design.dropout:  # the windows then cover every value
             level = blend(self.p, [(level, 1 - design.dropout), (choose_level(self.p), design.dropout)])
-        return Sampler(
-            self.p,
-            level,
-            design.shots,
-            self.seed,
-            self.split_by,
-            self.distinct_inputs,
-            design.control,
-            self.train_share,
-            self.repeats_in_training,
-            self.skew,
-            self.labels,
-        )
+        return replace(self._sampler, level=level, shots=design.shots, control=design.control)
 
     def card(self, levels: Sequence[Level], shots: int) -> Card:
         return card_of([self.sampler(Design(level, shots)) for level in levels])
@@ -138,7 +119,7 @@ class ModularArithmetic(TaskFamily):
     def _training_tasks(self) -> np.ndarray | None:
         """A mask over [op, a−1, b−1] of the tasks that the memoriser knows. None if the dataset has no `train`."""
         if self._dataset is None:
-            return split_tasks(self.p, self.split_by, np.random.default_rng(self.seed), self.train_share).train
+            return self._sampler.tasks.train
         if "train" not in self._dataset:
             return None
         known = np.zeros((len(OPERATORS), self.p - 1, self.p - 1), dtype=bool)

@@ -10,32 +10,22 @@ import pyarrow as pa
 
 from data_builders.episodes import SPLITS, Episode, as_episodes
 from data_builders.errors import TaskDescError
+from data_builders.families.controls import BatchedEpisodes
 from data_builders.families.synthetic.batch import SyntheticBatch
 from data_builders.families.synthetic.levels import WindowLevel, can_be_wrong, draw_windows
-from data_builders.families.synthetic.tasks import TaskSplit, apply, check_prime, split_tasks
+from data_builders.families.synthetic.tasks import TaskSplit, apply, split_tasks
 from data_builders.family import DESCRIPTION_CONTROLS, ImpossibleControl
 
 _NUMBERS_PER_TABLE = 600_000
 
 
 @dataclass(frozen=True)
-class InputSkew:
-    """A skew that makes small inputs common early in training. It spares a small decoder thousands of steps at chance.
-
-    x and y are drawn with P(x) ∝ x^−s. The exponent s starts at `exponent` and falls linearly to 0 over `steps`.
-    """
-
-    exponent: float
-    steps: float
-
-    def at(self, step: int) -> float:
-        """Return the exponent at this step of training."""
-        return self.exponent * (1 - step / self.steps) if step < self.steps else 0.0
-
-
-@dataclass(frozen=True)
 class Sampler:
-    """A source of synthetic episodes with one level, number of examples and control."""
+    """A source of synthetic episodes with one level, number of examples and control.
+
+    The skew makes small inputs common early in training, which spares a small decoder thousands of steps at chance.
+    x and y are drawn with P(x) ∝ x^−s. The exponent s starts at `skew` and falls linearly to 0 over `skew_steps`.
+    """
 
     p: int
     level: WindowLevel
@@ -46,11 +36,11 @@ class Sampler:
     control: str | None = None  # wrong_description, uninformative_description or shuffled_labels
     train_share: float = 0.5
     repeats_in_training: bool = False
-    skew: InputSkew | None = None
+    skew: float = 0.0
+    skew_steps: float = 0.0
     labels: np.ndarray | None = field(default=None, compare=False)  # as `arbitrary_labels` gives them
 
     def __post_init__(self) -> None:
-        check_prime(self.p)
         inputs = (self.p - 1) ** 2
         if self.distinct_inputs and self.shots >= inputs:
             raise TaskDescError(
@@ -78,8 +68,8 @@ class Sampler:
         op, a, b = np.unravel_index(task_rng.choice(pool, size), self.tasks.train.shape)
         task = np.stack([a + 1, b + 1, op], axis=1)
 
-        if split == "train" and self.skew and (exponent := self.skew.at(index)):
-            x, y = self._skewed_inputs(input_rng, size, exponent)
+        if split == "train" and self.skew and index < self.skew_steps:
+            x, y = self._skewed_inputs(input_rng, size, self.skew * (1 - index / self.skew_steps))
         else:
             distinct = self.distinct_inputs and not (self.repeats_in_training and split == "train")
             x, y = self._uniform_inputs(input_rng, size, distinct)
@@ -136,7 +126,7 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class SampledEpisodes(Sequence[Episode]):
+class SampledEpisodes(BatchedEpisodes):
     """A batch that is put into words only where it is read as episodes. The family's own tokens read its arrays."""
 
     sampler: Sampler
@@ -154,9 +144,6 @@ class SampledEpisodes(Sequence[Episode]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Episode]:
         return as_episodes(self.table.take(list(indices)).to_pylist())
-
-    def __iter__(self) -> Iterator[Episode]:
-        return iter(as_episodes(self.table.to_pylist()))
 
     @cached_property
     def table(self) -> pa.Table:

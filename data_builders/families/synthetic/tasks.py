@@ -53,7 +53,7 @@ class TaskSplit:
     leaked: np.ndarray  # test tasks that compute the same function as a training task
 
 
-def split_tasks(p: int, split_by: str, rng: np.random.Generator, train_share: float = 0.5) -> TaskSplit:
+def split_tasks(p: int, split_by: str, rng: np.random.Generator, train_share: float) -> TaskSplit:
     """Choose a share of the (a, b) pairs, or of the distinct functions, to train on.
 
     A larger share keeps a smaller one's training tasks.
