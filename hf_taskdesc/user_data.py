@@ -11,9 +11,9 @@ from data_builders.errors import TaskDescError
 from data_builders.store.folder import OutputFolder, changed_inputs
 from data_builders.store.migration import check_may_go_on
 from data_builders.store.records import Record
-from data_builders.support.files import Folder, packaged
-from data_builders.user_files import descriptions as description_files
+from data_builders.support.files import Folder
 from data_builders.user_files.asked import read_pairs
+from data_builders.user_files.descriptions import read_descriptions as read_descriptions
 from data_builders.user_files.left_out import LeftOut
 from data_builders.user_files.pairs import Draw, Pair
 from data_builders.user_files.tables import Source, name_of
@@ -54,13 +54,6 @@ def check_request(command: str, prompt: PromptSettings, output_dir: Folder | Non
         raise TaskDescError(f"reply: {prompt.reply} asks for a task's parameters, which the {command}'s pairs lack.")
     if not output_dir and not dry_run:
         raise TaskDescError(f"Set output_dir, as in --output_dir outputs/my-{command}.")
-
-
-def read_descriptions(descriptions: Descriptions, file_encoding: str | None) -> dict[str, Description]:
-    """Read descriptions from a mapping or a file, which may be one of the packaged examples."""
-    if isinstance(descriptions, str | os.PathLike):
-        descriptions = packaged(descriptions)
-    return description_files.read_descriptions(descriptions, file_encoding)
 
 
 def from_stored(stored: str | Mapping[str, Any]) -> Description:
@@ -105,8 +98,8 @@ class UserData:
     @classmethod
     def read(cls, data: Source, described: Mapping[str, Description], settings: TableSettings) -> "UserData":
         """Read the user's pairs. The descriptions' templates decide which columns make an input."""
-        source, dataset = (packaged(data), str(data)) if isinstance(data, str | os.PathLike) else (data, name_of(data))
-        pairs = read_pairs(source, described.values(), left_out := LeftOut(), **vars(settings))
+        dataset = str(data) if isinstance(data, str | os.PathLike) else name_of(data)
+        pairs = read_pairs(data, described.values(), left_out := LeftOut(), **vars(settings))
         return cls([each for pair in pairs for each in pair.to_score()], name_of(data), dataset, left_out.sentences)
 
     def without_trained(self, models: Iterable[PredictorSettings], stored: Record | None) -> "UserData":

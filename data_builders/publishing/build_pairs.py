@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,14 @@ from data_builders.publishing.build import config_names, publish_whole
 from data_builders.publishing.cards import Card, escaped, markdown_table
 from data_builders.publishing.exports import EPISODES
 from data_builders.publishing.publish import Output
-from data_builders.support.files import Folder, packaged
+from data_builders.support.files import Folder
 from data_builders.support.plugins import is_plugin_name
 from data_builders.user_files import natural_instructions
-from data_builders.user_files.asked import read_pairs, read_tasks
+from data_builders.user_files.asked import read_tasks
 from data_builders.user_files.descriptions import BASELINE, descriptions_in, for_tasks, read_descriptions, read_levels
 from data_builders.user_files.left_out import LeftOut
-from data_builders.user_files.pair_tasks import Descriptions, PairTasks, split_rows, split_tasks
-from data_builders.user_files.pairs import Pair, sample_of
+from data_builders.user_files.pair_tasks import PairTasks, split_rows, split_tasks
+from data_builders.user_files.pairs import sample_of
 from data_builders.user_files.splitting import grouped
 from data_builders.user_files.tables import Source, name_of
 from data_builders.user_files.templates import Description, variables_of
@@ -79,33 +78,42 @@ def build_pairs(
         raise TaskDescError(f"test_share must lie between 0 and 1, not {test_share}.")
     if not is_plugin_name(scoring):
         scoring = one_of("scoring", SPELLINGS.get(scoring, scoring), SCORINGS)
-    if isinstance(source, str | os.PathLike):
-        source = packaged(source)
-    if isinstance(descriptions, str | os.PathLike):
-        descriptions = packaged(descriptions)
-
     task_files, left_out = natural_instructions.task_files(source), LeftOut()
-    if task_files or task_column:
-        tasks, levels = _many_tasks(
-            source, task_files, task_column, descriptions, max_task_size, seed, columns, left_out
-        )
-        tasks = {
-            name: grouped(pairs, test_share, [at[name] for at in levels.values()]) for name, pairs in tasks.items()
-        }
-        unseen = [test_tasks] if isinstance(test_tasks, str) else list(map(str, test_tasks or ()))
-        family = PairTasks(split_tasks(tasks, test_share, unseen, seed), levels, scoring)
-    elif test_tasks:
+    has_many = bool(task_files or task_column)
+    if test_tasks and not has_many:
         raise TaskDescError("test_tasks needs a task_column.")
-    elif test_share == 1:
+    if test_share == 1 and not has_many:
         raise TaskDescError("test_share = 1 needs a task_column. A single task takes its examples from `train`.")
-    else:
-        texts = read_descriptions(_required(descriptions), columns.get("file_encoding")) | {BASELINE: ""}
-        pairs = read_pairs(source, texts.values(), left_out, **columns)
-        pairs = grouped(sample_of(pairs, max_task_size, np.random.default_rng(seed)), test_share, texts.values())
-        levels = {level: {name_of(source): text} for level, text in texts.items()}
-        family = PairTasks(split_rows(name_of(source), pairs, test_share, seed), levels, scoring)
-    method = "\n\n".join([_method(family), *map(escaped, left_out.tell())])
+    if descriptions is None and not task_files:
+        raise TaskDescError("Give the descriptions, as in --descriptions descriptions.yaml.")
 
+    # 1. Each task's pairs, and its description at each level. A file's own `full` replaces the definitions.
+    read, encoding = read_levels if has_many else read_descriptions, columns.get("file_encoding")
+    given = {} if descriptions is None else read(descriptions, encoding)
+    levels: dict[str, Mapping[str, Description]] = {}
+    if task_files:
+        if unused := ["task_column"] if task_column else sorted(columns.keys() - {"file_encoding"}):
+            raise TaskDescError(f"The source is a folder of task files, which has no use for {unused[0]}.")
+        if set(variables_of(descriptions_in(given))) - {"input"}:
+            raise TaskDescError("The source is a folder of task files, whose only column is {{ input }}.")
+        tasks, levels["full"] = natural_instructions.read_files(task_files, encoding, max_task_size, seed, left_out)
+    else:
+        found = read_tasks(source, task_column or None, descriptions_in(given), left_out, **columns)
+        tasks = {name: sample_of(pairs, max_task_size, np.random.default_rng(seed)) for name, pairs in found.items()}
+    levels |= for_tasks(given, tasks, "descriptions" if isinstance(descriptions, Mapping) else descriptions)
+    levels[BASELINE] = dict.fromkeys(tasks, "")
+
+    # 2. The splits.
+    tasks = {name: grouped(pairs, test_share, [at[name] for at in levels.values()]) for name, pairs in tasks.items()}
+    if has_many:
+        unseen = [test_tasks] if isinstance(test_tasks, str) else list(map(str, test_tasks or ()))
+        parts = split_tasks(tasks, test_share, unseen, seed)
+    else:
+        parts = split_rows(name_of(source), tasks[name_of(source)], test_share, seed)
+    family = PairTasks(parts, levels, scoring)
+
+    # 3. The card.
+    method = "\n\n".join([_method(family), *map(escaped, left_out.tell())])
     shots = family.shots_for(shots)
     optional = {
         "descriptions": None if descriptions is None else "FILE",
@@ -121,44 +129,6 @@ def build_pairs(
     title = f"{name_of(source)}, with and without task descriptions"
     card = Card(title, method, license, _CREDIT, builder="pairs", settings=settings)
     return publish_whole(output, family, family.levels, shots, seed, card)
-
-
-def _many_tasks(
-    source: Source,
-    task_files: list[Path],
-    task_column: str | None,
-    descriptions: Folder | Mapping[str, Any] | None,
-    most: int | None,
-    seed: int,
-    columns: Mapping[str, Any],
-    left_out: LeftOut,
-) -> tuple[dict[str, list[Pair]], Descriptions]:
-    """Return each task's pairs, and its description at each level. A file's own `full` replaces the definitions."""
-    encoding = columns.get("file_encoding")
-    given = {} if descriptions is None and task_files else read_levels(_required(descriptions), encoding)
-    levels: dict[str, Mapping[str, Description]] = {}
-    if task_files:
-        if unused := ["task_column"] if task_column else sorted(columns.keys() - {"file_encoding"}):
-            raise TaskDescError(f"The source is a folder of task files, which has no use for {unused[0]}.")
-        if set(variables_of(descriptions_in(given))) - {"input"}:
-            raise TaskDescError("The source is a folder of task files, whose only column is {{ input }}.")
-        defined = natural_instructions.read_task_files(task_files, encoding, most, seed, left_out)
-        tasks = {
-            name: [replace(pair, variables={"input": pair.input}) for pair in task.pairs]
-            for name, task in defined.items()
-        }
-        levels["full"] = {name: task.definition for name, task in defined.items()}
-    else:
-        found = read_tasks(source, task_column, descriptions_in(given), left_out, **columns)
-        tasks = {name: sample_of(pairs, most, np.random.default_rng(seed)) for name, pairs in found.items()}
-    levels |= for_tasks(given, tasks, "descriptions" if isinstance(descriptions, Mapping) else descriptions)
-    return tasks, levels | {BASELINE: dict.fromkeys(tasks, "")}
-
-
-def _required(descriptions: Folder | Mapping[str, Any] | None) -> Folder | Mapping[str, Any]:
-    if descriptions is None:
-        raise TaskDescError("Give the descriptions, as in --descriptions descriptions.yaml.")
-    return descriptions
 
 
 def _method(family: PairTasks) -> str:

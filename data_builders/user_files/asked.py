@@ -19,7 +19,7 @@ from data_builders.user_files.pairs import Pair, without_twins
 from data_builders.user_files.reader import read_rows
 from data_builders.user_files.rows import INSTRUCTION, SYSTEM
 from data_builders.user_files.sameness import gist
-from data_builders.user_files.tables import Options, Source, naming
+from data_builders.user_files.tables import Options, Source, name_of, naming
 from data_builders.user_files.templates import Description, MessagesPrompt, variables_of
 
 _ROW_NUMBER = re.compile(r"(.*[ _-])?(id|idx|index|uuid|guid|no\.?|nr|number)|row|line|#|unnamed: \d+", re.IGNORECASE)
@@ -41,27 +41,25 @@ def read_pairs(
     source: Source, descriptions: Collection[Description] = (), left_out: LeftOut | None = None, **options: Any
 ) -> list[Pair]:
     """Read one task, and return a pair for each input. `options` are the keys of an audit's "Your data"."""
-    return read_tasks(source, None, descriptions, left_out or LeftOut(), **options)[""]
+    return read_tasks(source, None, descriptions, left_out or LeftOut(), **options)[name_of(source)]
 
 
 def read_tasks(
     source: Source, task_column: str | None, descriptions: Collection[Description], left_out: LeftOut, **options: Any
 ) -> dict[str, list[Pair]]:
-    """Return each task's pairs, one for each input. Without a `task_column`, there is one task, named ""."""
+    """Return each task's pairs, one for each input. Without a `task_column`, the one task has the source's name."""
     given = Options(**options)
     columns = columns_for(given, descriptions, task_column)
     with naming(source):
         rows = as_shown(read_rows(source, columns, given, left_out), columns, descriptions, left_out)
+        tasks = {name_of(source): rows} if task_column is None else _by_task(rows, columns, left_out)
         by_task = {
-            task: without_instructions(its, has_varying_instructions(its, columns))
-            for task, its in _by_task(rows, columns, left_out).items()
+            task: without_instructions(its, has_varying_instructions(its, columns)) for task, its in tasks.items()
         }
         _check_context(by_task, columns)
-    repeat = Unusable("repeat an input, which counts once and has any of its outputs as a right answer")
+    repeat = "repeat an input, which counts once and has any of its outputs as a right answer"
     return {
-        task: [
-            _with_text_cells(pair, columns) for pair in without_twins(its, lambda row: left_out.add(repeat, row.where))
-        ]
+        task: [_with_text_cells(pair, columns) for pair in without_twins(its, left_out, repeat)]
         for task, its in by_task.items()
     }
 
@@ -135,8 +133,6 @@ def _with_text_cells(pair: Pair, columns: Columns) -> Pair:
 
 
 def _by_task(rows: list[Pair], columns: Columns, left_out: LeftOut) -> dict[str, list[Pair]]:
-    if columns.task is None:
-        return {"": rows}
     by_task = defaultdict(list)
     for row in rows:
         if task := cell_text(next(cell for name, cell in row.cells.items() if columns.is_task(name))):

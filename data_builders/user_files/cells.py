@@ -9,11 +9,25 @@ from typing import Any
 from data_builders.errors import TaskDescError
 from data_builders.support.files import without_noise
 from data_builders.user_files.left_out import Unusable
-from data_builders.user_files.records import Number, as_json
 from data_builders.user_files.sheets import Unclear
 
 # Code needs its indent. A single space before a word, or spaces on both sides of one line, are only padding.
 _INDENT = re.compile(r"(?:[ \t]*\n)*+(\t[ \t]*| {2,})(?=\S(?:.*\n|.*\S\Z|\Z))")
+
+
+class Number(str):
+    """A number as it was written, so that 1.10 stays 1.10."""
+
+    __slots__ = ()
+
+
+def as_json(value: object) -> str:
+    """Return an object or a list as one line of JSON, with each `Number` as it was written."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_json(str(key))}: {as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(as_json, value)) + "]"
+    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def cell_text(cell: object) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from data_builders.messages import Message, Tool, masked, said, text_of
-from data_builders.user_files.cells import as_value
+from data_builders.user_files.cells import as_json, as_value
 from data_builders.user_files.left_out import Unusable
-from data_builders.user_files.records import as_json
 
 MEDIA = "have an image, a sound or a video"
 

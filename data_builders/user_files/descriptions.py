@@ -10,7 +10,7 @@ import jinja2
 import yaml
 
 from data_builders.errors import TaskDescError, check_limit, suggestion
-from data_builders.support.files import Folder, tidy
+from data_builders.support.files import Folder, packaged, tidy
 from data_builders.support.terminal import notice
 from data_builders.support.yaml_files import TextLoader, parse_yaml, read_yaml_text
 from data_builders.user_files.templates import (
@@ -91,11 +91,11 @@ def tell_of_placeholders(descriptions: Iterable[Description], columns: Collectio
 
 
 def _read(source: Folder | Mapping[str, object], encoding: str | None) -> tuple[str, Mapping[Any, Any]]:
-    """Return what to call the source in a message, and its content."""
+    """Return what to call the source in a message, and its content. A file may be a packaged example."""
     where, given = "descriptions", source
     if isinstance(source, str | os.PathLike):
         where = str(source)
-        given = _parse(read_yaml_text(Path(source).expanduser(), encoding).replace("\xa0", " "), where)
+        given = _parse(read_yaml_text(Path(packaged(source)).expanduser(), encoding).replace("\xa0", " "), where)
     if not isinstance(given, Mapping):
         raise TaskDescError(f"{where} must map names to descriptions, in lines such as `short: Give the plural.`")
     inner = given.get("descriptions")

@@ -1,7 +1,6 @@
 """Read a folder of Super-NaturalInstructions task files: JSON objects with a `Definition` and `Instances`."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,12 @@ from data_builders.errors import TaskDescError, check_limit
 from data_builders.support.files import read_text, tidy
 from data_builders.support.terminal import notice, progress_bar
 from data_builders.user_files import records
+from data_builders.user_files.cells import as_json
 from data_builders.user_files.columns import LIMITS
 from data_builders.user_files.left_out import LeftOut, Unusable
 from data_builders.user_files.pairs import Pair, distinct, sample_of
 
 _FILES_TO_TRY = 10  # to tell such a folder from any other dataset's
-
-
-@dataclass(frozen=True)
-class DefinedTask:
-    """The definition and the pairs that one task file holds."""
-
-    definition: str
-    pairs: list[Pair]
 
 
 def task_files(source: object) -> list[Path]:
@@ -38,11 +30,11 @@ def task_files(source: object) -> list[Path]:
     return []
 
 
-def read_task_files(
+def read_files(
     files: list[Path], encoding: str | None, most: int | None, seed: int, left_out: LeftOut
-) -> dict[str, DefinedTask]:
-    """Read each file's task, with at most `most` of its instances, and return the tasks by their files' names."""
-    tasks: dict[str, DefinedTask] = {}
+) -> tuple[dict[str, list[Pair]], dict[str, str]]:
+    """Return at most `most` pairs of each task, and each task's definition, by the names of the tasks' files."""
+    tasks, definitions = {}, {}
     others, n_rows = [], 0
     with progress_bar("Reading tasks", len(files)) as bar:
         for file in files:
@@ -50,10 +42,10 @@ def read_task_files(
                 LIMITS.check_size(file.stat().st_size)
                 content = records.one_value(read_text(file, encoding))
                 if isinstance(content, dict) and content.keys() & {"Definition", "Instances"}:
-                    definition, pairs = _definition(content), _pairs(content, file.name, left_out)
-                    kept = sample_of(distinct(pairs), most, np.random.default_rng(seed))
-                    tasks[tidy(file.stem)] = DefinedTask(definition, kept)
-                    n_rows += len(kept)
+                    name = tidy(file.stem)
+                    definitions[name], pairs = _definition(content), _pairs(content, file.name, left_out)
+                    tasks[name] = sample_of(distinct(pairs), most, np.random.default_rng(seed))
+                    n_rows += len(tasks[name])
                 else:
                     others.append(file.name)
             except TaskDescError as error:
@@ -64,7 +56,7 @@ def read_task_files(
         raise TaskDescError(f"No file in {files[0].parent} is an object with a 'Definition' and 'Instances'.")
     if others:
         notice(f"Files that hold no task, and are left out: {len(others)}, such as {others[0]}.")
-    return tasks
+    return tasks, definitions
 
 
 def _definition(task: dict[str, object]) -> str:
@@ -82,7 +74,7 @@ def _pairs(task: dict[str, object], file: str, left_out: LeftOut) -> list[Pair]:
             raise TaskDescError(f"instance {number} is not an object with an 'input' and an 'output'.")
         given, outputs = tidy(instance["input"]), _texts(instance["output"])
         if given and outputs:
-            pairs.append(Pair.of(given, outputs))
+            pairs.append(Pair.of(given, outputs, variables={"input": given}))
         else:
             left_out.add(Unusable("have an empty input or output"), f"instance {number} of {file}")
     if not pairs:
@@ -93,5 +85,5 @@ def _pairs(task: dict[str, object], file: str, left_out: LeftOut) -> list[Pair]:
 def _texts(value: object) -> list[str]:
     items: list[Any] = value if isinstance(value, list) else [value]
     if any(item is not None and not isinstance(item, str) for item in items):
-        raise TaskDescError(f"it holds {records.as_json(value)[:60]} where text is expected.")
+        raise TaskDescError(f"it holds {as_json(value)[:60]} where text is expected.")
     return [text for item in items if (text := tidy(item or ""))]

@@ -13,7 +13,7 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.family import WRONG, Level, TaskFamily
 from data_builders.store.migration import instruction_hash
-from data_builders.support.files import Folder, packaged
+from data_builders.support.files import Folder
 from data_builders.support.terminal import notice
 from data_builders.user_files import tables
 from data_builders.user_files.answers import scoring_for
@@ -142,17 +142,14 @@ def read_own_data(
     role: Literal["auto", "user", "system"] = "auto",
 ) -> OwnData:
     """Read a file, a folder or a Hub dataset, and hold out some rows unless it has a split for that."""
-    where, levels = "descriptions", dict[str, Any]()
+    where = "descriptions" if isinstance(descriptions, Mapping) else str(descriptions)
+    levels: dict[str, Any] = {} if descriptions is None else dict(read_levels(descriptions, options.file_encoding))
     if descriptions is None:  # a table's inputs are labelled only after a description, as in an audit
         options = replace(options, input_prefix=options.input_prefix or "")
-    elif isinstance(descriptions, Mapping):
-        levels = dict(read_levels(descriptions))
-    else:
-        where, levels = str(descriptions), dict(read_levels(packaged(descriptions), options.file_encoding))
     texts, left_out = descriptions_in(levels), LeftOut()
     columns = columns_for(options, texts, limits=TRAINING_LIMITS)
     with tables.naming(name):
-        parts = read_splits(packaged(name), columns, options, left_out)
+        parts = read_splits(name, columns, options, left_out)
         _tell_of_unsent(next(iter(parts.values()))[0], columns)
         has_instructions = any(row.instruction for rows in parts.values() for row in rows)
         own_name = _own_name(levels, has_instructions, where)
@@ -236,7 +233,7 @@ def _to_score(held_out: Sequence[Pair], trained: Sequence[Pair], left_out: LeftO
             new.append(row)
     if not new:
         raise TaskDescError("every held-out row is a training row too. Give it a test split of other rows, or none.")
-    return without_twins(new, lambda row: left_out.add(Unusable("repeat another held-out row"), row.where))
+    return without_twins(new, left_out, "repeat another held-out row")
 
 
 def _prompts(parts: Parts, own: Description | None, levels: Levels, where: str) -> Prompts:

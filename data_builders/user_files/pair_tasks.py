@@ -1,8 +1,6 @@
 """Offer a user's own pairs as a task family, of one task or of many."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -27,6 +25,8 @@ class PairTasks(TaskFamily):
     def __init__(self, parts: Mapping[str, list[Part]], descriptions: Descriptions, scoring: str) -> None:
         self.parts, self.descriptions, self.scoring = parts, descriptions, scoring
         self.levels, self.splits = list(descriptions), list(parts)
+        # The queries are all the pairs that there are, since each example is one in some split.
+        self._pairs = {(task, pair.input): pair for task, queries, _ in chain(*parts.values()) for pair in queries}
 
     def shots_for(self, wanted: int | None) -> int:
         """Return the number of examples, checked against every task: by default as many as all can give, up to ten."""
@@ -53,15 +53,7 @@ class PairTasks(TaskFamily):
         if isinstance(description, str):
             return description
         inputs = [*(given for given, _ in episode.examples), episode.query]
-        return described(episode, description, [self._pairs[episode.task][given] for given in inputs])
-
-    @cached_property
-    def _pairs(self) -> dict[str, dict[str, Pair]]:
-        """Every pair, by task and then by input. The queries suffice, since each example is one in some split."""
-        found: dict[str, dict[str, Pair]] = defaultdict(dict)
-        for task, queries, _ in chain.from_iterable(self.parts.values()):
-            found[task] |= {pair.input: pair for pair in queries}
-        return found
+        return described(episode, description, [self._pairs[episode.task, given] for given in inputs])
 
 
 def split_rows(task: str, pairs: list[Pair], test_share: float, seed: int) -> dict[str, list[Part]]:

@@ -1,7 +1,7 @@
 """Hold the rows of a task, and draw examples from them that never include the query."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ from data_builders.messages import (
     text_of,
     with_query,
 )
+from data_builders.user_files.left_out import LeftOut, Unusable
 from data_builders.user_files.sameness import gist
 
 
@@ -145,10 +146,10 @@ def distinct(pairs: Iterable[Pair]) -> list[Pair]:
     return [replace(first, outputs=list(dict.fromkeys(outputs[key]))) for key, first in firsts.items()]
 
 
-def without_twins(pairs: Sequence[Pair], count: Callable[[Pair], object]) -> list[Pair]:
+def without_twins(pairs: Sequence[Pair], left_out: LeftOut, reason: str) -> list[Pair]:
     """Return `distinct` pairs, without one that has the gist of another's input and answers.
 
-    `count` gets each row that goes. "Polish" and "polish" with different answers both stay, in one group.
+    Each row that goes is counted under `reason`. "Polish" and "polish" with different answers both stay, in one group.
     """
     found, groups, answers = [], dict[object, str](), defaultdict[object, set[str]](set)
     for pair in distinct(pairs):
@@ -159,7 +160,7 @@ def without_twins(pairs: Sequence[Pair], count: Callable[[Pair], object]) -> lis
     kept = {pair.where for pair in found}
     for pair in pairs:
         if pair.where not in kept:
-            count(pair)
+            left_out.add(Unusable(reason), pair.where)
     return found
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from data_builders.errors import TaskDescError, one_of
+from data_builders.support.files import packaged
 from data_builders.support.terminal import notice, progress_bar, status
 from data_builders.user_files import folders, tables, typed
 from data_builders.user_files.cells import cell_text
@@ -22,7 +23,8 @@ def read_rows(source: tables.Source, columns: Columns, options: tables.Options, 
     if not isinstance(source, str | os.PathLike):
         return _usable(numbered("row", typed.records_in_memory(source)), columns, options, left_out)
     if tables.looks_like_a_file(source):
-        return _usable(tables.records_in(Path(source).expanduser(), columns, options), columns, options, left_out)
+        file = Path(packaged(source)).expanduser()
+        return _usable(tables.records_in(file, columns, options), columns, options, left_out)
     splits = folders.splits_of(str(source), columns, options)
     split = options.dataset_split or next(known for known in (*folders.HELD_OUT, "train", *splits) if known in splits)
     split = split if split in splits else folders.split_named(split) or split
@@ -33,13 +35,11 @@ def read_rows(source: tables.Source, columns: Columns, options: tables.Options, 
     return rows
 
 
-def read_splits(
-    source: tables.Source, columns: Columns, options: tables.Options, left_out: LeftOut
-) -> dict[str, list[Pair]]:
+def read_splits(source: str, columns: Columns, options: tables.Options, left_out: LeftOut) -> dict[str, list[Pair]]:
     """Return the rows of `train` and of `test`, as far as the source has them. A single table is `train`."""
-    if not isinstance(source, str | os.PathLike) or tables.looks_like_a_file(source):
+    if tables.looks_like_a_file(source):
         return {"train": read_rows(source, columns, options, left_out)}
-    splits, found = folders.splits_of(str(source), columns, options), {}
+    splits, found = folders.splits_of(source, columns, options), {}
 
     def read(split: str) -> list[Pair]:
         status(f"Reading the split '{split}' of {source}.")

@@ -4,28 +4,15 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
+from data_builders.user_files.cells import Number
+from data_builders.user_files.chats import is_chat
 from data_builders.user_files.columns import LIMITS, TRAINING_LIMITS, Columns, Limits, Records, numbered
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
-
-
-class Number(str):
-    """A number as it was written, so that 1.10 stays 1.10."""
-
-    __slots__ = ()
-
-
-def as_json(value: object) -> str:
-    """Return an object or a list as one line of JSON, with each `Number` as it was written."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{as_json(str(key))}: {as_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(as_json, value)) + "]"
-    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def read(text: str, columns: Columns, split: str | None) -> Records:
@@ -92,14 +79,10 @@ def _from_columns(table: dict[str, Any], columns: Columns) -> list[dict[str, Any
     return [{name: cells.get(key) for name, cells in keyed.items() if isinstance(cells, dict)} for key in keys[0]]
 
 
-def _is_messages(cell: object) -> bool:
-    return isinstance(cell, list) and any(isinstance(each, dict) and each.keys() & {"role", "from"} for each in cell)
-
-
 def _records(value: object, columns: Columns, split: str | None) -> Sequence[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if any(_is_messages(value[key]) for key in columns.conversation_keys(value)):
+    if any(is_chat(value[key]) for key in columns.conversation_keys(value)):
         return [value]
     if columns.has_both(value):
         return _from_columns(value, columns)

@@ -25,17 +25,12 @@ class Unclear:
     reason: str
 
 
-def unpacked_size(path: Path) -> int:
-    """Return the size in bytes of the workbook's archive, once it is unpacked."""
-    with _errors(), zipfile.ZipFile(path) as archive:
-        return sum(member.file_size for member in archive.infolist())
-
-
 def read(path: Path, columns: Columns, sheet: str | None) -> Records:
     """Yield the records of `sheet`, or of the one visible sheet with both columns. A formula gives its saved value."""
     import openpyxl
 
     with _errors(), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        columns.limits.check_size(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         visible = {each.title: each for each in book.worksheets if each.sheet_state == "visible"}
         names = [one_of("sheet", sheet, visible)] if sheet else visible
@@ -44,17 +39,13 @@ def read(path: Path, columns: Columns, sheet: str | None) -> Records:
         if len(starts) > 1:
             raise TaskDescError(f"several sheets have these columns ({', '.join(starts)}). Choose one with --sheet.")
         ((name, start),) = starts.items()
-        xml = _xml_of(visible[name])
+        with visible[name]._get_source() as source:
+            xml = source.read()
         # Counted in the XML, since reading that many cells would take a long time.
         columns.limits.check_rows(len(_FILLED_ROW.findall(xml)) - start - 1)
         formulas = openpyxl.load_workbook(file, read_only=True)[name] if _FORMULA.search(xml) else None
         rows = dropwhile(lambda row: not columns.are_in(row[1]), _rows(visible[name], formulas))
         yield from columns.of_grid(rows)
-
-
-def _xml_of(sheet: Any) -> bytes:
-    with sheet._get_source() as source:
-        return source.read()
 
 
 def _rows(sheet: Any, formulas: Any = None) -> Iterator[tuple[str, list[Any]]]:

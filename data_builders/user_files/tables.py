@@ -69,7 +69,6 @@ def records_in(path: Path, columns: Columns, options: Options) -> Records:
     if start == b"PAR1":
         return numbered("row", typed.parquet_records(path, columns))
     if start == b"PK\x03\x04":
-        columns.limits.check_size(sheets.unpacked_size(path))
         return sheets.read(path, columns, options.sheet)
     if start.startswith((b"\xd0\xcf\x11\xe0", b"%PDF")) or path.suffix.lower() in _BINARY:
         raise TaskDescError("it is damaged, encrypted or in another format. Save it as CSV, JSON, xlsx or Parquet.")

@@ -12,9 +12,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError, first_line
+from data_builders.user_files.cells import as_json
 from data_builders.user_files.columns import variable_for
 from data_builders.user_files.pairs import Pair
-from data_builders.user_files.records import as_json
 from data_builders.user_files.sameness import gist
 
 PARTS = ("system", "user")

@@ -4,12 +4,12 @@ import hashlib
 import json
 import re
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from data_builders import wording
@@ -21,24 +21,10 @@ from hf_taskdesc.predictors.client import Client, Completion, Failed, Rejected, 
 from hf_taskdesc.predictors.predictor import Predictor
 from hf_taskdesc.scoring.prediction import Prediction
 from hf_taskdesc.scoring.replies import HIGHER_LIMITS, needs_more_tokens, parse_reply, reply_length
-from hf_taskdesc.settings.predictor_parts import EndpointSettings, PredictorSettings, PromptSettings
+from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
 # The context's length, in a server's refusal.
 _CONTEXT = re.compile(r"(?:context|maximum|at most|<=|max_model_len|max_total_tokens)\D{0,40}(\d{2,7})")
-
-
-def request_for(episode: Episode, model: str, prompt: PromptSettings, settings: EndpointSettings) -> dict[str, Any]:
-    """Build the body of a chat request or, for a format that the server does not apply itself, of a text completion."""
-    body: dict[str, Any] = {"model": model, "temperature": 0, "max_tokens": reply_length(episode, prompt)}
-    if prompt.prompt_format in ("auto", "chat"):
-        body["messages"] = with_arguments_as_text(with_call_ids(wording.messages(episode)))
-        body["tools"] = list(episode.tools) or None
-    else:
-        body["prompt"] = wording.prompt_text(episode, prompt.prompt_format)
-    options = settings.request_options or {}
-    if options.get("max_completion_tokens"):
-        del body["max_tokens"]
-    return {key: value for key, value in (body | options).items() if value is not None}
 
 
 class _Answered(NamedTuple):
@@ -58,67 +44,72 @@ class EndpointPredictor(Predictor):
         self.model = model_name_or_path
         self.prompt, self.settings = settings.prompt, settings.server
         self._client = Client(self.settings, count_calls)
+        self._options = self.settings.request_options or {}
+        self._is_chat = self.prompt.prompt_format in ("auto", "chat")
         self._lowest_limit = 0  # for a model that reasons first, the low limit would only waste a call
         self._undescribed_tokens: dict[int, int] = {}  # by the hash of a prompt's examples and query
 
     def predict(self, episodes: Sequence[Episode]) -> Iterator[tuple[int, Prediction]]:
         askers = defaultdict(list)  # the same request is paid for once
         for row, episode in enumerate(episodes):
-            askers[json.dumps(request_for(episode, self.model, self.prompt, self.settings))].append(row)
-        waiting, stop = deque(askers), threading.Event()
-        done: SimpleQueue[tuple[str, _Answered | Exception]] = SimpleQueue()
+            askers[json.dumps(self._request(episode))].append(row)
+        stop = threading.Event()
 
-        def work() -> None:
-            while not stop.is_set():
-                try:
-                    request = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    done.put((request, self._reply(request, [episodes[row] for row in askers[request]], stop)))
-                except Failed as failure:
-                    done.put((request, failure))
-                except Exception as error:
-                    done.put((request, error))
-                    stop.set()
+        def answer(request: str) -> tuple[str, _Answered | Failed]:
+            try:
+                return request, self._reply(request, [episodes[row] for row in askers[request]], stop)
+            except Failed as failure:
+                return request, failure
+            except Exception:
+                stop.set()
+                raise
 
-        try:
-            # Daemons, so that Ctrl-C does not wait for a stalled server.
-            for _ in range(min(self.settings.concurrency, len(askers))):
-                threading.Thread(target=work, daemon=True).start()
-            for _ in askers:
-                request, outcome = done.get()
-                for row in askers[request]:
-                    yield row, self._prediction(episodes[row], outcome)
-                    if isinstance(outcome, _Answered):
-                        outcome = _Answered(outcome.completion)  # the others who ask the same get it free
-        finally:
-            stop.set()
+        # Its threads are daemons, so that Ctrl-C does not wait for a stalled server.
+        with ThreadPool(self.settings.concurrency) as pool:
+            try:
+                for request, outcome in pool.imap_unordered(answer, askers):
+                    if isinstance(outcome, Failed) and stop.is_set():
+                        continue  # the error that stopped it is still to come
+                    for row in askers[request]:
+                        yield row, self._prediction(episodes[row], outcome)
+                        if isinstance(outcome, _Answered):
+                            outcome = _Answered(outcome.completion)  # the others who ask the same get it free
+            finally:
+                stop.set()
 
     def preview(self, episode: Episode) -> str:
-        request = request_for(episode, self.model, self.prompt, self.settings)
-        return request.get("prompt") or wording.shown(episode)
+        return self._request(episode).get("prompt") or wording.shown(episode)
 
-    def _prediction(self, episode: Episode, outcome: _Answered | Exception) -> Prediction:
+    def _request(self, episode: Episode) -> dict[str, Any]:
+        """Build the body of a chat request or, for a format that the server does not apply, of a text completion."""
+        body: dict[str, Any] = {"model": self.model, "temperature": 0, "max_tokens": reply_length(episode, self.prompt)}
+        if self._is_chat:
+            body["messages"] = with_arguments_as_text(with_call_ids(wording.messages(episode)))
+            body["tools"] = list(episode.tools) or None
+        else:
+            body["prompt"] = wording.prompt_text(episode, self.prompt.prompt_format)
+        if self._options.get("max_completion_tokens"):
+            del body["max_tokens"]
+        return {key: value for key, value in (body | self._options).items() if value is not None}
+
+    def _prediction(self, episode: Episode, outcome: _Answered | Failed) -> Prediction:
         if isinstance(outcome, Failed):
             return Prediction(None, "failed", str(outcome), was_rejected=isinstance(outcome, Rejected), calls=0)
-        if isinstance(outcome, Exception):
-            raise outcome
+        completion = outcome.completion
+        if completion.refused:
+            prediction = Prediction(None, "refused", completion.reply)
+        else:
+            prediction = parse_reply(episode, completion.reply, completion.was_cut)
+            was_truncated = self._was_truncated(episode, completion.prompt_tokens)
+            prediction = replace(prediction, prompt_truncated=was_truncated, ended_at_limit=completion.was_cut)
         return replace(
-            self._read(episode, outcome.completion),
-            prompt_tokens=outcome.completion.prompt_tokens,
-            completion_tokens=outcome.completion.completion_tokens,
-            seconds=outcome.completion.seconds,
+            prediction,
+            prompt_tokens=completion.prompt_tokens,
+            completion_tokens=completion.completion_tokens,
+            seconds=completion.seconds,
             calls=outcome.calls,
             discarded_tokens=outcome.discarded_tokens,
         )
-
-    def _read(self, episode: Episode, outcome: Completion) -> Prediction:
-        if outcome.refused:
-            return Prediction(None, "refused", outcome.reply)
-        prediction = parse_reply(episode, outcome.reply, outcome.was_cut)
-        was_truncated = self._was_truncated(episode, outcome.prompt_tokens)
-        return replace(prediction, prompt_truncated=was_truncated, ended_at_limit=outcome.was_cut)
 
     def _was_truncated(self, episode: Episode, tokens: int | None) -> bool:
         """Return whether the server counted fewer tokens than the prompt has words, or none for its description."""
@@ -150,8 +141,7 @@ class EndpointPredictor(Predictor):
 
     def _ask(self, body: dict[str, Any], episodes: list[Episode], stop: threading.Event) -> list[Completion]:
         """Ask until a reply has enough tokens, and return every completion. Each had a higher limit than the last."""
-        options = self.settings.request_options or {}
-        if self.prompt.max_new_tokens or "max_tokens" in options or options.get("max_completion_tokens"):
+        if self.prompt.max_new_tokens or "max_tokens" in self._options or self._options.get("max_completion_tokens"):
             return [self._client.complete(body, stop)]  # the user's own limit
 
         room = max(body["max_tokens"], self._lowest_limit)
@@ -196,5 +186,5 @@ class EndpointPredictor(Predictor):
     def _needs_more_tokens(self, completion: Completion, episodes: list[Episode]) -> bool:
         if not completion.was_cut or completion.refused:
             return False
-        is_chat = self.prompt.prompt_format in ("auto", "chat")  # the server's template may have opened reasoning
-        return any(needs_more_tokens(episode, completion.reply, is_chat) for episode in episodes)
+        # In a chat, the server's template may have opened reasoning.
+        return any(needs_more_tokens(episode, completion.reply, self._is_chat) for episode in episodes)

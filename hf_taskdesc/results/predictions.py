@@ -37,25 +37,18 @@ def prediction_table(
     if any(each.choice_logprobs is not None for each in predictions):
         table["choices"] = [list(episode.choices) for episode in episodes]
         table["choice_logprobs"] = [each.choice_logprobs for each in predictions]
-    return _with_predictions(table, predictions, scores)
+    for column, name in columns.PREDICTION.items():
+        table[column] = [getattr(each, name) for each in predictions]
+    table["score"] = [score.value if score else None for score in scores]
+    table["correct"] = [score.value == 1 if score else None for score in scores]
+    table["reason"] = [score.reason if score else None for score in scores]
+    return table.astype({key: kind for key, kind in columns.TYPES.items() if key in table})
 
 
 def metadata_column(key: str, place: Collection[str]) -> str:
     """Return the name of the column that holds one key of the metadata."""
     bare = re.sub("^(metadata_)+", "", key)  # so that no two keys get one column
     return f"metadata_{key}" if bare in columns.PREDICTIONS or bare in place else key
-
-
-def _with_predictions(
-    table: pd.DataFrame, predictions: Sequence[Prediction], scores: Sequence[Score | None]
-) -> pd.DataFrame:
-    """Return the table with each row's prediction and its score."""
-    added = {column: [getattr(each, name) for each in predictions] for column, name in columns.PREDICTION.items()}
-    added["score"] = [score.value if score else None for score in scores]
-    added["correct"] = [score.value == 1 if score else None for score in scores]
-    added["reason"] = [score.reason if score else None for score in scores]
-    table = table.assign(**added)
-    return table.astype({key: kind for key, kind in columns.TYPES.items() if key in table})
 
 
 def write_predictions(path: Path, predictions: pd.DataFrame) -> None:

@@ -31,11 +31,7 @@ def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequenc
     for _, asked in predictions.groupby(keys, sort=False, dropna=False):
         scored = asked[asked["score"].notna()]
         row = asked[keys].iloc[:1].to_dict("records")[0] | _scores(scored["score"]) | reply_counts(asked)
-        row |= {
-            "answer_logprob": finite_mean(scored["answer_logprob"]),
-            **_loss(scored),
-            **_divergences(scored, references),
-        }
+        row |= _loss(scored) | _divergences(scored, references)
         row |= {key: mean_or_none(scored[key]) for key in ("majority", "repeated_query", *references) if key in asked}
         row |= {"references": list(references), **_level(asked, family), **_beyond_answers(scored)}
         row |= _from_family(family, asked)
@@ -49,12 +45,12 @@ def mean_or_none(values: pd.Series) -> float | None:
 
 
 def _loss(scored: pd.DataFrame) -> Row:
-    """Give the right answers' loss for each token, where a local model has counted their tokens."""
+    """Give the right answers' log-probability and, where a local model has counted their tokens, the loss for each."""
     logprob = finite_mean(scored["answer_logprob"])
-    if logprob is None or "answer_tokens" not in scored or scored["answer_tokens"].isna().any():
-        return {}
+    if logprob is None or scored["answer_tokens"].isna().any():
+        return {"answer_logprob": logprob}
     tokens = float(scored["answer_tokens"].mean())
-    return {"answer_tokens": tokens, columns.LOSS: -logprob / tokens}
+    return {"answer_logprob": logprob, "answer_tokens": tokens, columns.LOSS: -logprob / tokens}
 
 
 def _divergences(scored: pd.DataFrame, references: Sequence[str]) -> Row:

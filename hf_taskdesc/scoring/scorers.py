@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any
 
@@ -110,21 +110,19 @@ class CheckedScorer:
         return Score(float(value), None if reason is None else str(reason))
 
 
-_BUILT_IN: dict[str, CheckedScorer] = {}
-
-
 def scorer_of(episode: Episode) -> CheckedScorer:
     """Return the scorer attached to the episode, or else the built-in one that it names. No user's code is imported."""
-    if isinstance(episode.scorer, CheckedScorer):
-        return episode.scorer
-    if episode.scoring not in _BUILT_IN:
-        if plugins.is_plugin_name(episode.scoring):
-            raise TaskDescError(
-                f"The data names the scorer {episode.scoring}. Code is never run on a dataset's word alone, so if you "
-                f"trust it, pass --scoring {episode.scoring}."
-            )
-        _BUILT_IN[episode.scoring] = CheckedScorer.named(one_of("scoring", episode.scoring, SCORERS))
-    return _BUILT_IN[episode.scoring]
+    return episode.scorer if isinstance(episode.scorer, CheckedScorer) else _built_in(episode.scoring)
+
+
+@cache
+def _built_in(name: str) -> CheckedScorer:
+    if plugins.is_plugin_name(name):
+        raise TaskDescError(
+            f"The data names the scorer {name}. Code is never run on a dataset's word alone, so if you trust it, pass "
+            f"--scoring {name}."
+        )
+    return CheckedScorer.named(one_of("scoring", name, SCORERS))
 
 
 def score_of(episode: Episode, prediction: Prediction) -> Score | None:
