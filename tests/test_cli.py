@@ -10,7 +10,7 @@ import hf_taskdesc
 from hf_taskdesc.cli import main
 
 
-@pytest.mark.parametrize("command", [[], ["train"], ["audit"], ["build", "pairs"]])
+@pytest.mark.parametrize("command", [[], ["train"], ["audit"], ["build"]])
 def test_help_imports_nothing_heavy(command):
     script = "import atexit, sys, hf_taskdesc.cli as c; atexit.register(lambda: print(*sys.modules)); c.main()"
     printed = python("-c", script, *command, "--help", env=os.environ | {"PYTHONIOENCODING": "ascii"})

@@ -67,7 +67,7 @@ def decoder_config(settings: DecoderSettings, tokenizer: PreTrainedTokenizerBase
             )
         options[stock.attribute_map.get(key, key)] = value
     with _explained(kind):
-        return AutoConfig.for_model(kind, **{"tie_word_embeddings": settings.tie_word_embeddings, **options})
+        return AutoConfig.for_model(kind, **{"tie_word_embeddings": False, **options})
 
 
 def count_weights(config: PreTrainedConfig) -> int:

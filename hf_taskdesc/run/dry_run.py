@@ -96,9 +96,7 @@ def _encoding(recipe: Recipe, data: Data) -> tuple[Encoding, int | None]:
 
 def _tokens(recipe: Recipe, episode: Episode, encoding: Encoding, stop_token: int | None) -> list[tuple[int, bool]]:
     """List the tokens, each with whether it is in the loss. They come from the batch that training would get."""
-    batch = collate(
-        [episode], encoding, recipe.training.task_prediction, recipe.training.loss_on_all_tokens, stop_token
-    )
+    batch = collate([episode], encoding, recipe.training.task_prediction, stop_token)
     read = batch["input_ids"][0].tolist()
     targets = dict(zip(batch["positions"][0].tolist(), batch["targets"][0].tolist(), strict=True))
     tokens = [(read[0], False)]

@@ -137,7 +137,6 @@ class DecoderSettings:
     n_inner: int | None = setting(None, "The MLP's width. By default 4 × n_embd.", ge=1)
     dropout: float = setting(0.0, "Embedding, attention and residual dropout.", ge=0, lt=1)
     activation_function: str = setting("gelu", "GPT-2 only: as in GPT2Config.")
-    tie_word_embeddings: bool = setting(False, "Share the input and output embeddings.")
     init: Literal["gpt2", "fan_in"] = setting(
         "gpt2",
         "GPT-2's std 0.02; or fan_in, which learns sooner: std (3·fan_in)^−½, and 0.3 for both embeddings.",
@@ -160,7 +159,6 @@ class ObjectiveSettings:
 
     task_prediction: bool = setting(False, "Append the task label after the query's answer, and train on it too.")
     task_loss_weight: float = setting(0.1, "loss = answer loss + this × task-label loss.", ge=0)
-    loss_on_all_tokens: bool = setting(False, "Let the answer loss cover the description and the inputs too.")
     muon_learning_rate: float = setting(0.005, "With `optim: muon`: the rate for the blocks' matrices.", ge=0)
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
     muon_split_qkv: bool = setting(
@@ -177,7 +175,6 @@ class TrainingSettings:
     seed: int
     data_seed: int | None
     task_prediction: bool
-    loss_on_all_tokens: bool
     optim: str
     max_steps: int
     num_train_epochs: float

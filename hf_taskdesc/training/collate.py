@@ -14,11 +14,7 @@ Batch = dict[str, torch.Tensor]
 
 
 def collate(
-    episodes: Sequence[Episode | Row],
-    encoding: Encoding,
-    task_label: bool,
-    all_tokens: bool,
-    stop_token: int | None = None,
+    episodes: Sequence[Episode | Row], encoding: Encoding, task_label: bool, stop_token: int | None = None
 ) -> Batch:
     """Build a batch. Scored positions are found here, on the CPU, so a step's shapes never depend on a GPU's values."""
     batch = encoding.collate(episodes, task_label)
@@ -27,7 +23,7 @@ def collate(
         input_ids, targets, roles = input_ids[:, :-1], input_ids[:, 1:], roles[:, 1:]
     else:
         targets, roles = _with_stops(input_ids, roles, stop_token)
-    scored = roles != Role.PAD if all_tokens else _is_written(roles)
+    scored = _is_written(roles)
     # Each row's scored positions first. Rows that have fewer than the most are filled up with unscored ones.
     positions = np.argsort(~scored, axis=1, kind="stable")[:, : scored.sum(axis=1).max()]
     rows = np.arange(len(roles))[:, None]

@@ -31,7 +31,6 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
     Attributes:
         task_prediction: Append the task label after the query's answer, and train on it too.
         task_loss_weight: loss = answer loss + this × task-label loss.
-        loss_on_all_tokens: Let the answer loss cover the description and the inputs too.
         muon_learning_rate: With `optim="muon"`, the rate for the blocks' matrices.
         muon_weight_decay: Their weight decay.
         muon_split_qkv: Update GPT-2's queries, keys and values as three matrices, and not as one.

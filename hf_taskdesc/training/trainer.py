@@ -139,8 +139,9 @@ class TaskDescTrainer(Pushing):
             add_turn_end(base.generation_config, self.encoding)
         if self._uses_our_collator:
             stop_token = self.encoding.stop_token(base.generation_config)
-            options: dict[str, Any] = {"task_label": args.task_prediction, "all_tokens": args.loss_on_all_tokens}
-            self.data_collator = partial(collate, encoding=self.encoding, stop_token=stop_token, **options)
+            self.data_collator = partial(
+                collate, encoding=self.encoding, task_label=args.task_prediction, stop_token=stop_token
+            )
         self._has_checked_rows = self._uses_our_collator and holds_conversations(self.train_dataset)
         self._tells_remarks = encoding is None  # whoever made the encoding has seen them
         self.train_dataset: Any = self._as_episodes(self.train_dataset, in_parts=True)

@@ -200,7 +200,7 @@ def test_a_control_is_about_as_long_as_its_description(text):
         ("gbk", "input,output\n猫,cat\n你好世界,hello world\n这部电影很好看。,正面\n谢谢,thanks\n"),
         ("cp1251", "input,output\nкошка,cat\nпривет мир,hello\n"),
         ("mac_roman", "input,output\rcafé,coffee\rthé,tea\rüber,over\r"),
-        ("cp1252", "input,output\r\nStraße,street\r\n“naïve”,it’s €5\r\nseñor,garçon\r\n"),
+        ("cp1252", "input,output\r\nDie Straße ist schön,street\r\n“Grüße” für €5,it’s cheap\r\n"),
     ],
 )
 def test_other_encodings_are_read_and_the_guess_is_named(encoding, text, tmp_path, capsys):

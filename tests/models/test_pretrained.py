@@ -99,7 +99,7 @@ def test_the_cofe_recipe_fine_tunes_all_weights(encoding, tiny_gpt2, upstream, t
     [
         ("spelling/table2", "as in Table 2"),
         ("synthetic/table3", "as in Tables 3"),
-        ("vicuna/table5", "<th>Example Analyzing Rate"),
+        ("vicuna/table5", "<th>Example analyzing rate"),
         ("api/figure5a", "Figure 5A"),
     ],
 )

@@ -88,7 +88,7 @@ def test_failed_requests_are_left_out_of_accuracy_and_retried_by_a_rerun(tmp_pat
         predictions = pd.read_parquet(tmp_path / "run/predictions.parquet")
         assert predictions["correct"].isna().tolist() == (predictions["status"] == "failed").tolist()
         page = (tmp_path / "run/report.html").read_text()
-        assert "3 of 12 requests failed" in page and "got 8 right and 0 wrong, and 1 could not be parsed" in page
+        assert "3 of 12 requests failed" in page and "1 of 12 replies were empty or could not be parsed" in page
         (row,) = evaluate(url, tmp_path).to_dict("records")
     assert (row["n"], row["n_failed"], len(calls)) == (12, 0, 15)
 

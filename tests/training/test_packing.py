@@ -54,7 +54,6 @@ def test_each_architecture_gets_the_gradients_of_padded_rows(name, is_fused, tmp
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        ({}, {"loss_on_all_tokens": True}),
         ({"lora": {}}, {"activation_checkpointing": True}),
         ({"lora": {}}, {"activation_checkpointing": True, "activation_checkpointing_kwargs": {"use_reentrant": True}}),
         ({"lora": {"use_dora": True}}, {}),

@@ -97,6 +97,7 @@ trainer.save_model()
 
 shutil.copytree(TESTS + "/released/ce38d27/run", "MARKER old")
 stored = json.load(open("MARKER old/run.json"))["settings"]
+del stored["tie_word_embeddings"], stored["loss_on_all_tokens"]
 td.run_train(stored | {"output_dir": "MARKER old", "push_to_hub": True, "hub_model_id": "me/old"})
 
 with pytest.raises(td.TaskDescError, match="Pass --dataset_name and --descriptions and --input_column"):

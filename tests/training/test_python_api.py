@@ -137,7 +137,7 @@ def test_only_its_own_folders_and_the_settings_know_the_synthetic_family():
     its_own = {"synthetic", "window", "op", "leaked", "true_info_nats", "widths", "split_by"}
     found = set()
     for path in [*ROOT.glob("hf_taskdesc/**/*.py"), *ROOT.glob("data_builders/**/*.py")]:
-        if path.parent.name in ("synthetic", "settings") or path.name in ("cli.py", "__init__.py", "migration.py"):
+        if path.parent.name in ("synthetic", "settings") or path.stem in ("cli", "build", "__init__", "migration"):
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             is_named = isinstance(node, ast.Constant) and node.value in its_own

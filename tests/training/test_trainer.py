@@ -29,9 +29,8 @@ def test_the_sequence_is_the_papers(tmp_path):
     assert trainer.processing_class.decode(batch["input_ids"][0]) == "1 2 3 4 - 1 2 1 4 1 0 2 3 -"
 
 
-@pytest.mark.parametrize("all_tokens", [False, True])
-def test_the_loss_is_the_mean_answer_loss_plus_the_weighted_label_loss(all_tokens, tmp_path):
-    trainer, episodes = parts(tmp_path, task_prediction=True, task_loss_weight=0.3, loss_on_all_tokens=all_tokens)
+def test_the_loss_is_the_mean_answer_loss_plus_the_weighted_label_loss(tmp_path):
+    trainer, episodes = parts(tmp_path, task_prediction=True, task_loss_weight=0.3)
     batch = trainer.encoding.collate(episodes, task_label=True)
     logits = trainer.model(batch["input_ids"]).logits
 
@@ -39,7 +38,7 @@ def test_the_loss_is_the_mean_answer_loss_plus_the_weighted_label_loss(all_token
         at = torch.tensor(positions)
         return functional.cross_entropy(logits[:, at - 1].flatten(0, 1), batch["input_ids"][:, at].flatten())
 
-    expected = mean_loss(range(1, 17) if all_tokens else [7, 10, 13, 16]) + 0.3 * mean_loss([17, 18, 19])
+    expected = mean_loss([7, 10, 13, 16]) + 0.3 * mean_loss([17, 18, 19])
     assert trainer.compute_loss(trainer.model, trainer.data_collator(episodes)).item() == pytest.approx(
         expected.item(), rel=1e-5
     )

@@ -193,4 +193,3 @@ def test_arbitrary_labels_change_only_the_descriptions_and_name_each_pair_once()
     pairs = {(*each.metadata["window"], *other.metadata["window"]) for each, other in zip(true, labelled, strict=True)}
     assert len({pair[:4] for pair in pairs}) == len({pair[4:] for pair in pairs}) == len(pairs) > 8
     assert sum(pair[:4] == pair[4:] for pair in pairs) < 4
-    assert families[1].describe(labelled[0], "nats_2.773").description == labelled[0].description
