@@ -25,9 +25,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    gc.set_threshold(100_000)
-    gc.freeze()  # the libraries are loaded by now, and each collection would walk through all of them
+gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Trainer collects garbage at every run, and would walk through all the libraries that are loaded by now."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -70,8 +70,8 @@ def test_the_guide_to_the_python_api(elsewhere, capsys):
     assert rows_of(elsewhere / "outputs/in_memory/results.jsonl")[0]["n"] == 2
 
 
-def test_the_trainer_in_a_script(elsewhere, capsys):
-    run_code(text_of("fine_tuning.md", "The Trainer in your own script"))
+def test_the_trainer_in_a_script(elsewhere, tiny_gpt2, capsys):
+    run_code(text_of("fine_tuning.md", "The Trainer in your own script").replace("distilbert/distilgpt2", tiny_gpt2))
     assert 0 <= float(capsys.readouterr().out.splitlines()[-1]) <= 1
 
 

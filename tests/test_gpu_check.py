@@ -25,6 +25,7 @@ def test_every_check_passes_at_a_tiny_size_with_no_download_and_leaves_only_its_
     assert {path.name for path in (tmp_path / "logs").iterdir()} == {f"{name}.log" for name in names}
 
 
+@pytest.mark.slow
 def test_an_adapter_that_learns_nothing_fails_and_does_not_stop_the_rest(tmp_path):
     arguments = ["--size", "tiny", "--checks", "lora", "float32", "--learning_rate", "1e-12"]
     status, outcomes, printed = gpu_check(tmp_path, *arguments)

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -76,6 +77,8 @@ def _serve() -> None:
             print(json.dumps(message), file=replies, flush=True)
 
     threading.Thread(target=listen, daemon=True).start()
+    import_module("hf_taskdesc.run.execution")
+    gc.freeze()  # each cell collects garbage several times, and would walk through all the libraries
     while True:
         report = lru_cache(maxsize=1)(lambda fraction: send(progress=fraction))  # only when it changes
         send(error=run_cell(**cells.get(), report=report))

@@ -11,8 +11,15 @@ def checkpoints(folder):
     return sorted(int(path.parent.name.split("-")[1]) for path in folder.glob("checkpoint-*/manifest.json"))
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("model", ["decoder", "lora"])
+@pytest.mark.parametrize(
+    ("model", "ranks"),
+    [
+        ("decoder", 2),
+        ("lora", 1),
+        pytest.param("decoder", 1, marks=pytest.mark.slow),
+        pytest.param("lora", 2, marks=pytest.mark.slow),
+    ],
+)
 def test_a_run_that_meets_every_fault_ends_with_the_weights_of_one_that_meets_none(model, ranks, trained, tmp_path):
     recipe = TINY | {"max_steps": 14, "save_steps": 2, "max_eval_samples": 2, "shots": 1, "disable_tqdm": True}
     recipe |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "task_prediction": True}

@@ -47,14 +47,14 @@ def test_ctrl_c_saves_the_running_cell_and_leaves_no_worker(tmp_path):
 
 
 def test_a_pre_empted_job_is_queued_again_and_resumes(tmp_path):
-    recipe = TINY | {"max_steps": 1000, "save_steps": 10**6}
+    recipe = TINY | {"max_steps": 500, "save_steps": 10**6}
     process = sweep(tmp_path, recipe, "--slurm", "{cluster: local, timeout_min: 60}")
     wait_until(lambda: any("'loss'" in log.read_text() for log in tmp_path.glob("out/runs/*/run.log")))
     (job,) = (each for each in psutil.Process(process.pid).children(True) if "submitit.core._submit" in each.cmdline())
     os.kill(job.pid, signal.SIGUSR2)
     assert process.wait(240) == 0, (tmp_path / "log").read_text()
     (record,) = tmp_path.glob("out/runs/*/run.json")
-    assert 0 < json.loads(record.read_text())["resumed_from_step"] < 1000
+    assert 0 < json.loads(record.read_text())["resumed_from_step"] < 500
     assert len(rows_of(tmp_path / "out/results.jsonl")) == 2
 
 

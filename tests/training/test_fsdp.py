@@ -29,17 +29,12 @@ def sharded(recipe, folder, state_dict):
     python(*launch, ROOT / "tests/fsdp_on_cpu.py", "--config", recipe, "--output_dir", folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file", "state_dict", "shards"),
     [
         ("lora_4_gpus", "adapter_model.safetensors", "FULL_STATE_DICT", "pytorch_model_fsdp.bin"),
-        pytest.param(
-            "full",
-            "model.safetensors",
-            "SHARDED_STATE_DICT",
-            "pytorch_model_fsdp_0/__1_0.distcp",
-            marks=pytest.mark.slow,
-        ),
+        ("full", "model.safetensors", "SHARDED_STATE_DICT", "pytorch_model_fsdp_0/__1_0.distcp"),
     ],
 )
 def test_two_ranks_train_resume_save_and_score_as_one_does(name, file, state_dict, shards, tiny_llama, tmp_path):
