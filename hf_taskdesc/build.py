@@ -72,6 +72,8 @@ def build_family(
     at_least(1, size=size, test_size=test_size)
     if not isinstance(task_options or {}, Mapping):
         raise TaskDescError("task_options maps options to values, as in '{bits: 8}'.")
+    for key in options.keys() & (task_options or {}).keys():
+        raise TaskDescError(f"{key} is given twice: by itself, and in task_options.")
     (name,), options = plugin_names(task_family=task_family), {**(task_options or {}), **options}
     settings = _family_settings(name, options)
     family = make_family(name, options | ({"source": source} if source else {}), seed)

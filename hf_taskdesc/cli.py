@@ -17,7 +17,7 @@ from typing import Any, NoReturn, get_args, get_origin
 import hf_taskdesc
 from data_builders.errors import TaskDescError
 from hf_taskdesc.settings.audit_and_search_parts import AUDIT_GROUPS, SEARCH_GROUPS, TableSettings
-from hf_taskdesc.settings.built_ins import FAMILIES
+from hf_taskdesc.settings.built_ins import FAMILIES, FAMILY_KEYS
 from hf_taskdesc.settings.predictor_parts import LOCAL
 from hf_taskdesc.settings.run_parts import GROUPS
 
@@ -205,7 +205,8 @@ def _add_builders(build: argparse.ArgumentParser, argv: list[str]) -> None:
             _add_settings(command, [TableSettings])
         elif name in FAMILIES:
             command.set_defaults(task_family=name)
-            flags = {key: flags[key] for key in flags if key != "task_family"} | documented(family_class(name).__init__)
+            unfit = ["task_family"] if "source" in FAMILY_KEYS.get(name, ()) else ["task_family", "source"]
+            flags = {key: flags[key] for key in flags if key not in unfit} | documented(family_class(name).__init__)
         for key, (parameter, text) in flags.items():
             is_needed = parameter.default is parameter.empty
             shown = "" if is_needed or parameter.default is None else f" [{parameter.default}]"

@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from data_builders.support.files import cannot_be_hub_id
+from data_builders.support.plugins import is_plugin_name
 from data_builders.support.terminal import printable
 
 PAPER = '"Insufficient Task Description Can Impair In-Context Learning: A Study from Information Perspective"'
@@ -80,6 +81,8 @@ def render(card: Card, configs: Mapping[str, Written], sample: Mapping[str, obje
     }
     sizes = [[name, *(f"{rows:,}" for rows in config.rows.values())] for name, config in configs.items()]
     shown = {key: _for_a_card(key, value) for key, value in card.settings.items()}
+    if "task_options" in shown and not is_plugin_name(shown["task_family"]):  # a built-in's hold no text of a user's
+        shown["task_options"] = json.dumps(card.settings["task_options"])
     options = [word for key, value in shown.items() for word in (f"--{key}", *_words(value))]
     row = "one prompt: a description, some examples, a query and its accepted answers"
     if "query" not in sample:

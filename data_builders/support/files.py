@@ -100,7 +100,8 @@ def _likeliest_encoding(data: bytes) -> str:
     import chardet
 
     era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-    return str(chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, compat_names=False)["encoding"])
+    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, compat_names=False)
+    return found["encoding"] or "utf-8"  # it takes text with many control characters, such as a log, for binary
 
 
 def tidy(text: str) -> str:

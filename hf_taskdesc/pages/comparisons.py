@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from data_builders.support.terminal import table_text
-from hf_taskdesc.pages.keys import level_name, name_of
+from hf_taskdesc.pages.keys import level_name, name_of, title_of
 from hf_taskdesc.pages.sections import Section, Table, filled_columns
 from hf_taskdesc.results.comparisons import worst_first
 from hf_taskdesc.statistics.intervals import Estimate
@@ -18,7 +18,7 @@ _CONTEXT = {  # the columns that are shown if they vary
 _METHOD = (
     "Brackets hold 95% intervals. Each covers other queries and, where there are several seeds, other seeds. It is "
     "corrected for the comparisons that answer the same question in one study, split and number of examples. A verdict "
-    "needs an interval that excludes 0. In the figures, a band is ± one standard deviation over seeds, or else one "
+    "needs an interval that excludes 0. In any figure, a band is ± one standard deviation over seeds, or else one "
     "seed's uncorrected interval."
 )
 
@@ -42,7 +42,7 @@ def for_the_terminal(table: pd.DataFrame, metric: str) -> list[str]:
         return []
     if len(main) > _MOST_PRINTED:
         main = worst_first(main).drop_duplicates(["study", "question", "training"]).sort_index()
-    cells = cells_of(main.head(_MOST_PRINTED))
+    cells = cells_of(main.head(_MOST_PRINTED)).rename(columns={"Score": title_of(metric)})
     return [table_text(list(cells.columns), cells.to_numpy()), ""]
 
 

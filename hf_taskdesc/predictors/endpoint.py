@@ -94,7 +94,10 @@ class EndpointPredictor(Predictor):
 
     def _prediction(self, episode: Episode, outcome: _Answered | Failed) -> Prediction:
         if isinstance(outcome, Failed):
-            return Prediction(None, "failed", str(outcome), was_rejected=isinstance(outcome, Rejected), calls=0)
+            failed = Prediction(None, "failed", str(outcome), calls=0)
+            return replace(
+                failed, was_rejected=isinstance(outcome, Rejected), was_withheld=isinstance(outcome, Withheld)
+            )
         completion = outcome.completion
         if completion.refused:
             prediction = Prediction(None, "refused", completion.reply)

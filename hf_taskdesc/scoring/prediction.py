@@ -37,6 +37,7 @@ class Prediction:
     prompt_truncated: bool = False  # an endpoint seems to have read only a part of the prompt
     ended_at_limit: bool = False  # the token limit ended the reply, and not the model
     was_rejected: bool = False  # it failed because the server turned it down, and so the server is up
+    was_withheld: bool = False  # it failed because a search had no call left
 
     # What it took, which does not make it another prediction.
     prompt_tokens: int | None = field(default=None, compare=False)

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-import pandas as pd
-
 from data_builders.episodes import Episode
 from data_builders.store.records import FORMAT_VERSION
 from hf_taskdesc.predictors.client import Withheld
@@ -71,9 +69,4 @@ class _ACallAPrompt:
             self.budget.spend(self.role)
             yield answered
         for row in range(len(granted), len(episodes)):
-            yield row, Prediction(None, "failed", NO_CALLS_LEFT, was_rejected=True, calls=0)
-
-
-def was_not_sent(table: pd.DataFrame) -> pd.Series:
-    """Say, for each prediction, whether the budget held it back."""
-    return (table["status"] == "failed") & table["raw"].fillna("").str.endswith(NO_CALLS_LEFT)
+            yield row, Prediction(None, "failed", NO_CALLS_LEFT, was_rejected=True, was_withheld=True, calls=0)

@@ -10,7 +10,6 @@ import pandas as pd
 from data_builders.support.terminal import status
 from hf_taskdesc.pages.sections import cut_short
 from hf_taskdesc.results.evaluation import Answerer, EpisodeSet, Evaluation
-from hf_taskdesc.search.budget import was_not_sent
 from hf_taskdesc.search.candidates import Candidate
 from hf_taskdesc.search.plan import round_sizes
 from hf_taskdesc.user_data import Questions
@@ -74,7 +73,7 @@ class Race:
 def ask_for_good(evaluation: Evaluation, predictor: Answerer, episode_set: EpisodeSet) -> pd.DataFrame:
     """Return the set's predictions, and keep them so that a resumed search gets the same ones, failures included."""
     table = evaluation.ask(predictor, episode_set)
-    if was_not_sent(table).any():
+    if table["was_withheld"].any():
         raise OutOfCalls
     evaluation.keep_failures(episode_set, table)
     return table

@@ -4,7 +4,7 @@ import pandas as pd
 
 from hf_taskdesc.results.evaluation import Answerer, EpisodeSet, Evaluation
 from hf_taskdesc.results.predictions import count_warnings, reply_counts
-from hf_taskdesc.search.budget import EXTRA_CALLS, MORE_CALLS, was_not_sent
+from hf_taskdesc.search.budget import EXTRA_CALLS, MORE_CALLS
 from hf_taskdesc.statistics.paired import Paired, Replies, Sides
 from hf_taskdesc.user_data import NamedText, Questions, from_stored
 
@@ -24,7 +24,7 @@ def ask_sealed(
         draws = [int(questions.schedule.draws[call]) for call, _, _ in asked]
         place = {"split": "test", "shots": questions.shots, "draw": draws}
         table = evaluation.ask(model, EpisodeSet(episodes, [("sealed", side, call) for call, side, _ in asked], place))
-        is_incomplete = was_not_sent(table).groupby(table.index // len(sides)).transform("any")
+        is_incomplete = table["was_withheld"].groupby(table.index // len(sides)).transform("any")
         tables.append(table[~is_incomplete])
     return pd.concat(tables, ignore_index=True)
 

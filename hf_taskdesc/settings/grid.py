@@ -31,6 +31,7 @@ Config = Folder | Mapping[str, Any] | None
 
 _RENAMED = {
     "peft_config": "use_peft",
+    "tie_word_embeddings": "config_overrides",
     "warmup_ratio": "warmup_steps",
     "evaluation_strategy": "eval_strategy",
     "dataset_config_name": "dataset_config",

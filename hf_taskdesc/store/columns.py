@@ -26,7 +26,7 @@ PREDICTION = {  # a column → its field of `Prediction`
     **{
         name: name for name in ("status", "raw", "answer_logprob", "answer_tokens", "dropped_examples", "cites_example")
     },
-    **{name: name for name in ("prompt_truncated", "ended_at_limit", "stopped_early")},
+    **{name: name for name in ("prompt_truncated", "ended_at_limit", "stopped_early", "was_withheld")},
     **{
         f"usage_{name}": name for name in ("calls", "prompt_tokens", "completion_tokens", "discarded_tokens", "seconds")
     },

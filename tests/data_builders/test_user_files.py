@@ -208,6 +208,11 @@ def test_other_encodings_are_read_and_the_guess_is_named(encoding, text, tmp_pat
     assert "which is a guess" in capsys.readouterr().err
 
 
+def test_utf_8_with_many_control_characters_is_text(tmp_path):
+    rows = [(f"\x1b[31mERROR\x1b[0m disk {n} est saturé", "fail") for n in range(50)]
+    assert read(tmp_path / "a.csv", "\n".join(map(",".join, [("input", "output"), *rows])).encode()) == rows
+
+
 def test_the_encoding_can_be_given(tmp_path, capsys):
     content = "input,output\nżółty,yellow\n".encode("cp1250")
     assert read(tmp_path / "a.csv", content, file_encoding="cp1250") == [("żółty", "yellow")]

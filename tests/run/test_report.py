@@ -52,7 +52,7 @@ def report(folder, by_level, seeds=(0, 1, 2), shots=(7,), task_prediction=(False
 def test_verdicts_follow_the_numbers(by_level, seeds, partial, exact, tmp_path):
     page = report(tmp_path, by_level, seeds)
     assert verdicts_in(tmp_path) == {PARTIAL: partial, EXACT: exact}
-    assert ("runs never left chance (0.25)" in page) == (min(by_level) <= 0.25)
+    assert ("runs did not clearly beat chance (0.25)" in page) == (min(by_level) <= 0.25)
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_a_csv_file_and_a_card_hold_no_escape_and_no_formula(tmp_path):
 
 def test_a_run_on_a_mix_is_not_named_after_its_test_level(tmp_path):
     run_train(TINY, mix_info_nats=[0, 2.773], output_dir=tmp_path)
-    assert "never left chance (0.25): a mix of levels," in (tmp_path / "report.html").read_text()
+    assert "did not clearly beat chance (0.25): a mix of levels," in (tmp_path / "report.html").read_text()
 
 
 def test_a_single_run_has_its_table_too(trained):
@@ -279,6 +279,9 @@ def test_two_runs_are_compared_on_the_queries_that_they_share(tmp_path, capsys):
 
     write_report(second, first, output_dir=tmp_path / "back")
     assert comparisons_in(tmp_path / "back")[0]["verdict"] == "hurts"
+    assert (line["shots"], line["condition"], line["dataset"]) == (0, "none", None)
+    write_report(first, scored(tmp_path / "told", 2, descriptions={"full": "Copy the number."}))
+    assert "with 0 examples at the level 'full', and" in " ".join(capsys.readouterr().out.split())
     for other, options, message in [
         (scored(tmp_path / "c", 2, range(500, 520)), {}, "share too few queries"),
         (scored(tmp_path / "d", 2, scoring="contains"), {}, "scored by contains and normalised"),

@@ -1,6 +1,7 @@
 """The urns, their ideal learners, and the distributions that runs keep."""
 
 import math
+import shlex
 import shutil
 from itertools import product
 
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from data_builders.families.sampling import sampler_for
 from data_builders.family import Design
 from hf_taskdesc import Prediction, TaskDescError, build_family, run_attention, run_eval, run_train
+from hf_taskdesc.cli import main
 from hf_taskdesc.settings.families import make_family
 
 RECIPE = ROOT / "recipes/urns/urns.yaml"
@@ -193,3 +195,13 @@ def test_arbitrary_labels_change_only_the_descriptions_and_name_each_pair_once()
     pairs = {(*each.metadata["window"], *other.metadata["window"]) for each, other in zip(true, labelled, strict=True)}
     assert len({pair[:4] for pair in pairs}) == len({pair[4:] for pair in pairs}) == len(pairs) > 8
     assert sum(pair[:4] == pair[4:] for pair in pairs) < 4
+
+
+def test_a_datasets_card_gives_the_command_that_builds_it_again(tmp_path):
+    sizes = ["--size", "4", "--test_size", "4"]
+    assert main(["build", "urns", "--tasks", "4", "--colours", "3", *sizes, "--output_dir", str(tmp_path / "a")]) == 0
+    card = (tmp_path / "a/README.md").read_text()
+    (command,) = (line for line in card.splitlines() if line.startswith("taskdesc build"))
+    assert main([*shlex.split(command)[1:-1], str(tmp_path / "b")]) == 0
+    assert (tmp_path / "b/README.md").read_text() == card
+    assert main(["build", "urns", "--tasks", "4", "--task_options", "{tasks: 8}", "--output_dir", str(tmp_path)]) == 2

@@ -43,7 +43,7 @@ class ModularArithmetic(TaskFamily):
         max_steps: int = 0,
         arbitrary_labels: bool = False,
     ) -> None:
-        """Choose the tasks, and how their episodes are drawn. The last four options are for training alone.
+        """Choose the tasks, and how their episodes are drawn. The skew is for training alone.
 
         Args:
             p: The prime modulus.
@@ -51,6 +51,7 @@ class ModularArithmetic(TaskFamily):
             distinct_inputs: No input occurs twice in an episode.
             train_share: The share of the functions or pairs that is for training.
             repeats_in_training: Let inputs recur in training episodes all the same.
+            arbitrary_labels: As a control, describe each (a, b) as if it were another pair, always the same one.
         """
         self.usual_shots = min(15, (p - 1) ** 2 - 1)
         check_prime(p)

@@ -50,10 +50,12 @@ def caveats(rows: pd.DataFrame, metric: str) -> Iterator[str]:
     if len(stuck := _at_own_most_shots(rows[~rows["run_id"].isin(rows["run_id"][is_above_floor(rows)])])):
         stuck = stuck.drop_duplicates("run_id")
         levels = stuck["condition"].map(level_name).mask(is_of_mix(stuck), "a mix of levels")
-        what = "left chance" if stuck["chance"].notna().all() else "clearly beat the commonest answer"
+        if rows["study"].nunique() > 1:
+            levels = stuck["study"].map(short_names(rows)) + ", " + levels
+        what = "chance" if stuck["chance"].notna().all() else "the commonest answer"
         named = _some_of([f"{level}, seed {seed}" for level, seed in zip(levels, stuck["seed"], strict=True)])
         total, floor = count(rows["run_id"].nunique(), "run"), floor_of(stuck).mean()
-        yield f"{len(stuck)} of {total} never {what} ({floor:.2f}): {named}."
+        yield f"{len(stuck)} of {total} did not clearly beat {what} ({floor:.2f}): {named}."
     if rows["seed"].nunique() == 1 and rows["condition"].nunique() > 1:
         yield "Other seeds can give another answer. To add some, run taskdesc sweep with --seeds 0 1 2 3 4."
     has_logprobs = rows["answer_logprob"].notna().all()  # an endpoint gives none

@@ -49,9 +49,11 @@ def draw_report(
     `named` are the plug-ins that the user has named. No other is imported. `recipe_metric` replaces the record's,
     and the rest are as for `write_report`.
     """
-    if not (folder / runs.RESULTS).exists():
-        raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
     record = OutputFolder.at(folder).read()
+    if not (folder / runs.RESULTS).exists():
+        if record["kind"] in ("audit", "search"):
+            raise TaskDescError(f"The {record['kind']} in {folder} has not ended. Run its command again to finish it.")
+        raise TaskDescError(f"{folder} has no {runs.RESULTS}. Give the output_dir of a run or a sweep that has ended.")
     if record["kind"] == "run":
         runs.is_finished(folder)  # it refuses damaged results
     cells = record.get("cells", {})

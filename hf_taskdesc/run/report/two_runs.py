@@ -10,6 +10,7 @@ from data_builders.store.records import Record
 from data_builders.user_files import own_data
 from hf_taskdesc.pages import tables
 from hf_taskdesc.pages.comparisons import comparison_section, for_the_terminal
+from hf_taskdesc.pages.keys import level_name
 from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings
 from hf_taskdesc.pages.sections import Section, Table, count
 from hf_taskdesc.results.comparisons import Pair, as_table, compared
@@ -39,7 +40,8 @@ def compare_runs(baseline: Path, arm: Path, output: Path) -> Path:
     lines: list[Record] = []
     for split, first in after.groupby("split"):
         if len(first) > 1:
-            sides = _as_results(first, str(arm)), _as_results(before[before["split"] == split], str(baseline))
+            second = before[before["split"] == split]
+            sides = _as_results(first, now, str(arm)), _as_results(second, was, str(baseline))
             lines += compared("run", [Pair(str(arm), str(baseline), *sides)], ACCURACY)
     if not lines:
         raise TaskDescError(
@@ -50,7 +52,9 @@ def compare_runs(baseline: Path, arm: Path, output: Path) -> Path:
         f"{arm} {_SAID[line['verdict']]} {baseline}: it scores {line['score']:.2f} against "
         f"{line['baseline_score']:.2f}, on the {line['n']:,} queries of '{line['split']}' that they share."
     )
-    changes = tables.changed_queries(after, before)
+    if (told := _how_asked(after)) != (earlier := _how_asked(before)):
+        answer += f" They were asked in different ways: {arm} with {told}, and {baseline} with {earlier}."
+    changes = tables.changed_queries(after[after["split"] == line["split"]], before)
     shown = tables.some_changes(changes, _MOST_CHANGES)
     listed = [Table("changed_queries", f"{len(shown)} of {count(len(changes), 'change')}", shown)] if len(shown) else []
     sections = [
@@ -76,7 +80,13 @@ def _asked(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows.assign(answer=rows["answers"].str[0], draw=0), read_results(folder / runs.RESULTS, ())
 
 
-def _as_results(predictions: pd.DataFrame, study: str) -> pd.DataFrame:
+def _how_asked(predictions: pd.DataFrame) -> str:
+    first = predictions.iloc[0]
+    return f"{count(first['shots'], 'example')} at the level '{level_name(first['condition'])}'"
+
+
+def _as_results(predictions: pd.DataFrame, results: pd.DataFrame, study: str) -> pd.DataFrame:
     scores = predictions["score"]
-    row = {"study": study, "split": predictions["split"].iloc[0], "seed": 0, ACCURACY: scores.mean()}
+    row = {**predictions[["split", "shots", "condition"]].iloc[0], **results[["model", "dataset"]].iloc[0]}
+    row |= {"study": study, "seed": 0, ACCURACY: scores.mean()}
     return pd.DataFrame([row | {"queries_hash": "shared", "scores": scores.tolist()}])
