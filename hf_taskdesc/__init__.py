@@ -35,6 +35,7 @@ _HOMES = {
     "run_attention": "hf_taskdesc.attention",
     "run_audit": "hf_taskdesc.audit.command",
     "run_eval": "hf_taskdesc.run.command",
+    "run_predict": "hf_taskdesc.predict",
     "run_search": "hf_taskdesc.search.command",
     "run_sweep": "hf_taskdesc.sweep.command",
     "run_train": "hf_taskdesc.run.command",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two al
     from hf_taskdesc.pages.sections import Chart as Chart
     from hf_taskdesc.pages.sections import Section as Section
     from hf_taskdesc.pages.sections import Table as Table
+    from hf_taskdesc.predict import run_predict as run_predict
     from hf_taskdesc.predictors.predictor import Predictor as Predictor
     from hf_taskdesc.prompts.render import render_prompt as render_prompt
     from hf_taskdesc.prompts.words import WordEncoding as WordEncoding

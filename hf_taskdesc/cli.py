@@ -16,7 +16,7 @@ from typing import Any, NoReturn, get_args, get_origin
 
 import hf_taskdesc
 from data_builders.errors import TaskDescError
-from hf_taskdesc.settings.audit_and_search_parts import AUDIT_GROUPS, SEARCH_GROUPS, TableSettings
+from hf_taskdesc.settings.audit_and_search_parts import AUDIT_GROUPS, PREDICT_GROUPS, SEARCH_GROUPS, TableSettings
 from hf_taskdesc.settings.built_ins import FAMILIES, FAMILY_KEYS
 from hf_taskdesc.settings.predictor_parts import LOCAL
 from hf_taskdesc.settings.run_parts import GROUPS
@@ -132,6 +132,13 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
             command.add_argument(
                 "--slurm", type=partial(_value, "slurm"), nargs="?", const={}, metavar="OPTIONS", help=slurm_help
             )
+
+    command = _add(commands, "predict", "run_predict", "Have a model answer a file of inputs.")
+    command.add_argument("data", metavar="DATA", help="inputs, in any file or dataset that `train` reads")
+    command.add_argument("--descriptions", metavar="FILE", help=f"{_DESCRIPTIONS_HELP}. `full` or the first is sent")
+    command.add_argument("--output_dir", metavar="DIR", help="where replies.jsonl goes")
+    command.add_argument("--dry_run", "--dry-run", action="store_true", help="show a prompt and the count")
+    _add_settings(command, PREDICT_GROUPS)
 
     command = _add(commands, "audit", "run_audit", "Find out whether your own task descriptions help or hurt.")
     command.add_argument("data", metavar="DATA", nargs="?", help=_DATA_HELP)

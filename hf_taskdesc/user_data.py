@@ -51,7 +51,7 @@ def required_name(settings: PredictorSettings) -> str:
 def check_request(command: str, prompt: PromptSettings, output_dir: Folder | None, dry_run: bool) -> None:
     """Refuse what can be refused before any file is read."""
     if prompt.reply != "answer":
-        raise TaskDescError(f"reply: {prompt.reply} asks for a task's parameters, which the {command}'s pairs lack.")
+        raise TaskDescError(f"reply: {prompt.reply} asks for a task's parameters, which your own rows lack.")
     if not output_dir and not dry_run:
         raise TaskDescError(f"Set output_dir, as in --output_dir outputs/my-{command}.")
 

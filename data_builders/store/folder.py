@@ -19,11 +19,12 @@ from data_builders.support.files import checksum
 from data_builders.support.terminal import notice, status
 
 # A `report` is a folder that holds results, and no record of what made them.
-Kind = Literal["run", "audit", "search", "merge", "sweep", "build", "report"]
+Kind = Literal["run", "audit", "search", "predict", "merge", "sweep", "build", "report"]
 
 RUN, SWEEP, BUILD, LOCK, STAGING = "run.json", "sweep.json", "build.json", ".lock", ".staging"
 TRAINED_ON, PROMPT, MANIFEST = "trained_on.json", "prompt.json", "manifest.json"
 _RECORDS: dict[Kind, str] = {"sweep": SWEEP, "build": BUILD, "report": "report.json"}  # the others have RUN
+_NOUNS = {"predict": "prediction"}
 _EARLIER = "replaced"  # where a file goes that may have been edited
 # What people keep beside a run: its recipe and the scheduler's or the shell's log.
 _BYSTANDERS = (".log", ".out", ".err", ".yaml", ".yml", ".sh")
@@ -111,18 +112,20 @@ class OutputFolder:
             return None
         record = self.read()
         if (kind := record["kind"]) != self.kind:
-            found = f"it is {'an' if kind == 'audit' else 'a'} {kind}"
+            found = f"it is {'an' if kind == 'audit' else 'a'} {_NOUNS.get(kind, kind)}"
             raise TaskDescError(f"{self.path} holds a different run: {found}. Choose another output_dir.")
         return record
 
     def different(self, reasons: Iterable[str]) -> TaskDescError:
         """Return the error for a folder that holds other work of the same kind."""
-        listed = "; ".join(reasons)
-        return TaskDescError(f"{self.path} holds a different {self.kind}: {listed}. Choose another output_dir.")
+        listed, noun = "; ".join(reasons), _NOUNS.get(self.kind, self.kind)
+        return TaskDescError(f"{self.path} holds a different {noun}: {listed}. Choose another output_dir.")
 
     def update(self, **parts: Any) -> None:
         """Set some parts of the record. The caller holds the lock."""
-        if self.kind in ("run", "audit", "search", "sweep") and not ("settings" in parts or self.record_path.exists()):
+        if self.kind in ("run", "audit", "search", "predict", "sweep") and not (
+            "settings" in parts or self.record_path.exists()
+        ):
             raise TaskDescError(f"{self.record_path} was deleted while the {self.kind} went on. Start it again.")
         record = self.read() | parts
         write_json(self.record_path, record | {"settings": without_secrets(record["settings"])})

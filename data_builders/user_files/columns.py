@@ -48,6 +48,7 @@ _USUAL_NAMES = (
 _RARER_NAMES = (
     [("context", "response"), ("problem", "solution")],
     list(product(("instruction",), ("output", "response", "chosen"))),
+    list(product(("text", "sentence", "problem"), ("output",))),
 )
 CONVERSATIONS = ("messages", "conversations", "conversation")
 ANSWERS = ("chosen", "ideal", "completion")  # to a conversation, in place of any last reply that it has
@@ -202,7 +203,7 @@ class Columns:
             given, output = (keys[at] for at in self.positions(keys, where))
         if self.task is not None and not any(map(self.is_task, keys)):
             raise self._missing(keys, where, [self.task])
-        names = {str(key).strip(): key for key in keys if key != output and (key != given or not is_conversation)}
+        names = {str(key).strip(): key for key in keys if (not is_conversation if key == given else key != output)}
         if not (is_conversation or self.is_input(name := str(given).strip()) or self.is_shown(name)):  # a usual name
             names[self.input] = names[name] if _name(name) == "instruction" else names.pop(name)
         others = {variable_for(key): key for key in keys if key not in (given, output) and not self.is_task(key)}

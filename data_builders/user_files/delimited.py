@@ -26,6 +26,7 @@ def read(text: str, columns: Columns) -> Records:
         starts = columns.header_rows(heads)
         mark = min(starts, key=starts.__getitem__)
         start = starts[mark]
+        mark = mark if len(heads[mark][start]) > 1 else "\t"  # in a single column, a comma is text
     if mark == "|" and _RULE.fullmatch("".join(lines[start + 1 : start + 2])):
         rows = _markdown(lines, start, most)
     elif mark == "\t":

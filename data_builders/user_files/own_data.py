@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal
@@ -27,7 +27,7 @@ from data_builders.user_files.reader import read_splits
 from data_builders.user_files.rows import INSTRUCTION, READ, SYSTEM
 from data_builders.user_files.sameness import Exchange, bare, digests_of, exchanges_in, trained_digests
 from data_builders.user_files.splitting import grouped, hold_out, opening_of, random_places
-from data_builders.user_files.templates import Description, WholePrompt, described
+from data_builders.user_files.templates import Description, MessagesPrompt, WholePrompt, described
 
 NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the prompt that is trained on
 AS_TRAINED = "as_trained"  # a description of this name is only for rows that have no instruction
@@ -36,6 +36,7 @@ CALLS = "tool calls"  # the task of the held-out replies that call tools
 # Where all rows have one instruction, there is no other row to take a wrong one from.
 _UNRELATED = "Write a short poem about the sea."
 
+Role = Literal["auto", "user", "system"]  # of the message that holds a description
 Parts = dict[str, list[Pair]]  # by split
 Prompts = dict[str, Mapping[str, Description]]  # by level, and then by the row's instruction
 
@@ -133,43 +134,73 @@ class OwnData(TaskFamily):
         return {row.input: row for pool in self._pools.values() for group in pool.groups for row in group}
 
 
+@dataclass(frozen=True)
+class Prompting:
+    """How a user's descriptions apply to their rows. `where` names the descriptions in a message."""
+
+    levels: Levels
+    where: str
+    options: tables.Options
+    role: Role
+    columns: Columns
+
+    @classmethod
+    def of(cls, levels: Levels, where: str, options: tables.Options, role: Role) -> "Prompting":
+        """Find the columns to read, and the options to read them with."""
+        if not levels:  # a table's inputs are labelled only after a description, as in an audit
+            options = replace(options, input_prefix=options.input_prefix or "")
+        return cls(levels, where, options, role, columns_for(options, descriptions_in(levels), limits=TRAINING_LIMITS))
+
+    def applied(self, parts: Parts, left_out: LeftOut, is_scored: bool = True) -> tuple[Parts, str | None]:
+        """Return the rows as the model sees them, and the name of any description that replaces their instructions.
+
+        If the rows are to be scored, those that a prompt holds as its examples are left out.
+        """
+        levels, columns, shown = self.levels, self.columns, Parts()
+        _tell_of_unsent(next(iter(parts.values()))[0], columns)
+        has_instructions = any(row.instruction for rows in parts.values() for row in rows)
+        own_name = _own_name(levels, has_instructions, self.where)
+        if has_instructions and levels and not any(map(columns.is_shown, (*SYSTEM, *INSTRUCTION))):
+            _tell_of_instructions(own_name, levels)
+        varies = bool(own_name) and has_varying_instructions(chain(*parts.values()), columns)
+        texts = [each for each in descriptions_in(levels) if is_scored or not isinstance(each, MessagesPrompt)]
+        for split, rows in parts.items():
+            rows = as_shown(rows, columns, texts, left_out)
+            rows = without_instructions(rows, varies) if own_name else rows
+            shown[split] = rows if self.role == "auto" else [replace(row, role=self.role) for row in rows]
+        return shown, own_name
+
+    def family(self, source: tables.Source, parts: Parts, own_name: str | None, left_out: LeftOut) -> OwnData:
+        """Return the family of rows that `applied` has given."""
+        levels = dict[str, Any](self.levels)
+        templates = {
+            FULL if key == own_name else key: each for key, each in levels.items() if isinstance(each, WholePrompt)
+        }
+        own = levels.pop(own_name, None) if own_name else None
+        levels.pop(AS_TRAINED, None)
+        if own:
+            parts = {split: [replace(row, instruction=str(own)) for row in rows] for split, rows in parts.items()}
+        prompts = _prompts(parts, own, levels, self.where)
+        return OwnData(tables.name_of(source), parts, prompts, left_out, own_name, templates)
+
+
 def read_own_data(
     name: str,
     options: tables.Options,
     descriptions: Folder | Mapping[str, Any] | None,
     test_share: float | None,
     seed: int,
-    role: Literal["auto", "user", "system"] = "auto",
+    role: Role = "auto",
 ) -> OwnData:
     """Read a file, a folder or a Hub dataset, and hold out some rows unless it has a split for that."""
     where = "descriptions" if isinstance(descriptions, Mapping) else str(descriptions)
-    levels: dict[str, Any] = {} if descriptions is None else dict(read_levels(descriptions, options.file_encoding))
-    if descriptions is None:  # a table's inputs are labelled only after a description, as in an audit
-        options = replace(options, input_prefix=options.input_prefix or "")
-    texts, left_out = descriptions_in(levels), LeftOut()
-    columns = columns_for(options, texts, limits=TRAINING_LIMITS)
+    levels = {} if descriptions is None else read_levels(descriptions, options.file_encoding)
+    prompting, left_out = Prompting.of(levels, where, options, role), LeftOut()
     with tables.naming(name):
-        parts = read_splits(name, columns, options, left_out)
-        _tell_of_unsent(next(iter(parts.values()))[0], columns)
-        has_instructions = any(row.instruction for rows in parts.values() for row in rows)
-        own_name = _own_name(levels, has_instructions, where)
-        if has_instructions and levels and not any(map(columns.is_shown, (*SYSTEM, *INSTRUCTION))):
-            _tell_of_instructions(own_name, levels)
-        varies = bool(own_name) and has_varying_instructions(chain(*parts.values()), columns)
-        for split, rows in parts.items():
-            rows = as_shown(rows, columns, texts, left_out)
-            rows = without_instructions(rows, varies) if own_name else rows
-            parts[split] = rows if role == "auto" else [replace(row, role=role) for row in rows]
-        parts = _split(parts, test_share, seed, texts, name)
+        parts, own_name = prompting.applied(read_splits(name, prompting.columns, prompting.options, left_out), left_out)
+        parts = _split(parts, test_share, seed, descriptions_in(levels), name)
         parts["test"] = _to_score(parts["test"], parts.get("train", ()), left_out)
-    templates = {
-        FULL if key == own_name else key: each for key, each in levels.items() if isinstance(each, WholePrompt)
-    }
-    own = levels.pop(own_name, None) if own_name else None
-    levels.pop(AS_TRAINED, None)
-    if own:
-        parts = {split: [replace(row, instruction=str(own)) for row in rows] for split, rows in parts.items()}
-    return OwnData(tables.name_of(name), parts, _prompts(parts, own, levels, where), left_out, own_name, templates)
+    return prompting.family(name, parts, own_name, left_out)
 
 
 def _tell_of_unsent(row: Pair, columns: Columns) -> None:

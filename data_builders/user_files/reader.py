@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from data_builders.errors import TaskDescError, one_of
 from data_builders.support.files import packaged
@@ -19,20 +20,26 @@ _MANY_ROWS = 50_000
 
 
 def read_rows(source: tables.Source, columns: Columns, options: tables.Options, left_out: LeftOut) -> list[Pair]:
-    """Return a source's rows. A dataset gives `dataset_split`, or else its test, validation or train split."""
+    """Return a source's rows."""
+    return _usable(records_of(source, columns, options), columns, options, left_out)
+
+
+def records_of(source: tables.Source, columns: Columns, options: tables.Options) -> Records:
+    """Return a source's records. A dataset gives `dataset_split`, or else its test, validation or train split."""
     if not isinstance(source, str | os.PathLike):
-        return _usable(numbered("row", typed.records_in_memory(source)), columns, options, left_out)
+        return numbered("row", typed.records_in_memory(source))
     if tables.looks_like_a_file(source):
-        file = Path(packaged(source)).expanduser()
-        return _usable(tables.records_in(file, columns, options), columns, options, left_out)
+        return tables.records_in(Path(packaged(source)).expanduser(), columns, options)
     splits = folders.splits_of(str(source), columns, options)
     split = options.dataset_split or next(known for known in (*folders.HELD_OUT, "train", *splits) if known in splits)
     split = split if split in splits else folders.split_named(split) or split
-    records = iter(splits[one_of(f"split of {source}", split, splits)]())
-    rows = _usable(islice(records, columns.limits.rows), columns, options, left_out)
-    if next(records, None):
-        notice(f"Using the first {columns.limits.rows:,} rows of {source}.")
-    return rows
+    return _first(splits[one_of(f"split of {source}", split, splits)](), columns.limits.rows, str(source))
+
+
+def _first(records: Records, most: int, name: str) -> Records:
+    yield from islice(rest := iter(records), most)
+    if next(rest, None):
+        notice(f"Using the first {most:,} rows of {name}.")
 
 
 def read_splits(source: str, columns: Columns, options: tables.Options, left_out: LeftOut) -> dict[str, list[Pair]]:
@@ -66,8 +73,8 @@ def usable_rows(records: Records, columns: Columns, prefix: str | None, faults: 
         for where, record in records:
             bar.update()
             try:
-                if row := _row(record, where, columns, prefix):
-                    rows.append(row)
+                if (cells := as_mapping(record, where, columns)) is not None:
+                    rows.append(row := read_row(cells, where, columns, prefix))
                     size += len(row.input) + sum(map(len, row.outputs))
             except Unusable as fault:
                 faults.add(fault, where)
@@ -106,8 +113,8 @@ def _check_labels(rows: list[Pair], columns: Columns) -> None:
         )
 
 
-def _row(record: object, where: str, columns: Columns, prefix: str | None) -> Pair | None:
-    """Return a record's row, or None if the record is blank."""
+def as_mapping(record: object, where: str, columns: Columns) -> Mapping[str, Any] | None:
+    """Return a record's cells by column, or None if the record is blank."""
     if isinstance(record, list) and record and conversation_in(wrapped := {"messages": record}, columns):
         record = wrapped
     if not isinstance(record, Mapping):
@@ -116,4 +123,4 @@ def _row(record: object, where: str, columns: Columns, prefix: str | None) -> Pa
             raise Unusable("are not objects", message)
         return None
     is_blank = all(cell is None or (isinstance(cell, str) and not cell_text(cell)) for cell in record.values())
-    return None if is_blank else read_row(record, where, columns, prefix)
+    return None if is_blank else record

@@ -51,6 +51,11 @@ class LocalModel(Predictor):
     def count_tokens(self, episode: Episode) -> int:
         return len(self._encoding.prompt(episode).input_ids)
 
+    @property
+    def is_chat(self) -> bool:
+        """Whether the model is asked through a chat template, and so ends its replies by itself."""
+        return getattr(self._encoding, "form", None) == "chat"
+
     def _tell_of(self, encoding: "Encoding") -> None:
         for remark in set(encoding.remarks) - self._told:
             self._told.add(remark)

@@ -36,7 +36,7 @@ class TextEncoding(Encoding):
         super().__init__(tokenizer, settings, max_length)
         if not tokenizer.is_fast:
             raise TaskDescError("This model has no fast tokenizer, which is needed to find the answers' tokens.")
-        self._form, self._source = _chosen_template(tokenizer, settings)
+        self.form, self._source = _chosen_template(tokenizer, settings)
         self.template, self.is_trained_on = ChatTemplate(tokenizer, self._source), MARK in tokenizer.init_kwargs
         self._special = {id: token.content for id, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._added = {id: token.content for id, token in tokenizer.added_tokens_decoder.items()}
@@ -55,7 +55,7 @@ class TextEncoding(Encoding):
 
     def begin_training(self) -> None:
         super().begin_training()
-        self.tokenizer.init_kwargs[MARK] = self._form
+        self.tokenizer.init_kwargs[MARK] = self.form
         if self._source:  # it is saved with the model, so that stock tools prompt that as we do
             self.tokenizer.chat_template = self._source
 

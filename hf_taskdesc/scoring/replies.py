@@ -11,6 +11,8 @@ from hf_taskdesc.scoring.query_accuracy.mentions import named_in
 from hf_taskdesc.scoring.scorers import is_right, labels_of, scorer_of
 from hf_taskdesc.settings.predictor_parts import PromptSettings
 
+WHOLE = "whole"  # as a scorer's `reads`: all that follows the reasoning
+
 # Where a model has finished its reply and begun to invent the next question.
 NEXT_TURN = re.compile(r"\nInput:|\n\s*USER:|USER: Input:")
 _LOOP = re.compile(r"\nOutput:.*?\nOutput:", re.DOTALL)  # one such heading may only mark the answer
@@ -61,6 +63,8 @@ def answer_text(episode: Episode, raw: str) -> tuple[str, bool]:
         text = raw
     if text is None:
         return "", False
+    if reads == WHOLE:
+        return text.strip(), False
     has_ended = False
     if (next_turn := NEXT_TURN.search(text)) and not any(map(NEXT_TURN.search, answers)):
         text, has_ended = text[: next_turn.start()], True

@@ -1,4 +1,4 @@
-"""Declare the settings of an audit and of a search, which both ask about the rows of a user's file."""
+"""Declare the settings of an audit, a search and a prediction, which all ask about the rows of a user's file."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,12 +8,11 @@ from hf_taskdesc.settings.predictor_parts import EndpointSettings, ModelSettings
 
 
 @dataclass(frozen=True)
-class TableSettings:
-    """How your file or dataset is read."""
+class InputSettings:
+    """How your inputs are read."""
 
     input_column: str = setting("input", "Its name, in any case.")
-    output_column: str = setting("output", "Its name, in any case.")
-    sheet: str | None = setting(None, "xlsx: the sheet, where several have both columns.")
+    sheet: str | None = setting(None, "xlsx: the sheet, where several have the columns.")
     file_encoding: str | None = setting(None, "Of text files, such as cp1250. By default it is detected.")
     input_prefix: str | None = setting(None, PREFIX_HELP)
     dataset_config: str | None = setting(None, "A Hub dataset's config.")
@@ -22,8 +21,22 @@ class TableSettings:
 
 
 @dataclass(frozen=True)
-class _AskingSettings:
+class TableSettings(InputSettings):
+    """How your file or dataset is read."""
+
+    output_column: str = setting("output", "Its name, in any case.")
+
+
+@dataclass(frozen=True)
+class PredictSettings:
+    """How the model is asked."""
+
     description_role: Literal["auto", "user", "system"] = setting("auto", ROLE_HELP)
+    per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
+
+
+@dataclass(frozen=True)
+class _AskingSettings(PredictSettings):
     scoring: str = setting(
         "normalised",
         "exact; normalised, without case, sentence punctuation and wrappers; word_set, in any order too; contains; "
@@ -32,7 +45,6 @@ class _AskingSettings:
     )
     scoring_options: dict[str, Any] | None = setting(None, SCORING_OPTIONS_HELP)
     seed: int = setting(0, "Decides the queries and the examples.", ge=0)
-    per_device_eval_batch_size: int = setting(32, "Prompts at once, for a local model.", ge=1)
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,7 @@ class ProposerSettings:
     )
 
 
+PREDICT_GROUPS = (PredictSettings, InputSettings, ModelSettings, PromptSettings, EndpointSettings, PluginSettings)
 SEARCH_GROUPS = (
     *(SearchSettings, ProposerSettings, TableSettings, ModelSettings),
     *(PromptSettings, EndpointSettings, PluginSettings),

@@ -105,7 +105,7 @@ class PredictorSettings:
             part_of(PromptSettings, values),
             part_of(EndpointSettings, values),
             part_of(PluginSettings, values),
-            values["seed"],
+            values.get("seed", 0),
             values["per_device_eval_batch_size"],
             values,
         )

@@ -26,6 +26,7 @@ from hf_taskdesc.settings.built_ins import MARK
 
 AUDIT, SEARCH, COMPARISONS = "audit.json", "search.json", "comparisons.jsonl"
 CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
+REPLIES = "replies.jsonl"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
 MIXED_PRECISION, SCORING_DTYPE = "mixed_precision", "scoring_dtype"  # keys of a record
 
