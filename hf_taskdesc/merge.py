@@ -80,7 +80,7 @@ def _merge(source: ModelSource, folder: OutputFolder, dtype: torch.dtype, origin
         tokenizer.save_pretrained(staged)
         if towers(model):
             source.copy_processor(staged)
-        write_merged_card(staged, source.base)
+        write_merged_card(staged, source)
         for name in (TRAINED_ON, PROMPT) if training else ():
             if path := runs.file_of_run(source.name, None, name):
                 shutil.copyfile(path, staged / name)

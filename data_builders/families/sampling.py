@@ -42,7 +42,7 @@ def check_family(family: TaskFamily) -> None:
 def whole_split(family: TaskFamily, split: str, shots: int, seed: int) -> list[Episode]:
     """Return all episodes of a split, for a family that is not endless. They have no descriptions yet."""
     limit = LIMITS["episodes in a family's split"]
-    episodes = _drawn(family, split, shots, [seed, _EPISODES, SPLITS.index(split)], limit + 1, split)
+    episodes = _drawn(family, split, shots, [seed, _EPISODES, [*SPLITS, "validation"].index(split)], limit + 1, split)
     if len(episodes) > limit:
         raise TaskDescError(
             f"{type(family).__name__} gave more than {limit:,} episodes of '{split}', which is the limit. If it "

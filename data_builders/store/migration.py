@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 EARLIER_READER = "began_before_format_3"  # a key of the record. Some files were read and split in another way then.
+ADAPTER_RATE = "adapter_learning_rate"  # among a record's defaults, where that is not today's
 _IS_FINAL = "began_in_format_1"  # likewise
 _COPYING_SECONDS = 2  # files that were copied together are this close in time
 _UNRECORDED = (
@@ -67,11 +68,10 @@ def instruction_hash(instruction: str) -> str:
 
 
 def _of_format_2(record: Record) -> Record:
-    """An audit or a search labelled every input, and a run none."""
-    if record["kind"] in ("audit", "search"):
-        implied = {"input_prefix": "Input: "}
-    else:
-        implied = {"input_prefix": ""} if record["settings"].get("descriptions") else {}
+    """An audit or a search labelled every input, and a run none. An adapter had the learning rate of all weights."""
+    implied: Record = {"input_prefix": "Input: "} if record["kind"] in ("audit", "search") else {}
+    if record["kind"] in ("run", "sweep"):
+        implied = {ADAPTER_RATE: 5e-5} | ({"input_prefix": ""} if record["settings"].get("descriptions") else {})
     # Release ce38d27 converted format 1 as it wrote to a folder, and kept these removed settings.
     is_final = record.get(_IS_FINAL) or bool({"look_back_heads", "draws"} & record["settings"].keys())
     parts = {key: implied | record[key] for key in ("settings", "defaults")}

@@ -31,7 +31,10 @@ from data_builders.user_files.templates import Description, MessagesPrompt, Whol
 
 NAME, FULL = "own_data", "full"  # the family's name in the results, and the level of the prompt that is trained on
 AS_TRAINED = "as_trained"  # a description of this name is only for rows that have no instruction
+VALIDATION = "validation"
 CALLS = "tool calls"  # the task of the held-out replies that call tools
+
+_VALIDATION_SHARE, _MOST_TO_VALIDATE = 0.1, 500  # of the training rows
 
 # Where all rows have one instruction, there is no other row to take a wrong one from.
 _UNRELATED = "Write a short poem about the sea."
@@ -191,15 +194,24 @@ def read_own_data(
     test_share: float | None,
     seed: int,
     role: Role = "auto",
+    validates: bool = False,
 ) -> OwnData:
-    """Read a file, a folder or a Hub dataset, and hold out some rows unless it has a split for that."""
+    """Read a file, a folder or a Hub dataset, and hold out some rows unless it has a split for that.
+
+    With `validates`, further rows are held out, by which training may choose. The test rows stay the same.
+    """
     where = "descriptions" if isinstance(descriptions, Mapping) else str(descriptions)
     levels = {} if descriptions is None else read_levels(descriptions, options.file_encoding)
     prompting, left_out = Prompting.of(levels, where, options, role), LeftOut()
     with tables.naming(name):
-        parts, own_name = prompting.applied(read_splits(name, prompting.columns, prompting.options, left_out), left_out)
-        parts = _split(parts, test_share, seed, descriptions_in(levels), name)
+        read = read_splits(name, prompting.columns, prompting.options, left_out, validates)
+        parts, own_name = prompting.applied(read, left_out)
+        given = parts.pop(VALIDATION, None)
+        parts = _split(parts, test_share, seed, texts := descriptions_in(levels), name)
         parts["test"] = _to_score(parts["test"], parts.get("train", ()), left_out)
+        if validates and "train" in parts:
+            parts["train"], rows = (parts["train"], given) if given else _for_validation(parts["train"], seed, texts)
+            parts[VALIDATION] = _to_score(rows, [*parts["train"], *parts["test"]], left_out)
     return prompting.family(name, parts, own_name, left_out)
 
 
@@ -249,6 +261,15 @@ def _split(parts: Parts, share: float | None, seed: int, texts: Sequence[Descrip
     if not test:
         raise TaskDescError("it needs at least two different inputs: one to train on, and one to hold out.")
     return {"train": train, "test": test}
+
+
+def _for_validation(rows: list[Pair], seed: int, texts: Sequence[Description]) -> tuple[list[Pair], list[Pair]]:
+    """Return the rows that are left to train on, and those to validate on."""
+    rows = grouped(rows, share := min(_VALIDATION_SHARE, _MOST_TO_VALIDATE / len(rows)), texts)
+    train, validation = hold_out(rows, share, random_places(rows, np.random.default_rng(seed)))
+    if not validation:
+        raise TaskDescError("it needs at least three different inputs: to train on, to validate on, and to test on.")
+    return train, validation
 
 
 def _to_score(held_out: Sequence[Pair], trained: Sequence[Pair], left_out: LeftOut) -> list[Pair]:

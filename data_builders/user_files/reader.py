@@ -42,8 +42,13 @@ def _first(records: Records, most: int, name: str) -> Records:
         notice(f"Using the first {most:,} rows of {name}.")
 
 
-def read_splits(source: str, columns: Columns, options: tables.Options, left_out: LeftOut) -> dict[str, list[Pair]]:
-    """Return the rows of `train` and of `test`, as far as the source has them. A single table is `train`."""
+def read_splits(
+    source: str, columns: Columns, options: tables.Options, left_out: LeftOut, validates: bool = False
+) -> dict[str, list[Pair]]:
+    """Return the rows of `train`, `test` and, if wanted, `validation`, as far as the source has them.
+
+    A single table is `train`, and a single held-out split is `test`, whatever its name.
+    """
     if tables.looks_like_a_file(source):
         return {"train": read_rows(source, columns, options, left_out)}
     splits, found = folders.splits_of(source, columns, options), {}
@@ -56,8 +61,10 @@ def read_splits(source: str, columns: Columns, options: tables.Options, left_out
     if trained:
         found["train"] = read(trained[0])
     for split in (split for kind in folders.HELD_OUT for split in splits if folders.split_named(split) == kind):
+        if "test" in found and not (validates and folders.split_named(split) == "validation"):
+            continue
         try:
-            return found | {"test": read(split)}
+            found.setdefault("validation" if "test" in found else "test", read(split))
         except Unusable as fault:  # GLUE's `test` has no answers
             if not found:
                 raise

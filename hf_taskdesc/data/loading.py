@@ -51,9 +51,9 @@ def load_data(recipe: Recipe) -> Data:
     else:
         data = _from_whole_splits(recipe, recipe.family, short_name(recipe.data.task_family), recipe.data.task_family)
     ready = _Preparation(recipe, data)
-    return replace(
-        data, tests=ready(data.tests), probes=[replace(probe, tests=ready(probe.tests)) for probe in data.probes]
-    )
+    probes = [replace(probe, tests=ready(probe.tests)) for probe in data.probes]
+    validation = ready(data.watched)[own_data.VALIDATION] if data.validation else ()
+    return replace(data, tests=ready(data.tests), probes=probes, validation=validation)
 
 
 def _from_sampler(recipe: Recipe) -> Data:
@@ -103,8 +103,9 @@ def _from_own_data(recipe: Recipe) -> Data:
         file_encoding=settings.file_encoding,
         input_prefix=settings.input_prefix,
     )
+    role, validates = settings.description_role, bool(recipe.training.choosing_keys)
     family = own_data.read_own_data(
-        name, options, settings.descriptions, settings.test_share, recipe.data_seed, settings.description_role
+        name, options, settings.descriptions, settings.test_share, recipe.data_seed, role, validates
     )
     if own_data.FULL not in family.levels and (recipe.probes.description_dropout or recipe.probes.eval_conditions):
         raise TaskDescError(
@@ -250,7 +251,10 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
     if not tests:
         raise TaskDescError(f"None of the tasks {settings.tasks} is in the splits that are scored.")
     train = varied("train", designs.train, settings.max_train_samples) if recipe.training.do_train else None
-    return replace(data, train=train, tests=tests, probes=_probes(designs, tests_of))
+    data = replace(data, train=train, tests=tests, probes=_probes(designs, tests_of))
+    if recipe.training.choosing_keys:
+        return replace(data, validation=list(varied(own_data.VALIDATION, designs.train, settings.max_eval_samples)))
+    return data
 
 
 def _test_splits(recipe: Recipe, available: Sequence[str]) -> list[str]:

@@ -43,6 +43,7 @@ class Data:
     is_sampled: bool = False  # the seed alone decides the episodes, and each seed gets new ones
     may_repeat: bool = False  # the episodes were drawn at random, so two splits may share some
     probes: list[Probe] = field(default_factory=list)
+    validation: Sequence[Episode] = ()  # asked as the training rows are, where training chooses by a score
     warnings: Sequence[str] = ()  # for the report, such as on the rows that were left out
 
     @property
@@ -54,6 +55,11 @@ class Data:
     def info_nats(self) -> float | None:
         """The information in the run's own descriptions, where it is known."""
         return information_of(self.example)
+
+    @property
+    def watched(self) -> Tests:
+        """The splits that are scored during training. What chooses by a score never sees the test rows."""
+        return {"validation": list(self.validation)} if self.validation else self.tests
 
     def test_episodes(self) -> Iterator[Episode]:
         """Yield the test episodes of every split, and then those of every probe."""
@@ -75,6 +81,8 @@ class Data:
         """A hash of the test episodes and the training sample. Stored runs are known by it, so it must not change."""
         size = len(self.train) if isinstance(self.train, Sequence) else None
         tests = {split: [episode.to_row() for episode in episodes] for split, episodes in self.tests.items()}
+        if self.validation:
+            tests["validation"] = [episode.to_row() for episode in self.validation]
         content = [size, [episode.to_row() for episode in self.training_sample], tests]
         return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:16]
 

@@ -8,7 +8,7 @@ from data_builders.errors import TaskDescError
 from data_builders.families.controls import BatchedEpisodes, take
 from data_builders.support.terminal import notice, noticed, progress_bar
 from data_builders.user_files.left_out import LeftOut, Unusable
-from data_builders.user_files.own_data import OwnData
+from data_builders.user_files.own_data import VALIDATION, OwnData
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import encoding_for
@@ -56,6 +56,11 @@ def load_fitting_data(recipe: Recipe) -> Data:
                 lambda each: encoding.parts(family.describe(each, family.levels[-1])), train, "train", family
             )
             data = data if len(rows) == len(train) else replace(data, train=_Chosen(train, rows))
+        if data.validation:
+            rows = _usable(
+                lambda each: (encoding.encode(each), encoding.prompt(each)), data.validation, VALIDATION, family
+            )
+            data = replace(data, validation=[data.validation[row] for row in rows])
         rows = _usable(check_test, data.tests["test"], "test", family)
         tests, *probed = (
             {"test": [each["test"][row] for row in rows]} for each in (data.tests, *(p.tests for p in data.probes))

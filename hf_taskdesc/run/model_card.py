@@ -1,25 +1,29 @@
 """Write the model card, README.md, of a trained or a merged model. It has only what may be published."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
+from huggingface_hub import metadata_load
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 
 from data_builders.episodes import Episode
+from data_builders.errors import TaskDescError
 from data_builders.publishing.cards import escaped, fenced, markdown_table
 from data_builders.store.folder import OutputFolder
+from data_builders.store.records import Record
 from data_builders.store.secrets import PRIVATE
 from data_builders.support.files import is_hub_id, write_text
 from data_builders.support.terminal import printable
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import TEXT_MARKS, new_kind
-from hf_taskdesc.models.pretrained import locate, model_class
+from hf_taskdesc.models.pretrained import ModelSource, locate, model_class
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.render import render_prompt
 from hf_taskdesc.results.summary import Row
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.recipe import Recipe
-from hf_taskdesc.store import published
+from hf_taskdesc.store import published, runs
 from hf_taskdesc.store.columns import LOSS
 
 _PURPOSE = (
@@ -49,15 +53,18 @@ def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: 
     purpose = _FINE_TUNED if recipe.has_own_data else _PURPOSE
     encoding = Encoding if base else new_kind(recipe.prompt, data)
     form = folder.read().get("prompt_form")
+    metadata = _scores(title := f"{name}, trained on {_named(results[0]['dataset'], 'private data')}", results)
+    metadata |= _licence_of(locate(recipe.model)) if base else {}
+    weights = "the weights that validated best" if recipe.training.load_best_model_at_end else "the final weights"
     sections = [
-        _header("peft" if is_adapter else library, base, settings["dataset_name"]),
-        f"# {name}, trained on {_named(results[0]['dataset'], 'private data')}",
+        _header("peft" if is_adapter else library, base, settings["dataset_name"], metadata),
+        f"# {title}",
         f"{purpose} {_BASE_LICENCE}" if base else purpose,
         "## Use",
         f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
         f"{_FORM}\n\n{fenced('text', form)}" if form else encoding.explanation(data.example),
         "## Results",
-        "These are of the final weights. `test` is held out. `test_seen`, if any, has the training tasks. "
+        f"These are of {weights}. `test` is held out. `test_seen`, if any, has the training tasks. "
         f"`accuracy` is the mean score under {_named(results[0]['scoring'], 'custom')} scoring.",
         markdown_table([*columns, "accuracy", "loss"], rows),
         "## Recipe",
@@ -67,13 +74,14 @@ def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: 
         write_text(staged / "README.md", printable("\n\n".join(sections)) + "\n")
 
 
-def write_merged_card(folder: Path, base: str) -> None:
+def write_merged_card(folder: Path, source: ModelSource) -> None:
     """Write the card of a model that `taskdesc merge` has made."""
-    base = base if is_hub_id(base) else PRIVATE
+    base = source.base if is_hub_id(source.base) else PRIVATE
+    header = _header("transformers", base, None, _licence_of(source))
     title = f"# {_named(base, 'A local model')}, merged with a LoRA adapter"
     write_text(
         folder / "README.md",
-        printable(f"{_header('transformers', base)}\n\n{title}\n\n{_FINE_TUNED} {_BASE_LICENCE}\n"),
+        printable(f"{header}\n\n{title}\n\n{_FINE_TUNED} {_BASE_LICENCE}\n"),
     )
 
 
@@ -101,8 +109,34 @@ def _figure(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def _header(library: str, base: str | None, dataset: str | None = None) -> str:
-    header = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["hf-taskdesc"]}
+def _licence_of(source: ModelSource) -> Record:
+    """Return the licence in the base's card. Only a published base gives its own licence's name and address."""
+    keys = ("license", "license_name", "license_link") if is_hub_id(source.base) else ("license",)
+    with suppress(TaskDescError, ValueError, yaml.YAMLError):  # a finished run needs no card of its base
+        if path := runs.file_of_model(source.base, source.base_revision, "README.md"):
+            found = metadata_load(path) or {}
+            if str(found.get("license_link")).startswith("http"):
+                return {key: found[key] for key in keys if key in found}
+            return {key: found[key] for key in keys[:2] if key in found}  # the link is to a file of that repo
+    return {}
+
+
+def _scores(title: str, results: list[Row]) -> Record:
+    """Return the Hub's `model-index`: the score on each split with the most examples, over all of its tasks."""
+    own = [row for row in results if not row.get("probe") and row["n"]]
+    most, listed = max((row["shots"] for row in own), default=0), []
+    for split in dict.fromkeys(row["split"] for row in own):
+        rows = [row for row in own if (row["split"], row["shots"]) == (split, most)]
+        score = sum(row["accuracy"] * row["n"] for row in rows) / sum(row["n"] for row in rows)
+        name = "private" if rows[0]["dataset"] == PRIVATE else rows[0]["dataset"]
+        dataset = {"type": name, "name": name, "split": split}
+        metrics = [{"type": "accuracy", "value": round(score, 4)}]
+        listed.append({"task": {"type": "text-generation"}, "dataset": dataset, "metrics": metrics})
+    return {"model-index": [{"name": title, "results": listed}]}
+
+
+def _header(library: str, base: str | None, dataset: str | None, more: Record) -> str:
+    header = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["hf-taskdesc"], **more}
     named = {"base_model": base, "datasets": dataset}
     header |= {key: [name] for key, name in named.items() if name not in (None, PRIVATE)}
     return f"---\n{yaml.safe_dump(header)}---"

@@ -4,7 +4,7 @@ import inspect
 import os
 from urllib.parse import urlsplit
 
-from data_builders.errors import TaskDescError, check_limit
+from data_builders.errors import TaskDescError, check_limit, one_of
 from data_builders.families.synthetic.tasks import check_prime
 from data_builders.family import TaskFamily
 from data_builders.store.secrets import secrets_in
@@ -13,10 +13,8 @@ from hf_taskdesc.settings.predictor_parts import PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.settings.run_parts import DataSettings, DecoderSettings
 
-_ON_TEST_DATA = "the curves are drawn on test data, so nothing may be chosen by them"
 # TrainingArguments keys that our loss or our reporting rule would silently contradict.
 _UNSUPPORTED = {
-    **dict.fromkeys(("load_best_model_at_end", "metric_for_best_model", "greater_is_better"), _ON_TEST_DATA),
     **dict.fromkeys(("bf16_full_eval", "fp16_full_eval"), "dtype sets the precision of scoring"),
     "enable_jit_checkpoint": "a run always saves a checkpoint at SIGTERM",
     "auto_find_batch_size": "the batch size is part of what a run is; lower it and raise gradient_accumulation_steps",
@@ -49,9 +47,7 @@ def check_run(recipe: Recipe) -> None:
     for key, reason in _UNSUPPORTED.items():
         if recipe.flat.get(key):
             raise TaskDescError(f"'{key}' is not supported: {reason}.")
-    for key, values in (("save_strategy", ("best",)), ("lr_scheduler_type", ("reduce_lr_on_plateau", "greedy"))):
-        if recipe.flat[key] in values:
-            raise TaskDescError(f"'{key}: {recipe.flat[key]}' is not supported: {_ON_TEST_DATA}.")
+    _check_choosing(recipe)
     data, model, prompt, decoder = recipe.data, recipe.model, recipe.prompt, recipe.decoder
     training, pretrained, stored = recipe.training.do_train, model.model_name_or_path, data.dataset_name
     synthetic, adapter = data.task_family == "synthetic", recipe.adapter.use_peft
@@ -100,6 +96,27 @@ def check_run(recipe: Recipe) -> None:
             f"eval_shots {recipe.eval_shots} must lie between 0 and shots = {data.shots}. "
             f"Set it too, as in --eval_shots 0 {data.shots}."
         )
+
+
+def _check_choosing(recipe: Recipe) -> None:
+    training = recipe.training
+    if not (keys := training.choosing_keys):
+        for key in ("metric_for_best_model", "greater_is_better"):
+            if training.do_train and recipe.flat[key] is not None:
+                raise TaskDescError(f"{key} chooses nothing by itself. Set load_best_model_at_end too.")
+        return
+    _refuse(
+        (
+            not recipe.has_own_data,
+            f"{keys[0]}: {recipe.flat[keys[0]]} would choose by the test data. Only your own data has validation rows.",
+        ),
+        (training.eval_strategy == "no", f"{keys[0]} needs validation scores. Set eval_strategy to epoch or steps."),
+        (
+            training.early_stopping_patience and not training.load_best_model_at_end,
+            "early_stopping_patience keeps the best model, so leave out load_best_model_at_end: false.",
+        ),
+    )
+    one_of("metric_for_best_model", training.validation_metric, ["loss", "accuracy", "token_accuracy"])
 
 
 def check_family_run(recipe: Recipe, family: TaskFamily) -> None:

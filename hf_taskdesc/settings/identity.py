@@ -27,7 +27,7 @@ INCIDENTAL = frozenset(
         *("ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers", "ddp_static_graph"),
         *("ddp_backend", "ddp_timeout", "local_rank", "use_cpu", "per_device_eval_batch_size"),
         # A recipe may not set these. A stored run that did goes on without them.
-        *("bf16_full_eval", "fp16_full_eval", "metric_for_best_model", "greater_is_better"),
+        *("bf16_full_eval", "fp16_full_eval"),
         *("enable_jit_checkpoint", "auto_find_batch_size", "ignore_data_skip"),
         *("source", "file_encoding", "trust_remote_code", "metric"),
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
@@ -36,6 +36,7 @@ INCIDENTAL = frozenset(
 # Keys whose values are our words or a library's, and so may be published.
 TECHNICAL = (
     *("optim", "optim_args", "lr_scheduler_type", "lr_scheduler_kwargs", "eval_strategy", "train_sampling_strategy"),
+    "metric_for_best_model",
     *("torch_compile_backend", "torch_compile_mode", "dtype", "attn_implementation", "lora_target_modules"),
     *("model_type", "config_overrides", "activation_function", "init", "position_init", "split_by", "cofe_variant"),
     *("control", "eval_controls", "eval_splits", "eval_shots", "description_role", "prompt_format", "eval_method"),

@@ -167,6 +167,15 @@ class ObjectiveSettings:
 
 
 @dataclass(frozen=True)
+class StoppingSettings:
+    """When training stops."""
+
+    early_stopping_patience: int | None = setting(
+        None, "Your own data: stop after this many validations with no gain, and keep the best model.", ge=1
+    )
+
+
+@dataclass(frozen=True)
 class TrainingSettings:
     """The keys of `TaskDescConfig` that a run reads before it has built that config. It declares them itself."""
 
@@ -181,6 +190,12 @@ class TrainingSettings:
     per_device_train_batch_size: int
     gradient_accumulation_steps: int
     eval_strategy: str
+    save_strategy: str
+    lr_scheduler_type: str
+    load_best_model_at_end: bool
+    early_stopping_patience: int | None
+    metric_for_best_model: str | None
+    greater_is_better: bool | None
     save_total_limit: int | None
     resume_from_checkpoint: str | None
     use_cpu: bool
@@ -194,6 +209,22 @@ class TrainingSettings:
     hub_model_id: str | None
 
     @property
+    def choosing_keys(self) -> list[str]:
+        """The keys that have training choose by a score, for which it needs validation rows."""
+        chooses = {
+            "load_best_model_at_end": self.load_best_model_at_end,
+            "early_stopping_patience": self.early_stopping_patience,
+            "save_strategy": self.save_strategy == "best",
+            "lr_scheduler_type": self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"),
+        }
+        return [key for key, does in chooses.items() if does and self.do_train]
+
+    @property
+    def validation_metric(self) -> str:
+        """The score that training chooses by, without the prefix that Trainer logs it under."""
+        return (self.metric_for_best_model or "loss").removeprefix("eval_").removeprefix("validation_")
+
+    @property
     def episodes_a_step(self) -> int:
         """The number of episodes that one rank trains on in a step."""
         return self.per_device_train_batch_size * self.gradient_accumulation_steps
@@ -201,5 +232,5 @@ class TrainingSettings:
 
 GROUPS = (
     *(DataSettings, ProbeSettings, ModelSettings, AdapterSettings, DecoderSettings),
-    *(ObjectiveSettings, PromptSettings, EndpointSettings, PluginSettings, ReportSettings),
+    *(ObjectiveSettings, StoppingSettings, PromptSettings, EndpointSettings, PluginSettings, ReportSettings),
 )

@@ -76,7 +76,7 @@ def run_rules(recipe: Recipe) -> list[Rule]:
         *(recipe.changed.keys() - _OUR_KEYS),  # those of TrainingArguments
         *keys_of(AdapterSettings),
         *keys_of(ObjectiveSettings),
-        *("description_dropout", "mix_conditions", "mix_info_nats"),
+        *("description_dropout", "mix_conditions", "mix_info_nats", "early_stopping_patience"),
     } - {"do_train", "seed", "data_seed", "task_prediction"}
     return [
         *predictor_rules(recipe.predictor, is_synthetic),

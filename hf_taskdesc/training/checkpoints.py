@@ -35,7 +35,8 @@ class SealCheckpoints(TrainerCallback):
             if self.keep:
                 earlier = [path for path in _newest_first(folder.parent) if step_of(path) <= state.global_step]
                 kept = [path for path in earlier if args.save_only_model or (path / MANIFEST).exists()][: self.keep]
-                for path in set(earlier) - set(kept):
+                best = folder.with_name(f"checkpoint-{state.best_global_step}")
+                for path in set(earlier) - {*kept, best}:
                     shutil.rmtree(path, ignore_errors=True)
         self.accelerator.wait_for_everyone()
 

@@ -97,6 +97,9 @@ def config_from(recipe: Recipe, began_in: str | None = None) -> TaskDescConfig:
     arguments = {each.name: recipe.flat[each.name] for each in fields(TaskDescConfig) if each.name in recipe.flat}
     training = recipe.training
     arguments |= {"push_to_hub": training.push_to_hub and training.do_train, **_kept_precision(training, began_in)}
+    if training.choosing_keys:
+        arguments["metric_for_best_model"] = f"eval_validation_{training.validation_metric}"
+        arguments["restore_callback_states_from_checkpoint"] = True  # the patience that is used up
     if is_on_cpu(training):
         # Without `use_cpu`, the ranks of a CPU launch would be unrelated trainers.
         arguments |= {"use_cpu": True, **_cpu_fallbacks(training), **_without_missing_compiler(training)}

@@ -9,11 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
+from transformers import (
+    EarlyStoppingCallback,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+    set_seed,
+)
 
 from data_builders.errors import TaskDescError
 from data_builders.store.folder import STAGING, OutputFolder
 from data_builders.store.records import MODEL_FILES, write_rows
+from data_builders.support.terminal import status
 from hf_taskdesc.data.run_data import Data, EpisodeStream
 from hf_taskdesc.models.adapters import towers, without_adapter
 from hf_taskdesc.models.loading import model_to_train
@@ -74,11 +82,13 @@ def trainer_for(
     # With the default, a short run would have no curve.
     if args.logging_steps == defaults()["logging_steps"] and "logging_steps" not in recipe.given:
         args.logging_steps = min(args.logging_steps, math.ceil(steps / _POINTS_IN_A_CURVE))
+    if patience := recipe.training.early_stopping_patience:
+        callbacks = [*callbacks, EarlyStoppingCallback(patience)]
     return FastTrainer(
         model,
         args,
         train_dataset=train_dataset,
-        eval_dataset=data.tests,
+        eval_dataset=data.watched,
         processing_class=encoding.tokenizer,
         callbacks=callbacks,
         encoding=encoding,
@@ -114,6 +124,8 @@ def fit(
             trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else False)
         if not is_sharded() and not all(each.isfinite().all() for each in model.parameters() if each.requires_grad):
             raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
+        if args.load_best_model_at_end:
+            status(f"Keeping the model of step {trainer.state.best_global_step:,}, which validated best.")
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
         if trainer.is_fsdp_enabled:  # checkpoints may be sharded, but Trainer would then save no model at all
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
@@ -165,7 +177,7 @@ def _curves(history: list[dict[str, float]], data: Data) -> list[dict[str, Any]]
     for entry in history:
         if logged := {key: entry[key] for key in _LOGGED if key in entry}:
             rows.append({"step": entry["step"], "split": "train", **logged})
-        for split in data.tests:
+        for split in data.watched:
             prefix = f"eval_{split}_"
             logs = {key.removeprefix(prefix): value for key, value in entry.items() if key.startswith(prefix)}
             wanted = [*_MEASURED, *divergences_among(logs)]

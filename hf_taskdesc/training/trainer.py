@@ -384,7 +384,7 @@ class TaskDescTrainer(Pushing):
             return {"accuracy": by_tokens}
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             # Ranks that share out the weights cannot decode replies of different lengths.
-            return {"accuracy": by_tokens} if self.args.metric_for_best_model in ("accuracy", "eval_accuracy") else {}
+            return {"accuracy": by_tokens} if str(self.args.metric_for_best_model).endswith("accuracy") else {}
         predictor = LocalPredictor(self.model, self.encoding, self.args.per_device_eval_batch_size, with_logprobs=False)
         with self._uncompiled():
             return query_metrics(predictor, dataset, self.args, self._scoring, self._references)

@@ -105,10 +105,12 @@ def in_training(rows: pd.DataFrame, curves: pd.DataFrame, metric: str = ACCURACY
     if y == ACCURACY and tested[[ACCURACY, "token_accuracy"]].isna().any(axis=None):
         y, tested = "token_accuracy", tested.assign(token_accuracy=tested["token_accuracy"].fillna(tested[ACCURACY]))
     final = without_task_prediction(trained[trained["shots"] == trained["train_shots"]])
+    is_validated = set(tested["split"]) == {"validation"}
+    final = final.assign(split="validation").drop_duplicates("run_id") if is_validated else final
     points = final.drop(columns=[y, "ci_low", "ci_high"], errors="ignore").merge(tested[["run_id", "split", "step", y]])
     if points[y].notna().any():
-        caption = "Learning curves. Nothing stops or selects on them."
-        is_accuracy = y.endswith(ACCURACY)
+        caption = "Learning curves" + (" on the validation rows." if is_validated else ". Nothing selects on them.")
+        is_accuracy = y.endswith(ACCURACY) and not is_validated
         yield lines("learning_curves", caption, points, "step", "condition", y=y, tiers="shots", references=is_accuracy)
 
 
