@@ -107,6 +107,11 @@ def test_the_config_refuses_what_the_optimiser_or_the_loss_would_pass_over(optio
         TaskDescConfig(output_dir=tmp_path, **options)
 
 
+def test_trackio_gets_no_space_that_was_not_asked_for(tmp_path):
+    assert TaskDescConfig(output_dir=tmp_path).trackio_static_space_id is False
+    assert TaskDescConfig(output_dir=tmp_path, trackio_static_space_id="me/logs").trackio_static_space_id == "me/logs"
+
+
 def test_a_loss_function_is_refused(tmp_path):
     with pytest.raises(TaskDescError, match="override compute_loss"):
         trainer_of(tiny_model(), tmp_path, parts={"compute_loss_func": print})
