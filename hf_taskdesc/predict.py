@@ -18,15 +18,15 @@ from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record
 from data_builders.store.secrets import PRIVATE
 from data_builders.support import plugins
-from data_builders.support.files import Folder, write_text
+from data_builders.support.files import Folder
 from data_builders.support.terminal import notice, say, status
 from data_builders.user_files import tables
 from data_builders.user_files.cells import as_json
-from data_builders.user_files.descriptions import Levels, read_levels
+from data_builders.user_files.descriptions import Levels, descriptions_in, read_levels
 from data_builders.user_files.left_out import LeftOut, Unusable
 from data_builders.user_files.own_data import FULL, OwnData, Prompting
-from data_builders.user_files.templates import WholePrompt
-from data_builders.user_files.unanswered import OUTPUT, Records, read_unanswered
+from data_builders.user_files.templates import WholePrompt, variables_of
+from data_builders.user_files.unanswered import OUTPUT, RAW, STATUS, Records, read_unanswered
 from hf_taskdesc import user_data
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.predictors.predictor import CheckedPredictor
@@ -46,7 +46,6 @@ from hf_taskdesc.store.fingerprints import dtype_for, predictor_fingerprints
 from hf_taskdesc.store.journal import JOURNAL
 from hf_taskdesc.store.trained_prompt import read_prompt
 
-_STATUS, _RAW = "output_status", "output_raw"
 _FAULTS = {
     "cut_off": "reached the token limit",
     "refused": "were refusals",
@@ -113,7 +112,7 @@ def run_predict(
     warnings = family.left_out.tell()
     if dry_run:
         say(f"{predictor.preview(next(iter(episodes.values())))}\n\nInputs to answer: {len(episodes):,}.")
-        return pd.DataFrame(records.values())
+        return pd.DataFrame(records.values(), dtype=object)
 
     # 3. The replies. The journal keeps them, so a second call pays for none again.
     record = {**options.for_record, "warnings": warnings, runs.SCORING_DTYPE: dtype}
@@ -122,11 +121,15 @@ def run_predict(
         asked = _ask(folder, record, predictor, list(episodes.values()), options.predictor.server.concurrency)
         has_own_limit = bool(options.predictor.prompt.max_new_tokens)
         replies = {where: _reply(row, has_own_limit) for where, row in zip(episodes, asked.itertuples(), strict=True)}
-        rows = [row | replies.get(where, {OUTPUT: None, _STATUS: "not_asked"}) for where, row in records.items()]
+        rows = [row | replies.get(where, {OUTPUT: None, STATUS: "not_asked"}) for where, row in records.items()]
         with folder.writing(whole=True) as staged:
-            write_text(staged / runs.REPLIES, "".join(f"{as_json(row)}\n" for row in rows))
+            text = "".join(f"{as_json(row)}\n" for row in rows)
+            # Half an emoji is no UTF-8, and this writes it as JSON's own escape.
+            (staged / runs.REPLIES).write_bytes(text.encode(errors="backslashreplace"))
+    if shown := [name for name in variables_of(descriptions_in(levels)) if name != "input"]:
+        notice(f"The prompt shows {', '.join(shown)}. To train on the replies, give `train` the same --descriptions.")
     _tell_of(rows, folder.path / runs.REPLIES)
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows, dtype=object)
 
 
 def _as_trained(settings: PredictorSettings, has_own_prompt: bool) -> dict[str, Any]:
@@ -139,11 +142,10 @@ def _as_trained(settings: PredictorSettings, has_own_prompt: bool) -> dict[str, 
         notice(f"The model was trained with {training.data.shots} examples in each prompt, and gets none here.")
     if training.data.dataset_name == PRIVATE and not has_own_prompt:
         notice("The model was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
-    kept = ["input_column"]
+    trained = {} if has_own_prompt else read_prompt(*model, training)
     if settings.is_local and runs.file_of_model(*model, "adapter_config.json"):  # it makes up for the rounding
-        kept += ["load_in_4bit", "load_in_8bit"]
-    prompt = {} if has_own_prompt else read_prompt(*model, training)
-    return {key: training.flat[key] for key in kept if training.flat[key] != PRIVATE} | prompt
+        trained |= {key: training.flat[key] for key in ("load_in_4bit", "load_in_8bit")}
+    return trained
 
 
 def _with_full(levels: Levels) -> Levels:
@@ -205,18 +207,18 @@ def _reply(asked: Any, has_own_limit: bool) -> Record:
     answer, raw = (None if pd.isna(text) else text for text in (asked.prediction, asked.raw))
     if asked.status == "cut_off" and has_own_limit:
         answer = (reasoning.final_part(raw or "") or "").strip() or None
-    found = {OUTPUT: answer} if asked.status == "ok" else {OUTPUT: answer, _STATUS: asked.status}
-    return found | {_RAW: raw} if raw and raw.strip() != answer else found
+    found = {OUTPUT: answer} if asked.status == "ok" else {OUTPUT: answer, STATUS: asked.status}
+    return found | {RAW: raw} if raw and raw.strip() != answer else found
 
 
 def _tell_of(rows: Sequence[Record], path: Path) -> None:
-    faults = Counter(row.get(_STATUS) for row in rows)
+    faults = Counter(row.get(STATUS) for row in rows)
     for fault, said in _FAULTS.items():
         if faults[fault]:
-            notice(f"{faults[fault]:,} of {len(rows):,} replies {said}. They have the {_STATUS} '{fault}'.")
+            notice(f"{faults[fault]:,} of {len(rows):,} replies {said}. They have the {STATUS} '{fault}'.")
     say(f"Answered {sum(row[OUTPUT] is not None for row in rows):,} of {len(rows):,} inputs: {path}")
     if faults["failed"]:
-        reason = next(row.get(_RAW) for row in rows if row.get(_STATUS) == "failed")
+        reason = next(row.get(RAW) for row in rows if row.get(STATUS) == "failed")
         raise TaskDescError(
             f"{faults['failed']:,} requests failed. Run the same command again to retry them. The first: {reason}"
         )

@@ -64,6 +64,9 @@ def test_each_input_gets_a_row_in_order_and_a_repeated_one_is_paid_for_once(name
         ({"input": "red", "output": "new", "given_output": "old"}, {}, {"given_given_output": "new"}),
         ({"text": "red", "label": "a", "category": "b"}, {}, {"given_label": "a", "given_category": "b"}),
         ({"prompt": "red", "completion": "gold"}, {}, {"given_completion": "gold"}),
+        ({"input": "red", "label": 0, "output_status": "failed"}, {}, {"given_output_status": "failed"}),
+        ({"input": "red", "note": "cut \ud83d"}, {}, {"note": "cut \ud83d"}),
+        ({"input": "meta", "body": "red"}, {"input_column": "body"}, {"given_input": "meta"}),
         ({"body": "red"}, {"input_column": "body"}, {"body": "red"}),
         ({"turn": {"said": "red"}}, {"input_column": "turn.said"}, {"turn": {"said": "red"}}),
         ({"messages": CHAT}, {}, {"messages": CHAT}),
@@ -77,6 +80,14 @@ def test_training_reads_the_reply_as_the_answer_and_no_column_is_lost(record, op
     assert replies(tmp_path)[0].items() >= kept.items()
     (row,) = read_own_data(str(tmp_path / "replies.jsonl"), Options(), None, 1, 0).parts["test"]
     assert (row.query, row.outputs) == ("red", ["RED"])
+
+
+@pytest.mark.parametrize("kind", ["parquet", "excel"])
+def test_columns_that_are_no_text_are_kept(kind, server, tmp_path):
+    path = tmp_path / f"rows.{kind.replace('excel', 'xlsx')}"
+    getattr(pd.DataFrame({"input": ["red"], "day": [pd.Timestamp("2024-02-01")]}), f"to_{kind}")(path, index=False)
+    run_predict(path, output_dir=tmp_path / "out", **server.options)
+    assert replies(tmp_path / "out") == [{"input": "red", "day": "2024-02-01 00:00:00", "output": "RED"}]
 
 
 def test_the_prompt_is_sent_and_is_in_no_row_and_its_own_example_is_answered(server, tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from data_builders.errors import TaskDescError, suggestion
 from data_builders.user_files.left_out import Unusable
@@ -90,6 +90,8 @@ class Columns:
 
     `shown` are the variables of the user's templates. With any, the file needs no input column.
     """
+
+    keeps_every_column: ClassVar[bool] = False  # even those that cannot be a part of a prompt
 
     input: str
     output: str

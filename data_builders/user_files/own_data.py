@@ -63,6 +63,8 @@ class OwnData(TaskFamily):
         self.task, self.parts, self.splits, self.left_out = task, parts, list(parts), left_out
         self.supplied, self.templates, self._prompts = supplied, templates, prompts
         self._has_whole_prompts = any(isinstance(each, WholePrompt) for at in prompts.values() for each in at.values())
+        # Test prompts take their examples from here, and so do not change when validation rows are set aside.
+        self._all_training_rows = parts.get("train", parts["test"])
         self.levels = [BASELINE, *prompts]
         self._scoring = scoring_for([row for rows in parts.values() for row in rows])
 
@@ -72,7 +74,7 @@ class OwnData(TaskFamily):
     def episodes(self, split: str, shots: int, rng: np.random.Generator) -> list[Episode]:
         return [
             row.episode(
-                self._examples_for(row, shots, rng) if shots else [],
+                self._examples_for(row, split, shots, rng) if shots else [],
                 self._scoring(row),
                 id=f"{split}-{number} ({row.where})",
                 task=CALLS if row.is_call and split == "test" else self.task,
@@ -118,23 +120,41 @@ class OwnData(TaskFamily):
             raise TaskDescError(f"To train on '{level}', give a rewording of {row.instruction[:60]!r} too.")
         return self._prompts[level][row.instruction]
 
-    def _examples_for(self, row: Pair, shots: int, rng: np.random.Generator) -> list[tuple[str, str]]:
-        pool = self._pools.get(row.instruction, Pool([]))
+    def _examples_for(self, row: Pair, split: str, shots: int, rng: np.random.Generator) -> list[tuple[str, str]]:
+        pool = (self._test_pools if split == "test" else self._pools).get(row.instruction, Pool([]))
         pool.check(shots, f" of one turn, with the instruction of {row.where},")
         return pool.draw(shots, rng).examples_for(row, shots)
 
     @cached_property
     def _pools(self) -> dict[str, Pool]:
-        """Examples are single turns of training rows that have the same instruction."""
-        rows = defaultdict(list)
-        for row in self.parts.get("train", self.parts["test"]):
-            if row.input and row.is_one_exchange:
-                rows[row.instruction].append(row)
-        return {instruction: Pool(its_rows) for instruction, its_rows in rows.items()}
+        return _pools_of(self.parts["train"])
+
+    @cached_property
+    def _test_pools(self) -> dict[str, Pool]:
+        return _pools_of(self._all_training_rows)
 
     @cached_property
     def _by_input(self) -> dict[str, Pair]:
-        return {row.input: row for pool in self._pools.values() for group in pool.groups for row in group}
+        return {row.input: row for pool in self._test_pools.values() for group in pool.groups for row in group}
+
+    def set_validation_aside(self, seed: int, texts: Sequence[Description]) -> None:
+        """Move some of the training rows to `validation`."""
+        rows = self.parts["train"]
+        rows = grouped(rows, share := min(_VALIDATION_SHARE, _MOST_TO_VALIDATE / len(rows)), texts)
+        train, validation = hold_out(rows, share, random_places(rows, np.random.default_rng(seed)))
+        if not validation:
+            raise TaskDescError("it needs three different inputs or more: to train, to validate and to test on.")
+        self.parts |= {"train": train, VALIDATION: _to_score(validation, train, self.left_out)}
+        self.splits = list(self.parts)
+
+
+def _pools_of(training_rows: Iterable[Pair]) -> dict[str, Pool]:
+    """Examples are single turns of training rows that have the same instruction."""
+    rows = defaultdict(list)
+    for row in training_rows:
+        if row.input and row.is_one_exchange:
+            rows[row.instruction].append(row)
+    return {instruction: Pool(its_rows) for instruction, its_rows in rows.items()}
 
 
 @dataclass(frozen=True)
@@ -209,10 +229,13 @@ def read_own_data(
         given = parts.pop(VALIDATION, None)
         parts = _split(parts, test_share, seed, texts := descriptions_in(levels), name)
         parts["test"] = _to_score(parts["test"], parts.get("train", ()), left_out)
-        if validates and "train" in parts:
-            parts["train"], rows = (parts["train"], given) if given else _for_validation(parts["train"], seed, texts)
-            parts[VALIDATION] = _to_score(rows, [*parts["train"], *parts["test"]], left_out)
-    return prompting.family(name, parts, own_name, left_out)
+        if given and "train" in parts:
+            parts[VALIDATION] = _to_score(given, [*parts["train"], *parts["test"]], left_out)
+    family = prompting.family(name, parts, own_name, left_out)
+    if validates and "train" in parts and not given:
+        with tables.naming(name):
+            family.set_validation_aside(seed, texts)
+    return family
 
 
 def _tell_of_unsent(row: Pair, columns: Columns) -> None:
@@ -261,15 +284,6 @@ def _split(parts: Parts, share: float | None, seed: int, texts: Sequence[Descrip
     if not test:
         raise TaskDescError("it needs at least two different inputs: one to train on, and one to hold out.")
     return {"train": train, "test": test}
-
-
-def _for_validation(rows: list[Pair], seed: int, texts: Sequence[Description]) -> tuple[list[Pair], list[Pair]]:
-    """Return the rows that are left to train on, and those to validate on."""
-    rows = grouped(rows, share := min(_VALIDATION_SHARE, _MOST_TO_VALIDATE / len(rows)), texts)
-    train, validation = hold_out(rows, share, random_places(rows, np.random.default_rng(seed)))
-    if not validation:
-        raise TaskDescError("it needs at least three different inputs: to train on, to validate on, and to test on.")
-    return train, validation
 
 
 def _to_score(held_out: Sequence[Pair], trained: Sequence[Pair], left_out: LeftOut) -> list[Pair]:

@@ -86,7 +86,7 @@ def read_row(cells: Mapping[str, Any], where: str, columns: Columns, prefix: str
     if not any(each["role"] == "user" for each in messages):  # openai/evals may ask in the system message
         instruction, messages = "", [said("user", instruction), *messages]
     if not (instruction.strip() or columns.shown or any(each["content"].strip() for each in messages[:-1])):
-        raise Unusable("have an answer, but no input")
+        raise Unusable("have no input")
 
     if prefix is None:
         prefix = INPUT if record.is_of_a_table and not tools and len(messages) == 2 else ""

@@ -23,6 +23,7 @@ class Unclear:
     """A cell whose text cannot be known. That is an error only in a column that is used."""
 
     reason: str
+    value: object = None  # as the file stores it
 
 
 def read(path: Path, columns: Columns, sheet: str | None) -> Records:
@@ -60,7 +61,8 @@ def _rows(sheet: Any, formulas: Any = None) -> Iterator[tuple[str, list[Any]]]:
             if cell.data_type == "f" and cells[position].value is None and cells[position].data_type == "n":
                 shown[position] = Unclear(
                     f"cell {cell.coordinate} holds a formula with no saved value. Open the file in a spreadsheet, "
-                    "and save it again."
+                    "and save it again.",
+                    cell.value,
                 )
         if any(shown):
             yield f"row {number} of sheet '{sheet.title}'", shown
@@ -73,7 +75,7 @@ def _shown(cell: Any) -> str | Unclear:
     if value is None or isinstance(value, bool):
         return "" if value is None else str(value).upper()
     if cell.data_type == "e":
-        return Unclear(f"cell {cell.coordinate} holds the error {value}.")
+        return Unclear(f"cell {cell.coordinate} holds the error {value}.", value)
     if isinstance(value, str):
         return unescape(value)
     form = cell.number_format
@@ -85,7 +87,8 @@ def _shown(cell: Any) -> str | Unclear:
         return format(rounded, f"0{len(form) + (rounded < 0)}f")
     return Unclear(
         f"cell {cell.coordinate} is a date or a number in the format {form}, whose text depends on the spreadsheet's "
-        "language. Type it as text, or export the sheet as CSV."
+        "language. Type it as text, or export the sheet as CSV.",
+        value,
     )
 
 

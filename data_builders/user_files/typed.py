@@ -26,7 +26,7 @@ def parquet_records(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
                 sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
             )
             names, used = file.schema_arrow.names, None
-            if columns.has_both(names):
+            if columns.has_both(names) and not columns.keeps_every_column:
                 needed = [names[at] for at in columns.positions(names)]
                 used = [
                     name

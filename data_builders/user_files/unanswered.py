@@ -12,7 +12,7 @@ from data_builders.user_files.reader import as_mapping, records_of, usable_rows
 from data_builders.user_files.rows import conversation_in
 from data_builders.user_files.sheets import Unclear
 
-OUTPUT = "output"
+OUTPUT, STATUS, RAW = "output", "output_status", "output_raw"  # the columns that a reply adds
 _GIVEN = "given_"  # before the name of a column that holds answers already
 _UNKNOWN = "?"  # a row cannot be read without an answer
 
@@ -21,6 +21,8 @@ Records = dict[str, dict[str, Any]]  # by their places, in the file's order
 
 class _Inputs(Columns):
     """Columns of which only the input has to be there."""
+
+    keeps_every_column = True
 
     def positions(self, header: Sequence[object], where: str = "it") -> list[int]:
         return [self._reading(header, where)._input_position(header) or 0] * 2
@@ -42,7 +44,7 @@ def read_unanswered(
         try:
             if (record := as_mapping(given, where, inputs)) is None:
                 continue
-            records[where] = {name: None if isinstance(cell, Unclear) else cell for name, cell in record.items()}
+            records[where] = {name: cell.value if isinstance(cell, Unclear) else cell for name, cell in record.items()}
             record = inputs.with_nested(record, where)
             key = inputs.shape_of(tuple(record), conversation_in(record, inputs), where).input
         except Unusable as fault:
@@ -52,21 +54,23 @@ def read_unanswered(
         answers = [name for name in record if name != key and _holds_answers(name, key, columns)]
         askable.append((where, _renamed(record, answers) | {OUTPUT: _UNKNOWN}))
         records[where] = _renamed(records[where], answers)
-        if (
-            key
-            and columns.is_input(key)
-            and not columns.is_shown(key)
-            and not Columns("input", OUTPUT).are_in([key, OUTPUT])
-        ):
-            records[where].setdefault("input", record[key])  # `train` would not find it
+        if key and _is_found_only_by_its_name(key, columns):
+            others = [name for name in records[where] if variable_for(name) == "input"]
+            records[where] = _renamed(records[where], others) | {"input": record[key]}
     if not (rows := usable_rows(askable, columns, options.input_prefix, left_out)):
         raise left_out.as_error()
     return records, rows
 
 
 def _holds_answers(name: str, input_name: str | None, columns: Columns) -> bool:
-    """Return whether `train` could take this column for the answers, in place of our `output`."""
-    return variable_for(name) == OUTPUT or (columns.has_both([input_name, name]) and not columns.is_shown(name))
+    """Return whether `train` could take this column for the answers, or for a verdict on them."""
+    is_answer = variable_for(name) in (STATUS, RAW, "label") or columns.has_both([input_name, name])
+    return variable_for(name) == OUTPUT or (is_answer and not columns.is_shown(name))
+
+
+def _is_found_only_by_its_name(key: str, columns: Columns) -> bool:
+    """Return whether the user has named this input column, which `train` would then need to be told too."""
+    return columns.is_input(key) and variable_for(key) != "input" and not columns.is_shown(key)
 
 
 def _renamed(record: Mapping[str, Any], answers: Collection[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import yaml
 from huggingface_hub import metadata_load
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 
-from data_builders.episodes import Episode
+from data_builders.episodes import MATCHINGS, SCORINGS, Episode
 from data_builders.errors import TaskDescError
 from data_builders.publishing.cards import escaped, fenced, markdown_table
 from data_builders.store.folder import OutputFolder
@@ -55,7 +55,6 @@ def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: 
     form = folder.read().get("prompt_form")
     metadata = _scores(title := f"{name}, trained on {_named(results[0]['dataset'], 'private data')}", results)
     metadata |= _licence_of(locate(recipe.model)) if base else {}
-    weights = "the weights that validated best" if recipe.training.load_best_model_at_end else "the final weights"
     sections = [
         _header("peft" if is_adapter else library, base, settings["dataset_name"], metadata),
         f"# {title}",
@@ -64,7 +63,7 @@ def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: 
         f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("REPO_OR_FOLDER")\n```',
         f"{_FORM}\n\n{fenced('text', form)}" if form else encoding.explanation(data.example),
         "## Results",
-        f"These are of {weights}. `test` is held out. `test_seen`, if any, has the training tasks. "
+        "These are of the saved weights. `test` is held out. `test_seen`, if any, has the training tasks. "
         f"`accuracy` is the mean score under {_named(results[0]['scoring'], 'custom')} scoring.",
         markdown_table([*columns, "accuracy", "loss"], rows),
         "## Recipe",
@@ -130,7 +129,9 @@ def _scores(title: str, results: list[Row]) -> Record:
         score = sum(row["accuracy"] * row["n"] for row in rows) / sum(row["n"] for row in rows)
         name = "private" if rows[0]["dataset"] == PRIVATE else rows[0]["dataset"]
         dataset = {"type": name, "name": name, "split": split}
-        metrics = [{"type": "accuracy", "value": round(score, 4)}]
+        scoring = rows[0]["scoring"]
+        kind = "accuracy" if scoring in MATCHINGS else scoring if scoring in SCORINGS else "score"
+        metrics = [{"type": kind, "value": round(score, 4)}]
         listed.append({"task": {"type": "text-generation"}, "dataset": dataset, "metrics": metrics})
     return {"model-index": [{"name": title, "results": listed}]}
 

@@ -105,12 +105,17 @@ def _check_choosing(recipe: Recipe) -> None:
             if training.do_train and recipe.flat[key] is not None:
                 raise TaskDescError(f"{key} chooses nothing by itself. Set load_best_model_at_end too.")
         return
+    saving = [key for key in ("save_strategy", "save_steps") if key in recipe.implied and not recipe.has_default(key)]
     _refuse(
         (
             not recipe.has_own_data,
             f"{keys[0]}: {recipe.flat[keys[0]]} would choose by the test data. Only your own data has validation rows.",
         ),
         (training.eval_strategy == "no", f"{keys[0]} needs validation scores. Set eval_strategy to epoch or steps."),
+        (
+            training.load_best_model_at_end and training.save_strategy != "best" and saving,
+            f"Any validation may be the best, so each needs a checkpoint. Leave out {' and '.join(saving)}.",
+        ),
         (
             training.early_stopping_patience and not training.load_best_model_at_end,
             "early_stopping_patience keeps the best model, so leave out load_best_model_at_end: false.",

@@ -11,7 +11,6 @@ from data_builders.errors import TaskDescError, check_limit, one_of, suggestion
 from data_builders.families.sampling import sampler_for
 from data_builders.family import TOLERANCE_NATS, TaskFamily
 from data_builders.store.folder import Kind
-from data_builders.store.migration import ADAPTER_RATE
 from data_builders.store.secrets import without_secrets
 from data_builders.support.files import SHIPPED, Folder, packaged
 from data_builders.support.plugins import is_plugin_name, short_name
@@ -41,7 +40,6 @@ _RENAMED = {
 }
 # Each of these says which description to use, so setting one replaces the others.
 DESCRIPTION_KEYS = ("info_nats", "widths", "condition", "dataset_config")
-_ADAPTER_RATE = 3e-4  # Trainer's default of 5e-5 suits all weights, and leaves an adapter undertrained
 _OWN_FIELDS = {each.name: each for group in GROUPS for each in fields(group)}
 _TRAINING_LISTS = ("optim_target_modules", "include_for_metrics", "label_names", "debug", "report_to")
 
@@ -302,22 +300,6 @@ def _as_own_keys(values: Values) -> dict[str, Any]:
     return {key: _coerced(key, value) for key, value in own.items()} | {"task_options": None}
 
 
-def _implied(recipe: Recipe) -> dict[str, Any]:
-    """Return the defaults that follow from a recipe's other keys."""
-    training, implied = recipe.training, dict[str, Any]()
-    if training.do_train and recipe.adapter.use_peft:
-        implied["learning_rate"] = recipe.defaults.get(ADAPTER_RATE, _ADAPTER_RATE)
-    if training.choosing_keys:  # each validation gets a checkpoint, since any may be the best
-        steps = recipe.flat["eval_steps"]
-        strategy = training.eval_strategy if "eval_strategy" in recipe.given else "steps" if steps else "epoch"
-        implied |= {"eval_strategy": strategy, "save_strategy": strategy}
-        if strategy == "steps":
-            implied["save_steps"] = steps or recipe.flat["logging_steps"]
-        if training.early_stopping_patience:
-            implied["load_best_model_at_end"] = True
-    return implied
-
-
 def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: dict[str, TaskFamily]) -> Recipe:
     """Fill in defaults, and make every check that needs neither a model nor a download.
 
@@ -326,7 +308,7 @@ def _resolve(given: dict[str, Any], earlier_defaults: dict[str, Any], families: 
     values = ({"do_train": False} if is_plugin_name(given.get("predictor")) else {}) | folded(given)
     given = given | (own := _as_own_keys(values))
     values |= own
-    values = _implied(Recipe.parse(values, earlier_defaults, given)) | values
+    values = Recipe.parse(values, earlier_defaults, given).implied | values
     recipe = Recipe.parse(values, earlier_defaults, given)
     if "shots" not in given and recipe.data.dataset_name:
         recipe = Recipe.parse(values | {"shots": _most_shots(recipe)}, earlier_defaults, given)

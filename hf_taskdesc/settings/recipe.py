@@ -12,6 +12,7 @@ from typing import Any
 
 from data_builders.errors import TaskDescError
 from data_builders.family import Level, TaskFamily
+from data_builders.store.migration import ADAPTER_RATE
 from data_builders.support.plugins import is_in_memory, is_plugin_name, short_name
 from hf_taskdesc.settings.built_ins import FAMILY_KEYS, PLUGIN_KEYS, SPLIT_KEYS
 from hf_taskdesc.settings.declaring import Values, part_of
@@ -29,6 +30,7 @@ from hf_taskdesc.settings.run_parts import (
 )
 
 _OUR_TRAINING_DEFAULTS = {"do_train": True, "save_total_limit": 2}  # where they differ from TrainingArguments'
+_ADAPTER_RATE = 3e-4  # Trainer's default of 5e-5 suits all weights, and leaves an adapter undertrained
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,26 @@ class Recipe(Parsed):
         from data_builders.publishing.loading import holds_own_rows
 
         return holds_own_rows(name, self.data.dataset_config, self.data.dataset_revision)
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        """The defaults that follow from the recipe's other keys."""
+        training, implied = self.training, dict[str, Any]()
+        if training.do_train and self.adapter.use_peft:
+            implied["learning_rate"] = self.flat.get(ADAPTER_RATE, _ADAPTER_RATE)
+        if training.choosing_keys:  # each validation gets a checkpoint, since any may be the best
+            steps, strategy = self.flat["eval_steps"], training.eval_strategy
+            strategy = strategy if strategy != "no" else "steps" if steps else "epoch"
+            implied |= {"eval_strategy": strategy, "save_strategy": strategy}
+            if strategy == "steps":
+                implied["save_steps"] = steps or self.flat["logging_steps"]
+            if training.early_stopping_patience:
+                implied["load_best_model_at_end"] = True
+        return implied
+
+    def has_default(self, key: str) -> bool:
+        """Return whether a key has its default, which may follow from the other keys."""
+        return self.flat[key] == self.implied.get(key, self.defaults[key])
 
     def check_confirmed(self, key: str) -> None:
         """Refuse to import code that only a stored folder has named under this key."""

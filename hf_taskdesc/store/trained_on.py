@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,7 +55,7 @@ class TrainedOn:
         if data.is_sampled:
             return cls(_tasks(take(data.train, range(min(_SAMPLE, len(data.train))))))
         tasks, records, exchanges = set(), set(), set[Exchange]()
-        for episode in data.train:
+        for episode in chain(data.train, data.validation):  # what chose the model is no test of it
             tasks.add(episode.task)
             records.add(episode.record)
             exchanges.update(_exchanges(with_reasoning_apart(episode)))

@@ -170,6 +170,8 @@ class SweepRecord:
         free = {"seed", *self.axes}
         if free & set(DESCRIPTION_KEYS):  # one of these may follow from another
             free |= set(DESCRIPTION_KEYS)
+        both = Recipe.stored(settings), wanted  # a default may follow from an axis
+        free |= {key for each in both for key in each.implied if all(one.has_default(key) for one in both)}
         if changed := differences(settings, wanted.flat, free):
             raise self.folder.different(changed)
 
@@ -262,5 +264,6 @@ def _changeable_data(recipe: Recipe) -> list[object]:
         return []
     probes = recipe.probes
     varied = [probes.control, probes.description_dropout, probes.mix_conditions, probes.mix_info_nats]
-    is_seeded = any(varied) or not recipe.data.dataset_name
-    return [recipe.data, recipe.training.do_train, probes, recipe.data_seed if is_seeded else None]
+    is_seeded = any(varied) or not recipe.data.dataset_name or recipe.has_own_data
+    splits = recipe.training.do_train, bool(recipe.training.choosing_keys)
+    return [recipe.data, splits, probes, recipe.data_seed if is_seeded else None]

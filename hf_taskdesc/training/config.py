@@ -55,7 +55,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         one_of("prompt_format", self.prompt_format, ["auto", "plain", "chat", "vicuna"])
         self.remove_unused_columns = False  # the collator reads whole episodes
         self.logging_nan_inf_filter = False  # it would hide the loss that we stop on
-        if self.trackio_static_space_id is None and not self.trackio_space_id:
+        if getattr(self, "trackio_static_space_id", False) is None and not self.trackio_space_id:
             self.trackio_static_space_id = False  # a push would publish every run's settings, local paths included
         muon = getattr(self, "optim", None) == "muon"
         if muon:  # TrainingArguments accepts only the optimisers that it knows

@@ -124,8 +124,10 @@ def fit(
             trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else False)
         if not is_sharded() and not all(each.isfinite().all() for each in model.parameters() if each.requires_grad):
             raise TaskDescError("The last step left NaN weights: training has diverged. Lower the learning rate.")
-        if args.load_best_model_at_end:
-            status(f"Keeping the model of step {trainer.state.best_global_step:,}, which validated best.")
+        if args.load_best_model_at_end and args.should_save:
+            best = trainer.state.best_global_step
+            kept = f"of step {best:,}, which validated best" if best else "of the last step, since none was validated"
+            status(f"Keeping the model {kept}.")
         model.config.use_cache = True  # Trainer turns it off, and the saved model is for inference
         if trainer.is_fsdp_enabled:  # checkpoints may be sharded, but Trainer would then save no model at all
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")

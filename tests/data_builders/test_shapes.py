@@ -172,7 +172,7 @@ UNUSABLE = {
     "have options in 'choices'": [{"question": "Which?", "choices": ["this", "that"], "answer": 1}],
     "have options in 'A'": [{"question": "Which?", "A": "this", "B": "that", "C": "none", "answer": "B"}],
     "have a list of labels": [{"text": "A film.", "label": ["comedy", "drama"]}],
-    "have an answer, but no input": [{"input": "", "output": "Yes."}],
+    "have no input": [{"input": "", "output": "Yes."}],
     "are not objects": ["Hi"],
 }
 

@@ -9,7 +9,7 @@ from helpers import byte_model, rows_of, weights_of
 from huggingface_hub import ModelCard
 from transformers import TrainerCallback
 
-from hf_taskdesc import TaskDescError, merge_adapter, run_train
+from hf_taskdesc import TaskDescError, merge_adapter, run_eval, run_sweep, run_train
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.settings.grid import load_grid, load_recipe
 
@@ -52,6 +52,24 @@ def test_validation_rows_come_out_of_training_and_leave_the_test_rows_alone(tmp_
     assert fewer | validation == train and not fewer & validation
 
 
+def test_the_test_prompts_keep_their_examples_and_training_never_shows_a_validation_row(tmp_path):
+    settings = {"model_name_or_path": "any", "dataset_name": table(tmp_path / "rows.csv", range(60)), "shots": 3}
+    plain, data = (load_data(load_recipe(settings, {"load_best_model_at_end": flag})) for flag in (False, True))
+    assert data.tests == plain.tests
+    shown = {given for each in [*data.train, *data.validation] for given, _ in each.examples}
+    assert not shown & {each.query for each in data.validation}
+
+
+def test_a_sweep_is_repeated_whatever_defaults_and_rows_follow_from_its_axes(base, tmp_path):
+    grid = [{"use_peft": [True], "seed": [100]}, {"early_stopping_patience": [1], "seed": [100, 101]}]
+    settings = {"model_name_or_path": base, "dataset_name": table(tmp_path / "rows.csv", range(20)), "grid": grid}
+    settings |= {"max_steps": 2, "max_new_tokens": 1, "output_dir": tmp_path / "sweep"}
+    first = run_sweep(settings, workers=1)
+    assert len(first) == 3 and run_sweep(settings, workers=1).equals(first)
+    with pytest.raises(TaskDescError, match="learning_rate is"):
+        run_sweep(settings, workers=1, learning_rate=0.1)
+
+
 def test_the_datas_own_validation_split_is_used_without_the_rows_of_the_others(tmp_path):
     for split, numbers in {"train": range(20), "dev": range(18, 26), "test": range(24, 30)}.items():
         table(tmp_path / f"{split}.csv", numbers)
@@ -81,6 +99,8 @@ def test_training_stops_early_with_the_best_weights_also_when_it_is_resumed(over
     assert losses.index.max() == best + 3 < 40
     assert torch.equal(weights_of(whole, ADAPTER), weights_of(whole / f"checkpoint-{best}", ADAPTER))
     assert set(pd.read_csv(whole / "figures/learning_curves.csv")["split"]) == {"validation"}
+    again = {"dataset_name": f"{overfitting['dataset_name']}/validation.csv", "max_new_tokens": 1}
+    assert list(run_eval(model_name_or_path=whole, output_dir=tmp_path / "eval", **again)["split"]) == ["test_seen"]
 
     with pytest.raises(KeyboardInterrupt):
         run_train(overfitting, early_stopping_patience=3, output_dir=resumed, callbacks=[Crash(best + 2)])
@@ -111,6 +131,7 @@ def test_every_way_of_choosing_goes_by_the_validation_rows(options, overfitting,
         ({"load_best_model_at_end": True, "metric_for_best_model": "eval_test_loss"}, "metric_for_best_model"),
         ({"load_best_model_at_end": True, "eval_strategy": "no"}, "needs validation scores"),
         ({"early_stopping_patience": 1, "load_best_model_at_end": False}, "keeps the best model"),
+        ({"load_best_model_at_end": True, "save_steps": 5}, "Leave out save_steps"),
         ({"greater_is_better": False}, "chooses nothing by itself"),
     ],
 )
