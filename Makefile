@@ -21,9 +21,9 @@ reproduce: install
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py
 
-# Four workers keep two cores busy, since many tests wait for a server or a process.
+# Three workers keep two cores busy, since many tests wait for a server or a process.
 test: install
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m 'not slow'
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m 'not slow'
 
 # DeepSpeed has a folder of its own, since accelerate imports it in every run that can find it.
 .venv/deepspeed: | install

@@ -110,10 +110,12 @@ def _file_names(parts: Sequence[Chart | Table]) -> dict[int, str]:
 
 def _write_chart(stem: Path, chart: Chart) -> str:
     """Save a chart as PNG and PDF, with its numbers and its caption, and return the PNG in Base64."""
+    if layout := chart.figure.get_layout_engine():  # `savefig` would draw the figure once more for this, in each format
+        layout.execute(chart.figure)
+        chart.figure.set_layout_engine(None)
     for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
         with replacing(stem.with_suffix(suffix)) as temporary:
             chart.figure.savefig(temporary, dpi=170, metadata=metadata)
-        chart.figure.set_layout_engine("none")  # laying it out takes longer than drawing it, and once is enough
     write_csv(stem.with_suffix(".csv"), chart.numbers)
     write_text(stem.with_suffix(".txt"), printable(chart.caption) + "\n")
     return base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()

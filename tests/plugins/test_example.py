@@ -19,6 +19,7 @@ def sweep(folder, *options):
     return rows.set_index(["split", "condition", "shots"])["accuracy"]
 
 
+@pytest.mark.slow
 def test_a_short_sweep_learns_and_is_plotted_against_nats(tmp_path):
     assert len(RECIPE.with_suffix(".py").read_text().splitlines()) < 80
     accuracy = sweep(tmp_path, "--max_steps=200", "--shots=2", "--eval_shots=2", "--max_eval_samples=200", "--seed=100")

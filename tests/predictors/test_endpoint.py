@@ -205,6 +205,7 @@ def test_azures_older_url_gets_a_hint_and_ollamas_own_template_is_refused(tmp_pa
         predict(url, "a", tmp_path, prompt_format="plain")
 
 
+@pytest.mark.slow
 def test_a_real_server_answers_as_the_local_model_does(tmp_path):
     port, words = free_port(), ["cat", "house", "river"]
     options = f"serve {SMOL} --host 127.0.0.1 --port {port} --device cpu --dtype float32".split()

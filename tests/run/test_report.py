@@ -232,7 +232,9 @@ def test_uneven_seeds_are_compared_on_those_that_both_have(tmp_path):
 def test_a_model_cards_title_shows_names_as_text(tmp_path):
     recipe, folder = load_recipe(TINY, {}), OutputFolder(tmp_path, "run")
     folder.update(**recipe.for_record)
-    write_model_card(folder, recipe, load_data(recipe), [{"model": "<img src=x> [a](b)\n# c", "accuracy": None}])
+    write_model_card(
+        folder, recipe, load_data(recipe), [{"model": "<img src=x> [a](b)\n# c", "accuracy": None, "n": 0}]
+    )
     assert "# \\<img src=x\\> \\[a\\](b) # c, trained on synthetic\n" in (tmp_path / "README.md").read_text()
 
 

@@ -46,6 +46,7 @@ def test_ctrl_c_saves_the_running_cell_and_leaves_no_worker(tmp_path):
     assert len(list(tmp_path.glob("out/runs/*/checkpoint-*/manifest.json"))) == 1
 
 
+@pytest.mark.slow
 def test_a_pre_empted_job_is_queued_again_and_resumes(tmp_path):
     recipe = TINY | {"max_steps": 500, "save_steps": 10**6}
     process = sweep(tmp_path, recipe, "--slurm", "{cluster: local, timeout_min: 60}")

@@ -65,15 +65,15 @@ def test_the_gradients_are_pefts_own(model, options, tmp_path, monkeypatch, capl
 
 def test_the_backward_pass_needs_less_memory(tmp_path, monkeypatch):
     def kept_bytes():
-        sizes = {}
+        kept = {}  # it holds on to them, so that no address is used twice
 
         def note(tensor):
-            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             trainer_of(tiny_model(lora={}, intermediate_size=128), tmp_path, bf16=True).train()
-        return sum(sizes.values())
+        return sum(storage.nbytes() for storage in kept.values())
 
     ours = kept_bytes()
     monkeypatch.setattr(fast_paths, "lean_lora", lambda *_: nullcontext())
