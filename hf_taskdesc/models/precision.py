@@ -26,3 +26,13 @@ def scoring_dtype(device: torch.device, width: int) -> Dtype:
 def default_device() -> torch.device:
     """Return the accelerator if one is available, and otherwise the CPU."""
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def keep_4_bit_layout(model: torch.nn.Module) -> None:
+    """Stop bitsandbytes from repacking 4-bit weights for good, at the first evaluation on a CPU that has bfloat16.
+
+    The kernel for repacked weights passes no gradients on, and fails on layers of odd sizes.
+    """
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            vars(layer)["support_avx512bf16_for_cpu"] = False

@@ -165,6 +165,7 @@ def load_weights(
         model, found = model_class(source).from_pretrained(
             source.base, **{**options, **place}, output_loading_info=True
         )
+    precision.keep_4_bit_layout(model)
     if missing := sorted(found["missing_keys"]):
         raise TaskDescError(f"{source.base} lacks {len(missing):,} of its weights, such as {missing[0]}.")
     if model.config.get_text_config() is model.config and source.config.get_text_config() is not source.config:

@@ -9,6 +9,7 @@ from accelerate import DistributedType
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_taskdesc.models.adapters import has_virtual_tokens, without_adapter
+from hf_taskdesc.models.precision import keep_4_bit_layout
 from hf_taskdesc.models.pretrained import takes_logits_to_keep
 from hf_taskdesc.predictors import exactness
 from hf_taskdesc.training.collate import Batch
@@ -25,12 +26,14 @@ class FastPaths(TrainerCallback):
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._changes = trainer, ExitStack()
+        keep_4_bit_layout(trainer.model)
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
         self.undo()  # `auto_find_batch_size` may begin again
         model, accelerator = self._trainer.model, self._trainer.accelerator
+        keep_4_bit_layout(model)  # `model_init` makes new models
         if lacks_flash(args.device, self._mixed or model.dtype):
             self._keep_if_same("attention with repeated keys", repeated_keys, self._stock_logits)
         # Sharding owns the weights and their types, a compiler fuses the copies, and DataParallel clones the layers.

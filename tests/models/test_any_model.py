@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from tiny_models import EPISODES, tiny_model, trainer_of
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
 
-from hf_taskdesc import TaskDescError, merge_adapter, run_eval, run_train
+from hf_taskdesc import TaskDescConfig, TaskDescError, TaskDescTrainer, merge_adapter, run_eval, run_train
 from hf_taskdesc.models import memory, precision
 from hf_taskdesc.models.adapters import add_lora
 from hf_taskdesc.models.pretrained import locate
@@ -240,3 +240,17 @@ def test_experts_are_found_when_zero3_has_emptied_their_weights(tmp_path):
 def test_a_quantisers_rounding_costs_no_fast_path(bits):
     options = {"quantization_config": BitsAndBytesConfig(**bits), "device_map": {"": "cpu"}, "dtype": "float32"}
     assert decoding.agrees_with_model(AutoModelForCausalLM.from_pretrained(SMOL, **options))
+
+
+def test_every_adapter_on_4_bit_weights_still_learns_after_an_evaluation(tmp_path):
+    quantised = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True), "device_map": {"": "cpu"}}
+    model = AutoModelForCausalLM.from_pretrained(byte_model(tmp_path / "base", width=64), **quantised)
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = True  # as on a CPU that has bfloat16
+    rows, adapter = [{"prompt": "a", "completion": "b"}], LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM")
+    args = TaskDescConfig(output_dir=tmp_path, max_steps=1, prediction_loss_only=True)
+    trainer = TaskDescTrainer(model, args, train_dataset=rows, eval_dataset=rows, peft_config=adapter)
+    trainer.evaluate()
+    trainer.train()
+    assert all(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name)

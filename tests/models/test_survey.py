@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, BitsAndBytesConfig
 
 from hf_taskdesc import merge_adapter, run_train
+from hf_taskdesc.models.precision import keep_4_bit_layout
 
 WAYS = {"lora": {"use_peft": True}, "qlora": {"use_peft": True, "load_in_4bit": True}, "full": {}}
 QUICK = {("qwen2_moe", "lora"), ("gemma3", "lora"), ("gemma3", "full"), ("mistral3", "lora")}
@@ -77,7 +78,8 @@ def test_it_trains_resumes_merges_and_serves(name, way, rows, tmp_path, caplog):
         assert not any(word in adapted for word in ("vis", "projector", ".experts", "router", ".gate."))
         assert ("leaves the experts" in caplog.text) == ("experts" in kind)
         options = {"quantization_config": BitsAndBytesConfig(**NF4)} if way == "qlora" else {}
-        assert_gives_our_replies(PeftModel.from_pretrained(loader.from_pretrained(base, **options), run), run, run)
+        keep_4_bit_layout(stock := loader.from_pretrained(base, **options))
+        assert_gives_our_replies(PeftModel.from_pretrained(stock, run), run, run)
         if way == "lora":
             assert_gives_our_replies(loader.from_pretrained(run), run, run)
         whole = merge_adapter(run, tmp_path / "merged")
