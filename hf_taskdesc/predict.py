@@ -16,7 +16,6 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.store.folder import OutputFolder
 from data_builders.store.records import Record
-from data_builders.store.secrets import PRIVATE
 from data_builders.support import plugins
 from data_builders.support.files import Folder
 from data_builders.support.terminal import notice, say, status
@@ -44,7 +43,7 @@ from hf_taskdesc.settings.unused import predictor_rules, unused_settings
 from hf_taskdesc.store import runs
 from hf_taskdesc.store.fingerprints import dtype_for, predictor_fingerprints
 from hf_taskdesc.store.journal import JOURNAL
-from hf_taskdesc.store.trained_prompt import read_prompt
+from hf_taskdesc.store.trained_prompt import read_prompt, tell_of_missing_prompt
 
 _FAULTS = {
     "cut_off": "reached the token limit",
@@ -140,8 +139,8 @@ def _as_trained(settings: PredictorSettings, has_own_prompt: bool) -> dict[str, 
     training = Recipe.stored(record["settings"])
     if training.data.shots:
         notice(f"The model was trained with {training.data.shots} examples in each prompt, and gets none here.")
-    if training.data.dataset_name == PRIVATE and not has_own_prompt:
-        notice("The model was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
+    if not has_own_prompt:
+        tell_of_missing_prompt(training)
     trained = {} if has_own_prompt else read_prompt(*model, training)
     if settings.is_local and runs.file_of_model(*model, "adapter_config.json"):  # it makes up for the rounding
         trained |= {key: training.flat[key] for key in ("load_in_4bit", "load_in_8bit")}

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 EARLIER_READER = "began_before_format_3"  # a key of the record. Some files were read and split in another way then.
-ADAPTER_RATE = "adapter_learning_rate"  # among a record's defaults, where that is not today's
 _IS_FINAL = "began_in_format_1"  # likewise
+ADAPTER_RATE = "adapter_learning_rate"  # among a record's defaults, where that is not today's
 _COPYING_SECONDS = 2  # files that were copied together are this close in time
 _UNRECORDED = (
     "Release a85879e gave these figures. It did not record why a reply ended, and it misread models with a sliding "

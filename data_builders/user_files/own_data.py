@@ -127,7 +127,8 @@ class OwnData(TaskFamily):
 
     @cached_property
     def _pools(self) -> dict[str, Pool]:
-        return _pools_of(self.parts["train"])
+        rows = self.parts["train"]
+        return self._test_pools if rows is self._all_training_rows else _pools_of(rows)
 
     @cached_property
     def _test_pools(self) -> dict[str, Pool]:

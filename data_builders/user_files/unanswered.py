@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from data_builders.user_files import tables
@@ -62,6 +63,7 @@ def read_unanswered(
     return records, rows
 
 
+@lru_cache(maxsize=4096)  # every row asks it of the same few columns
 def _holds_answers(name: str, input_name: str | None, columns: Columns) -> bool:
     """Return whether `train` could take this column for the answers, or for a verdict on them."""
     is_answer = variable_for(name) in (STATUS, RAW, "label") or columns.has_both([input_name, name])

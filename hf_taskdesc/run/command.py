@@ -20,7 +20,7 @@ from hf_taskdesc.settings.recipe import Recipe, confirmed_name, output_folder
 from hf_taskdesc.settings.run_parts import DataSettings
 from hf_taskdesc.settings.unused import run_rules, unused_settings
 from hf_taskdesc.store import runs
-from hf_taskdesc.store.trained_prompt import read_prompt
+from hf_taskdesc.store.trained_prompt import read_prompt, tell_of_missing_prompt
 
 if TYPE_CHECKING:
     from transformers import TrainerCallback
@@ -84,7 +84,8 @@ def run_eval(
             config = inherited = _data_settings_of(training, overrides, is_adapter)
             if _gives_new_rows(training, overrides):
                 inherited |= _FOR_NEW_ROWS | read_prompt(*model, training)
-                _tell_of_missing_prompt(training, overrides)
+                if "descriptions" not in overrides:
+                    tell_of_missing_prompt(training)
     recipe = load_recipe(config, overrides | {"do_train": False})
     if dry_run:
         from hf_taskdesc.run.dry_run import show_prompt
@@ -112,11 +113,6 @@ def _gives_new_rows(training: Recipe, overrides: Mapping[str, Any]) -> bool:
 
     is_same = Path(name).expanduser().resolve() == Path(training.data.dataset_name).expanduser().resolve()
     return not is_same and holds_own_rows(str(name), overrides.get("dataset_config"), overrides.get("dataset_revision"))
-
-
-def _tell_of_missing_prompt(training: Recipe, overrides: Mapping[str, object]) -> None:
-    if training.data.dataset_name == PRIVATE and "descriptions" not in overrides:
-        notice("The model was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
 
 
 def _data_settings_of(training: Recipe, overrides: Mapping[str, object], is_adapter: bool) -> dict[str, Any]:

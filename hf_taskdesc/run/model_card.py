@@ -41,7 +41,8 @@ def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: 
     results = published.results_of(results, settings)
     base, is_adapter = settings["model_name_or_path"], (folder.path / "adapter_config.json").exists()
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
-    if base and model_class(locate(recipe.model)) is AutoModelForImageTextToText:
+    source = locate(recipe.model) if base else None
+    if source and model_class(source) is AutoModelForImageTextToText:
         library, loader = "transformers", "AutoModelForImageTextToText"
     columns = [key for key in ("split", "task", "condition", "shots", "n") if key in results[0]]
     rows = [
@@ -54,7 +55,7 @@ def write_model_card(folder: OutputFolder, recipe: Recipe, data: Data, results: 
     encoding = Encoding if base else new_kind(recipe.prompt, data)
     form = folder.read().get("prompt_form")
     metadata = _scores(title := f"{name}, trained on {_named(results[0]['dataset'], 'private data')}", results)
-    metadata |= _licence_of(locate(recipe.model)) if base else {}
+    metadata |= _licence_of(source) if source else {}
     sections = [
         _header("peft" if is_adapter else library, base, settings["dataset_name"], metadata),
         f"# {title}",

@@ -195,7 +195,6 @@ class TrainingSettings:
     load_best_model_at_end: bool
     early_stopping_patience: int | None
     metric_for_best_model: str | None
-    greater_is_better: bool | None
     save_total_limit: int | None
     resume_from_checkpoint: str | None
     use_cpu: bool

@@ -48,6 +48,12 @@ def read_prompt(model: str, revision: str | None, training: Recipe) -> dict[str,
     return _as_settings(training, data.family, data.example.condition) if isinstance(data.family, OwnData) else {}
 
 
+def tell_of_missing_prompt(training: Recipe) -> None:
+    """Say so if the model comes from an upload, which holds no prompt."""
+    if training.data.dataset_name == PRIVATE:
+        notice("The model was uploaded without its prompt. If your rows lack it, give it with --descriptions.")
+
+
 def _as_settings(recipe: Recipe, family: OwnData, level: str) -> dict[str, Any]:
     row, has_none = family.parts["train"][0], level == BASELINE and FULL in family.levels
     settings: dict[str, Any] = {"input_prefix": row.prefix}
