@@ -41,7 +41,7 @@ def one_of(key: str, value: str, known: Collection[str]) -> str:
     return value
 
 
-def at_least(lowest: int, **values: int) -> None:
+def at_least(lowest: int, **values: float) -> None:
     """Refuse any of these values that is below `lowest`, and name its keyword in the message."""
     for key, value in values.items():
         if value < lowest:

@@ -49,6 +49,7 @@ _LOCATIONS = (
     "dataset_name",
     "descriptions",
     "chat_template_path",
+    "anchor_prompts",
     "deepspeed",
 )
 

@@ -159,6 +159,10 @@ class ObjectiveSettings:
 
     task_prediction: bool = setting(False, "Append the task label after the query's answer, and train on it too.")
     task_loss_weight: float = setting(0.1, "loss = answer loss + this × task-label loss.", ge=0)
+    anchor_weight: float = setting(
+        0.0, "Keep the model listening: the weight of a KL to its base, on your inputs under other instructions.", ge=0
+    )
+    anchor_prompts: str | None = setting(None, "A YAML file of those instructions, as for an audit. By default ours.")
     muon_learning_rate: float = setting(0.005, "With `optim: muon`: the rate for the blocks' matrices.", ge=0)
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
     muon_split_qkv: bool = setting(
@@ -184,6 +188,8 @@ class TrainingSettings:
     seed: int
     data_seed: int | None
     task_prediction: bool
+    anchor_weight: float
+    anchor_prompts: str | None
     optim: str
     max_steps: int
     num_train_epochs: float

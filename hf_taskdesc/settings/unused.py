@@ -96,6 +96,7 @@ def run_rules(recipe: Recipe) -> list[Rule]:
             training.optim != "muon", ("muon_learning_rate", "muon_weight_decay", "muon_split_qkv"), "optim is not muon"
         ),
         Rule(not training.task_prediction, ("task_loss_weight",), "task_prediction is off"),
+        Rule(not training.anchor_weight, ("anchor_prompts",), "anchor_weight is 0"),
         Rule(not is_synthetic, SYNTHETIC_KEYS, "the recipe does not sample the synthetic task"),
         Rule(not data.input_skew, ("input_skew_until",), "input_skew is 0"),
         Rule(not data.distinct_inputs, ("repeats_in_training",), "distinct_inputs is off"),

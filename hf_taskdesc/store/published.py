@@ -39,7 +39,7 @@ _ON_THE_HUB = {
 }
 _TEXT_COLUMNS = ("run_id", "split", "probe", "control")
 _OUR_COLUMNS = (
-    *(*columns.RESULTS, "step", "loss", "task_loss", "token_accuracy", "format_version"),
+    *(*columns.RESULTS, "step", "loss", "task_loss", "anchor_loss", "token_accuracy", "format_version"),
     *("chance", "bayes", "memoriser"),
     *(f"{key}{part}" for key in ("log_loss", "kl_bayes", "kl_memoriser") for part in ("", "_sd")),
 )

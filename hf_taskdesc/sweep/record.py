@@ -204,7 +204,8 @@ def _users_paths(recipe: Recipe) -> list[str]:
     """List the names in a recipe that may be a user's files or folders."""
     data, code = recipe.data, [name.rpartition(":")[0] for name in recipe.plugins]
     named = [data.dataset_name, data.descriptions, data.source, recipe.prompt.chat_template_path, *code]
-    return [name for name in [*named, recipe.model.model_name_or_path] if isinstance(name, str)]
+    named += [recipe.training.anchor_prompts, recipe.model.model_name_or_path]
+    return [name for name in named if isinstance(name, str)]
 
 
 def _stamp(name: str) -> str:

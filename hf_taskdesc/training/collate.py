@@ -12,6 +12,9 @@ from hf_taskdesc.prompts.encoding import Encoding
 
 Batch = dict[str, torch.Tensor]
 
+# `in_loss` is [row, position, loss]. Its losses are the answers', the task label's and, in some batches, the anchor's.
+ANCHORED = 2
+
 
 def collate(
     episodes: Sequence[Episode | Row], encoding: Encoding, task_label: bool, stop_token: int | None = None
@@ -51,6 +54,17 @@ def _with_stops(input_ids: np.ndarray, roles: np.ndarray, stop_token: int) -> tu
     return np.where(ends, stop_token, targets), np.where(ends, roles, next_roles)
 
 
+def stacked(first: Batch, second: Batch) -> Batch:
+    """Return the first batch, with the second's rows under its own."""
+
+    def joined(*parts: torch.Tensor) -> torch.Tensor:
+        shape = np.max([part.shape for part in parts], axis=0)
+        margins = [[side for size in (shape - part.shape)[:0:-1] for side in (0, size)] for part in parts]
+        return torch.cat([functional.pad(*each).to(parts[0].device) for each in zip(parts, margins, strict=True)])
+
+    return first | {key: joined(first[key], second[key]) for key in second}
+
+
 def attention_mask_of(batch: Batch) -> torch.Tensor:
     """Return an attention mask that is 1 up to each row's last scored position, and 0 at the padding after it."""
     last = (batch["positions"] * batch["in_loss"].any(dim=-1)).amax(dim=1, keepdim=True)
@@ -73,4 +87,4 @@ def summed_losses(logits: torch.Tensor, batch: Batch, smoothing: float = 0.0) ->
     losses = functional.cross_entropy(
         logits.float().flatten(0, 1), batch["targets"].flatten(), reduction="none", label_smoothing=smoothing
     )
-    return (losses.view_as(batch["targets"])[..., None] * batch["in_loss"]).sum(dim=1)
+    return (losses.view_as(batch["targets"])[..., None] * batch["in_loss"][..., :ANCHORED]).sum(dim=1)

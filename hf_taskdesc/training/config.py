@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 from transformers.utils import is_liger_kernel_available
 
-from data_builders.errors import TaskDescError, one_of
+from data_builders.errors import TaskDescError, at_least, one_of
 from data_builders.support.terminal import notice
 from hf_taskdesc.models.memory import is_sharded
 from hf_taskdesc.models.precision import default_device, has_native_bf16
@@ -31,6 +31,8 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
     Attributes:
         task_prediction: Append the task label after the query's answer, and train on it too.
         task_loss_weight: loss = answer loss + this × task-label loss.
+        anchor_weight: The weight of a KL to the model as it began, on training inputs under other instructions.
+        anchor_prompts: A YAML file of such instructions, in place of ours.
         muon_learning_rate: With `optim="muon"`, the rate for the blocks' matrices.
         muon_weight_decay: Their weight decay.
         muon_split_qkv: Update GPT-2's queries, keys and values as three matrices, and not as one.
@@ -53,6 +55,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
 
     def __post_init__(self) -> None:
         one_of("prompt_format", self.prompt_format, ["auto", "plain", "chat", "vicuna"])
+        at_least(0, anchor_weight=self.anchor_weight)
         self.remove_unused_columns = False  # the collator reads whole episodes
         self.logging_nan_inf_filter = False  # it would hide the loss that we stop on
         if getattr(self, "trackio_static_space_id", False) is None and not self.trackio_space_id:

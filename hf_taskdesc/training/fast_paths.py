@@ -78,14 +78,14 @@ class FastPaths(TrainerCallback):
 
     def agrees(self, name: str, logits: Callable[[PreTrainedModel, Batch], torch.Tensor]) -> bool:
         """Return whether a function gives the model's own logits at a batch's `positions`."""
-        with self._trial():
+        with self.trial():
             model = self._trainer.model
             return exactness.agrees(name, lambda: logits(model, self._rows), self._stock_logits(), self._dtype)
 
     def _keep_if_same(
         self, name: str, change: Callable[[], AbstractContextManager[object]], measure: Callable[[], torch.Tensor]
     ) -> None:
-        with self._trial(), ExitStack() as tried:
+        with self.trial(), ExitStack() as tried:
 
             def changed() -> torch.Tensor:
                 tried.enter_context(change())
@@ -110,7 +110,7 @@ class FastPaths(TrainerCallback):
         return torch.cat([each.flatten() for each in gradients])
 
     @contextmanager
-    def _trial(self) -> Iterator[None]:
+    def trial(self) -> Iterator[None]:
         """Turn dropout off, and leave no trace in the model's modes or in the random numbers of training."""
         model, args = self._trainer.model, self._trainer.args
         modes = {module: module.training for module in model.modules()}

@@ -36,7 +36,7 @@ from hf_taskdesc.training.config import TaskDescConfig
 from hf_taskdesc.training.fast import FastTrainer
 from hf_taskdesc.training.signals import SaveOnSignal
 
-_LOGGED = ("loss", "answer_loss", "task_loss", "n_shortened")
+_LOGGED = ("loss", "answer_loss", "task_loss", "anchor_loss", "n_shortened")
 _MEASURED = ("loss", "accuracy", "token_accuracy")
 _POINTS_IN_A_CURVE = 20  # at least, unless `logging_steps` is set
 _FAILED_WRITE = re.compile(

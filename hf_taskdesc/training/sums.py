@@ -8,7 +8,7 @@ from accelerate import Accelerator
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 _FILE = "unlogged_losses.json"
-_NAMES = ("answer_loss", "task_loss", "n_shortened", "loss")  # in the file's order
+_NAMES = ("answer_loss", "task_loss", "n_shortened", "loss", "anchor_loss")  # in the file's order
 
 
 class RunningSums(TrainerCallback):
@@ -36,7 +36,7 @@ class RunningSums(TrainerCallback):
         """Load the sums from a checkpoint, if there is one."""
         if checkpoint and (path := Path(checkpoint, _FILE)).exists():
             stored = json.loads(path.read_text())
-            self._totals.copy_(torch.tensor(stored["sums"]))
+            self._totals[: len(stored["sums"])].copy_(torch.tensor(stored["sums"]))
             self.steps = stored["steps"]
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:

@@ -1,4 +1,4 @@
-"""Define a Trainer for episodes, with the answer loss, the task-prediction loss, and query accuracy while training.
+"""Define a Trainer for episodes, with the answer loss, the task-prediction loss and the anchor's KL.
 
 This file overrides only public methods of `Trainer`. The private overrides for small decoders are in `fast.py`.
 """
@@ -11,12 +11,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from accelerate.utils import send_to_device
 from datasets import DatasetDict
-from torch.nn import functional
-from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback
-from transformers.trainer_utils import EvalLoopOutput, TrainOutput, get_last_checkpoint
+from transformers.trainer_utils import TrainOutput, get_last_checkpoint
 from transformers.utils import ModelOutput
 
 from data_builders.episodes import Scorer
@@ -27,23 +24,24 @@ from hf_taskdesc.data.dataset import EpisodeTable, InMemory
 from hf_taskdesc.models.adapters import has_virtual_tokens, without_adapter
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for
 from hf_taskdesc.predictors.exactness import trains_packed, window_of
-from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Encoding
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.settings.conversion import plugin_names
+from hf_taskdesc.training.anchor import Anchor
 from hf_taskdesc.training.arguments import ModelInit, adapted, adapted_init, loaded_model, tokenizer_of
 from hf_taskdesc.training.checkpoints import LoadRenamedWeights
-from hf_taskdesc.training.collate import Batch, at_every_position, attention_mask_of, collate, summed_losses
+from hf_taskdesc.training.collate import ANCHORED, Batch, attention_mask_of, collate, summed_losses
 from hf_taskdesc.training.config import TaskDescConfig
+from hf_taskdesc.training.evaluating import Evaluating
 from hf_taskdesc.training.fast_paths import FastPaths
 from hf_taskdesc.training.hub import PushCheckpoints, Pushing
 from hf_taskdesc.training.muon import build_muon
 from hf_taskdesc.training.packed_attention import packed_attention, packed_outputs, takes_packs
 from hf_taskdesc.training.packing import packed
-from hf_taskdesc.training.rows import as_rows, checked, holds_conversations, read_conversations
+from hf_taskdesc.training.rows import as_rows, checked, holds_conversations
 from hf_taskdesc.training.sums import RunningSums
-from hf_taskdesc.training.validation import IGNORE, holds_episodes, query_metrics, token_accuracy
+from hf_taskdesc.training.validation import token_accuracy
 
 if TYPE_CHECKING:
     from peft import PeftConfig
@@ -51,11 +49,11 @@ if TYPE_CHECKING:
 _GPU_CHECK_STEPS = 100  # looking at the loss makes a GPU wait
 
 
-class TaskDescTrainer(Pushing):
+class TaskDescTrainer(Evaluating, Pushing):
     """A `Trainer` that trains a causal language model on conversations or on episodes.
 
-    It logs `answer_loss` and `task_loss` beside `loss`, and evaluation adds `accuracy`, measured as in a finished
-    run, and `token_accuracy`: the share of queries whose answer is the likeliest token at each of its positions.
+    It logs `answer_loss`, `task_loss` and `anchor_loss` beside `loss`. Evaluation adds `accuracy`, measured as in a
+    finished run, and `token_accuracy`: the share of queries whose answer is the likeliest token at each position.
     Episodes that have choices also get `log_loss`.
 
     Args:
@@ -157,7 +155,10 @@ class TaskDescTrainer(Pushing):
             self.add_callback(self._renamed_weights)
         self.fast_paths = FastPaths(self)
         self.add_callback(self.fast_paths)
-        self._evaluated = torch.zeros(2, 2, dtype=torch.float64)  # [(sum, count of tokens), (answer, task label)]
+        self._has_our_loss = type(self).compute_loss is TaskDescTrainer.compute_loss
+        self._anchor = Anchor(self) if args.anchor_weight else None
+        if self._anchor:
+            self.add_callback(self._anchor)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         if self.model.dtype == torch.float16 and not (self.accelerator.scaler or self.is_deepspeed_enabled):
@@ -172,6 +173,8 @@ class TaskDescTrainer(Pushing):
         checkpoint = None if isinstance(resume_from_checkpoint, bool) else resume_from_checkpoint
         self.check_rows()
         self._sums.restore(checkpoint)
+        if self._anchor:
+            self._anchor.restore(checkpoint)
         self._renamed_weights.resumed_from = checkpoint
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
@@ -210,8 +213,10 @@ class TaskDescTrainer(Pushing):
             return [], None
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         counts = torch.zeros(2, dtype=torch.long, device=device)
+        if self._anchor:
+            batches = self._anchor.joined(batches, self.state.global_step)
         for batch in batches:
-            counts += batch["in_loss"].sum(dim=(0, 1)).to(device)
+            counts += batch["in_loss"][..., :ANCHORED].sum(dim=(0, 1)).to(device)
             if self.args.include_num_input_tokens_seen == "non_padding":
                 batch["attention_mask"] = attention_mask_of(batch)  # Trainer counts by it
             if "dropped_examples" in batch:
@@ -222,7 +227,7 @@ class TaskDescTrainer(Pushing):
     def training_step(
         self, model: PreTrainedModel, inputs: Batch, num_items_in_batch: torch.Tensor | None = None
     ) -> torch.Tensor:
-        with packed_attention(self.model.config) if self._may_pack(inputs) else nullcontext():
+        with self.packing(inputs):
             loss = super().training_step(model, inputs, num_items_in_batch)
         self._sums.add(loss=loss)  # Trainer's own sum is lost on resuming
         return loss
@@ -234,20 +239,25 @@ class TaskDescTrainer(Pushing):
         return_outputs: bool = False,
         num_items_in_batch: torch.Tensor | None = None,
     ) -> Any:
-        """Return the mean answer loss, plus `task_loss_weight` times the mean loss on the task label."""
-        if takes_packs(self.model.config) and not return_outputs:  # whoever asks for outputs expects them by row
-            inputs, pack = packed(inputs)
-            outputs = packed_outputs(model, inputs, pack)
-        else:
+        """Return the mean answer loss, plus the mean loss on the task label and the anchor's KL, each weighted."""
+        anchor_rows = inputs.get("anchor_rows")
+        if return_outputs:  # whoever asks for them expects them by row
             outputs = self.scored_outputs(model, inputs)
+        else:
+            inputs, outputs = self.outputs_of(model, inputs)
         sums = summed_losses(outputs.logits, inputs, self.args.label_smoothing_factor).sum(dim=0)
         if num_items_in_batch is None:
-            answer, task = sums / inputs["in_loss"].sum(dim=(0, 1)).clamp(min=1)
+            answer, task = sums / inputs["in_loss"][..., :ANCHORED].sum(dim=(0, 1)).clamp(min=1)
         else:
             # Gradients are averaged over ranks, while these parts should add up.
             answer, task = sums / num_items_in_batch.clamp(min=1) * self.accelerator.num_processes
             self._sums.add(answer_loss=answer, task_loss=task)
         loss = answer + self.args.task_loss_weight * task
+        if self._anchor and anchor_rows is not None:
+            anchored = outputs.logits[inputs["in_loss"][..., ANCHORED]]
+            divergence = self._anchor.loss(anchored, anchor_rows) * self.accelerator.num_processes
+            self._sums.add(anchor_loss=divergence)
+            loss = loss + self.args.anchor_weight * divergence
         if self._balancing_weight:  # it is a mean over this micro-batch, which has its share of the step
             share = (
                 1
@@ -258,6 +268,17 @@ class TaskDescTrainer(Pushing):
         if loss.is_cpu or self.state.global_step % _GPU_CHECK_STEPS == 0:
             _check_finite(loss.item(), self.state.global_step + 1)
         return (loss, outputs) if return_outputs else loss
+
+    def packing(self, inputs: Batch) -> AbstractContextManager[None]:
+        """Return a context in which `outputs_of` packs this batch, if that is exact and worth it."""
+        return packed_attention(self.model.config) if self._may_pack(inputs) else nullcontext()
+
+    def outputs_of(self, model: PreTrainedModel, inputs: Batch) -> tuple[Batch, ModelOutput]:
+        """Return the batch as the model has read it, packed or not, and the outputs at its scored positions."""
+        if not takes_packs(self.model.config):
+            return inputs, self.scored_outputs(model, inputs)
+        row, pack = packed(inputs)
+        return row, packed_outputs(model, row, pack)
 
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
         """Run the model, and return its outputs with logits at the scored positions only."""
@@ -279,8 +300,8 @@ class TaskDescTrainer(Pushing):
             if means["n_shortened"]:
                 logs["n_shortened"] = means["n_shortened"]
             if "loss" in logs:
-                shown = ["loss", "answer_loss", "task_loss"] if self.args.task_prediction else ["loss", "answer_loss"]
-                logs |= {name: means[name] for name in shown}
+                parts = {"task_loss": self.args.task_prediction, "anchor_loss": self.args.anchor_weight}
+                logs |= {name: means[name] for name in ("loss", "answer_loss", *filter(parts.get, parts))}
         super().log(logs, start_time)
 
     def create_optimizer(self, model: PreTrainedModel | None = None) -> torch.optim.Optimizer:
@@ -295,76 +316,6 @@ class TaskDescTrainer(Pushing):
         with _explained("lr_scheduler_type"):
             return super().create_scheduler(*args, **kwargs)
 
-    def evaluate(self, eval_dataset: InMemory | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
-        return super().evaluate(self._as_episodes(as_rows(eval_dataset)), *args, **kwargs)
-
-    def get_test_dataloader(self, test_dataset: EpisodeTable) -> DataLoader[Batch]:
-        with self._keeping_every_row():
-            return super().get_test_dataloader(self._as_episodes(as_rows(test_dataset)))
-
-    def get_eval_dataloader(self, *args: Any, **kwargs: Any) -> DataLoader[Batch]:
-        with self._keeping_every_row():
-            return super().get_eval_dataloader(*args, **kwargs)
-
-    def evaluation_loop(
-        self,
-        dataloader: DataLoader[Batch],
-        description: str,
-        prediction_loss_only: bool | None = None,
-        ignore_keys: list[str] | None = None,
-        metric_key_prefix: str = "eval",
-    ) -> EvalLoopOutput:
-        """Evaluate with a loss that is a mean over all tokens, and add `accuracy`.
-
-        Trainer's loss is a mean of batches' means, which depends on the batch size and the number of ranks.
-        """
-        self._evaluated.zero_()
-        output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
-        if type(self).compute_loss is TaskDescTrainer.compute_loss:  # a subclass's loss may have other terms
-            sums, counts = self._evaluated
-            answer, task = (sums / counts.clamp(min=1)).tolist()
-            output.metrics[f"{metric_key_prefix}_loss"] = answer + self.args.task_loss_weight * task
-        by_tokens = output.metrics.get(f"{metric_key_prefix}_token_accuracy")
-        if by_tokens is not None:
-            measured = self._query_metrics(dataloader.dataset, by_tokens)
-            output.metrics.update({f"{metric_key_prefix}_{key}": value for key, value in measured.items()})
-        return output
-
-    def prediction_step(
-        self, model: PreTrainedModel, inputs: Batch, prediction_loss_only: bool, *_: object, **__: object
-    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        """Return token ids, since logits would be kept for the whole evaluation set, unless a function reduces them."""
-        inputs = send_to_device(inputs, self.args.device)
-        gives_logits = self.preprocess_logits_for_metrics is not None and not prediction_loss_only
-        if gives_logits:
-            inputs = at_every_position(inputs)
-        # A compiled model would be compiled again for each shape of batch here.
-        with torch.no_grad(), self.compute_loss_context_manager(), self._uncompiled():
-            loss, outputs = self.compute_loss(model, inputs, return_outputs=True)
-        by_row = torch.stack([summed_losses(outputs.logits, inputs), inputs["in_loss"].sum(dim=1)], dim=1)
-        self._evaluated += self.accelerator.gather_for_metrics(by_row).sum(dim=0).cpu()  # without repeated rows
-        if prediction_loss_only:
-            return loss, None, None
-        if gives_logits:
-            # As for any causal model, the logits at one position predict the label at the next.
-            labels = inputs["targets"].masked_fill(~inputs["in_loss"].any(dim=-1), IGNORE)
-            return loss, functional.pad(outputs.logits, (0, 0, 0, 1)), functional.pad(labels, (1, 0), value=IGNORE)
-        elsewhere = ~inputs["is_query"]
-        predicted = outputs.logits.argmax(dim=-1)
-        return loss, predicted.masked_fill(elsewhere, IGNORE), inputs["targets"].masked_fill(elsewhere, IGNORE)
-
-    @contextmanager
-    def _keeping_every_row(self) -> Iterator[None]:
-        """Trainer would drop held-out rows too under `dataloader_drop_last`, and perhaps all of them."""
-        wanted, self.args.dataloader_drop_last = self.args.dataloader_drop_last, False
-        try:
-            yield
-        finally:
-            self.args.dataloader_drop_last = wanted
-
-    def _as_episodes(self, dataset: Any, in_parts: bool = False) -> Any:
-        return read_conversations(dataset, self.encoding, in_parts) if self._uses_our_collator else dataset
-
     def _may_pack(self, inputs: Batch) -> bool:
         """Return whether packing this batch is exact, and is worth it."""
         args = self.args
@@ -377,20 +328,6 @@ class TaskDescTrainer(Pushing):
         # The trial comes before the batch's length, which differs between ranks that must all join it.
         may_pack = trains_packed(self.model) and self.fast_paths.packs
         return may_pack and inputs["input_ids"].shape[1] <= window_of(self.model.config)
-
-    def _query_metrics(self, dataset: Any, by_tokens: float) -> dict[str, float]:
-        # A user's own collator may read anything, which has no other measure.
-        if not (self._uses_our_collator or holds_episodes(dataset)):
-            return {"accuracy": by_tokens}
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            # Ranks that share out the weights cannot decode replies of different lengths.
-            return {"accuracy": by_tokens} if str(self.args.metric_for_best_model).endswith("accuracy") else {}
-        predictor = LocalPredictor(self.model, self.encoding, self.args.per_device_eval_batch_size, with_logprobs=False)
-        with self._uncompiled():
-            return query_metrics(predictor, dataset, self.args, self._scoring, self._references)
-
-    def _uncompiled(self) -> AbstractContextManager[object]:
-        return torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext()
 
 
 def _balancing_weight(model: PreTrainedModel) -> float:
