@@ -22,7 +22,7 @@ from data_builders.user_files.pairs import Pair, sample_of
 PARSE = [
     "Write the logical form of the sentence, as PREDICATE ( AGENT , THEME , RECIPIENT ).",
     "Parse this.",
-    "Turn the sentence into a logical form in capital letters, with each verb's agent, theme and recipient in brackets.",
+    "Turn the sentence into a logical form in capitals, with each verb's agent, theme and recipient in brackets.",
 ]
 
 
@@ -46,7 +46,10 @@ if __name__ == "__main__":
         (instruction, *others), pairs = PARSE, parses(options.source)
     else:
         others = UPSTREAM.read(f"data/annotations/{options.task}.json", options.source, json.loads)["annotations"]
-        instruction, pairs = others.pop(TASKS[options.task].annotation), read_pairs("induce", options.task, options.source)
+        instruction, pairs = (
+            others.pop(TASKS[options.task].annotation),
+            read_pairs("induce", options.task, options.source),
+        )
     pairs = sample_of(pairs, options.rows, np.random.default_rng(0))
     rows = [{"instruction": instruction, "input": pair.input, "output": pair.outputs[0]} for pair in pairs]
     options.output_dir.mkdir(parents=True, exist_ok=True)

@@ -9,13 +9,11 @@ import pandas as pd
 from hf_taskdesc.audit.types import ARM_COLUMNS, AuditDesign, Breakdown
 from hf_taskdesc.results.predictions import metadata_column
 from hf_taskdesc.scoring.json_fields import compare_fields
-from hf_taskdesc.scoring.labels import MAX_LABELS
-from hf_taskdesc.scoring.query_accuracy.mentions import are_numbers, named_in
+from hf_taskdesc.scoring.labels import are_classes
+from hf_taskdesc.scoring.query_accuracy.mentions import named_in
 from hf_taskdesc.store import columns
 
-_MOST_NUMBERED_CLASSES = 12  # stars and grades, as against the results of sums
 _ALL_FIELDS = "(all at once)"
-_FEWEST_A_CLASS = 2  # queries, on average
 
 
 def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
@@ -31,7 +29,7 @@ def breakdown(predictions: pd.DataFrame, design: AuditDesign) -> Breakdown:
         named = {"field": field if is_json else None}
         if is_json:
             found["fields"] += _records(_means(rows, [], "accuracy").assign(**named))
-        if _is_classification(rows):
+        if are_classes(list(rows["label"].unique()), rows["id"].nunique()):
             found["classes"] += _records(_means(rows, ["label"], "recall").assign(**named))
             confusions = _confusions(rows if is_json else _with_given(rows))
             found["confusions"] += _records(confusions.assign(**named))
@@ -57,12 +55,6 @@ def _by_field(scored: pd.DataFrame) -> pd.DataFrame:
                 yield *place, float(field.given == field.wanted), field.name, field.wanted, field.given
 
     return pd.DataFrame(rows(), columns=[*ARM_COLUMNS, "id", "score", "field", "label", "given"])
-
-
-def _is_classification(rows: pd.DataFrame) -> bool:
-    labels = list(rows["label"].unique())
-    most = _MOST_NUMBERED_CLASSES if are_numbers(labels) else MAX_LABELS
-    return 1 < len(labels) <= min(most, rows["id"].nunique() / _FEWEST_A_CLASS)
 
 
 def _with_given(rows: pd.DataFrame) -> pd.DataFrame:

@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from typing import cast
 
 from data_builders.capabilities import EpisodeSampler
 from data_builders.episodes import Episode
@@ -125,6 +126,11 @@ class EpisodeStream:
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Episode]:
         step, start = divmod(indices[0], self.per_step)
         return self.sampler.batch("train", self.per_step, step)[start : start + len(indices)]
+
+
+def at_level(family: TaskFamily, episodes: Sequence[Episode], level: str) -> list[Episode]:
+    """Return a user's rows at another level, still ready to be asked and scored."""
+    return [replace(cast(Episode, family.describe(episode, level)), condition=level) for episode in episodes]
 
 
 def information_of(episode: Episode) -> float | None:

@@ -16,18 +16,17 @@ class Input(NamedTuple):
     """A row's input, and all that the row says of what to do with it."""
 
     text: str
-    instruction: str
+    instructions: list[str]
 
 
 def inputs_of(episodes: Sequence[Episode]) -> list[Input]:
     """Return each episode's input, without any instruction that is written into all of them. It may be empty."""
     texts = list(map(_input_of, episodes))
     start, end = _shared(texts)
+    said = ([each.instruction, each.description, start, end] for each in episodes)
     return [
-        Input(
-            text.removeprefix(start).removesuffix(end).strip(), f"{each.instruction} {each.description} {start} {end}"
-        )
-        for each, text in zip(episodes, texts, strict=True)
+        Input(text.removeprefix(start).removesuffix(end).strip(), list(filter(None, instructions)))
+        for text, instructions in zip(texts, said, strict=True)
     ]
 
 

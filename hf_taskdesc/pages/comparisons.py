@@ -8,6 +8,7 @@ from data_builders.support.terminal import table_text
 from hf_taskdesc.pages.keys import level_name, name_of, title_of
 from hf_taskdesc.pages.sections import Section, Table, filled_columns
 from hf_taskdesc.results.comparisons import worst_first
+from hf_taskdesc.results.listening import LISTENING
 from hf_taskdesc.statistics.intervals import Estimate
 
 _MOST_PRINTED, _MOST_UNFOLDED = 12, 30  # lines
@@ -62,7 +63,7 @@ def cells_of(table: pd.DataFrame) -> pd.DataFrame:
 
 def _main(table: pd.DataFrame, metric: str) -> pd.DataFrame:
     """Return the comparisons in this metric with each study's most examples, on unseen tasks if it has any."""
-    table = table[table["metric"] == metric]
+    table = table[(table["metric"] == metric) & (table["split"] != LISTENING)]
     is_unseen = table["split"] != "test_seen"
     table = table[is_unseen] if is_unseen.any() else table
     return table[~(table["shots"] < table.groupby("study", dropna=False)["shots"].transform("max"))]

@@ -4,7 +4,8 @@ A comparison sets an arm against a baseline. Its interval is corrected for all c
 question, for one study, split and number of examples. `docs/files.md` lists the questions.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,7 +13,8 @@ import pandas as pd
 from data_builders.store.records import Record
 from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.own_data import FULL, NAME
-from hf_taskdesc.results.arms import UNTUNED, WITH, WITHOUT, as_trained, own_arms
+from hf_taskdesc.results import listening
+from hf_taskdesc.results.arms import UNTUNED, WITH, WITHOUT, as_trained, own_arms, untuned_of
 from hf_taskdesc.results.rows import at_most_shots, levels_in, over_tasks, own_levels, without_task_prediction
 from hf_taskdesc.statistics.seeds import compare
 from hf_taskdesc.store.columns import ACCURACY, COMPARISONS, LOGPROB, PLACE_OF_A_COMPARISON, is_better_low
@@ -41,7 +43,8 @@ def comparisons_of(results: pd.DataFrame, metric: str = ACCURACY, subsets: Seque
     pooled = over_tasks(results)
     rows, lines = own_levels(pooled), list[Record]()
     built = rows[rows["family"] != NAME]
-    asked = [*_levels(built), *_probes(pooled), *_task_prediction(rows), *_variants(built), *_training(results)]
+    arms = own_arms(results)
+    asked = [*_levels(built), *_probes(pooled), *_task_prediction(rows), *_variants(built), *_training(arms)]
     for question, pairs in asked:
         for each in dict.fromkeys([ACCURACY, metric]):
             lines += compared(question, pairs, each)
@@ -50,6 +53,9 @@ def comparisons_of(results: pd.DataFrame, metric: str = ACCURACY, subsets: Seque
             lines += compared(question, pairs, LOGPROB) if question == "level" else ()
     for question, pairs in (each for subset in subsets for each in _levels(subset)):
         lines += compared(question, pairs, ACCURACY)
+    for question, pairs in _listening(arms):
+        found = compared(question, pairs, ACCURACY)
+        lines += map(listening.judged, found) if question == listening.LISTENING else found
     return as_table(lines)
 
 
@@ -137,20 +143,47 @@ def _variants(rows: pd.DataFrame) -> Asked:
                 yield "variant", [Pair(*names, cell[cell["condition"] == level], others[level]) for level in levels]
 
 
-def _training(results: pd.DataFrame) -> Asked:
+def _training(own: pd.DataFrame) -> Asked:
     """Compare the ways of training on a user's own rows, and each one's tests."""
-    for _, study in own_arms(results).groupby(["study", "task"], sort=False):
+    for _, study in own.groupby(["study", "task"], sort=False):
         arms = dict(list(study.groupby("training", sort=False)))
         for arm in arms.values():
             yield "test", _against(arm, arm["condition"] == FULL)
-        if UNTUNED in arms:
-            tuned = [name for name in arms if name != UNTUNED]
-            yield "tuning", [Pair(name, UNTUNED, as_trained(arms[name]), as_trained(arms[UNTUNED])) for name in tuned]
+        yield "tuning", list(_against_the_untuned(arms))
+        yield "anchor", [Pair(*names, *(as_trained(arms[name]) for name in names)) for names in _by_anchor(arms)]
         if WITH not in arms:
             continue
         if WITHOUT in arms and set(as_trained(arms[WITHOUT])["condition"]) == {BASELINE}:
             yield "instruction", [Pair(WITH, WITHOUT, as_trained(arms[WITH]), as_trained(arms[WITHOUT]))]
         for name, arm in arms.items():
-            if name != WITHOUT and (arm["train_dropout"] > 0).all():
+            if arm["train_dropout"].between(0, 1, "neither").all():
                 sides = [[rows[rows["condition"] == level] for rows in (arm, arms[WITH])] for level in (FULL, BASELINE)]
                 yield "dropout", [Pair(name, WITH, *each) for each in sides if all(map(len, each))]
+
+
+def _against_the_untuned(arms: Mapping[str, pd.DataFrame]) -> Iterator[Pair]:
+    """A run asks the untuned model itself, unless it was told not to. A sweep may then have that as an arm."""
+    for name, own in ((name, as_trained(arm)) for name, arm in arms.items() if name != UNTUNED):
+        if (untuned := untuned_of(own)) is not None:
+            yield Pair(name, UNTUNED, own, untuned)
+        elif UNTUNED in arms:
+            yield Pair(name, UNTUNED, own, as_trained(arms[UNTUNED]))
+
+
+def _by_anchor(arms: Mapping[str, pd.DataFrame]) -> list[tuple[str, str]]:
+    """Pair the names of arms that differ in their anchor alone, with the later one first."""
+    kinds = {name: arm["unanchored"].iloc[0] for name, arm in arms.items()}
+    return [(later, earlier) for earlier, later in combinations(arms, 2) if kinds[earlier] == kinds[later]]
+
+
+def _listening(own: pd.DataFrame) -> Asked:
+    """Set each arm against the untuned model in each part of the check, and some against each other in all of it."""
+    for _, study in own.groupby("study", sort=False):
+        arms = {name: arm for name, arm in study.groupby("training", sort=False) if arm["listening"].notna().any()}
+        parts = {name: listening.by_part(arm) for name, arm in arms.items()}
+        for name, arm in arms.items():
+            untuned = listening.by_part(arm.assign(training=UNTUNED), "untuned_listening_scores")
+            yield listening.LISTENING, [Pair(name, UNTUNED, rows, untuned[part]) for part, rows in parts[name].items()]
+        for question, pairs in (("instruction", [(WITH, WITHOUT)]), ("anchor", _by_anchor(arms))):
+            present = [names for names in pairs if set(names) <= arms.keys()]
+            yield question, [Pair(*names, *(parts[name][listening.ALL] for name in names)) for names in present]

@@ -34,7 +34,7 @@ def read_results(path: Path, named: Collection[str]) -> pd.DataFrame:
     if missing := [key for key in columns.REQUIRED if key not in results]:
         raise TaskDescError(f"{path} lacks {', '.join(missing)}.")
     results = results.reindex(columns=list(dict.fromkeys([*results.columns, *columns.RESULTS, "variant"])))
-    texts = ("family", "references", "variant", "description", *columns.BY_QUERY)
+    texts = ("family", "references", "variant", "description", *columns.BY_QUERY, *columns.BESIDE_THE_UNTUNED)
     results = results.astype(dict.fromkeys(columns.NUMBERS, float) | dict.fromkeys(texts, object))
     results = results.assign(
         variant=results["variant"].fillna(""),
@@ -65,6 +65,15 @@ def over_tasks(rows: pd.DataFrame) -> pd.DataFrame:
     keys = ["run_id", "seed", *(key for key in columns.ROW_KEY if key != "task")]
     pooled = [_with_memorising(_pooled(part)) for _, part in by_task.groupby(keys, sort=False, dropna=False)]
     return pd.concat([rows[rows["task"].isna()], *pooled], ignore_index=True)
+
+
+def with_scores(rows: pd.DataFrame, scores: Sequence[Sequence[float | None]]) -> pd.DataFrame:
+    """Return results in the same places as these rows, which have other scores by query and no other measure."""
+    values = [pd.Series(each, dtype=float) for each in scores]
+    measured = {"n": [each.count() for each in values], columns.ACCURACY: [each.mean() for each in values]}
+    measured |= {"score_sd": [each.std(ddof=0) for each in values], "scores": list(scores)}
+    places = rows.filter([*columns.PLACE_OF_A_COMPARISON, "seed", "data_seed", "resampled", "queries_hash"])
+    return places.reindex(columns=rows.columns).assign(**measured)
 
 
 def is_of_mix(rows: pd.DataFrame) -> pd.Series:

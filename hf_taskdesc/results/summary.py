@@ -17,6 +17,7 @@ from data_builders.family import TaskFamily
 from data_builders.support.plugins import explained
 from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import reply_counts
+from hf_taskdesc.scoring.query_accuracy.symbols import words
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.statistics.intervals import mean_score
 from hf_taskdesc.store import columns
@@ -34,7 +35,7 @@ def summarise(predictions: pd.DataFrame, family: TaskFamily, references: Sequenc
         row |= _loss(scored) | _divergences(scored, references)
         row |= {key: mean_or_none(scored[key]) for key in ("majority", "repeated_query", *references) if key in asked}
         row |= {"references": list(references), **_level(asked, family), **_beyond_answers(scored)}
-        row |= _from_family(family, asked)
+        row |= _beside_the_untuned(asked) | _from_family(family, asked)
         rows.append(row if family.endless else row | _by_query(asked))
     return rows
 
@@ -105,6 +106,20 @@ def _beyond_answers(scored: pd.DataFrame) -> Row:
     if scored["cites_example"].notna().any():
         row["example_analyzing_rate"] = mean_or_none(scored["cites_example"])
     return row
+
+
+def _beside_the_untuned(asked: pd.DataFrame) -> Row:
+    if "untuned_score" not in asked or asked["untuned_score"].isna().all():
+        return {}
+    own, untuned = (asked[key].map(words, na_action="ignore") for key in ("prediction", "untuned_prediction"))
+    return {
+        "untuned_condition": asked["untuned_condition"].iloc[0],
+        "untuned_accuracy": float(asked["untuned_score"].mean()),
+        "untuned_scores": _listed(asked["untuned_score"]),
+        "agreement": float((own == untuned).mean()),
+        "prompt_tokens": float(asked["usage_prompt_tokens"].mean()),
+        "untuned_prompt_tokens": float(asked["untuned_usage_prompt_tokens"].mean()),
+    }
 
 
 def _from_family(family: TaskFamily, asked: pd.DataFrame) -> Row:

@@ -12,6 +12,7 @@ from data_builders.store.records import read_rows
 from data_builders.store.secrets import PRIVATE, has_hidden
 from data_builders.support import plugins
 from data_builders.support.terminal import notice
+from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.settings.built_ins import PLUGIN_KEYS
 from hf_taskdesc.settings.conversion import plugin_names
 from hf_taskdesc.settings.declaring import keys_of
@@ -86,6 +87,8 @@ def run_eval(
                 inherited |= _FOR_NEW_ROWS | read_prompt(*model, training)
                 if "descriptions" not in overrides:
                     tell_of_missing_prompt(training)
+            elif not overrides.keys() & set(DESCRIPTION_KEYS) and training.drops_prompt:
+                inherited["condition"] = BASELINE
     recipe = load_recipe(config, overrides | {"do_train": False})
     if dry_run:
         from hf_taskdesc.run.dry_run import show_prompt

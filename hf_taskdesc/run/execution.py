@@ -27,10 +27,11 @@ from hf_taskdesc.models.fingerprint import check_weights, hub_commit
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.run import held_out, upload
-from hf_taskdesc.run.fitting import load_fitting_data
+from hf_taskdesc.run.fitting import as_trained, load_fitting_data
 from hf_taskdesc.run.model_card import prompt_form
 from hf_taskdesc.run.results import scoring_warnings_of, write_run
 from hf_taskdesc.run.scoring import dtype_of_run, precision_here, score, trained_predictor
+from hf_taskdesc.run.untuned import Untuned
 from hf_taskdesc.settings.families import own_level
 from hf_taskdesc.settings.identity import differences
 from hf_taskdesc.settings.recipe import Recipe, output_folder
@@ -88,24 +89,26 @@ def execute(
         begun = _begin(folder, recipe, args, data, {**fingerprints, runs.SCORING_DTYPE: dtype}) if is_main else None
         work: _Work = broadcast_object_list([begun])[0]
         data, warnings = held_out.without_rows(data, work.left_out)
+        run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
+        data = as_trained(data, recipe)
         trains = work.left == "everything" and args.do_train
         if trains:
             journal.discard(folder.path)
-            fit(recipe, args, data, work.run_id, work.checkpoint, report, callbacks)
+            last_step = fit(recipe, args, data, work.run_id, work.checkpoint, report, callbacks)
             if is_main:
-                folder.update(**{_TRAINED: True})
+                folder.update(**{_TRAINED: True, runs.LAST_STEP: last_step})
             gc.collect()
         if work.left != "nothing":
             if args.do_train:
                 predictor = trained_predictor(recipe, folder.path, args.device, data, dtype)
-            predictions = score(predictor, recipe, args, data, (lambda _: None) if trains else report)
+            untuned = Untuned.of(recipe, args, data, dtype)
+            scored = score(predictor, untuned, recipe, args, data, (lambda _: None) if trains else report)
             if is_main:
-                _check_answered(predictions)
+                _check_answered(scored.predictions)
                 warnings = [*data.warnings, *warnings, *held_out.unseen_warnings(data), *scoring_warnings_of(data)]
                 form = prompt_form(folder.path, recipe, data.example)
                 folder.update(**fingerprints, warnings=warnings, prompt_form=form)
-                run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
-                write_run(folder, recipe, data, predictions, run)
+                write_run(folder, recipe, data, scored, run)
                 folder.update(**{_TRAINED: False})
                 if not runs.has_replies_to_retry(folder.path):
                     journal.discard(folder.path)
@@ -212,6 +215,7 @@ def _run_columns(recipe: Recipe, data: Data, earlier: Recipe | None) -> dict[str
         "task_prediction": recipe.training.task_prediction,
         "train_shots": training and training.data.shots,
         "train_dropout": training and training.probes.description_dropout,
+        "train_anchor": training and training.training.anchor_weight,
         "train_condition": level and level.name,
         "train_info_nats": level and level.nats and round(level.nats, 4),
     }

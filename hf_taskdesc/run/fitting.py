@@ -7,13 +7,15 @@ from data_builders.episodes import Episode
 from data_builders.errors import TaskDescError
 from data_builders.families.controls import BatchedEpisodes, take
 from data_builders.support.terminal import notice, noticed, progress_bar
+from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.left_out import LeftOut, Unusable
 from data_builders.user_files.own_data import VALIDATION, OwnData
 from hf_taskdesc.data.loading import load_data
-from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.data.run_data import Data, Probe, at_level
 from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.prompts.template import Unwritable
+from hf_taskdesc.settings.families import OTHER_LEVEL
 from hf_taskdesc.settings.recipe import Recipe
 
 _MANY_ROWS = 500
@@ -71,6 +73,18 @@ def load_fitting_data(recipe: Recipe) -> Data:
     for warning in warnings:
         notice(warning)
     return replace(data, warnings=[*of_the_file, *warnings])
+
+
+def as_trained(data: Data, recipe: Recipe) -> Data:
+    """Test a model that never sees its prompt without it. Its test with the prompt becomes a probe.
+
+    This comes after the fingerprints are taken, since stored runs are known by those of the tests with the prompt.
+    """
+    if not recipe.drops_prompt or data.example.condition == BASELINE:
+        return data
+    bare = {split: at_level(data.family, episodes, BASELINE) for split, episodes in data.tests.items()}
+    others = [probe for probe in data.probes if next(iter(probe.tests.values()))[0].condition != BASELINE]
+    return replace(data, tests=bare, probes=[*others, Probe(OTHER_LEVEL, recipe.probes.control, data.tests)])
 
 
 def _usable(check: Callable[[Episode], object], episodes: Sequence[Episode], split: str, family: OwnData) -> list[int]:

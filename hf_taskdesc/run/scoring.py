@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -14,12 +15,20 @@ from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.distributions import Reference, divergences, reference_columns, references_of
 from hf_taskdesc.results.evaluation import EpisodeSet, Progress, Ranks, evaluating
 from hf_taskdesc.results.summary import majority_scores
+from hf_taskdesc.run.untuned import Untuned
 from hf_taskdesc.settings.families import OTHER_LEVEL
 from hf_taskdesc.settings.predictor_parts import Dtype
 from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store.fingerprints import chosen_dtype, dtype_for
 from hf_taskdesc.store.runs import MIXED_PRECISION, SCORING_DTYPE
 from hf_taskdesc.training.config import TaskDescConfig, mixed_precision_here
+
+
+class Scored(NamedTuple):
+    """The contents of a run's `predictions.parquet` and of its `listening.jsonl`, if it has that."""
+
+    predictions: pd.DataFrame
+    listening: list[Record]
 
 
 def trained_predictor(
@@ -31,19 +40,29 @@ def trained_predictor(
 
 
 def score(
-    predictor: CheckedPredictor, recipe: Recipe, args: TaskDescConfig, data: Data, report: Callable[[float], object]
-) -> pd.DataFrame:
-    """Score the model, and return the run's predictions table with the baselines' scores on the same episodes."""
+    predictor: CheckedPredictor,
+    untuned: Untuned | None,
+    recipe: Recipe,
+    args: TaskDescConfig,
+    data: Data,
+    report: Callable[[float], object],
+) -> Scored:
+    """Score the model, with the baselines' scores and any untuned model's on the same episodes."""
     episode_sets, majorities, references = zip(*_episode_sets(recipe, data), strict=True)
-    progress = Progress("Scoring", sum(len(each.episodes) for each in episode_sets), args.disable_tqdm, report)
-    ranks = Ranks(args.process_index, args.world_size)
+    total = sum(len(each.episodes) for each in (*episode_sets, *filter(None, [untuned])))
+    progress, ranks = Progress("Scoring", total, args.disable_tqdm, report), Ranks(args.process_index, args.world_size)
     with evaluating(Path(args.output_dir), progress, recipe.predictor.server.concurrency, ranks) as evaluation:
+        # The untuned model comes first, and has gone again before the tuned one is loaded.
+        before, replies = untuned.ask(evaluation, data) if untuned else (None, {})
         tables = [evaluation.ask(predictor, episode_set) for episode_set in episode_sets]
+    if untuned:
+        tables[0] = tables[0].join(before)
     parts = []
     for table, asked, majority, ideal in zip(tables, episode_sets, majorities, references, strict=True):
         measured = divergences(asked.episodes, list(table.get("choice_logprobs", ())), ideal)
         parts.append(table.assign(majority=majority, **reference_columns(ideal), **measured))
-    return pd.concat(parts).sort_values(["split", "shots"], kind="stable", ignore_index=True)
+    predictions = pd.concat(parts).sort_values(["split", "shots"], kind="stable", ignore_index=True)
+    return Scored(predictions, untuned.listening(predictor, replies) if untuned else [])
 
 
 def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, list[float], dict[str, Reference]]]:
@@ -62,7 +81,8 @@ def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, list
             majority = majority_scores(whole, by_task=not data.family.endless)
             for shots in counts:
                 episodes = [episode.with_shots(shots) for episode in whole]
-                keys = [(number, split, shots, row) for row in range(len(whole))]
+                level = [whole[0].condition] * recipe.drops_prompt  # `as_trained` has numbered its sets anew
+                keys = [(number, *level, split, shots, row) for row in range(len(whole))]
                 place = {"split": split, "shots": shots, "probe": name, "control": control}
                 # The label was trained at one place only: after the last answer of a full prompt.
                 task_label = recipe.training.task_prediction and shots == recipe.data.shots

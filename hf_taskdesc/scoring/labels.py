@@ -11,6 +11,8 @@ from hf_taskdesc.scoring.query_accuracy.symbols import words
 from hf_taskdesc.scoring.scorers import CheckedScorer
 
 MAX_LABELS = 100
+_MOST_NUMBERED_CLASSES = 12  # stars and grades, as against the results of sums
+_FEWEST_A_CLASS = 2  # queries, on average
 _ECHO_SHARE = 0.25  # a few inputs are their own outputs in many tasks, such as cut → cut
 _ECHO_SAMPLE = 2000
 
@@ -23,6 +25,12 @@ def label_set(outputs: Sequence[Sequence[str]]) -> list[str]:
     labels = sorted({output for accepted in outputs for output in accepted})
     recur = len(labels) <= min(MAX_LABELS, 0.75 * len(outputs))
     return labels if recur and not are_numbers(labels) else []
+
+
+def are_classes(labels: Sequence[str], queries: int) -> bool:
+    """Return whether this many queries have few enough different answers for a score by class."""
+    most = _MOST_NUMBERED_CLASSES if are_numbers(labels) else MAX_LABELS
+    return 1 < len(labels) <= min(most, queries / _FEWEST_A_CLASS)
 
 
 def with_label_sets(episodes: Sequence[Episode]) -> list[Episode]:

@@ -29,7 +29,7 @@ INCIDENTAL = frozenset(
         # A recipe may not set these. A stored run that did goes on without them.
         *("bf16_full_eval", "fp16_full_eval"),
         *("enable_jit_checkpoint", "auto_find_batch_size", "ignore_data_skip"),
-        *("source", "file_encoding", "trust_remote_code", "metric"),
+        *("source", "file_encoding", "trust_remote_code", "metric", "compare_with_base"),
         *("api_key_env", "proposer_api_key_env", "concurrency", "max_retries", "request_timeout", "cache_dir"),
     }
 )

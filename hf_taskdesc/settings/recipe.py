@@ -106,6 +106,11 @@ class Recipe(Parsed):
         return holds_own_rows(name, self.data.dataset_config, self.data.dataset_revision)
 
     @property
+    def drops_prompt(self) -> bool:
+        """Whether the model trains on a user's rows, and never sees their description."""
+        return self.training.do_train and self.probes.description_dropout == 1 and self.has_own_data
+
+    @property
     def implied(self) -> dict[str, Any]:
         """The defaults that follow from the recipe's other keys."""
         training, implied = self.training, dict[str, Any]()

@@ -92,6 +92,9 @@ class ReportSettings:
     """The report of a run or a sweep."""
 
     metric: str = setting("accuracy", "The column of results.jsonl that it opens with, such as log_loss or kl_bayes.")
+    compare_with_base: bool = setting(
+        True, "Your own data: also score the untuned model, and check whether the tuned one still listens."
+    )
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,7 @@ class ObjectiveSettings:
     anchor_weight: float = setting(
         0.0, "Keep the model listening: the weight of a KL to its base, on your inputs under other instructions.", ge=0
     )
-    anchor_prompts: str | None = setting(None, "A YAML file of those instructions, as for an audit. By default ours.")
+    anchor_prompts: str | None = setting(None, "A file of prompts, as for `predict`, to anchor in place of those.")
     muon_learning_rate: float = setting(0.005, "With `optim: muon`: the rate for the blocks' matrices.", ge=0)
     muon_weight_decay: float = setting(0.5, "With `optim: muon`: their weight decay.", ge=0)
     muon_split_qkv: bool = setting(

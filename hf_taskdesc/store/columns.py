@@ -34,7 +34,11 @@ PREDICTION = {  # a column → its field of `Prediction`
 DERIVED = ("score", "correct", "reason", "repeated_query", "majority")
 LOG_LOSS, KL = "log_loss", "kl_"  # the second is followed by a reference's name
 RANKED = ("choices", "choice_logprobs", LOG_LOSS)  # where the predictor has given each choice a probability
-PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED, *RANKED)
+# The untuned model's columns → their names beside a fine-tune's.
+UNTUNED_PREDICTIONS = {
+    key: f"untuned_{key}" for key in ("condition", "prediction", "raw", "score", "usage_prompt_tokens")
+}
+PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED, *RANKED, *UNTUNED_PREDICTIONS.values())
 TYPES = {  # of those that may be null throughout
     **dict.fromkeys(("prediction", "raw", "predicted_task", "reason", "probe", "control"), "string"),
     **dict.fromkeys(("correct", "cites_example"), "boolean"),
@@ -47,7 +51,7 @@ ACCURACY, LOGPROB = "accuracy", "answer_logprob"
 MEMORISING = "memorising"  # from 0 at the Bayes-optimal learner to 1 at the memoriser. It is derived, and not stored.
 RUN = (  # these do not come from the predictions
     *("run_id", "model", "dataset", "family", "scoring", "seed", "data_seed", "task_prediction"),
-    *("train_shots", "train_condition", "train_info_nats", "train_dropout"),
+    *("train_shots", "train_condition", "train_info_nats", "train_dropout", "train_anchor"),
 )
 ROW_KEY = ("split", "condition", "shots", "probe", "control", "task")
 COUNTS = ("n", *PROBLEMS)
@@ -64,7 +68,17 @@ SPREAD = ("ci_low", "ci_high", "score_sd")
 LOSS = "answer_loss"  # for each token of the answers, so it is no mean over rows
 ABOUT = ("description", "info_nats", "level_rank", "is_last_level", "references", "resampled")
 BY_QUERY = ("queries_hash", "scores", "answer_logprobs")
-RESULTS = (*RUN, *ROW_KEY, *COUNTS, *MEANS, LOSS, *SPREAD, *ABOUT, *BY_QUERY)
+# Only a fine-tune on a user's rows has these numbers, and these other values.
+OF_A_FINE_TUNE = (
+    "untuned_accuracy",
+    "agreement",
+    "prompt_tokens",
+    "untuned_prompt_tokens",
+    "listening",
+    "untuned_listening",
+)
+BESIDE_THE_UNTUNED = ("untuned_condition", "untuned_scores", "listening_scores", "untuned_listening_scores")
+RESULTS = (*RUN, *ROW_KEY, *COUNTS, *MEANS, LOSS, *SPREAD, *ABOUT, *BY_QUERY, *OF_A_FINE_TUNE, *BESIDE_THE_UNTUNED)
 # Every release has written these.
 REQUIRED = ("run_id", "model", "dataset", "split", "condition", "shots", "seed", "task_prediction", "n", "accuracy")
 NUMBERS = (
@@ -78,6 +92,8 @@ NUMBERS = (
     "train_shots",
     "train_info_nats",
     "train_dropout",
+    "train_anchor",
+    *OF_A_FINE_TUNE,
 )
 
 # comparisons.jsonl

@@ -26,9 +26,9 @@ from hf_taskdesc.settings.built_ins import MARK
 
 AUDIT, SEARCH, COMPARISONS = "audit.json", "search.json", "comparisons.jsonl"
 CURVES, PREDICTIONS, ATTENTION = "curves.jsonl", "predictions.parquet", "attention.jsonl"
-REPLIES = "replies.jsonl"
+REPLIES, LISTENING = "replies.jsonl", "listening.jsonl"
 RESULTS = "results.jsonl"  # written last, so a run is finished once it exists
-MIXED_PRECISION, SCORING_DTYPE = "mixed_precision", "scoring_dtype"  # keys of a record
+MIXED_PRECISION, SCORING_DTYPE, LAST_STEP = "mixed_precision", "scoring_dtype", "last_step"  # keys of a record
 
 _REPAIR = f"To write it again, delete {RESULTS} there, and repeat the command that made it."
 _LIBRARIES = ("hf-taskdesc", "torch", "transformers", "accelerate", "datasets", "evaluate", "peft", "bitsandbytes")

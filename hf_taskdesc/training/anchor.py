@@ -19,7 +19,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from data_builders.episodes import Episode, as_episodes
 from data_builders.errors import TaskDescError
 from data_builders.support.terminal import progress_bar
-from hf_taskdesc.listening.anchor_prompts import anchor_episodes, read_anchor_prompts
+from hf_taskdesc.listening.anchor_prompts import from_file, under_other_instructions
 from hf_taskdesc.listening.replies import openings
 from hf_taskdesc.predictors.decoding import Tokens
 from hf_taskdesc.predictors.local import LocalPredictor
@@ -34,9 +34,9 @@ _FILE = "anchor.safetensors"  # in a checkpoint, whose weights may no longer be 
 _TOKEN_KEYS = ("likeliest", "logprobs")
 
 _ROWS_AN_ANCHOR = 4  # training rows for each anchored one
-_USES = 2  # of each anchored row, until there are `_MOST_ROWS`
+_USES = 3  # of each anchored row, until there are `_MOST_ROWS`
 _MOST_ROWS = 1024
-_REPLY_TOKENS = 8  # a reply's opening decides what it will be
+_REPLY_TOKENS = 4  # a reply's opening decides what it will be
 _LIKELIEST = 64  # tokens at each position. All others count as one.
 _ROWS_AT_ONCE = 32  # while the base's replies are generated
 
@@ -47,7 +47,7 @@ class Anchor(TrainerCallback):
     def __init__(self, trainer: "TaskDescTrainer") -> None:
         if not isinstance(trainer.encoding, TextEncoding):
             raise TaskDescError("anchor_weight holds a model to instructions in words, which this model cannot read.")
-        self._trainer, self._prompts = trainer, read_anchor_prompts(trainer.args.anchor_prompts)
+        self._trainer = trainer
         self._rows: Batch = {}  # a batch of all of them, and `_TOKEN_KEYS` as [row, reply token, likeliest]
 
     def restore(self, checkpoint: str | None) -> None:
@@ -98,15 +98,18 @@ class Anchor(TrainerCallback):
 
     def _episodes(self, wanted: int) -> list[Episode]:
         dataset: Any = self._trainer.train_dataset
+        rng = np.random.default_rng(self._trainer.args.seed)
         looked_at = max(wanted, _ROWS_AT_ONCE)  # what all inputs share does not show in a few
         if isinstance(dataset, Sized) and hasattr(dataset, "__getitem__"):
-            order = np.random.default_rng(self._trainer.args.seed).permutation(len(dataset))
-            rows = [dataset[row] for row in np.resize(order, looked_at).tolist()]
+            rows = [dataset[row] for row in np.resize(rng.permutation(len(dataset)), looked_at).tolist()]
         else:
             rows = list(islice(dataset, looked_at))
         if not holds_episodes(rows):
             raise TaskDescError("anchor_weight needs conversations or episodes, and not rows for your own collator.")
-        return list(islice(anchor_episodes(as_episodes(rows), self._prompts), wanted))
+        if path := self._trainer.args.anchor_prompts:
+            given = from_file(path, as_episodes(rows))
+            return [given[row] for row in rng.permutation(len(given))[:wanted]]
+        return list(islice(under_other_instructions(as_episodes(rows)), wanted))
 
     def _replies(self, episodes: list[Episode]) -> list[tuple[Tokens, Tokens]]:
         """Return each prompt that fits with the opening of the base's reply, in the episodes' order."""
@@ -119,8 +122,9 @@ class Anchor(TrainerCallback):
                 bar.update()
         if not found:
             raise TaskDescError(
-                "anchor_weight asks the training inputs under other instructions, and no row has an input that leaves "
-                "room for one."
+                "No prompt of the anchor fits the model."
+                if episodes
+                else "anchor_weight needs rows that have an input beside their instruction, or else anchor_prompts."
             )
         return [found[row] for row in sorted(found)]
 

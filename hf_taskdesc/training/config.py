@@ -32,7 +32,7 @@ class TaskDescConfig(ObjectiveSettings, TrainingArguments):
         task_prediction: Append the task label after the query's answer, and train on it too.
         task_loss_weight: loss = answer loss + this × task-label loss.
         anchor_weight: The weight of a KL to the model as it began, on training inputs under other instructions.
-        anchor_prompts: A YAML file of such instructions, in place of ours.
+        anchor_prompts: A file of prompts to anchor as they are, in place of those.
         muon_learning_rate: With `optim="muon"`, the rate for the blocks' matrices.
         muon_weight_decay: Their weight decay.
         muon_split_qkv: Update GPT-2's queries, keys and values as three matrices, and not as one.

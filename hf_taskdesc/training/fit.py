@@ -105,8 +105,8 @@ def fit(
     checkpoint: Path | None,
     report: Callable[[float], object],
     callbacks: Sequence[TrainerCallback] = (),
-) -> None:
-    """Train from the start or from a checkpoint, and save the model and `curves.jsonl`."""
+) -> int:
+    """Train from the start or from a checkpoint, save the model and `curves.jsonl`, and return the last step."""
     if args.torch_compile:
         torch.compiler.reset()  # after eight models in one process, it would stop compiling
     trainer = trainer_for(recipe, args, data, callbacks, checkpoint=checkpoint)
@@ -139,6 +139,7 @@ def fit(
     trainer.accelerator.free_memory()
     if trainer.is_deepspeed_enabled:
         _free_shards(trainer)
+    return trainer.state.global_step
 
 
 def _save(trainer: FastTrainer, recipe: Recipe) -> None:

@@ -97,8 +97,8 @@ def _sections(
     if not view.is_default or arms.empty:
         return _of_studies(measured, named, view)
     answers, details = (
-        list(own_data_answers(arms, measured.table)),
-        list(own_data_details(arms, measured.curves, folders)),
+        list(own_data_answers(arms, measured.table, folders)),
+        list(own_data_details(arms, measured, folders)),
     )
     if len(others := results[results["family"] != own_data.NAME]):
         more_answers, more_details = _of_studies(replace(measured, results=others), named, view)
