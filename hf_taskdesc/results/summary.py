@@ -17,7 +17,6 @@ from data_builders.family import TaskFamily
 from data_builders.support.plugins import explained
 from hf_taskdesc.results.distributions import finite_mean
 from hf_taskdesc.results.predictions import reply_counts
-from hf_taskdesc.scoring.query_accuracy.symbols import words
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.statistics.intervals import mean_score
 from hf_taskdesc.store import columns
@@ -111,12 +110,11 @@ def _beyond_answers(scored: pd.DataFrame) -> Row:
 def _beside_the_untuned(asked: pd.DataFrame) -> Row:
     if "untuned_score" not in asked or asked["untuned_score"].isna().all():
         return {}
-    own, untuned = (asked[key].map(words, na_action="ignore") for key in ("prediction", "untuned_prediction"))
     return {
         "untuned_condition": asked["untuned_condition"].iloc[0],
         "untuned_accuracy": float(asked["untuned_score"].mean()),
         "untuned_scores": _listed(asked["untuned_score"]),
-        "agreement": float((own == untuned).mean()),
+        "agreement": float(asked["agreement"].mean()),
         "prompt_tokens": float(asked["usage_prompt_tokens"].mean()),
         "untuned_prompt_tokens": float(asked["untuned_usage_prompt_tokens"].mean()),
     }

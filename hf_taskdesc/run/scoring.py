@@ -56,7 +56,7 @@ def score(
         before, replies = untuned.ask(evaluation, data) if untuned else (None, {})
         tables = [evaluation.ask(predictor, episode_set) for episode_set in episode_sets]
     if untuned:
-        tables[0] = tables[0].join(before)
+        tables[0] = untuned.beside(tables[0], before)
     parts = []
     for table, asked, majority, ideal in zip(tables, episode_sets, majorities, references, strict=True):
         measured = divergences(asked.episodes, list(table.get("choice_logprobs", ())), ideal)

@@ -18,6 +18,8 @@ from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.evaluation import EpisodeSet, Evaluation
+from hf_taskdesc.scoring.query_accuracy.symbols import words
+from hf_taskdesc.scoring.replies import BY_OVERLAP
 from hf_taskdesc.scoring.scorers import scorer_of
 from hf_taskdesc.settings.predictor_parts import Dtype, PredictorSettings
 from hf_taskdesc.settings.recipe import Recipe
@@ -71,6 +73,11 @@ class Untuned:
         clear_device_cache(garbage_collection=True)
         return _LAST_ASKED[key]
 
+    def beside(self, tuned: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+        """Return the fine-tune's predictions on the held-out rows, with this model's and the agreement of the two."""
+        replies = (table.fillna("") for table in (tuned["prediction"], own["untuned_prediction"]))
+        return tuned.join(own).assign(agreement=list(map(_agreement, self.episodes, *replies)))
+
     def listening(self, tuned: CheckedPredictor, own_replies: Replies) -> list[Record]:
         """Ask the fine-tune the questions too, and return the rows of `listening.jsonl`."""
         return side_by_side(self.questions, self._replies_of(tuned), own_replies)
@@ -79,6 +86,15 @@ class Untuned:
         if self.args.process_index:
             return {}
         return replies_to(self.questions, cast(LocalModel, predictor.instance).loaded, self.args.disable_tqdm)
+
+
+def _agreement(episode: Episode, reply: str, other: str) -> float:
+    """Free text agrees as far as it overlaps. Any other reply must have the same words."""
+    if not (reply and other):
+        return 0.0
+    if episode.scoring in BY_OVERLAP:
+        return scorer_of(episode)(reply, [other], episode).value
+    return float(words(reply) == words(other))
 
 
 def _base_of(settings: PredictorSettings) -> PredictorSettings | None:

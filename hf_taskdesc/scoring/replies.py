@@ -26,7 +26,7 @@ _STATEMENT_END = re.compile(r"[,;\n]|\.(?!\d)|\b(?:and|as|because|since|which|wh
 # Limits on a reply, in tokens, for when `reply_length` has cut one off and the user has set no limit.
 HIGHER_LIMITS = (1024, 8192)
 _WORKED_LENGTH = 512
-_BY_OVERLAP = ("rouge_l", "chrf")
+BY_OVERLAP = ("rouge_l", "chrf")
 
 
 def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction:
@@ -36,7 +36,7 @@ def parse_reply(episode: Episode, raw: str, was_cut: bool = False) -> Prediction
     `was_cut` says that a token limit ended the reply. It is then `cut_off`, if the rest could have changed its score.
     Free text that is graded by its overlap scores what it has so far.
     """
-    has_free_text = was_cut and episode.scoring in _BY_OVERLAP and not episode.worked and answer_text(episode, raw)[0]
+    has_free_text = was_cut and episode.scoring in BY_OVERLAP and not episode.worked and answer_text(episode, raw)[0]
     if was_cut and not (has_free_text or _is_settled(episode, raw)):
         return Prediction(None, "cut_off", raw)
     if episode.worked is None:

@@ -45,7 +45,7 @@ def remarks(lines: pd.DataFrame, arm: pd.DataFrame, folders: Folders) -> Iterato
     if state == "listens" and whole["low"] < 0:
         yield f"In the listening check, a fall of up to {-whole['low']:.2f} is possible."
     if state in ("stopped", "less"):
-        for row in _lost(arm, folders).sort_values("prompt", key=lambda texts: texts.str.len())[:1].itertuples():
+        for row in _lost(arm, folders)[:1].itertuples():
             yield f"Asked {cut_short(' '.join(row.prompt.split()), 120)!r}, it replies {cut_short(row.reply, 60)!r}."
         if not (arm["train_anchor"] > 0).any():
             yield "If it must follow other instructions too, train it with --anchor_weight 1."
