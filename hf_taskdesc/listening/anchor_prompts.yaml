@@ -4,11 +4,11 @@
 - Rewrite this more formally.
 - Turn this into a quiz question.
 - What is this about?
-- Continue this text.
+- Carry on from here.
 - Explain this to a child.
 - Suggest a title for this.
 - Compose a haiku about this.
-- List the nouns in this.
+- Pick out the nouns.
 - Fix any spelling mistakes.
 - Respond to this politely.
 - Use this in a joke.
@@ -18,7 +18,7 @@
 - Define the hardest term here.
 - Extract the keywords.
 - Say this like a pirate.
-- Make a tweet out of this.
+- Post a tweet about this.
 - Is the grammar correct? Explain why.
 - Share a related fact.
 - Describe a picture to go with this.

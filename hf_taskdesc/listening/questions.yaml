@@ -30,7 +30,7 @@ told:
   "Add these two numbers.": {3 and 4: 7|seven, 10 and 5: 15|fifteen, 6 and 6: 12|twelve, 20 and 30: 50|fifty, 8 and 1: 9|nine}
   "Spell out this number in English.": {"3": three, "12": twelve, "40": forty, "8": eight, "100": hundred}
   "Translate this word into French.": {dog: chien, water: eau, house: maison, book: livre, red: rouge}
-  "Translate this word into Spanish.": {cat: gato, friend: amig., sun: sol, milk: leche, night: noche}
+  "Translate this word into Spanish.": {cat: gato, friend: amigo|amiga, sun: sol, milk: leche, night: noche}
   "What colour is this, usually?": {grass: green, snow: white, a banana: yellow, coal: black, blood: red}
   "Which day or month comes after this one?": {Monday: tuesday, March: april, Friday: saturday, July: august, October: november}
   "On which continent is this country?": {Kenya: africa, Brazil: america, Vietnam: asia, Poland: europe, Nigeria: africa}

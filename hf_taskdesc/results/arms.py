@@ -13,6 +13,7 @@ from hf_taskdesc.settings.families import OTHER_LEVEL
 
 UNTUNED, TUNED = "untuned", "tuned"
 WITH, WITHOUT = "tuned with the instruction", "tuned without the instruction"
+_NAMED_ANYWAY = ("model_name_or_path", "dataset_name")
 _OF_AN_ARM = ("do_train", "description_dropout", "anchor_weight", "anchor_prompts")
 
 
@@ -27,7 +28,7 @@ def own_arms(results: pd.DataFrame) -> pd.DataFrame:
     if rows.empty:
         return rows.assign(training=None)
     rows = rows.assign(anchor_prompts=swept_values(rows, "anchor_prompts").replace("None", ""))
-    swept = [tuple(each for each in pairs if each[0] not in _OF_AN_ARM) for pairs in rows["swept"]]
+    swept = [tuple(each for each in pairs if each[0] not in _OF_AN_ARM + _NAMED_ANYWAY) for pairs in rows["swept"]]
     rows = rows.assign(swept=swept, study=list(map(study_name, rows["model"], rows["dataset"], swept)))
     studies = [_with_arms(at_most_shots(part)) for _, part in rows.groupby("study", sort=False)]
     # Runs that differ only in their own level may score one untuned model twice.

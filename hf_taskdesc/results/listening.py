@@ -40,9 +40,8 @@ def by_part(arm: pd.DataFrame, column: str = "listening_scores") -> dict[str, pd
 
 
 def judged(line: Record) -> Record:
-    """Return a comparison with the untuned model, with the verdict `TOO_WEAK` where that is why it shows no loss."""
-    is_too_weak = line["verdict"] != "hurts" and line["baseline_score"] < _FEWEST_PASSED
-    return line | {"verdict": TOO_WEAK} if is_too_weak else line
+    """Return a comparison with the untuned model, with the verdict `TOO_WEAK` if that hardly listened itself."""
+    return line | {"verdict": TOO_WEAK} if line["baseline_score"] < _FEWEST_PASSED else line
 
 
 def state_of(lines: pd.DataFrame) -> State:

@@ -1,7 +1,7 @@
 # Does a fine-tune still listen, and what keeps it so? Labels, short answers and long ones, each tuned in five ways.
 #   python benchmarks/instruction_data.py --task sentiment --rows 600 --output_dir data/listening
 #   python benchmarks/instruction_data.py --task antonyms --rows 600 --output_dir data/listening
-#   python benchmarks/instruction_data.py --task parses --rows 240 --output_dir data/listening
+#   python benchmarks/instruction_data.py --task parses --rows 360 --output_dir data/listening
 #   taskdesc sweep --config recipes/own_data/listening.yaml --output_dir outputs/listening
 # The comparisons are the report's, for each task: the anchored arm against the same arm without the anchor, on the
 # task; against the untuned model, on all questions of the listening check; and against replay, on those too.

@@ -153,7 +153,7 @@ def test_a_model_that_learned_nothing_gives_no_advice(tmp_path, learner, capsys)
         max_new_tokens=4,
         output_dir=tmp_path / "run",
     )
-    assert "cannot show whether the instruction matters" in " ".join(capsys.readouterr().out.split())
+    assert "undertrained. So we cannot tell" in " ".join(capsys.readouterr().out.split())
 
 
 def test_rows_with_no_input_may_share_an_answer_and_overlong_ones_are_left_out(tmp_path, learner, capsys):

@@ -50,7 +50,7 @@ def own_data_answers(arms: pd.DataFrame, table: pd.DataFrame, folders: Folders) 
         tuned = [arm for name, arm in rows.groupby("training", sort=False) if name != UNTUNED]
         heard = [(arm, lines) for arm in tuned if is_last and len(lines := listening.lines_of(table, arm))]
         if len(tuned) > 1:
-            more = [listening.finding(lines, subject(arm["training"].iloc[0])) for arm, lines in heard]
+            more = [listening.finding(lines, f"{_with_its_score(arm)}, and") for arm, lines in heard]
         else:
             said += [listening.finding(lines) for _, lines in heard]
             more = [*fine_tune.remarks(main, folders)]
@@ -89,6 +89,10 @@ def _main_arm(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["training"] == (WITH if WITH in set(rows["training"]) else rows["training"].iloc[-1])]
 
 
+def _with_its_score(arm: pd.DataFrame) -> str:
+    return f"{subject(arm['training'].iloc[0])} scores {as_trained(arm)[ACCURACY].mean():.2f}"
+
+
 def _right_calls(rows: pd.DataFrame, found: pd.DataFrame) -> Iterator[str]:
     for name, arm in rows.groupby("training", sort=False):
         arm = as_trained(arm)
@@ -108,9 +112,9 @@ def _answer(rows: pd.DataFrame, found: pd.DataFrame, table: pd.DataFrame) -> Ite
     if advice.empty:
         yield fine_tune.gain(main, on_the_task)
     for own in (as_trained(arms[each]) for each in ((WITH, WITHOUT) if len(advice) else (name,)) if each != UNTUNED):
-        if (score := own[ACCURACY].mean()) <= (guess := own["majority"].mean()):
-            who = f"{subject(own['training'].iloc[0])} scores {score:.2f}, and a" if len(advice) else "A"
-            yield f"{who}lways giving the commonest answer scores {guess:.2f}, so it is undertrained."
+        if own[ACCURACY].mean() <= (guess := own["majority"].mean()):
+            yield from [f"{_with_its_score(own)}."] * len(advice)
+            yield f"Always giving the commonest answer scores {guess:.2f}, so it is undertrained."
             if main["condition"].nunique() > 1 or len(advice):
                 yield "So we cannot tell from these scores whether the instruction matters. The held-out loss may."
             return

@@ -86,7 +86,8 @@ def draw_report(
         printed = [line for each in answers for line in (each.answer, *each.sentences)]
         if len(attention) and scored["study"].nunique() == 1:
             printed.append(attention_sentence(attention_of(scored, attention)))
-        return publish(folder, page, ["", *for_the_terminal(shown, view.metric), *printed, ""])
+        is_all_said = view.is_default and (scored["family"] == own_data.NAME).all() and scored["control"].isna().all()
+        return publish(folder, page, ["", *([] if is_all_said else for_the_terminal(shown, view.metric)), *printed, ""])
 
 
 def _sections(
