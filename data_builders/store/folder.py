@@ -39,6 +39,7 @@ _INPUTS = {
     "data_fingerprint": _DATA_CHANGED,
     "training_fingerprint": _DATA_CHANGED,
     "probes_fingerprint": "the descriptions to test with have changed",
+    "anchor_fingerprint": "the anchor's prompts have changed",
     "model_fingerprint": "the model's files have changed",
     "proposer_fingerprint": "the proposer's files have changed",
 }

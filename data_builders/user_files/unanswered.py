@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from data_builders.user_files import tables
-from data_builders.user_files.columns import Columns, variable_for
+from data_builders.user_files.columns import TRAINING_LIMITS, Columns, variable_for
 from data_builders.user_files.left_out import LeftOut, Unusable
 from data_builders.user_files.pairs import Pair
 from data_builders.user_files.reader import as_mapping, records_of, usable_rows
@@ -61,6 +61,13 @@ def read_unanswered(
     if not (rows := usable_rows(askable, columns, options.input_prefix, left_out)):
         raise left_out.as_error()
     return records, rows
+
+
+def read_prompts(path: str, left_out: LeftOut) -> list[Pair]:
+    """Return the rows of a file of prompts, to be sent as they are."""
+    columns, options = Columns("input", "output", limits=TRAINING_LIMITS), tables.Options(input_prefix="")
+    with tables.naming(path):
+        return read_unanswered(path, columns, options, left_out)[1]
 
 
 @lru_cache(maxsize=4096)  # every row asks it of the same few columns

@@ -11,10 +11,9 @@ import yaml
 from data_builders.episodes import Episode
 from data_builders.messages import paragraphs
 from data_builders.user_files import tables
-from data_builders.user_files.columns import TRAINING_LIMITS, Columns
 from data_builders.user_files.left_out import LeftOut, Unusable
 from data_builders.user_files.sameness import gist
-from data_builders.user_files.unanswered import read_unanswered
+from data_builders.user_files.unanswered import read_prompts
 from hf_taskdesc.listening.inputs import asking, inputs_of
 from hf_taskdesc.listening.questions import instructions_asked
 
@@ -37,18 +36,16 @@ def under_other_instructions(training: Sequence[Episode]) -> Iterator[Episode]:
 
 def from_file(path: str, training: Sequence[Episode]) -> list[Episode]:
     """Return the prompts in a user's file, which is read as `predict` reads one."""
-    barred = {gist(each) for row in inputs_of(training) for each in row.instructions} | set(
-        map(gist, instructions_asked())
-    )
-    columns, left_out, kept = Columns("input", "output", limits=TRAINING_LIMITS), LeftOut(), []
-    with tables.naming(path):
-        for row in read_unanswered(path, columns, tables.Options(input_prefix=""), left_out)[1]:
-            said = gist(paragraphs(row.instruction, row.input))
-            if any(each in said for each in barred - {""}):
-                left_out.add(Unusable("have your own instruction, or one of the listening check's"), row.where)
-            else:
-                kept.append(row.episode([], "exact", description=row.instruction))
-        if not kept:
+    own = (each for row in inputs_of(training) for each in row.instructions)
+    barred, left_out, kept = set(map(gist, [*own, *instructions_asked()])) - {""}, LeftOut(), []
+    for row in read_prompts(path, left_out):
+        said = gist(paragraphs(row.instruction, row.input))
+        if any(f" {each} " in f" {said} " for each in barred):
+            left_out.add(Unusable("have your own instruction, or one of the listening check's"), row.where)
+        else:
+            kept.append(row.episode([], "exact", description=row.instruction))
+    if not kept:
+        with tables.naming(path):
             raise left_out.as_error()
     left_out.tell()
     return kept

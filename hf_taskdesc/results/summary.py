@@ -114,7 +114,7 @@ def _beside_the_untuned(asked: pd.DataFrame) -> Row:
         "untuned_condition": asked["untuned_condition"].iloc[0],
         "untuned_accuracy": float(asked["untuned_score"].mean()),
         "untuned_scores": _listed(asked["untuned_score"]),
-        "agreement": float(asked["agreement"].mean()),
+        "agreement": float(asked["untuned_agreement"].mean()),
         "prompt_tokens": float(asked["usage_prompt_tokens"].mean()),
         "untuned_prompt_tokens": float(asked["untuned_usage_prompt_tokens"].mean()),
     }
@@ -126,7 +126,8 @@ def _from_family(family: TaskFamily, asked: pd.DataFrame) -> Row:
         given = dict(family.summarise(asked)) if isinstance(family, HasResultColumns) else {}
     for key, value in given.items():
         value = value.item() if isinstance(value, np.generic) else value
-        if key in columns.RESULTS or not isinstance(value, str | int | float | None):
+        is_taken = key in columns.RESULTS and key not in columns.OF_A_FINE_TUNE
+        if is_taken or not isinstance(value, str | int | float | None):
             raise TaskDescError(
                 f"{type(family).__name__}.summarise gave {key} = {value!r:.80}. It must give numbers or text, under "
                 "names that the results do not have yet."

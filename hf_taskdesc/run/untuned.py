@@ -76,7 +76,7 @@ class Untuned:
     def beside(self, tuned: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
         """Return the fine-tune's predictions on the held-out rows, with this model's and the agreement of the two."""
         replies = (table.fillna("") for table in (tuned["prediction"], own["untuned_prediction"]))
-        return tuned.join(own).assign(agreement=list(map(_agreement, self.episodes, *replies)))
+        return tuned.join(own).assign(untuned_agreement=list(map(_agreement, self.episodes, *replies)))
 
     def listening(self, tuned: CheckedPredictor, own_replies: Replies) -> list[Record]:
         """Ask the fine-tune the questions too, and return the rows of `listening.jsonl`."""

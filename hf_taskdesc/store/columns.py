@@ -38,7 +38,7 @@ RANKED = ("choices", "choice_logprobs", LOG_LOSS)  # where the predictor has giv
 UNTUNED_PREDICTIONS = {
     key: f"untuned_{key}" for key in ("condition", "prediction", "raw", "score", "usage_prompt_tokens")
 }
-PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED, *RANKED, *UNTUNED_PREDICTIONS.values(), "agreement")
+PREDICTIONS = (*EPISODE, *PLACE, *PREDICTION, *DERIVED, *RANKED, *UNTUNED_PREDICTIONS.values(), "untuned_agreement")
 TYPES = {  # of those that may be null throughout
     **dict.fromkeys(("prediction", "raw", "predicted_task", "reason", "probe", "control"), "string"),
     **dict.fromkeys(("correct", "cites_example"), "boolean"),

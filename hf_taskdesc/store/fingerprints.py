@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from data_builders.episodes import Episode
 from data_builders.support.plugins import is_plugin_name, source_fingerprint
+from data_builders.user_files.left_out import LeftOut
+from data_builders.user_files.unanswered import read_prompts
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.scoring.scorers import CheckedScorer, scorer_of
 from hf_taskdesc.settings.predictor_parts import Dtype, PredictorSettings
@@ -31,6 +33,9 @@ def run_fingerprints(recipe: Recipe, data: "Data | None", predictor: CheckedPred
     }
     if is_plugin_name(family := recipe.trusted_family):
         found["family_fingerprint"] = source_fingerprint(family, "task_family")
+    if recipe.training.do_train and recipe.training.anchor_weight and (path := recipe.training.anchor_prompts):
+        asked = [row.asked for row in read_prompts(path, LeftOut())]
+        found["anchor_fingerprint"] = hashlib.sha256(ascii(asked).encode()).hexdigest()[:16]
     if data and (scorers := _of_scorers(data.test_episodes())):
         found[SCORER] = scorers
     return found

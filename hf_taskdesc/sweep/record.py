@@ -246,7 +246,7 @@ def check_cells(sweep: OutputFolder, cells: Iterable[OutputFolder], source: str 
             continue
         # A user's predictor is given the seed, the settings and the data, and may depend on any of them.
         data_settings = [recipe.digest] if recipe.predictor.is_plugin else _changeable_data(recipe)
-        key = repr([data_settings, recipe.model, recipe.predictor.server.endpoint])
+        key = repr([data_settings, recipe.model, recipe.predictor.server.endpoint, recipe.training.anchor_prompts])
         if key not in known:
             try:
                 data = load_fitting_data(recipe) if data_settings else None

@@ -108,7 +108,7 @@ def study(folder, learner, rows):
     recipe |= {"grid": {"description_dropout": [0, 1]}}
     source = write(folder / "rows.jsonl", rows)
     run_sweep(recipe, dataset_name=source, model_name_or_path=learner, output_dir=folder / "study")
-    (advice,) = comparisons_in(folder / "study", question="instruction")
+    (advice,) = comparisons_in(folder / "study", question="instruction", split="test")
     (missing,) = comparisons_in(folder / "study", question="test", arm="none", training="tuned with the instruction")
     return [(line["score"], line["baseline_score"], line["verdict"]) for line in (advice, missing)]
 

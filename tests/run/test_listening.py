@@ -121,6 +121,19 @@ def test_the_advice_takes_listening_into_account(heard, advice, bare, tmp_path, 
     assert ("anchor the model: it then scores 1.00, and passes 0.85" in said) == (heard == 4)
 
 
+@pytest.mark.parametrize(("scores", "is_undertrained"), [((0.4, 0.1), True), ((1, 0.1), True), ((1, 0.45), False)])
+def test_arms_below_the_commonest_answer_give_no_advice(scores, is_undertrained, bare, tmp_path, capsys):
+    def arm(score, **columns):
+        measured = {"n": 40, "accuracy": score, "ci_high": score + 0.1, "scores": [n < 40 * score for n in range(40)]}
+        row = {key: value for key, value in rows_of(bare / "run/results.jsonl")[0].items() if "untuned" not in key}
+        return json.dumps(row | measured | {"run_id": str(score), "majority": 0.5, "listening": None} | columns)
+
+    (tmp_path / "results.jsonl").write_text(f"{arm(scores[0], condition='full', train_dropout=0)}\n{arm(scores[1])}")
+    write_report(tmp_path)
+    said = printed(capsys)
+    assert ("undertrained. So we cannot tell" in said) == is_undertrained != ("Keep the instruction" in said)
+
+
 def test_failures_are_given_by_class_and_by_example_and_a_wrong_form_is_told_apart(tmp_path, capsys):
     labels = ["billing", "bugs", "sales"]
     pd.DataFrame({"input": [f"<b>{n}" for n in range(30)], "output": labels * 10}).to_csv(

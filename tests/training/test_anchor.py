@@ -158,3 +158,16 @@ def test_what_cannot_be_anchored_is_refused(model, tmp_path):
         trained(model, tmp_path, [{"instruction": f"Count to {n}.", "input": "", "output": "No."} for n in range(9)])
     with pytest.raises(TaskDescError, match="instructions in words"):
         run_train(TINY, anchor_weight=1, output_dir=tmp_path / "decoder")
+
+
+def test_a_run_checks_its_file_of_prompts_first_and_notices_an_edit(model, tmp_path):
+    (tmp_path / "rows.json").write_text(json.dumps(ROWS))
+    options = {"dataset_name": str(tmp_path / "rows.json"), "model_name_or_path": model, "output_dir": tmp_path / "run"}
+    options |= {"anchor_weight": 1, "max_steps": 1, "max_new_tokens": 2, "compare_with_base": False}
+    with pytest.raises(TaskDescError, match=r"misspelt\.csv"):
+        run_train(anchor_prompts=str(tmp_path / "misspelt.csv"), **options)
+    (path := tmp_path / "prompts.csv").write_text("input\nWhy?\n")
+    assert run_train(anchor_prompts=str(path), **options)["train_anchor"][0] == 1
+    path.write_text("input\nWhen?\n")
+    with pytest.raises(TaskDescError, match="prompts have changed"):
+        run_train(anchor_prompts=str(path), **options)
