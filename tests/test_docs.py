@@ -83,6 +83,11 @@ def test_fine_tuning_on_a_cpu_goes_from_a_dataset_to_a_merged_model(elsewhere, t
     assert scored == {("nats_3.912", 0), ("nats_3.912", 3), ("nats_0.000", 3)}
 
 
+def test_the_anchor_in_a_script(elsewhere, tiny_llama):
+    run_code(text_of("listening.md", "The anchor").replace(SMOL, tiny_llama))
+    assert (elsewhere / "outputs/anchored/checkpoint-2/anchor.safetensors").exists()
+
+
 def test_the_episode_that_the_pages_show_is_the_one_that_the_dataset_holds(elsewhere, capsys):
     section, names = text_of("datasets.md", "Build and load one"), {}
     assert main(shlex.split(re.search(r"^taskdesc (build .*)", section, re.M)[1])) == 0
