@@ -29,9 +29,10 @@ _HOMES = {
     "build_pairs": "hf_taskdesc.build",
     "build_spelling": "hf_taskdesc.build",
     "build_synthetic": "hf_taskdesc.build",
+    "load_run": "hf_taskdesc.run.stored",
     "merge_adapter": "hf_taskdesc.merge",
     "metric_path": "hf_taskdesc.scoring.query_accuracy",
-    "render_prompt": "hf_taskdesc.prompts.render",
+    "render_prompt": "hf_taskdesc.models.render",
     "run_attention": "hf_taskdesc.attention",
     "run_audit": "hf_taskdesc.audit.command",
     "run_eval": "hf_taskdesc.run.command",
@@ -59,16 +60,17 @@ if TYPE_CHECKING:  # the same names, for a type checker. A test keeps the two al
     from hf_taskdesc.build import build_spelling as build_spelling
     from hf_taskdesc.build import build_synthetic as build_synthetic
     from hf_taskdesc.merge import merge_adapter as merge_adapter
+    from hf_taskdesc.models.render import render_prompt as render_prompt
     from hf_taskdesc.pages.sections import Chart as Chart
     from hf_taskdesc.pages.sections import Section as Section
     from hf_taskdesc.pages.sections import Table as Table
     from hf_taskdesc.predict import run_predict as run_predict
     from hf_taskdesc.predictors.predictor import Predictor as Predictor
-    from hf_taskdesc.prompts.render import render_prompt as render_prompt
     from hf_taskdesc.prompts.words import WordEncoding as WordEncoding
     from hf_taskdesc.report import write_report as write_report
     from hf_taskdesc.run.command import run_eval as run_eval
     from hf_taskdesc.run.command import run_train as run_train
+    from hf_taskdesc.run.stored import load_run as load_run
     from hf_taskdesc.scoring.prediction import Prediction as Prediction
     from hf_taskdesc.scoring.query_accuracy import metric_path as metric_path
     from hf_taskdesc.scoring.query_accuracy.query_accuracy import QueryAccuracy as QueryAccuracy

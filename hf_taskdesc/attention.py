@@ -14,24 +14,19 @@ from transformers.utils import logging
 from data_builders.episodes import Episode, Scorer
 from data_builders.errors import TaskDescError, at_least
 from data_builders.family import TaskFamily
-from data_builders.store.folder import OutputFolder, changed_inputs
+from data_builders.store.folder import OutputFolder
 from data_builders.store.records import read_rows, write_rows
 from data_builders.support.files import Folder
-from data_builders.support.terminal import progress_bar
+from data_builders.support.terminal import progress_bar, say
 from data_builders.wording import SEGMENTS, Role
 from hf_taskdesc.models import memory
 from hf_taskdesc.predictors import decoding, exactness
 from hf_taskdesc.predictors.local import LocalPredictor
-from hf_taskdesc.predictors.local_model import LocalModel
-from hf_taskdesc.predictors.predictor import CheckedPredictor
-from hf_taskdesc.run.fitting import load_fitting_data
-from hf_taskdesc.run.held_out import without_rows
+from hf_taskdesc.run.report.attention import attention_sentence
 from hf_taskdesc.run.report.page import draw_report
-from hf_taskdesc.run.scoring import dtype_of_run, trained_predictor
+from hf_taskdesc.run.stored import opened, run_of
 from hf_taskdesc.settings.conversion import plugin_names
-from hf_taskdesc.settings.recipe import Recipe
 from hf_taskdesc.store import runs
-from hf_taskdesc.store.fingerprints import run_fingerprints
 from hf_taskdesc.sweep.record import SweepRecord
 
 
@@ -43,9 +38,9 @@ def run_attention(
     scoring: str | Scorer | None = None,
     trust_remote_code: bool = False,
 ) -> pd.DataFrame:
-    """Measure a finished run, or each of a sweep's, as `taskdesc attention` does.
+    """Measure a finished run, each of a sweep's, or a checkpoint, as `taskdesc attention` does.
 
-    Writes `attention.jsonl` and the report, and returns the file's rows. Runs that were measured before are kept.
+    Writes `attention.jsonl` and any report, and returns the file's rows. Runs that were measured before are kept.
     If the run has a `task_family` or a `scoring` of your own, name it here too: a folder's word alone runs no code.
     For the same reason, a model with code of its own needs `trust_remote_code` here too.
     """
@@ -53,13 +48,7 @@ def run_attention(
     folder, named = Path(run_dir).expanduser(), plugin_names(task_family=task_family, scoring=scoring)
     if (folder / runs.AUDIT).exists():
         raise TaskDescError(f"{folder} is an audit. Use `taskdesc build pairs` and `taskdesc eval`, and give that run.")
-    whole = OutputFolder.at(folder)
-    cells = SweepRecord.stored(folder).started() if whole.kind == "sweep" else [whole]
-    finished = [cell.path for cell in cells if cell.kind == "run" and runs.is_finished(cell.path)]
-    if not finished:
-        raise TaskDescError(
-            f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`."
-        )
+    finished = [folder] if run_of(folder) else _finished_in(folder)
     rows = []
     logging.disable_progress_bar()
     with progress_bar("Attention", len(finished)) as bar, memory.explained():
@@ -71,8 +60,19 @@ def run_attention(
             rows += read_rows(run / runs.ATTENTION)
             bar.update(len({row["run_id"] for row in rows}) - bar.n)
     write_rows(folder / runs.ATTENTION, rows)
-    draw_report(folder, named)
+    if run_of(folder):  # a checkpoint has no results to report on
+        say(f"{attention_sentence(pd.DataFrame(rows[-1:]))}\nRows: {folder / runs.ATTENTION}")
+    else:
+        draw_report(folder, named)
     return pd.DataFrame(rows)
+
+
+def _finished_in(folder: Path) -> list[Path]:
+    whole = OutputFolder.at(folder)
+    cells = SweepRecord.stored(folder).started() if whole.kind == "sweep" else [whole]
+    if finished := [cell.path for cell in cells if cell.kind == "run" and runs.is_finished(cell.path)]:
+        return finished
+    raise TaskDescError(f"{folder} holds no finished run. Give the output_dir of `taskdesc train`, `eval` or `sweep`.")
 
 
 def _measure(
@@ -82,27 +82,13 @@ def _measure(
 
     The shares are for the first split, which is the unseen tasks unless the recipe leaves them out.
     """
-    record = OutputFolder(run, "run").read()
     no_probes = dict.fromkeys(("eval_conditions", "eval_info_nats", "eval_controls"))
-    recipe = Recipe.stored(record["settings"] | no_probes | {"trust_remote_code": trust_remote_code}, named)
-    if recipe.predictor.server.endpoint or recipe.predictor.is_plugin:
-        source = "an endpoint" if recipe.predictor.server.endpoint else "a predictor"
-        raise TaskDescError(f"{run} was scored through {source}, which does not show its attention.")
-    data, device = load_fitting_data(recipe), torch.device("cpu") if recipe.training.use_cpu else None
-    dtype = dtype_of_run(recipe, record, device)
-    named_model = CheckedPredictor.of(recipe.predictor.in_dtype(dtype), device, data)
-    if changed := changed_inputs(record, run_fingerprints(recipe, data, named_model)):
-        raise TaskDescError(f"{run} cannot be measured: {' and '.join(changed)} since it ran.")
-    data, _ = without_rows(data, record["left_out"])
-    model = (trained_predictor(recipe, run, device, data, dtype) if recipe.training.do_train else named_model).instance
-    assert isinstance(model, LocalModel)
-    predictor = model.loaded
-    predictor.model.set_attn_implementation("eager")  # the others return no weights
-
+    stored = opened(run, named, trust_remote_code=trust_remote_code, **no_probes)
+    recipe, data, predictor = stored.recipe, stored.data, stored.predictor
     splits = sorted(data.tests)
     for shots in recipe.eval_shots:
         tests = {split: [row.with_shots(shots) for row in _spread(data.tests[split], size)] for split in splits}
-        row = {"run_id": record["run_id"], "seed": recipe.training.seed, "condition": data.example.condition}
+        row = {"run_id": stored.run_id, "seed": recipe.training.seed, "condition": data.example.condition}
         row |= {"info_nats": data.info_nats, "shots": shots, "split": splits[0], "n": len(tests[splits[0]])}
         row |= attention_shares(*_weights(predictor, tests[splits[0]])) | {"max_eval_samples": size}
         for split, episodes in tests.items():

@@ -168,7 +168,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     command = _add(
         commands, "attention", "run_attention", "Measure where a run's model attends, and add that to its report."
     )
-    command.add_argument("run_dir", metavar="RUN_DIR", help="a finished run or sweep")
+    command.add_argument("run_dir", metavar="RUN_DIR", help="a finished run or sweep, or a checkpoint")
     command.add_argument("--max_eval_samples", type=int, metavar="N", help="episodes of each split [256]")
     command.add_argument("--task_family", metavar="NAME", help=_CONFIRM_HELP.format("family"))
     command.add_argument("--scoring", metavar="NAME", help=_CONFIRM_HELP.format("scorer"))

@@ -61,7 +61,7 @@ def build_pairs(
         seed: Decides the splits and the examples.
         test_share: The share that is held out: of the tasks, and of each training task's inputs. With 1, every
             task is in `test`, which is then the only split.
-        test_tasks: The tasks to hold out, in place of a random share.
+        test_tasks: The tasks to hold out, in place of a random share or of a clone's `splits/default/`.
         max_task_size: The most inputs to keep of each task, chosen at random.
         scoring: A built-in scorer, such as `exact`, `contains` or `json`, or the name of your own.
         license: For the card, as the Hub names it.
@@ -96,6 +96,8 @@ def build_pairs(
             raise TaskDescError(f"The source is a folder of task files, which has no use for {unused[0]}.")
         if set(variables_of(descriptions_in(given))) - {"input"}:
             raise TaskDescError("The source is a folder of task files, whose only column is {{ input }}.")
+        if not test_tasks and test_share < 1:
+            task_files, test_tasks = natural_instructions.published_split(task_files)
         tasks, levels["full"] = natural_instructions.read_files(task_files, encoding, max_task_size, seed, left_out)
     else:
         found = read_tasks(source, task_column or None, descriptions_in(given), left_out, **columns)
@@ -119,7 +121,7 @@ def build_pairs(
         "descriptions": None if descriptions is None else "FILE",
         **columns,
         "task_column": task_column,
-        "test_tasks": test_tasks and [task for task, _, _ in family.parts["test"]],
+        "test_tasks": [task for task, _, _ in family.parts["test"]] if test_tasks else None,
         "max_task_size": max_task_size,
     }
     settings = {"source": Path(source).name if isinstance(source, str | os.PathLike) else "FILE"} | {

@@ -30,6 +30,22 @@ def task_files(source: object) -> list[Path]:
     return []
 
 
+def published_split(files: list[Path]) -> tuple[list[Path], list[str]]:
+    """Return the files that a clone's default split uses, and its test tasks. Without one, it is all files and none.
+
+    The benchmark leaves some tasks out of both of its lists, since they resemble its test tasks.
+    """
+    tasks = files[0].absolute().parent
+    paths = [tasks.parent / "splits" / "default" / f"{split}_tasks.txt" for split in ("train", "test")]
+    train, test = (set(read_text(path).split()) if path.is_file() else set() for path in paths)
+    held_out = [tidy(file.stem) for file in files if file.stem in test and tasks.name == "tasks"]
+    if not held_out:
+        return files, []
+    used = [file for file in files if file.stem in train | test or not train]
+    notice(f"Holding out the {len(held_out):,} tasks of {paths[1]}, among the {len(used):,} that its split uses.")
+    return used, held_out
+
+
 def read_files(
     files: list[Path], encoding: str | None, most: int | None, seed: int, left_out: LeftOut
 ) -> tuple[dict[str, list[Pair]], dict[str, str]]:

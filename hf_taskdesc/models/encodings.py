@@ -1,7 +1,7 @@
 """Choose the encoding that a model reads, or make a new one for a run's data."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -30,6 +30,7 @@ def encoding_for(
     settings: PromptSettings,
     data: Data | None = None,
     task_label: bool = True,
+    family: TaskFamily | None = None,
 ) -> Encoding:
     """Return the encoding that a model reads, limited to its context and to `max_length`.
 
@@ -38,7 +39,7 @@ def encoding_for(
     mark, wanted = tokenizer.init_kwargs.get(MARK), settings.encoding
     kind: type[Encoding] = TextEncoding
     if mark not in TEXT_MARKS:
-        kind = _marked(mark, data)
+        kind = marked(mark, data.family if data else family)
         if wanted not in ("auto", kind.name):
             raise TaskDescError(f"This model reads the token ids of encoding: {kind.name}, and not {wanted}.")
     elif wanted not in ("auto", "text"):
@@ -109,12 +110,23 @@ def _own_and_words(family: TaskFamily | type[TaskFamily]) -> list[type[Encoding]
     return [*kinds, WordEncoding]
 
 
-def _marked(mark: str, data: Data | None) -> type[Encoding]:
-    """A stored mark is only ever looked up, among the encodings of the data's family and the built-in ones."""
-    families: Iterable[TaskFamily | type[TaskFamily]] = chain(
-        [data.family] if data else [], map(family_class, FAMILIES)
-    )
-    for kind in chain.from_iterable(map(_own_and_words, families)):
+def marked(mark: str, family: TaskFamily | None = None) -> type[Encoding]:
+    """Return the encoding of a stored mark: the family's, a built-in one, or another that the user has imported.
+
+    A mark is only ever looked up, so a folder's word alone runs no code.
+    """
+    families: Iterable[TaskFamily | type[TaskFamily]] = chain([family] if family else [], map(family_class, FAMILIES))
+    for kind in chain(chain.from_iterable(map(_own_and_words, families)), _subclasses(WordEncoding)):
         if kind.mark() == mark:
             return kind
-    raise TaskDescError(f"This model reads the tokens '{mark}' of its own task family. Name that with task_family.")
+    raise TaskDescError(
+        f"This model reads the tokens '{mark}' of its own task family. Name that with task_family or, in a script, "
+        "import it first."
+    )
+
+
+def _subclasses(kind: type[Encoding]) -> Iterator[type[Encoding]]:
+    """Yield the newest first, since a notebook may define a class again."""
+    for each in reversed(kind.__subclasses__()):
+        yield each
+        yield from _subclasses(each)

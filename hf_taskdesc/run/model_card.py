@@ -18,8 +18,8 @@ from data_builders.support.terminal import printable
 from hf_taskdesc.data.run_data import Data
 from hf_taskdesc.models.encodings import TEXT_MARKS, new_kind
 from hf_taskdesc.models.pretrained import ModelSource, locate, model_class
+from hf_taskdesc.models.render import render_prompt
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.prompts.render import render_prompt
 from hf_taskdesc.results.summary import Row
 from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.recipe import Recipe

@@ -60,8 +60,10 @@ def _clean_curve(clean: pd.DataFrame) -> Iterator[Chart]:
 
 def _table(rows: pd.DataFrame) -> Table:
     shown = {"true_info_nats": "True information", "accuracy": "Accuracy"}
+    shown |= {f"accuracy_{name}": name.capitalize() for name in OPERATOR_NAMES.values()}
+    shown |= {"accuracy_with_shortcut": "With the shortcut", "accuracy_without_shortcut": "Without it"}
     shown |= {"accuracy_a": "a predicted", "accuracy_b": "b predicted"}
-    for part in ("leaked", "clean") if rows["train_shots"].notna().any() else ():
+    for part in ("leaked", "clean") if rows["train_shots"].notna().any() and rows["n_leaked"].sum() else ():
         shown |= {f"accuracy_{part}": f"Accuracy, {part}", f"memoriser_{part}": f"Memoriser, {part}"}
     caption = f"Unseen tasks, with {count(rows['shots'].max(), 'example')}"
     return tables.means("unseen_tasks", caption, rows, ["task_prediction", "condition"], shown)
@@ -70,16 +72,22 @@ def _table(rows: pd.DataFrame) -> Table:
 def _by_kind(rows: pd.DataFrame) -> Iterator[Chart]:
     if rows["condition"].nunique() < 2 or rows["accuracy_plus"].isna().all():
         return
-    kinds = {"Unseen tasks, by operator": [*OPERATOR_NAMES.values()], "Unseen tasks, by leakage": ["leaked", "clean"]}
+    kinds = {"By operator": [*OPERATOR_NAMES.values()]}
+    kinds |= {"By the shortcut": ["with_shortcut", "without_shortcut"]} if rows["shortcut"].notna().all() else {}
+    kinds |= {"By leakage": ["leaked", "clean"]} if rows["n_leaked"].sum() else {}
     levels = rows[["condition", "info_nats"]].assign(references="memoriser")
     scores = pd.concat(
         levels.assign(
-            kind=kind, tasks=name, accuracy=rows[f"accuracy_{name}"], memoriser=rows.get(f"memoriser_{name}", np.nan)
+            kind=kind,
+            tasks=name.replace("_", " "),
+            accuracy=rows[f"accuracy_{name}"],
+            memoriser=rows.get(f"memoriser_{name}", np.nan),
         )
         for kind, names in kinds.items()
         for name in names
     )
-    caption = "Accuracy by kind of task. A leaked task computes the same function as some training task."
+    caption = "Accuracy on unseen tasks, by kind. With the shortcut, one example alone gives the answer."
+    caption += " A leaked task computes the same function as some training task." * ("By leakage" in kinds)
     yield lines("by_task", caption, scores, "info_nats", "tasks", panels="kind")
 
 

@@ -69,7 +69,7 @@ class TaskDescTrainer(Evaluating, Pushing):
         scoring: The scorer for `accuracy`, or its name, in place of the one that the episodes name.
         encoding: How episodes become tokens. By default as the tokenizer was trained, or else as text in
             `args.prompt_format`.
-        family: The episodes' task family, for the KL to each of its references.
+        family: The episodes' task family, for the KL to each of its references, and for any tokens of its own.
         control: The control that `eval_dataset` is under, if any. The references do not see what it has spoilt.
         **kwargs: `Trainer`'s other arguments. `preprocess_logits_for_metrics` gets logits and labels as from
             `Trainer`. Without it, `compute_metrics` gets the likeliest and the right tokens of the query's answer.
@@ -128,7 +128,7 @@ class TaskDescTrainer(Evaluating, Pushing):
         # With a `model_init`, only now is there a model whose tokenizer can be found.
         tokenizer = tokenizer_of(self.model, args) if processing_class is None else processing_class
         self.processing_class = self.callback_handler.processing_class = tokenizer
-        self.encoding = encoding or encoding_for(tokenizer, self.model.config, args.prompt_settings)
+        self.encoding = encoding or encoding_for(tokenizer, self.model.config, args.prompt_settings, family=family)
         self.encoding.begin_training()
         self._uses_our_collator = kwargs.get("data_collator") is None
         # An adapter is saved without a generation config, so it has to learn to stop at one of its base's end tokens.

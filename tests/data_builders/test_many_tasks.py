@@ -116,3 +116,18 @@ def test_bad_tasks_are_refused(options, message, tmp_path):
     with pytest.raises(TaskDescError, match=message):
         build_pairs(tmp_path, **{"source": ROWS, "task_column": "kind", "descriptions": {"full": "Do it."}} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_clones_published_split_is_the_split(tmp_path):
+    task_folder(tmp_path / "clone/tasks")
+    (lists := tmp_path / "clone/splits/default").mkdir(parents=True)
+    (lists / "test_tasks.txt").write_text("task_b\r\ntask_that_was_not_copied\r\n")
+    (lists / "train_tasks.txt").write_text("task_c\n")
+
+    def tasks(source, *options):
+        folder = tmp_path / f"data-{len(list(tmp_path.iterdir()))}"
+        assert main(["build", "pairs", "--source", str(tmp_path / source), "--output_dir", str(folder), *options]) == 0
+        return [set(load_dataset(str(folder), "full")[split]["task"]) for split in ("train", "test")]
+
+    assert tasks("clone") == tasks("clone/tasks") == [{"task_c"}, {"task_b"}]
+    assert tasks("clone", "--test_tasks", "task_c") == [{"task_a", "task_b"}, {"task_c"}]

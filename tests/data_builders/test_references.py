@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -70,3 +71,14 @@ def test_the_memoriser_keeps_the_tasks_that_match_most_examples():
     known = np.zeros((3, 4, 4), dtype=bool)
     known[0, 1, 3] = known[0, 1, 1] = True
     assert references.credit(batch, references.memoriser(batch, known)).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("shots", "expected"), [(0, 0.1), (1, 0.46), (3, 0.55), (7, 0.70)])
+def test_the_shortcut_applies_just_where_some_one_example_leaves_one_answer(shots, expected):
+    batch = Sampler(11, choose_level(11), shots=shots, seed=100).batch("test", 3000).arrays
+    is_settled = np.zeros(len(batch), dtype=bool)
+    for example in range(shots):
+        alone = replace(batch, equations=batch.equations[:, [example, -1]])
+        is_settled |= references.bayes(alone).max(axis=1) > 1 - 1e-9
+    assert np.array_equal(references.shortcut(batch), np.where(is_settled, 1, 0.1))
+    assert references.shortcut(batch).mean() == pytest.approx(expected, abs=0.025)

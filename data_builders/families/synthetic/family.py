@@ -105,7 +105,7 @@ class ModularArithmetic(TaskFamily):
         found = {"bayes": references.bayes(told if self.labels is None else untold)}
         if self._training_tasks is not None:
             found["memoriser"] = references.memoriser(told, self._training_tasks, self.labels)
-        return found
+        return found | {"shortcut": references.shortcut(batch)}
 
     @classmethod
     def for_dataset(cls, splits: Mapping[str, "Dataset"]) -> Self | None:

@@ -7,7 +7,7 @@ import numpy as np
 from data_builders.episodes import credit_for_likeliest
 from data_builders.families.synthetic.batch import SyntheticBatch
 from data_builders.families.synthetic.levels import window_starts
-from data_builders.families.synthetic.tasks import apply
+from data_builders.families.synthetic.tasks import OPERATORS, apply
 
 _CHUNK_ELEMENTS = 2_000_000
 
@@ -31,6 +31,17 @@ def memoriser(batch: SyntheticBatch, known: np.ndarray, labels: np.ndarray | Non
     """
     step = max(1, _CHUNK_ELEMENTS // (known[0].size * batch.equations.shape[1]))
     return np.concatenate([_votes(batch[start : start + step], known, labels) for start in range(0, len(batch), step)])
+
+
+def shortcut(batch: SyntheticBatch) -> np.ndarray:
+    """Return what a learner scores who reads one example at a time, with no description, and otherwise guesses.
+
+    One example settles a sum or a difference if the query's (x, y) is a multiple of its own. It settles any quotient.
+    """
+    x, y = batch.equations[:, :-1, 0], batch.equations[:, :-1, 1]
+    is_multiple = (x * batch.equations[:, -1:, 1] - y * batch.equations[:, -1:, 0]) % batch.p == 0
+    settles = is_multiple | (batch.task[:, 2:] == OPERATORS.index("/"))
+    return np.where(settles.any(axis=1), 1.0, chance(batch.p))
 
 
 def credit(batch: SyntheticBatch, distributions: np.ndarray) -> np.ndarray:

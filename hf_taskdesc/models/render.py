@@ -6,7 +6,9 @@ from typing import Literal
 from transformers import PreTrainedTokenizerBase
 
 from data_builders.episodes import Episode, Row, as_episodes
+from hf_taskdesc.models.encodings import TEXT_MARKS, marked
 from hf_taskdesc.prompts.text import TextEncoding
+from hf_taskdesc.settings.built_ins import MARK
 from hf_taskdesc.settings.predictor_parts import PromptSettings
 
 
@@ -22,8 +24,10 @@ def render_prompt(
     Args:
         episode: An `Episode`, or a row of a dataset of episodes. Its answers are not shown.
         tokenizer: The model's. That of a model which was trained here knows the format that it was trained in.
-        prompt_format: Another format than that.
+        prompt_format: Another format than that, for a model that reads text.
     """
-    encoding = TextEncoding(tokenizer, PromptSettings(prompt_format=prompt_format), sys.maxsize)
+    mark = tokenizer.init_kwargs.get(MARK)
+    kind = TextEncoding if mark in TEXT_MARKS else marked(mark)
+    encoding = kind(tokenizer, PromptSettings(prompt_format=prompt_format), sys.maxsize)
     (episode,) = as_episodes([episode])
     return tokenizer.decode(encoding.prompt(episode).input_ids, clean_up_tokenization_spaces=False)
