@@ -13,6 +13,7 @@ from hf_taskdesc.pages.plots import lines
 from hf_taskdesc.pages.sections import Chart, Section, Table, count
 from hf_taskdesc.results.rows import at_most_shots, without_task_prediction
 from hf_taskdesc.synthetic import theory
+from hf_taskdesc.synthetic.paper import beside_the_paper
 from hf_taskdesc.synthetic.results import on_clean_tasks
 
 _MAX_P = 23  # beyond it, the sums take minutes
@@ -31,6 +32,7 @@ def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iter
         trained = without_task_prediction(rows).dropna(subset="train_shots")
         charts = [*_clean_curve(on_clean_tasks(without_task_prediction(results))), *_by_kind(trained)]
         yield Section(f"Unseen tasks in detail: {title}", _leakage(trained), charts, [_table(rows)])
+        yield from beside_the_paper(title, results)
     if attention.empty:
         return
     p, shots = int(results["p"].iloc[0]), int(attention["shots"].max())
