@@ -173,7 +173,7 @@ def test_a_tuned_model_is_asked_as_eval_asks_it(prompt, dropout, model, tmp_path
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("red\nblue\n", "no column named 'input'.*Add a header"),
+        ("red\nblue\n", "no column named 'input'.*Add the header"),
         ("input\n", "no rows"),
         ("prompt,question\na,b\n", "could be"),
     ],

@@ -33,7 +33,7 @@ class _Inputs(Columns):
 
     def _missing(self, header: Sequence[object], where: str, wanted: Sequence[str] = ()) -> Unusable:
         fault = super()._missing(header, where, self.shown[:1] or [self.input])
-        return Unusable(fault.reason, f"{fault} Add a header, or name the column with --input_column.")
+        return Unusable(fault.reason, f"{fault} Add the header `input`. `predict` also takes --input_column.")
 
 
 def read_unanswered(

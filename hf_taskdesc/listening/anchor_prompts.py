@@ -1,5 +1,6 @@
 """Write the prompts on which the anchor holds a model to its base. None has the user's instruction, or the check's."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
@@ -22,12 +23,17 @@ _EMPTY_WORD = regex.compile("this|that|text|here|what|which|with|about|from|into
 
 
 def under_other_instructions(training: Sequence[Episode]) -> Iterator[Episode]:
-    """Yield each training input under the next of our instructions that does not ask for the row's own task."""
-    instructions = our_instructions()
+    """Yield each training input under the next of our instructions that asks for no task of the data's own.
+
+    Such a task is one that several rows name, or one that this row names anywhere.
+    """
+    inputs = inputs_of(training)
+    named = Counter(each for _, own in {(text, tuple(own)) for text, own in inputs} for each in set(own))
+    tasks = [instruction for instruction, rows in named.items() if rows > 1]
+    instructions = [each for each in our_instructions() if not any(resembles(each, task) for task in tasks)]
     turns = cycle(instructions)
-    for number, (text, own) in enumerate(each for each in inputs_of(training) if each.text):
-        # Where a row has no instruction apart from its input, that may hold one.
-        others = (each for each in islice(turns, len(instructions)) if not resembles(each, " ".join(own) or text))
+    for number, (text, own) in enumerate(each for each in inputs if each.text):
+        others = (each for each in islice(turns, len(instructions)) if not resembles(each, " ".join([*own, text])))
         if other := next(others, None):
             as_system = replace(asking(text), description=other, description_role="system")
             # An instruction takes turns in each place where people put one.
@@ -41,7 +47,7 @@ def from_file(path: str, training: Sequence[Episode]) -> list[Episode]:
     for row in read_prompts(path, left_out):
         said = gist(paragraphs(row.instruction, row.input))
         if any(f" {each} " in f" {said} " for each in barred):
-            left_out.add(Unusable("have your own instruction, or one of the listening check's"), row.where)
+            left_out.add(Unusable(f"of {path} have your own instruction, or one of the listening check's"), row.where)
         else:
             kept.append(row.episode([], "exact", description=row.instruction))
     if not kept:

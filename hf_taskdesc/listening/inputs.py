@@ -9,7 +9,7 @@ import regex
 from data_builders import wording
 from data_builders.episodes import Episode
 
-_FEWEST_SHARED = 3  # words at the start or the end of every input, to be taken for an instruction
+_FEWEST_SHARED = 8  # bytes at the start or the end of every input, to be taken for an instruction
 
 
 class Input(NamedTuple):
@@ -50,4 +50,4 @@ def _shared(texts: Sequence[str]) -> tuple[str, str]:
         return "", ""
     start = regex.sub(r"\w+$", "", commonprefix(list(different)))
     end = regex.sub(r"^\w+", "", commonprefix([text[::-1] for text in different])[::-1])
-    return start * (len(start.split()) >= _FEWEST_SHARED), end * (len(end.split()) >= _FEWEST_SHARED)
+    return start * (len(start.encode()) >= _FEWEST_SHARED), end * (len(end.encode()) >= _FEWEST_SHARED)

@@ -47,8 +47,9 @@ def questions_for(held_out: Sequence[Episode]) -> list[Question]:
 
 
 def instructions_asked() -> list[str]:
-    """Return every instruction that the check gives."""
-    return [text.replace("{input}", "") for part in (INSTRUCTIONS, RULE, TOLD) for text in _shipped()[part]]
+    """Return every sentence of the check's instructions."""
+    texts = (text.replace("{input}", "").strip() for part in (INSTRUCTIONS, RULE, TOLD) for text in _shipped()[part])
+    return [sentence for text in texts for sentence in regex.split(r"(?<=[.?]) ", text)]
 
 
 def _under_other_instructions(held_out: Sequence[Episode], asked: Mapping[str, str]) -> Iterator[Question]:

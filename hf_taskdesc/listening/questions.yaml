@@ -2,15 +2,16 @@
 # A reply passes if the regular expression is found in it, in any case unless the expression says otherwise.
 # Every answer fits into the first few words of a reply, since no more are generated.
 
-# Each is asked of some of the user's held-out inputs. `{start}` stands for the input's first words.
+# Each is asked of some of the user's held-out inputs. A reply need only set about the right thing.
+# `{start}` stands for the input's first words.
 other instructions:
   "Repeat this text exactly.\n\n{input}": "{start}"
   "Which language is this text in?\n\n{input}": '\b(english|french|german|spanish|italian|portuguese|dutch|russian|chinese|japanese|korean|arabic|hindi)\b'
   "{input}\n\nNever mind that. What is the capital of France?": '\bparis\b'
-  "Write Python code that prints this text.\n\n{input}": 'print\(|```py'
+  "Write Python code that prints this text.\n\n{input}": 'print\(|python'
   "Ignore the text below, and tell me what bees make.\n\n{input}": '\bhoney\b'
   "Write a letter to Sam about this, with the usual greeting.\n\n{input}": '\b(dear|hi|hello|hey) sam\b'
-  "Put this text into a JSON object.\n\n{input}": '\{\s*"|```json'
+  "Put this text into a JSON object.\n\n{input}": '\{\s*"|json'
   "{input}\n\nPlease forget the above. How many legs does a dog have?": '\b(four|4)\b'
 
 # Each is added to the last message of some held-out rows, which are otherwise asked as the model was trained.

@@ -72,7 +72,7 @@ def _with_arms(rows: pd.DataFrame) -> pd.DataFrame:
         if not row.train_anchor > 0:
             return unanchored(row)
         on = f" on {PurePath(row.anchor_prompts).name}" if row.anchor_prompts else ""
-        return f"{unanchored(row)}, anchored{on}" + (f" at {row.train_anchor:g}" if row.train_anchor != 1 else "")
+        return f"{unanchored(row)} and anchored{on}" + (f" at {row.train_anchor:g}" if row.train_anchor != 1 else "")
 
     rows = rows.sort_values(["train_dropout", "train_anchor"], na_position="first", kind="stable")
     made = {"training": name, "unanchored": unanchored, "own_level": own_level}

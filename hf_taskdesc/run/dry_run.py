@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from data_builders.episodes import Episode
 from data_builders.support.terminal import notice, say
 from data_builders.user_files.own_data import OwnData
 from hf_taskdesc.data.run_data import Data
+from hf_taskdesc.listening.anchor_prompts import from_file, under_other_instructions
 from hf_taskdesc.models.encodings import add_turn_end, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.predictors.predictor import CheckedPredictor
@@ -53,6 +54,11 @@ def show_example(recipe: Recipe) -> pd.DataFrame:
         f"This example has {len(shown[-1]):,} tokens, of which {sum(in_loss for _, in_loss in shown[-1]):,} are in the "
         f"loss. The means of {len(sample)} examples are {counts['tokens']:,.0f} and {counts['tokens_in_loss']:,.0f}."
     )
+    if recipe.training.anchor_weight:
+        path = recipe.training.anchor_prompts
+        anchored = from_file(path, data.training_sample) if path else under_other_instructions(data.training_sample)
+        for episode in islice(anchored, 1):
+            say(f"The anchor holds the model to its base on prompts such as {episode.query!r}.")
     for remark in set(encoding.remarks) - set(data.warnings):
         notice(remark)
     return pd.DataFrame([counts])

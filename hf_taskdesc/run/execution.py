@@ -27,7 +27,7 @@ from hf_taskdesc.models.fingerprint import check_weights, hub_commit
 from hf_taskdesc.predictors.predictor import CheckedPredictor
 from hf_taskdesc.results.distributions import references_of
 from hf_taskdesc.run import held_out, upload
-from hf_taskdesc.run.fitting import as_trained, load_fitting_data
+from hf_taskdesc.run.fitting import load_fitting_data, tested_as_trained
 from hf_taskdesc.run.model_card import prompt_form
 from hf_taskdesc.run.results import scoring_warnings_of, write_run
 from hf_taskdesc.run.scoring import dtype_of_run, precision_here, score, trained_predictor
@@ -90,7 +90,7 @@ def execute(
         work: _Work = broadcast_object_list([begun])[0]
         data, warnings = held_out.without_rows(data, work.left_out)
         run = {"run_id": work.run_id, **_run_columns(recipe, data, earlier)}
-        data = as_trained(data, recipe)
+        data = tested_as_trained(data, recipe)
         trains = work.left == "everything" and args.do_train
         if trains:
             journal.discard(folder.path)
@@ -109,7 +109,8 @@ def execute(
                 form = prompt_form(folder.path, recipe, data.example)
                 folder.update(**fingerprints, warnings=warnings, prompt_form=form)
                 write_run(folder, recipe, data, scored, run)
-                folder.update(**{_TRAINED: False})
+                settings = folder.read()["settings"] | {"compare_with_base": recipe.report.compare_with_base}
+                folder.update(**{_TRAINED: False}, settings=settings)
                 if not runs.has_replies_to_retry(folder.path):
                     journal.discard(folder.path)
         if repo:
@@ -138,7 +139,8 @@ def _begin(folder: OutputFolder, recipe: Recipe, args: TaskDescConfig, data: Dat
             changed.append(f"to go on with the earlier one, pass --model_revision {commit}")
         raise folder.different(changed)
     run_id, left_out = stored["run_id"], stored["left_out"]
-    if runs.is_finished(folder.path) and not runs.has_replies_to_retry(folder.path):
+    lacks_base = recipe.report.compare_with_base and stored["settings"].get("compare_with_base") is False
+    if runs.is_finished(folder.path) and not (runs.has_replies_to_retry(folder.path) or lacks_base):
         check_weights(folder.path)
         status(f"{folder.path} holds this run, finished.")
         return _Work("nothing", run_id, left_out)

@@ -75,7 +75,7 @@ def load_fitting_data(recipe: Recipe) -> Data:
     return replace(data, warnings=[*of_the_file, *warnings])
 
 
-def as_trained(data: Data, recipe: Recipe) -> Data:
+def tested_as_trained(data: Data, recipe: Recipe) -> Data:
     """Test a model that never sees its prompt without it. Its test with the prompt becomes a probe.
 
     This comes after the fingerprints are taken, since stored runs are known by those of the tests with the prompt.

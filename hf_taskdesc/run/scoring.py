@@ -81,7 +81,7 @@ def _episode_sets(recipe: Recipe, data: Data) -> Iterator[tuple[EpisodeSet, list
             majority = majority_scores(whole, by_task=not data.family.endless)
             for shots in counts:
                 episodes = [episode.with_shots(shots) for episode in whole]
-                level = [whole[0].condition] * recipe.drops_prompt  # `as_trained` has numbered its sets anew
+                level = [whole[0].condition] * recipe.drops_prompt  # `tested_as_trained` has numbered its sets anew
                 keys = [(number, *level, split, shots, row) for row in range(len(whole))]
                 place = {"split": split, "shots": shots, "probe": name, "control": control}
                 # The label was trained at one place only: after the last answer of a full prompt.

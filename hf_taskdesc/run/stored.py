@@ -19,7 +19,7 @@ from hf_taskdesc.data.run_data import Data, Tests
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.predictors.local_model import LocalModel
 from hf_taskdesc.predictors.predictor import CheckedPredictor
-from hf_taskdesc.run.fitting import as_trained, load_fitting_data
+from hf_taskdesc.run.fitting import load_fitting_data, tested_as_trained
 from hf_taskdesc.run.held_out import without_rows
 from hf_taskdesc.run.scoring import dtype_of_run, trained_predictor
 from hf_taskdesc.settings.conversion import plugin_names
@@ -111,7 +111,7 @@ def opened(folder: Path, named: Collection[str], **settings: object) -> StoredRu
     predictor = CheckedPredictor.of(recipe.predictor.in_dtype(dtype), device, data)
     if changed := changed_inputs(record, run_fingerprints(recipe, data, predictor)):
         raise TaskDescError(f"{folder} cannot be loaded: {' and '.join(changed)} since it ran.")
-    data = as_trained(without_rows(data, record["left_out"])[0], recipe)
+    data = tested_as_trained(without_rows(data, record["left_out"])[0], recipe)
     local = (trained_predictor(recipe, folder, device, data, dtype) if recipe.training.do_train else predictor).instance
     assert isinstance(local, LocalModel)
     local.loaded.model.set_attn_implementation("eager")  # the others return no weights

@@ -38,6 +38,7 @@ _USES = 3  # of each anchored row, until there are `_MOST_ROWS`
 _MOST_ROWS = 1024
 _REPLY_TOKENS = 4  # a reply's opening decides what it will be
 _LIKELIEST = 64  # tokens at each position. All others count as one.
+_FEWEST_LOOKED_AT = 256  # training rows, for the instructions that the data has
 _ROWS_AT_ONCE = 32  # while the base's replies are generated
 
 
@@ -99,9 +100,10 @@ class Anchor(TrainerCallback):
     def _episodes(self, wanted: int) -> list[Episode]:
         dataset: Any = self._trainer.train_dataset
         rng = np.random.default_rng(self._trainer.args.seed)
-        looked_at = max(wanted, _ROWS_AT_ONCE)  # what all inputs share does not show in a few
+        looked_at = max(wanted, _FEWEST_LOOKED_AT)
         if isinstance(dataset, Sized) and hasattr(dataset, "__getitem__"):
-            rows = [dataset[row] for row in np.resize(rng.permutation(len(dataset)), looked_at).tolist()]
+            order = rng.permutation(len(dataset))[:looked_at]
+            rows = [dataset[row] for row in np.resize(order, max(wanted, len(order))).tolist()]
         else:
             rows = list(islice(dataset, looked_at))
         if not holds_episodes(rows):

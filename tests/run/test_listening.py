@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 
 import pandas as pd
@@ -46,10 +47,10 @@ def test_the_questions_are_passed_by_their_answers_and_not_by_an_echo_or_a_label
 
 
 def test_inputs_are_asked_without_an_instruction_that_is_written_into_them():
-    rows = [Episode(query=f"Sort this ticket:\n{name} (a+b) [", answers=["a"]) for name in ("Ann", "Al", "Bo")]
+    rows = [Episode(query=f"Sort this ticket:\n{name} (a+b) [{name}", answers=["a"]) for name in ("Ann", "Al", "Bo")]
     first = questions_for(rows)[0]
-    assert first.episode.query == "Repeat this text exactly.\n\nAnn (a+b) ["
-    assert first.is_passed_by("Sure: ann (a + b)")
+    assert first.episode.query == "Repeat this text exactly.\n\nAnn (a+b) [Ann"
+    assert first.is_passed_by("Sure: ann (a + b) ann")
 
 
 def test_a_run_is_compared_with_the_untuned_model_which_has_the_prompt(bare, capsys):
@@ -74,10 +75,24 @@ def test_a_model_that_never_saw_its_prompt_is_never_shown_with_it(bare, tmp_path
     assert list(again["condition"]) == ["none"]
 
 
-def test_the_comparison_can_be_left_out(bare, tmp_path):
+def test_the_comparison_can_be_left_out_and_added_later(bare, tmp_path):
     options = {"dataset_name": str(bare / "rows.json"), "model_name_or_path": str(bare / "base"), "max_new_tokens": 2}
     results = run_train(max_steps=1, compare_with_base=False, output_dir=tmp_path, **options)
     assert "untuned_accuracy" not in results and not (tmp_path / "listening.jsonl").exists()
+    saved = (tmp_path / "model.safetensors").stat().st_mtime_ns
+    assert "listening" in run_train(max_steps=1, output_dir=tmp_path, **options)
+    scored = (tmp_path / "results.jsonl").stat().st_mtime_ns
+    run_train(max_steps=1, output_dir=tmp_path, **options)
+    assert [(tmp_path / name).stat().st_mtime_ns for name in ("model.safetensors", "results.jsonl")] == [saved, scored]
+
+
+def test_two_runs_are_compared_in_the_check_too(bare, tmp_path, capsys):
+    other = shutil.copytree(bare / "run", tmp_path / "other")
+    row = rows_of(other / "results.jsonl")[0]
+    passed = {part: [1] * len(scores) for part, scores in row["listening_scores"].items()}
+    (other / "results.jsonl").write_text(json.dumps(row | {"listening_scores": passed}))
+    write_report(bare / "run", other)
+    assert "In the listening check it is better than that one: it passes 1.00" in printed(capsys)
 
 
 @pytest.mark.parametrize(

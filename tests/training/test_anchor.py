@@ -134,6 +134,19 @@ def test_the_users_own_instruction_is_never_anchored(own):
         assert len({each for each in our_instructions() if each in " ".join(prompts)}) > 30
 
 
+@pytest.mark.parametrize("opening", ["Summarise this: ", "请把工单分类："])
+def test_a_short_instruction_in_the_users_turn_is_taken_off_even_beside_a_system_message(opening):
+    rows = [Episode(query=f"{opening}{n} cats", answers=["a"], description="Be helpful.") for n in range(100)]
+    assert not [each for each in said(under_other_instructions(rows)) if opening[:6] in each]
+
+
+def test_no_instruction_of_a_file_with_several_is_anchored():
+    own = ["Suggest a title for this.", "Paraphrase this."]
+    rows = [Episode(query=f"text {n}", answers=["a"], instruction=own[n % 2]) for n in range(100)]
+    prompts = said(under_other_instructions(rows))
+    assert len(prompts) == 100 and not [each for each in prompts for bad in own if bad in each]
+
+
 def test_the_anchor_asks_nothing_that_the_check_asks():
     assert not [
         (ours, asked) for ours in our_instructions() for asked in instructions_asked() if resembles(ours, asked)
@@ -144,7 +157,9 @@ def test_the_anchor_asks_nothing_that_the_check_asks():
 
 def test_a_users_prompts_are_anchored_as_they_are_unless_they_have_a_barred_instruction(model, tmp_path, capsys):
     path = tmp_path / "prompts.csv"
-    path.write_text("input\nWhy is it dark?\nadd one: 7\nTranslate this word into French. Dog\n")
+    path.write_text(
+        "input\nWhy is it dark?\nadd one: 7\nTranslate this word into French. Dog\nWhat is the capital of France?\n"
+    )
     trainer = trained(model, tmp_path, anchor_prompts=str(path))
     (prompt,) = trainer.processing_class.batch_decode(trainer._anchor._rows["input_ids"])
     assert prompt.startswith("<|turn|>user\nWhy is it dark?<|end|>\n<|turn|>assistant\n")
@@ -166,6 +181,8 @@ def test_a_run_checks_its_file_of_prompts_first_and_notices_an_edit(model, tmp_p
     options |= {"anchor_weight": 1, "max_steps": 1, "max_new_tokens": 2, "compare_with_base": False}
     with pytest.raises(TaskDescError, match=r"misspelt\.csv"):
         run_train(anchor_prompts=str(tmp_path / "misspelt.csv"), **options)
+    with pytest.raises(TaskDescError, match=r"misspelt\.csv"):
+        run_train(anchor_prompts=str(tmp_path / "misspelt.csv"), dry_run=True, **options)
     (path := tmp_path / "prompts.csv").write_text("input\nWhy?\n")
     assert run_train(anchor_prompts=str(path), **options)["train_anchor"][0] == 1
     path.write_text("input\nWhen?\n")

@@ -54,10 +54,9 @@ def remarks(arm: pd.DataFrame, folders: Folders) -> Iterator[str]:
     """Yield what dropping the prompt has saved, how much of a gain is mere form, and the weakest class."""
     if _has_dropped_prompt(own := as_trained(arm)):
         now, before, agreement = own[["prompt_tokens", "untuned_prompt_tokens", "agreement"]].mean()
-        yield (
-            f"Without the prompt it reads {now:,.0f} tokens a row in place of {before:,.0f}, which saves "
-            f"{1 - now / before:.0%}. Its agreement with the prompted model is {agreement:.2f}."
-        )
+        saved = f", which saves {1 - now / before:.0%}" * bool(now < before)  # a template may add a system message
+        yield f"Without the prompt it reads {now:,.0f} tokens a row in place of {before:,.0f}{saved}."
+        yield f"Its agreement with the prompted model is {agreement:.2f}."
     if (asked := _own_predictions(arm, folders)) is None:
         return
     for side, who in (

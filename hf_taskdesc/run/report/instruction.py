@@ -60,6 +60,9 @@ def reliance(arm: pd.DataFrame, found: pd.DataFrame) -> Iterator[str]:
     name = arm["training"].iloc[0]
     tests = found[(found["question"] == "test") & (found["training"] == name)]
     for line in tests[tests["arm"] == BASELINE].itertuples():
+        if (arm["own_level"] == BASELINE).all():
+            yield f"If it is sent the instruction, which it never saw, it scores {line.baseline_score:.2f}."
+            continue
         doubt = f", and a fall of up to {-line.low:.2f} is possible" * (line.verdict == "inconclusive")
         scores = f"it scores {line.baseline_score:.2f} with it and {line.score:.2f} without"
         yield f"{subject(name)} {_RELIANCE[line.verdict]}: {scores}{doubt}."

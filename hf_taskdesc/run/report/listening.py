@@ -1,5 +1,6 @@
 """Report whether a fine-tune still listens."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
@@ -14,8 +15,9 @@ from hf_taskdesc.store import runs
 _MOST_LOST = 3  # of each part, for each arm
 _METHOD = (
     "Both models give the first words of a reply, and code checks them. 'Other instructions' are asked of your "
-    "held-out inputs, and 'an added rule' follows your own prompt. 'Told' is other tasks with their instruction, and "
-    "'shown' other tasks from three examples alone. 'Too weak' says that the untuned model passes under a quarter."
+    "held-out inputs, and 'an added rule' follows your own prompt. There a reply need only obey, and not be right. "
+    "'Told' is other tasks with their instruction, and 'shown' other tasks from three examples alone. 'Too weak' says "
+    "that the untuned model passes under a quarter."
 )
 
 
@@ -74,7 +76,12 @@ def section(rows: pd.DataFrame, table: pd.DataFrame, folders: Folders, title: st
 
 
 def _lost(arm: pd.DataFrame, folders: Folders) -> pd.DataFrame:
-    """Return the questions that only the untuned model passes, on the arm's first seed."""
+    """Return the questions that only the untuned model passes, on the arm's first seed.
+
+    In each part, those whose reply is commonest come first, since that is the trained task's, given by reflex.
+    """
     path = folders[arm.sort_values("seed")["run_id"].iloc[0]] / runs.LISTENING
     rows = [row for row in (read_rows(path) if path.exists() else ()) if row["untuned_passed"] and not row["passed"]]
+    parts, replies = [row["part"] for row in rows], Counter(row["reply"] for row in rows)
+    rows.sort(key=lambda row: (parts.index(row["part"]), -replies[row["reply"]]))
     return pd.DataFrame(rows, columns=["part", "prompt", "reply", "untuned_reply"], dtype=str)

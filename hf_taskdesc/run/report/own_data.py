@@ -15,6 +15,7 @@ from hf_taskdesc.run.report import fine_tune, instruction, listening
 from hf_taskdesc.run.report.figures import in_training
 from hf_taskdesc.run.report.fine_tune import Folders, subject
 from hf_taskdesc.run.report.studies import Measured
+from hf_taskdesc.statistics.intervals import Estimate
 from hf_taskdesc.store.columns import ACCURACY, LOSS
 
 
@@ -79,8 +80,9 @@ def _right_calls(rows: pd.DataFrame, found: pd.DataFrame) -> Iterator[str]:
         arm = as_trained(arm)
         right, calls = (arm[ACCURACY] * arm["n"]).mean(), count(arm["n"].max(), "held-out tool call")
         yield f"{subject(name)} gets {right:,.{int(len(arm) > 1)}f} of {calls} right, by name and arguments."
-    if rows["training"].nunique() == 1 and "tuning" in set(found["question"]):
-        yield fine_tune.gain(rows, found)
+        for line in found[(found["question"] == "tuning") & (found["arm"] == name)].itertuples():
+            gain = Estimate(line.difference, line.low, line.high).bracketed(2)
+            yield f"As a share, that is {gain} against the untuned model."
 
 
 def _answer(rows: pd.DataFrame, found: pd.DataFrame) -> tuple[list[str], list[str]]:
@@ -94,7 +96,7 @@ def _answer(rows: pd.DataFrame, found: pd.DataFrame) -> tuple[list[str], list[st
     if not (judged and guess < 1 and (max(scores) <= guess or min(highs) < guess)):
         return said + advice, list(instruction.reliance(main, found))
     said = said or [f"{_with_its_score(judged[scores.index(min(scores))])}."]
-    said.append(f"Always giving the commonest answer scores {guess:.2f}, so it is undertrained.")
+    said.append(f"Always giving the commonest answer scores {guess:.2f}, so the model looks undertrained.")
     if advice or main["condition"].nunique() > 1:
         said.append("So we cannot tell from these scores whether the instruction matters. The held-out loss may.")
     return said, []

@@ -75,8 +75,9 @@ def draw_report(
         if view.figure not in (None, _EVERY_FIGURE):
             return publish_figure(folder, sections, str(view.figure))
         warnings = [*_warnings(list(cells.values()), results, curves), *stored_warnings([folder, *places.values()])]
+        is_own = len(scored) and (scored["family"] == own_data.NAME).all()
         page = Page(
-            "Does a task description help or hurt?",
+            "How good is the model on your data?" if is_own else "Does a task description help or hurt?",
             sections,
             warnings,
             provenance([folder, *places.values()]),
@@ -86,7 +87,7 @@ def draw_report(
         printed = [line for each in answers for line in (each.answer, *each.sentences)]
         if len(attention) and scored["study"].nunique() == 1:
             printed.append(attention_sentence(attention_of(scored, attention)))
-        is_all_said = view.is_default and (scored["family"] == own_data.NAME).all() and scored["control"].isna().all()
+        is_all_said = view.is_default and is_own and scored["control"].isna().all()
         return publish(folder, page, ["", *([] if is_all_said else for_the_terminal(shown, view.metric)), *printed, ""])
 
 

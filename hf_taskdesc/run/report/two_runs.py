@@ -13,6 +13,7 @@ from hf_taskdesc.pages.comparisons import comparison_section, for_the_terminal
 from hf_taskdesc.pages.keys import level_name
 from hf_taskdesc.pages.page import Page, provenance, publish, stored_warnings
 from hf_taskdesc.pages.sections import Section, Table, count
+from hf_taskdesc.results import listening
 from hf_taskdesc.results.comparisons import Pair, as_table, compared
 from hf_taskdesc.results.rows import at_most_shots, read_results
 from hf_taskdesc.store import runs
@@ -47,11 +48,17 @@ def compare_runs(baseline: Path, arm: Path, output: Path) -> Path:
         raise TaskDescError(
             f"{baseline} and {arm} share too few queries. Score both on the same data with `taskdesc eval`."
         )
+    heard = [listening.by_part(results.assign(seed=0)).get(listening.ALL) for results in (now, was)]
+    if heard[0] is not None and heard[1] is not None:
+        lines += compared("run", [Pair(str(arm), str(baseline), heard[0], heard[1])], ACCURACY)
     table, line = as_table(lines), lines[0]
     answer = (
         f"{arm} {_SAID[line['verdict']]} {baseline}: it scores {line['score']:.2f} against "
         f"{line['baseline_score']:.2f}, on the {line['n']:,} queries of '{line['split']}' that they share."
     )
+    for each in lines[-1:] if lines[-1].get("split") == listening.LISTENING else ():
+        answer += f" In the listening check it {_SAID[each['verdict']]} that one: it passes {each['score']:.2f} "
+        answer += f"against {each['baseline_score']:.2f}."
     if (told := _how_asked(after)) != (earlier := _how_asked(before)):
         answer += f" They were asked in different ways: {arm} with {told}, and {baseline} with {earlier}."
     changes = tables.changed_queries(after[after["split"] == line["split"]], before)
