@@ -159,7 +159,8 @@ def test_failures_are_given_by_class_and_by_example_and_a_wrong_form_is_told_apa
         return {"bugs": "sales", "sales": "That is one for sales, I think."}.get(episode.answers[0], "billing")
 
     run_eval(dataset_name=str(tmp_path / "t.csv"), test_share=1, predictor=predictor, output_dir=tmp_path / "run")
-    assert "Of 20 wrong replies by this model, 10 had the right answer in the wrong form" in printed(capsys)
+    assert "Of 20 wrong replies by this model, 10 had the right answer in the wrong form" in (said := printed(capsys))
+    assert "It misses most in the class 'bugs': 10 of 10 rows" in said
     classes = pd.read_csv(tmp_path / "run/tables/by_class.csv")
     assert classes[["Class", "Rows", "Score"]].values.tolist() == [
         ["bugs", 10, 0],

@@ -51,7 +51,7 @@ def gain(arm: pd.DataFrame, found: pd.DataFrame) -> str:
 
 
 def remarks(arm: pd.DataFrame, folders: Folders) -> Iterator[str]:
-    """Yield what dropping the prompt has saved, how much of a gain is mere form, and the weakest class."""
+    """Yield what dropping the prompt has saved, how much of a gain is mere form, and the class that fails most."""
     if _has_dropped_prompt(own := as_trained(arm)):
         now, before, agreement = own[["prompt_tokens", "untuned_prompt_tokens", "agreement"]].mean()
         saved = f", which saves {1 - now / before:.0%}" * bool(now < before)  # a template may add a system message
@@ -65,10 +65,9 @@ def remarks(arm: pd.DataFrame, folders: Folders) -> Iterator[str]:
         if f"{side}score" in asked and (misformed := _in_the_wrong_form(asked, side)):
             wrong = int((asked[f"{side}score"] < 1).sum())
             yield f"Of {wrong:,} wrong replies by {who}, {misformed:,} had the right answer in the wrong form."
-    if len(classes := _by_class(asked)) and classes["score"].iloc[0] < 1:
-        label, worst = classes.index[0], classes.iloc[0]
-        rows = count(int(worst["n"]), "row")
-        yield f"Its weakest class is '{cut_short(label, 60)}', at {worst['score']:.2f} on {rows}."
+    if len(classes := _by_class(asked)) and (missed := asked["label"][asked["score"] < 1].value_counts()).any():
+        label = missed.index[0]
+        yield f"It misses most in the class '{cut_short(label, 60)}': {missed[label]} of {classes['n'][label]} rows."
 
 
 def failures(arm: pd.DataFrame, folders: Folders, title: str) -> Iterator[Section]:
