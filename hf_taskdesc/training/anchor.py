@@ -39,7 +39,6 @@ _MOST_ROWS = 1024
 _REPLY_TOKENS = 4  # a reply's opening decides what it will be
 _LIKELIEST = 64  # tokens at each position. All others count as one.
 _FEWEST_LOOKED_AT = 256  # training rows, for the instructions that the data has
-_ROWS_AT_ONCE = 32  # while the base's replies are generated
 
 
 class Anchor(TrainerCallback):
@@ -116,7 +115,7 @@ class Anchor(TrainerCallback):
     def _replies(self, episodes: list[Episode]) -> list[tuple[Tokens, Tokens]]:
         """Return each prompt that fits with the opening of the base's reply, in the episodes' order."""
         trainer, found = self._trainer, {}
-        predictor = LocalPredictor(trainer.model, trainer.encoding, _ROWS_AT_ONCE, with_logprobs=False)
+        predictor = LocalPredictor(trainer.model, trainer.encoding, trainer.args.train_batch_size, with_logprobs=False)
         is_hidden = trainer.args.disable_tqdm or trainer.args.process_index > 0
         with trainer.fast_paths.trial(), progress_bar("Asking the base", len(episodes), disable=is_hidden) as bar:
             for row, prompt, reply in openings(predictor, episodes, _REPLY_TOKENS):
