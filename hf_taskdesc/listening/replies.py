@@ -30,10 +30,8 @@ def openings(
         # The prompt for ranking closes any reasoning, which would take up all of these tokens.
         episode = replace(episode, choices=["?"], scoring=reader.name, scorer=reader)
         with suppress(Unusable):
-            if (
-                len(prompt := Prompt(encoding.prompt(episode, candidates=True).input_ids, length))
-                <= encoding.max_length
-            ):
+            prompt = Prompt(encoding.prompt(episode, candidates=True).input_ids, length)
+            if len(prompt) <= encoding.max_length:
                 asked[row] = episode, prompt
     for size, is_short in ((max(predictor.batch_size, _SHORT_AT_ONCE), True), (predictor.batch_size, False)):
         if rows := [row for row, (_, prompt) in asked.items() if (len(prompt) <= _SHORT) == is_short]:
