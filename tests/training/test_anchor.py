@@ -6,8 +6,9 @@ import shutil
 import pytest
 import torch
 from datasets import Dataset
-from helpers import ROOT, TINY, byte_model, free_port, python, recipe_file, rows_of, weights_of
+from helpers import ROOT, TINY, byte_model, free_port, python, recipe_file, rows_of
 from peft import LoraConfig
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from hf_taskdesc import Episode, TaskDescConfig, TaskDescError, TaskDescTrainer, run_train
@@ -116,8 +117,9 @@ def test_two_ranks_train_and_resume_as_one_does(config, use_peft, tiny_llama, tm
     python(*launch, tmp_path / "resumed")
     run_train(recipe, output_dir=tmp_path / "one", gradient_accumulation_steps=2)
     file = "adapter_model.safetensors" if use_peft else "model.safetensors"
-    one, two, resumed = (weights_of(tmp_path / name, file) for name in ("one", "two", "resumed"))
-    assert torch.equal(resumed, two) and torch.allclose(two, one, atol=2e-5)
+    one, two, resumed = (load_file(tmp_path / name / file) for name in ("one", "two", "resumed"))
+    for name, weight in one.items():  # FSDP saves a tied head as well
+        assert torch.equal(resumed[name], two[name]) and torch.allclose(two[name], weight, atol=2e-5)
     losses = [[row["anchor_loss"] for row in rows_of(tmp_path / name / "curves.jsonl")] for name in ("one", "two")]
     assert losses[0] == pytest.approx(losses[1], abs=1e-4) and losses[0][-1] > 0
     assert len(rows_of(tmp_path / "two/listening.jsonl")) > 100
