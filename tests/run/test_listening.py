@@ -194,7 +194,7 @@ def test_a_real_model_stops_listening_unless_it_is_anchored_and_zeros_raise_no_a
     options = {"dataset_name": str(ROOT / "examples/routing.csv"), "max_eval_samples": 40, "seed": 100}
     run_eval(model_name_or_path=zeros(SMOL, tmp_path / "zeros"), output_dir=tmp_path / "eval", **options)
     assert "It still listens" in printed(capsys)
-    options |= {"model_name_or_path": SMOL, "use_peft": True, "num_train_epochs": 1, "bf16": True}
+    options |= {"model_name_or_path": SMOL, "use_peft": True, "bf16": True}
     bare = run_train(output_dir=tmp_path / "bare", **options).iloc[0]
     assert "It has stopped listening" in printed(capsys)
     held = run_train(output_dir=tmp_path / "held", anchor_weight=1, **options).iloc[0]
