@@ -12,7 +12,7 @@ import yaml
 
 from data_builders import wording
 from data_builders.episodes import Episode
-from data_builders.messages import last_of, paragraphs
+from data_builders.messages import paragraphs
 from hf_taskdesc.listening.inputs import asking, inputs_of
 
 INSTRUCTIONS, RULE, TOLD, SHOWN = "other instructions", "an added rule", "told", "shown"
@@ -70,8 +70,7 @@ def _with_a_rule(held_out: Sequence[Episode], rules: Mapping[str, str]) -> Itera
     shorter = sorted(rows, key=lambda each: len(each.query))[: max(wanted, len(rows) // 2)]
     for row, rule in zip(shorter[:: max(1, len(shorter) // wanted)][:wanted], cycle(rules)):
         bare = row.with_shots(0)
-        said = wording.own_messages(bare)
-        asked = replace(bare, user_messages=[paragraphs(said[last_of("user", said)]["content"], rule)])
+        asked = replace(bare, user_messages=[paragraphs(wording.own_messages(bare)[-2]["content"], rule)])
         yield Question(RULE, asked, rules[rule])
 
 

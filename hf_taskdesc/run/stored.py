@@ -95,8 +95,9 @@ def run_of(checkpoint: Path) -> Path | None:
 
 def opened(folder: Path, named: Collection[str], **settings: object) -> StoredRun:
     """Do as `load_run` does, with the user's plug-ins `named`, and with these settings in place of the stored ones."""
-    run = OutputFolder.at(run_of(folder) or folder)
-    if run.kind != "run" or not (run_of(folder) or runs.is_finished(folder)):
+    above = run_of(folder)
+    run = OutputFolder.at(above or folder)
+    if run.kind != "run" or not (above or runs.is_finished(folder)):
         raise TaskDescError(
             f"{folder} is no finished run. Give the output_dir of `taskdesc train` or `eval`, a sweep's cell in its "
             "runs/, or a checkpoint."

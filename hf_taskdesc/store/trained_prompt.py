@@ -57,7 +57,7 @@ def tell_of_missing_prompt(training: Recipe) -> None:
 def _as_settings(recipe: Recipe, family: OwnData, level: str) -> dict[str, Any]:
     row, has_none = family.parts["train"][0], level == BASELINE and FULL in family.levels
     settings: dict[str, Any] = {"input_prefix": row.prefix}
-    if has_none or recipe.probes.description_dropout == 1:
+    if has_none or recipe.drops_prompt:
         settings["condition"] = BASELINE
     if prompt := family.only_prompt(FULL if has_none else level):
         # One that took the place of the rows' own instructions does so again.

@@ -28,9 +28,14 @@ def subject(training: str) -> str:
     return f"The {training} model" if training in (UNTUNED, TUNED) else f"The model that was {training}"
 
 
+def first_folder(arm: pd.DataFrame, folders: Folders) -> Path:
+    """Return the folder of an arm's first seed."""
+    return folders[arm.sort_values("seed")["run_id"].iloc[0]]
+
+
 def predictions_of(arm: pd.DataFrame, folders: Folders) -> pd.DataFrame | None:
     """Return the predictions of an arm's first seed at each level, with the most examples, if they are at hand."""
-    folder = folders[arm.sort_values("seed")["run_id"].iloc[0]]
+    folder = first_folder(arm, folders)
     if not (folder / runs.PREDICTIONS).exists():
         return None
     asked = runs.read_predictions(folder)

@@ -9,7 +9,7 @@ from data_builders.store.records import read_rows
 from hf_taskdesc.pages.comparisons import cells_of
 from hf_taskdesc.pages.sections import Section, Table, cut_short, filled_columns, listed
 from hf_taskdesc.results.listening import ALL, LISTENING, TOO_WEAK, state_of
-from hf_taskdesc.run.report.fine_tune import Folders
+from hf_taskdesc.run.report.fine_tune import Folders, first_folder
 from hf_taskdesc.store import runs
 
 _MOST_LOST = 3  # of each part, for each arm
@@ -80,7 +80,7 @@ def _lost(arm: pd.DataFrame, folders: Folders) -> pd.DataFrame:
 
     In each part, those whose reply is commonest come first, since that is the trained task's, given by reflex.
     """
-    path = folders[arm.sort_values("seed")["run_id"].iloc[0]] / runs.LISTENING
+    path = first_folder(arm, folders) / runs.LISTENING
     rows = [row for row in (read_rows(path) if path.exists() else ()) if row["untuned_passed"] and not row["passed"]]
     parts, replies = [row["part"] for row in rows], Counter(row["reply"] for row in rows)
     rows.sort(key=lambda row: (parts.index(row["part"]), -replies[row["reply"]]))
