@@ -5,7 +5,7 @@ This is the fast path. `exactness.py` says which models may take it.
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from os.path import commonprefix
@@ -17,11 +17,13 @@ from transformers import Cache, PreTrainedModel
 
 from data_builders.errors import TaskDescError
 from hf_taskdesc.predictors import exactness
+from hf_taskdesc.predictors.pool import Pool
 
 # In a pack, attention is computed between all of its tokens, and most of that is then masked.
 _MOST_PACKED = 2048
-# Tokens × width in one pass on a CPU. Larger activations no longer fit its caches, and take longer for each token.
-_MOST_ACTIVATIONS = 2**20
+# Tokens × width in one pass. Larger activations no longer fit a CPU's caches, and take longer for each token.
+_MOST_ACTIVATIONS_ON_CPU, _MOST_ACTIVATIONS = 2**20, 2**25
+_MOST_LOGITS = 2**27  # in one pass
 
 Tokens = list[int]
 
@@ -60,6 +62,10 @@ class State:
             self.cache.batch_select_indices(torch.tensor(rows, device=self.mask.device))
         return replace(self, mask=self.mask[rows], lengths=self.lengths[rows])
 
+    def add_to(self, pool: Pool, rows: list[int], names: list[int]) -> None:
+        """Copy these rows into a pool, which will know them by `names`."""
+        pool.add(names, self.cache, [0] * len(rows) if self.packed else rows, self.mask[rows], self.lengths[rows, 0])
+
 
 @torch.no_grad()
 def agrees_with_model(model: PreTrainedModel) -> bool:
@@ -70,12 +76,14 @@ def agrees_with_model(model: PreTrainedModel) -> bool:
     whole[1, :shared] = whole[0, :shared]
     rows = [whole[0].tolist(), whole[1, :-shared].tolist()]
     logits = model(input_ids=whole, use_cache=False).logits
-    own = torch.stack([logits[at, len(row) - 2 : len(row)] for at, row in enumerate(rows)])
+    own = torch.stack([logits[at, [len(row) - 2, len(row) - 1, len(row) - 1]] for at, row in enumerate(rows)])
 
     def from_a_prefix(packed: bool) -> torch.Tensor:
         state = replace(read(model, None, [rows[0][:shared]]), packed=packed).with_rows([0, 0])
         state = read(model, state, [row[shared:-1] for row in rows])
-        return torch.cat([state.logprobs, read(model, state, [row[-1:] for row in rows]).logprobs], dim=1)
+        state.add_to(pool := Pool(model, 2), [0, 1], [0, 1])
+        pooled = pool.step([row[-1] for row in rows])[:, None]
+        return torch.cat([state.logprobs, read(model, state, [row[-1:] for row in rows]).logprobs, pooled], dim=1)
 
     ways = (False, True) if may_pack(model) else (False,)
     # accelerate replaces `forward` in mixed precision, of which bfloat16 is the coarser kind.
@@ -99,34 +107,36 @@ def read_prompts(
     batch_size: int,
     drafts: Sequence[Tokens] = (),
     room: float = math.inf,
+    scored: Sequence[int] = (),
 ) -> Iterator[tuple[list[int], State]]:
     """Yield batches of prompt indices, of similar length, each with the model's state after those prompts.
 
     A prompt's draft is a guess at its reply. It is read in the same pass, with logits for each of its tokens.
     `room` is the most tokens that will follow a prompt. Without it, no batch is packed.
+    `scored` is the length of each prompt's longest candidate. Like a long draft, that makes its batch smaller.
     """
     drafts = drafts or [[] for _ in prompts]
     whole = [prompt + draft[:-1] for prompt, draft in zip(prompts, drafts, strict=True)]
+    on_cpu = model.device.type == "cpu"
+    most_tokens = (_MOST_ACTIVATIONS_ON_CPU if on_cpu else _MOST_ACTIVATIONS) // model.config.hidden_size
+    scored = scored or list(map(len, drafts))
     for shared, members in share_prefixes(prompts):
+        sizes = {
+            row: min(batch_size, most_tokens // (len(whole[row]) - shared), rows_that_fit(model, scored[row]))
+            for row in members
+        }
         prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
-        for rows in by_length(members, whole, batch_size, PASS_COST if model.device.type == "cpu" else math.inf):
+        for rows in by_length(sizes, whole, PASS_COST if on_cpu else math.inf):
             own = [whole[row][shared:] for row in rows]
             own_tokens, copied_tokens = sum(len(tokens) + room for tokens in own), len(rows) * shared
             packed = own_tokens <= min(_MOST_PACKED, copied_tokens)
             state = replace(prefix.fork(), packed=packed).with_rows([0] * len(rows)) if prefix else None
-            keep = max(1, *(len(drafts[row]) for row in rows))
-            yield rows, _read_in_slices(model, state, own, keep)
+            yield rows, read(model, state, own, keep=max(1, *(len(drafts[row]) for row in rows)))
 
 
-def _read_in_slices(model: PreTrainedModel, state: State | None, rows: Sequence[Tokens], keep: int) -> State:
-    """Call `read` on a few positions at a time on a CPU. Smaller batches would do too, but be decoded apart."""
-    if model.device.type != "cpu":
-        return read(model, state, rows, keep)
-    size = max(keep, _MOST_ACTIVATIONS // (len(rows) * model.config.hidden_size))
-    # Slices are counted from the rows' ends, where they line up.
-    for unread in reversed(range(size, max(map(len, rows)), size)):
-        state = read(model, state, [row[-unread - size : -unread] for row in rows])
-    return read(model, state, [row[-size:] for row in rows], keep)
+def rows_that_fit(model: PreTrainedModel, scored: int) -> int:
+    """Return how many rows one pass may have, if it gives logits for `scored` tokens of each."""
+    return max(1, _MOST_LOGITS // (max(scored, 1) * model.config.get_text_config().vocab_size))
 
 
 def read(
@@ -203,32 +213,57 @@ def check_finite(logits: torch.Tensor) -> None:
 
 def generate(
     model: PreTrainedModel,
-    rows: list[int],
-    state: State,
+    batches: Iterable[tuple[list[int], State]],
     is_done: Callable[[int, Tokens], bool],
     drafts: Sequence[Tokens],
-) -> dict[int, Generated]:
-    """Generate each row's reply greedily, until `is_done(row, reply)`. A row that is done leaves the batch.
+    size: int,
+    limit: int,
+) -> Iterator[tuple[int, Generated]]:
+    """Generate each row's reply greedily, until `is_done(row, reply)`, and yield it then.
 
-    `drafts` are those that `state` was read with. They save steps, and never change a reply.
+    Up to `size` rows are decoded at once, and one that ends makes way for the next. No reply outgrows `limit`.
+    `drafts` are those that the batches were read with. They save steps, and never change a reply.
     """
-    state, starts = _checked_drafts(state, [drafts[row] for row in rows])
-    replies = {row: Generated([], start.draft_logprob) for row, start in zip(rows, starts, strict=True)}
+    pool, replies, ended = Pool(model, size), dict[int, Generated](), list[tuple[int, Generated]]()
 
     def goes_on(row: int, tokens: Tokens) -> bool:
         for token in tokens:
             replies[row].tokens.append(token)
             if is_done(row, replies[row].tokens):
+                ended.append((row, replies.pop(row)))
                 return False
         return True
 
-    next_tokens = [start.tokens for start in starts]
-    while going := [i for i, row in enumerate(rows) if goes_on(row, next_tokens[i])]:
-        if len(going) < len(rows):
-            state, rows = state.with_rows(going), [rows[i] for i in going]
-        state = read(model, state, [replies[row].tokens[-1:] for row in rows])
-        next_tokens = state.logprobs.argmax(dim=-1).tolist()
-    return replies
+    def going_on(rows: list[int], logits: torch.Tensor) -> list[int]:
+        highest, tokens = logits.max(dim=-1, keepdim=True)
+        check_finite(highest)
+        return [place for place, token in enumerate(tokens.tolist()) if goes_on(rows[place], token)]
+
+    def advance_until(most_rows: int) -> Iterator[tuple[int, Generated]]:
+        while ended or len(pool.rows) > most_rows:
+            if ended:
+                yield ended.pop(0)
+            else:
+                pool.keep(going_on(pool.rows, pool.step([replies[row].tokens[-1] for row in pool.rows])))
+
+    for rows, state in batches:
+        state, starts = _checked_drafts(state, [drafts[row] for row in rows])
+        replies |= {row: Generated([], start.draft_logprob) for row, start in zip(rows, starts, strict=True)}
+        going = [place for place, row in enumerate(rows) if goes_on(row, starts[place].tokens)]
+        # One row may outgrow a sliding window, and a few steps do not repay a copy of a long prefix for each row.
+        stays_apart = size == 1 or (state.packed and state.lengths.min() > 4 * limit)
+        while going and stays_apart:
+            if len(going) < len(rows):
+                state, rows = state.with_rows(going), [rows[place] for place in going]
+            state = read(model, state, [replies[row].tokens[-1:] for row in rows])
+            going = going_on(rows, state.logprobs[:, -1])
+        while going:
+            free = size - len(pool.rows)
+            joining, going = going[:free], going[free:]
+            state.add_to(pool, joining, [rows[place] for place in joining])
+            yield from advance_until(size - 1)
+        yield from advance_until(size - 1)
+    yield from advance_until(0)
 
 
 def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list[Generated]]:
@@ -283,16 +318,19 @@ def share_prefixes(prompts: Sequence[Tokens]) -> list[tuple[int, list[int]]]:
     return [*groups, (0, rest)] if rest else groups
 
 
-def by_length(members: list[int], prompts: Sequence[Tokens], batch_size: int, padding: float) -> list[list[int]]:
-    """Split `members` into batches from short to long, each with at most `padding` tokens of padding."""
+def by_length(sizes: dict[int, int], prompts: Sequence[Tokens], padding: float) -> list[list[int]]:
+    """Split prompts into batches from short to long, each with at most `padding` tokens of padding.
+
+    `sizes` has each prompt's index, and the most rows that a batch with it may have.
+    """
     batches: list[list[int]] = []
-    tokens = 0  # in the last batch
-    for index in sorted(members, key=lambda index: len(prompts[index])):
+    tokens, most = 0, 0  # of the last batch
+    for index in sorted(sizes, key=lambda index: len(prompts[index])):
         size, length = len(batches[-1]) if batches else 0, len(prompts[index])
-        if 0 < size < batch_size and size * length - tokens <= padding:
+        if size < min(most, sizes[index]) and size * length - tokens <= padding:
             batches[-1].append(index)
-            tokens += length
+            tokens, most = tokens + length, min(most, sizes[index])
         else:
             batches.append([index])
-            tokens = length
+            tokens, most = length, sizes[index]
     return batches

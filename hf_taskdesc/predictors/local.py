@@ -27,7 +27,7 @@ Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
 _Likelihood = tuple[float | None, int | None]  # the right answer's log-probability, and its number of tokens
 
 _CHUNK = 1024  # prompts held at once
-_MOST_LOGITS = 2**27  # in one pass. Long answers make a batch smaller.
+_LONG = 2048  # tokens. Up to four shorter rows are decoded in the memory that one such row of a batch takes.
 _IS_EXACT = WeakKeyDictionary[PreTrainedModel, bool]()
 
 
@@ -90,8 +90,10 @@ class LocalPredictor:
                 yield row, Generated(plain.generate(self.model, prompt.input_ids, limit, self._ends, stop))
             return
         drafts = self._drafts(prompts)
-        for rows, state in self._batches(episodes, prompts, drafts):
-            yield from decoding.generate(self.model, rows, state, is_done, drafts).items()
+        at_once = self.batch_size * min(max(_LONG // max(map(len, prompts)), 1), 4)
+        size = min(at_once, len(prompts)) if self._may_pad(prompts) else 1
+        batches, limit = self._batches(episodes, prompts, drafts), max(prompt.reply_length for prompt in prompts)
+        yield from decoding.generate(self.model, batches, is_done, drafts, size, limit)
 
     @torch.no_grad()
     def _predict(self, episodes: Sequence[Episode], rank: bool, task_label: bool) -> Predictions:
@@ -188,13 +190,14 @@ class LocalPredictor:
     ) -> Iterator[tuple[list[int], decoding.State]]:
         """Prompts share passes and prefixes where that is exact, and are otherwise read one by one."""
         may_pad, may_pack = self._may_pad(prompts), decoding.may_pack(self.model)
-        longest = max(map(len, [*drafts, *(each for prompt in prompts for each in prompt.candidates)]), default=0)
-        fitting = _MOST_LOGITS // (max(longest, 1) * self.model.config.get_text_config().vocab_size)
-        size = max(1, min(self.batch_size, fitting)) if may_pad else 1
+        scored = [max(map(len, prompt.candidates), default=0) for prompt in prompts] if not drafts else []
+        longest = max([*scored, *map(len, drafts)])
         if may_pad and not self.knockout:
             room = max(longest, *(prompt.reply_length for prompt in prompts)) if may_pack else math.inf
-            yield from decoding.read_prompts(self.model, [prompt.input_ids for prompt in prompts], size, drafts, room)
+            tokens = [prompt.input_ids for prompt in prompts]
+            yield from decoding.read_prompts(self.model, tokens, self.batch_size, drafts, room, scored)
             return
+        size = min(self.batch_size, decoding.rows_that_fit(self.model, longest)) if may_pad else 1
         for start in range(0, len(prompts), size):
             rows = list(range(start, min(start + size, len(prompts))))
             visible = [self._visible(episodes[row], prompts[row]) for row in rows] if self.knockout else None

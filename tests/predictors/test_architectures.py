@@ -10,7 +10,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, run_attention, run_train
-from hf_taskdesc.predictors import decoding, exactness
+from hf_taskdesc.predictors import decoding, exactness, local
 from hf_taskdesc.predictors.decoding import share_prefixes
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.prompts.encoding import Prompt
@@ -107,7 +107,7 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
     assert predictor.is_exact == (path != "plain")
     states, read = [], decoding.read
     monkeypatch.setattr(decoding, "read", lambda *given, **named: states.append(read(*given, **named)) or states[-1])
-    monkeypatch.setattr(decoding, "_MOST_ACTIVATIONS", 4 * 5 * 32)  # four rows are read five positions at a time
+    monkeypatch.setattr(local, "_LONG", 0)  # four rows are decoded at once, so the later ones wait for a place
     if path == "shared" and name not in WINDOWED:
         monkeypatch.setattr(decoding, "_MOST_PACKED", 0)
 

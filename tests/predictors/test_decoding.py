@@ -23,8 +23,10 @@ def test_every_prompt_is_in_one_group_and_has_its_prefix(shapes):
 
 def test_a_batch_ends_where_padding_would_cost_more_than_another_pass():
     prompts = [[0] * length for length in (90, 10, 11, 12, 13, 95)]
-    assert by_length(list(range(6)), prompts, 3, 20) == [[1, 2, 3], [4], [0, 5]]
-    assert by_length(list(range(6)), prompts, 3, 999) == [[1, 2, 3], [4, 0, 5]]
+    sizes = dict.fromkeys(range(6), 3)
+    assert by_length(sizes, prompts, 20) == [[1, 2, 3], [4], [0, 5]]
+    assert by_length(sizes, prompts, 999) == [[1, 2, 3], [4, 0, 5]]
+    assert by_length(sizes | {2: 1}, prompts, 999) == [[1], [2], [3, 4, 0], [5]]
 
 
 @pytest.mark.parametrize("method", ["generate", "rank"])
