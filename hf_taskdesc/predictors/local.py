@@ -27,7 +27,7 @@ Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
 _Likelihood = tuple[float | None, int | None]  # the right answer's log-probability, and its number of tokens
 
 _CHUNK = 1024  # prompts held at once
-_LONG = 2048  # tokens. Up to four shorter rows are decoded in the memory that one such row of a batch takes.
+_LONG = 2048  # tokens. Up to four shorter rows are decoded in the memory that one such row of a batch would take.
 _IS_EXACT = WeakKeyDictionary[PreTrainedModel, bool]()
 
 

@@ -41,8 +41,8 @@ class Pool:
         """Let the rows in all other places go. The last rows move into the gaps."""
         gaps = sorted(set(range(len(places))) - set(places))
         for gap, mover in zip(gaps, places[len(places) - len(gaps) :], strict=True):
-            for values in (self.rows, self.held, self._positions):
-                values[gap] = values[mover]
+            self.rows[gap] = self.rows[mover]
+            self.held[gap], self._positions[gap] = self.held[mover], self._positions[mover]
             for layer in self._layers:
                 layer.keys[gap], layer.values[gap] = layer.keys[mover], layer.values[mover]
         del self.rows[len(places) :]

@@ -13,6 +13,7 @@ from hf_taskdesc import TaskDescError, run_attention, run_train
 from hf_taskdesc.predictors import decoding, exactness, local
 from hf_taskdesc.predictors.decoding import share_prefixes
 from hf_taskdesc.predictors.local import LocalPredictor
+from hf_taskdesc.predictors.pool import Pool
 from hf_taskdesc.prompts.encoding import Prompt
 from hf_taskdesc.prompts.text import TextEncoding
 from hf_taskdesc.prompts.words import word_tokenizer
@@ -120,6 +121,24 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
         assert replies[row].draft_logprob == (drafted if prompt.answer and path in ("shared", "packed") else None)
         expected = [own_logprob(model, prompt.input_ids, candidate) for candidate in prompt.candidates]
         assert scores[row].tolist() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@torch.no_grad()
+def test_long_replies_are_decoded_in_full_batches_whatever_the_prompts_and_right_answers(seed, monkeypatch):
+    model, rng, sizes, step = tiny_model("llama"), random.Random(seed), [], Pool.step
+    prompts = [
+        Prompt([rng.randrange(2, 64) for _ in range(rng.randrange(1, 90))], rng.randrange(2, 90), answer=[9] * length)
+        for length in [80, *[3] * 19]
+    ]
+    predictor = predictor_of(model, batch_size=2)
+    assert predictor.is_exact
+    monkeypatch.setattr(decoding, "_MOST_LOGITS", 80 * 64)  # the long answer is read alone
+    monkeypatch.setattr(Pool, "step", lambda pool, tokens: sizes.append(len(tokens)) or step(pool, tokens))
+    found = dict(predictor.replies([text_episode()] * 20, prompts))
+    assert [found[row].tokens for row in range(20)] == [own_reply(model, prompt) for prompt in prompts]
+    assert sizes[0] == 8
+    assert sizes == sorted(sizes, reverse=True)  # no place is left empty while a prompt waits
 
 
 @pytest.mark.parametrize("name", ["llama", "mamba"])
