@@ -14,6 +14,8 @@ from hf_taskdesc.prompts.encoding import Prompt
 from hf_taskdesc.scoring.replies import WHOLE
 from hf_taskdesc.scoring.scorers import CheckedScorer
 
+_SHORT, _SHORT_AT_ONCE = 128, 8  # so many prompts of so few tokens take less memory than the user's own batches may
+
 
 @torch.no_grad()
 def openings(
@@ -31,7 +33,8 @@ def openings(
             prompt = Prompt(encoding.prompt(episode, candidates=True).input_ids, length)
             if len(prompt) <= encoding.max_length:
                 asked[row] = episode, prompt
-    if rows := list(asked):
-        fitting, prompts = zip(*asked.values(), strict=True)
-        for index, reply in predictor.replies(fitting, prompts):
-            yield rows[index], prompts[index].input_ids, reply.tokens
+    for size, is_short in ((max(predictor.batch_size, _SHORT_AT_ONCE), True), (predictor.batch_size, False)):
+        if rows := [row for row, (_, prompt) in asked.items() if (len(prompt) <= _SHORT) == is_short]:
+            fitting, prompts = zip(*(asked[row] for row in rows), strict=True)
+            for index, reply in replace(predictor, batch_size=size).replies(fitting, prompts):
+                yield rows[index], prompts[index].input_ids, reply.tokens

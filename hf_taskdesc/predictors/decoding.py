@@ -21,8 +21,8 @@ from hf_taskdesc.predictors.pool import Pool
 
 # In a pack, attention is computed between all of its tokens, and most of that is then masked.
 _MOST_PACKED = 2048
-# Tokens × width in one pass. Larger activations no longer fit a CPU's caches, and take longer for each token.
-_MOST_ACTIVATIONS_ON_CPU, _MOST_ACTIVATIONS = 2**20, 2**25
+# Tokens × width in one pass on a CPU. Larger activations no longer fit its caches, and take longer for each token.
+_MOST_ACTIVATIONS = 2**20
 _MOST_LOGITS = 2**27  # in one pass
 
 Tokens = list[int]
@@ -117,26 +117,32 @@ def read_prompts(
     """
     drafts = drafts or [[] for _ in prompts]
     whole = [prompt + draft[:-1] for prompt, draft in zip(prompts, drafts, strict=True)]
-    on_cpu = model.device.type == "cpu"
-    most_tokens = (_MOST_ACTIVATIONS_ON_CPU if on_cpu else _MOST_ACTIVATIONS) // model.config.hidden_size
     scored = scored or list(map(len, drafts))
     for shared, members in share_prefixes(prompts):
-        sizes = {
-            row: min(batch_size, most_tokens // (len(whole[row]) - shared), rows_that_fit(model, scored[row]))
-            for row in members
-        }
+        sizes = {row: min(batch_size, rows_that_fit(model, scored[row])) for row in members}
         prefix = read(model, None, [prompts[members[0]][:shared]]) if shared else None
-        for rows in by_length(sizes, whole, PASS_COST if on_cpu else math.inf):
+        for rows in by_length(sizes, whole, PASS_COST if model.device.type == "cpu" else math.inf):
             own = [whole[row][shared:] for row in rows]
             own_tokens, copied_tokens = sum(len(tokens) + room for tokens in own), len(rows) * shared
             packed = own_tokens <= min(_MOST_PACKED, copied_tokens)
             state = replace(prefix.fork(), packed=packed).with_rows([0] * len(rows)) if prefix else None
-            yield rows, read(model, state, own, keep=max(1, *(len(drafts[row]) for row in rows)))
+            yield rows, _read_in_slices(model, state, own, keep=max(1, *(len(drafts[row]) for row in rows)))
 
 
 def rows_that_fit(model: PreTrainedModel, scored: int) -> int:
     """Return how many rows one pass may have, if it gives logits for `scored` tokens of each."""
     return max(1, _MOST_LOGITS // (max(scored, 1) * model.config.get_text_config().vocab_size))
+
+
+def _read_in_slices(model: PreTrainedModel, state: State | None, rows: Sequence[Tokens], keep: int) -> State:
+    """Call `read` on a few positions at a time on a CPU. Smaller batches would do too, but be ranked apart."""
+    if model.device.type != "cpu":
+        return read(model, state, rows, keep)
+    size = max(keep, _MOST_ACTIVATIONS // (len(rows) * model.config.hidden_size))
+    # Slices are counted from the rows' ends, where they line up.
+    for unread in reversed(range(size, max(map(len, rows)), size)):
+        state = read(model, state, [row[-unread - size : -unread] for row in rows])
+    return read(model, state, [row[-size:] for row in rows], keep)
 
 
 def read(
@@ -206,8 +212,8 @@ def _logprobs(logits: torch.Tensor) -> torch.Tensor:
 
 
 def check_finite(logits: torch.Tensor) -> None:
-    """Refuse NaN, whose argmax would pass for an answer."""
-    if logits.isnan().any():
+    """Refuse NaN and overflow, whose argmax would pass for an answer."""
+    if not logits.amax(dim=-1).isfinite().all():
         raise TaskDescError("The model's output is NaN: its training diverged, or its dtype is too narrow for it.")
 
 
@@ -216,15 +222,15 @@ def generate(
     batches: Iterable[tuple[list[int], State]],
     is_done: Callable[[int, Tokens], bool],
     drafts: Sequence[Tokens],
-    size: int,
+    batch_size: int | None,
     limit: int,
 ) -> Iterator[tuple[int, Generated]]:
     """Generate each row's reply greedily, until `is_done(row, reply)`, and yield it then.
 
-    Up to `size` rows are decoded at once, and one that ends makes way for the next. No reply outgrows `limit`.
+    No reply outgrows `limit`. With a `batch_size`, long replies are decoded side by side in a pool.
     `drafts` are those that the batches were read with. They save steps, and never change a reply.
     """
-    pool, replies, ended = Pool(model, size), dict[int, Generated](), list[tuple[int, Generated]]()
+    pool, replies, ended = Pool(model, batch_size or 1), dict[int, Generated](), list[tuple[int, Generated]]()
 
     def goes_on(row: int, tokens: Tokens) -> bool:
         for token in tokens:
@@ -239,31 +245,36 @@ def generate(
         check_finite(highest)
         return [place for place, token in enumerate(tokens.tolist()) if goes_on(rows[place], token)]
 
-    def advance_until(most_rows: int) -> Iterator[tuple[int, Generated]]:
-        while ended or len(pool.rows) > most_rows:
-            if ended:
-                yield ended.pop(0)
-            else:
-                pool.keep(going_on(pool.rows, pool.step([replies[row].tokens[-1] for row in pool.rows])))
+    def step() -> None:
+        pool.keep(going_on(pool.rows, pool.step([replies[row].tokens[-1] for row in pool.rows])))
+
+    def finished() -> Iterator[tuple[int, Generated]]:
+        while ended:
+            yield ended.pop(0)
 
     for rows, state in batches:
         state, starts = _checked_drafts(state, [drafts[row] for row in rows])
         replies |= {row: Generated([], start.draft_logprob) for row, start in zip(rows, starts, strict=True)}
         going = [place for place, row in enumerate(rows) if goes_on(row, starts[place].tokens)]
-        # One row may outgrow a sliding window, and a few steps do not repay a copy of a long prefix for each row.
-        stays_apart = size == 1 or (state.packed and state.lengths.min() > 4 * limit)
+        # A few steps do not repay a copy of a long prompt's cache.
+        stays_apart = not batch_size or state.lengths.min() > 4 * limit
         while going and stays_apart:
             if len(going) < len(rows):
                 state, rows = state.with_rows(going), [rows[place] for place in going]
             state = read(model, state, [replies[row].tokens[-1:] for row in rows])
             going = going_on(rows, state.logprobs[:, -1])
+        lengths = state.mask.sum(dim=1).tolist()
         while going:
-            free = size - len(pool.rows)
-            joining, going = going[:free], going[free:]
-            state.add_to(pool, joining, [rows[place] for place in joining])
-            yield from advance_until(size - 1)
-        yield from advance_until(size - 1)
-    yield from advance_until(0)
+            if free := pool.places_for([lengths[place] for place in going], limit):
+                state.add_to(pool, going[:free], [rows[place] for place in going[:free]])
+                going = going[free:]
+            else:
+                step()
+                yield from finished()
+        yield from finished()
+    while pool.rows:
+        step()
+        yield from finished()
 
 
 def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list[Generated]]:

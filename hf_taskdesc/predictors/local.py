@@ -27,7 +27,6 @@ Predictions = Iterator[tuple[int, Prediction]]  # each with its episode's index
 _Likelihood = tuple[float | None, int | None]  # the right answer's log-probability, and its number of tokens
 
 _CHUNK = 1024  # prompts held at once
-_LONG = 2048  # tokens. Up to four shorter rows are decoded in the memory that one such row of a batch would take.
 _IS_EXACT = WeakKeyDictionary[PreTrainedModel, bool]()
 
 
@@ -90,8 +89,7 @@ class LocalPredictor:
                 yield row, Generated(plain.generate(self.model, prompt.input_ids, limit, self._ends, stop))
             return
         drafts = self._drafts(prompts)
-        at_once = self.batch_size * min(max(_LONG // max(map(len, prompts)), 1), 4)
-        size = min(at_once, len(prompts)) if self._may_pad(prompts) else 1
+        size = self.batch_size if self._may_pad(prompts) else None
         batches, limit = self._batches(episodes, prompts, drafts), max(prompt.reply_length for prompt in prompts)
         yield from decoding.generate(self.model, batches, is_done, drafts, size, limit)
 

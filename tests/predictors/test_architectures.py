@@ -10,7 +10,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from hf_taskdesc import TaskDescError, run_attention, run_train
-from hf_taskdesc.predictors import decoding, exactness, local
+from hf_taskdesc.predictors import decoding, exactness
 from hf_taskdesc.predictors.decoding import share_prefixes
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.predictors.pool import Pool
@@ -91,6 +91,13 @@ def own_reply(model, prompt):
     return model.generate(input_ids, **options)[0, input_ids.shape[1] :].tolist()
 
 
+def replies_from_a_pool(model, prompts, expected):
+    drafts = [prompt.answer for prompt in prompts]
+    batches = decoding.read_prompts(model, [prompt.input_ids for prompt in prompts], 4, drafts, room=6)
+    found = decoding.generate(model, batches, lambda row, tokens: len(tokens) == len(expected[row]), drafts, 1, 99)
+    return {row: reply.tokens for row, reply in found}
+
+
 def own_logprob(model, input_ids, continuation):
     logits = model(torch.tensor([input_ids + continuation[:-1]])).logits[0, -len(continuation) :]
     return logits.log_softmax(-1)[range(len(continuation)), continuation].sum().item()
@@ -108,13 +115,15 @@ def test_replies_and_log_probabilities_are_the_models_own(name, options, path, m
     assert predictor.is_exact == (path != "plain")
     states, read = [], decoding.read
     monkeypatch.setattr(decoding, "read", lambda *given, **named: states.append(read(*given, **named)) or states[-1])
-    monkeypatch.setattr(local, "_LONG", 0)  # four rows are decoded at once, so the later ones wait for a place
+    monkeypatch.setattr(decoding, "_MOST_ACTIVATIONS", 4 * 5 * 32)  # four rows are read five positions at a time
     if path == "shared" and name not in WINDOWED:
         monkeypatch.setattr(decoding, "_MOST_PACKED", 0)
 
     replies, scores = dict(predictor.replies(episodes, prompts)), dict(predictor.logprobs(episodes, prompts))
     assert max((len(state.mask) for state in states), default=0) == {"alone": 1, "plain": 0}.get(path, 4)
     assert any(state.packed for state in states) == (path == "packed")
+    if path in ("shared", "packed"):
+        assert replies_from_a_pool(model, prompts, expected_replies) == dict(enumerate(expected_replies))
     for row, prompt in enumerate(prompts):
         assert replies[row].tokens == expected_replies[row]
         drafted = pytest.approx(own_logprob(model, prompt.input_ids, prompt.answer or [0]), abs=1e-3)
@@ -138,7 +147,30 @@ def test_long_replies_are_decoded_in_full_batches_whatever_the_prompts_and_right
     found = dict(predictor.replies([text_episode()] * 20, prompts))
     assert [found[row].tokens for row in range(20)] == [own_reply(model, prompt) for prompt in prompts]
     assert sizes[0] == 8
-    assert sizes == sorted(sizes, reverse=True)  # no place is left empty while a prompt waits
+    assert sum(sizes) > 4 * len(sizes)
+
+
+@pytest.mark.parametrize(("lengths", "limits"), [([900, *[10] * 31], [300, *[20] * 31]), ([10] * 32, [900, *[4] * 31])])
+@torch.no_grad()
+def test_one_long_prompt_or_reply_does_not_make_the_cache_that_long_for_every_row(lengths, limits, monkeypatch):
+    model, held, step = tiny_model("llama"), [], Pool.step
+    predictor = predictor_of(model, batch_size=32)
+    assert predictor.is_exact
+    monkeypatch.setattr(LocalPredictor, "_is_enough", lambda *_: False)
+    monkeypatch.setattr(LocalPredictor, "_has_ended", lambda *_: False)
+    monkeypatch.setattr(
+        Pool, "step", lambda pool, tokens: held.append(pool._layers[0].keys.shape) or step(pool, tokens)
+    )
+    prompts = [Prompt([5] * length, limit) for length, limit in zip(lengths, limits, strict=True)]
+    found = dict(predictor.replies([text_episode()] * 32, prompts))
+    assert [len(found[row].tokens) for row in range(32)] == limits
+    assert max(rows * tokens for rows, _, tokens, _ in held) < 32 * 900 / 4
+
+
+def test_a_logit_that_has_overflowed_is_refused_but_an_impossible_token_is_not():
+    decoding.check_finite(torch.tensor([[0.0, -torch.inf]]))
+    with pytest.raises(TaskDescError, match="too narrow"):
+        decoding.check_finite(torch.tensor([[0.0, 1.0], [0.0, torch.inf]]))
 
 
 @pytest.mark.parametrize("name", ["llama", "mamba"])
