@@ -1,5 +1,6 @@
 """Draw the two general figures, lines and a heat map, of any column against any others."""
 
+import textwrap
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
@@ -99,14 +100,17 @@ def heat_map(
     splits, sides = key_of(rows, "split"), [key_of(rows, down), key_of(rows, across)]
     downs, acrosses = (list(side.labels) for side in sides)
     figure, (axes,) = new_figure(splits, sides[1].title)
-    figure.set_size_inches(1.9 + len(axes) * max(2.2, 0.5 * len(acrosses)), max(2.4, 1.2 + 0.3 * len(downs)))
+    # Arms often differ only at the ends of their names.
+    names = [textwrap.fill(shortened(each, 90), 32) for each in sides[0].labels.values()]
+    height = 1.2 + len(downs) * (0.3 + 0.1 * max(each.count("\n") for each in names))
+    figure.set_size_inches(1.9 + len(axes) * max(2.2, 0.5 * len(acrosses)), max(2.4, height))
     low, high = (0, 1) if _is_share(y) else (numbers[y].min(), numbers[y].max())
     colours = "coolwarm" if y == MEMORISING else "cividis_r" if is_better_low(y) else "cividis"
     for split, axis in zip(splits.labels, axes, strict=True):
         cells = splits.select(numbers, split).groupby([down, across])[y].mean().unstack()
         cells = cells.reindex(downs, columns=acrosses).to_numpy()
         image = axis.imshow(cells, norm=Normalize(low, max(high, low + 1e-9)), cmap=colours, aspect="auto")
-        axis.set_yticks(range(len(downs)), [shortened(each, 32) for each in sides[0].labels.values()])
+        axis.set_yticks(range(len(downs)), names)
         axis.set_xticks(range(len(acrosses)), [shortened(each, 12) for each in sides[1].labels.values()])
         axis.grid(False)
         for (line, place), value in pd.DataFrame(cells).stack().dropna().items():
