@@ -15,7 +15,15 @@ from data_builders.user_files.descriptions import BASELINE
 from data_builders.user_files.own_data import FULL, NAME
 from hf_taskdesc.results import listening
 from hf_taskdesc.results.arms import UNTUNED, WITH, WITHOUT, as_trained, own_arms, untuned_of
-from hf_taskdesc.results.rows import at_most_shots, levels_in, over_tasks, own_levels, without_task_prediction
+from hf_taskdesc.results.rows import (
+    at_most_shots,
+    levels_in,
+    over_tasks,
+    own_levels,
+    says_nothing,
+    with_shared_baseline,
+    without_task_prediction,
+)
 from hf_taskdesc.statistics.seeds import compare
 from hf_taskdesc.store.columns import ACCURACY, COMPARISONS, LOGPROB, PLACE_OF_A_COMPARISON, is_better_low
 
@@ -99,8 +107,8 @@ def _against(rows: pd.DataFrame, is_baseline: pd.Series) -> list[Pair]:
 
 
 def _levels(rows: pd.DataFrame) -> Asked:
-    for _, cell in rows.groupby([*_CELL, "task_prediction"], sort=False):
-        is_none = (cell["info_nats"] == 0) | (cell["condition"] == BASELINE)
+    for _, cell in with_shared_baseline(rows).groupby([*_CELL, "task_prediction"], sort=False):
+        is_none = says_nothing(cell)
         yield "level", _against(cell, is_none)
         if cell["info_nats"].notna().all() and cell["is_last_level"].eq(True).any():
             pairs = _against(cell[~is_none], cell["is_last_level"][~is_none].eq(True))

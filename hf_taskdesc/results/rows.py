@@ -13,6 +13,7 @@ from data_builders.family import USUAL_LEVELS, TaskFamily
 from data_builders.store.migration import migrated_result
 from data_builders.store.records import read_rows
 from data_builders.support.plugins import is_plugin_name
+from data_builders.user_files.descriptions import BASELINE
 from hf_taskdesc.settings.built_ins import FAMILIES
 from hf_taskdesc.settings.families import OTHER_LEVEL, family_class
 from hf_taskdesc.settings.recipe import confirmed_name
@@ -89,6 +90,27 @@ def own_levels(rows: pd.DataFrame) -> pd.DataFrame:
     own = own.drop_duplicates([*_MEASUREMENT, "n", "accuracy"])
     both = pd.concat([own, others])
     return both[both["probe"].isna() | ~both.duplicated(_MEASUREMENT)]
+
+
+def says_nothing(rows: pd.DataFrame) -> pd.Series:
+    """Return, for each row, whether its level gives no information."""
+    return (rows["info_nats"] == 0) | (rows["condition"] == BASELINE)
+
+
+def with_shared_baseline(rows: pd.DataFrame) -> pd.DataFrame:
+    """Lend the rows without information to each variant that has none, and that differs from theirs in dropout alone.
+
+    Dropout changes nothing where there is no description to drop, so a sweep need not train that model twice.
+    """
+    others = rows["swept"].map(lambda swept: tuple(each for each in swept if each[0] != "description_dropout"))
+    lent = []
+    for _, alike in rows.groupby(["model", "dataset", "train_shots", others], sort=False):
+        baseline = alike[says_nothing(alike) & (alike["train_dropout"] == 0) & ~is_of_mix(alike)]
+        for _, study in alike.groupby("study", sort=False):
+            if not says_nothing(study).any():
+                names = {key: [study[key].iloc[0]] * len(baseline) for key in ("study", "variant", "swept")}
+                lent += [baseline.assign(**names)] if len(baseline) else []
+    return pd.concat([rows, *lent], ignore_index=True)
 
 
 def study_name(model: str, dataset: str, swept: Sequence[tuple[str, str]]) -> str:

@@ -292,3 +292,34 @@ def test_two_runs_are_compared_on_the_queries_that_they_share(tmp_path, capsys):
     ]:
         with pytest.raises(TaskDescError, match=message):
             write_report(first, other, **options)
+
+
+def with_variants(folder, cells):
+    """The page for made-up results. `cells` maps (dropout, width, level) to an accuracy."""
+    common = {"model": "decoder", "dataset": "synthetic", "split": "test", "shots": 7, "train_shots": 7, "seed": 0}
+    rows = [
+        common
+        | {"run_id": f"{dropout}{width}{level}", "variant": f"description_dropout = {dropout}, n_embd = {width}"}
+        | {"condition": f"nats_{LEVELS[level]:.3f}", "info_nats": LEVELS[level], "train_info_nats": LEVELS[level]}
+        | {"task_prediction": False, "train_dropout": dropout, "n": 1000, "accuracy": accuracy, "chance": 0.1}
+        for (dropout, width, level), accuracy in cells.items()
+    ]
+    write_rows(folder / "results.jsonl", rows)
+    page = write_report(folder).read_text()
+    found = [line for line in comparisons_in(folder) if line["question"] == "level"]
+    return page, [(line["arm"], line["score"], line["baseline_score"], line["verdict"]) for line in found]
+
+
+def test_dropout_is_judged_against_the_model_that_had_no_description_to_drop(tmp_path):
+    page, found = with_variants(tmp_path, {(0.0, 8, 0): 0.7, (0.0, 8, 1): 0.2, (0.5, 8, 1): 0.71, (0.5, 8, 2): 0.9})
+    assert found == [(PARTIAL, 0.2, 0.7, "hurts"), (PARTIAL, 0.71, 0.7, "inconclusive"), (EXACT, 0.9, 0.7, "helps")]
+    opening = page.partition("</h1>")[2].partition("<h2>")[0]
+    assert "hurts in 1 of 2 variants (description_dropout = 0.0)" in opening
+    assert re.findall(r"figures/(\w+)", opening) == ["variants_description_dropout"]
+    drawn = pd.read_csv(tmp_path / "figures/variants_description_dropout.csv")
+    assert drawn["accuracy"].tolist() == [0.7, 0.2, 0.7, 0.71, 0.9]
+
+
+def test_a_baseline_is_not_lent_to_another_model_or_to_a_variant_that_has_its_own(tmp_path):
+    _, found = with_variants(tmp_path, {(0.0, 8, 0): 0.7, (0.5, 16, 1): 0.2, (0.5, 8, 0): 0.6, (0.5, 8, 1): 0.61})
+    assert found == [(PARTIAL, 0.61, 0.6, "inconclusive")]

@@ -22,7 +22,7 @@ from hf_taskdesc.pages.sections import Section, Table, count
 from hf_taskdesc.results.arms import own_arms
 from hf_taskdesc.results.comparisons import comparisons_of
 from hf_taskdesc.results.predictions import count_warnings
-from hf_taskdesc.results.rows import family_of, over_tasks, own_levels, read_results
+from hf_taskdesc.results.rows import family_of, over_tasks, own_levels, read_results, with_shared_baseline
 from hf_taskdesc.run.report.answer import answer, caveats, short_names
 from hf_taskdesc.run.report.attention import attention_of, attention_sentence
 from hf_taskdesc.run.report.overview import View, diagrams, metrics_in, variant_charts
@@ -113,7 +113,8 @@ def _sections(
 def _of_studies(measured: Measured, named: Collection[str], view: View) -> tuple[list[Section], list[Section]]:
     """Open with the diagrams, or else with the variants side by side, or else with the first study's first figure."""
     rows = own_levels(over_tasks(measured.results))
-    said, drawn = list(caveats(rows, view.metric)), list(diagrams(rows, measured.table, view))
+    said, rows = list(caveats(rows, view.metric)), with_shared_baseline(rows)
+    drawn = list(diagrams(rows, measured.table, view))
     is_covered = {study for _, part in drawn for study in part["study"]} == set(rows["study"])
     has_more = view.figure or len(measured.attention) or measured.results["probe"].notna().any()
     if is_covered and rows["study"].nunique() > _FEW_STUDIES and not has_more:
@@ -124,6 +125,8 @@ def _of_studies(measured: Measured, named: Collection[str], view: View) -> tuple
     charts = [chart for each, _ in drawn for chart in each]
     variants = list(variant_charts(rows)) if view.metric == ACCURACY else []
     if charts and variants:
+        if view.is_default and rows["study"].nunique() == 2:  # two lines are easier to read than a heat map
+            charts, variants = variants, charts
         details.insert(0, Section("Variants side by side", charts=variants))
     if not (charts := charts or variants):
         charts, details[0] = list(details[0].charts[:1]), replace(details[0], charts=details[0].charts[1:])
