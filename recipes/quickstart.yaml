@@ -1,20 +1,17 @@
-# `make quickstart`: the paper's curve in a few minutes on two CPU cores, from p11.yaml's decoder with 7 examples.
+# `make quickstart`: the harm of a partial description, and its cure, in under four minutes on two CPU cores.
 #   taskdesc sweep --config recipes/quickstart.yaml --output_dir outputs/quickstart
 extends: synthetic/p11.yaml
-shots: 7
-eval_shots: [0, 1, 3, 7]
+split_by: function  # no unseen task computes a training task's function
+max_eval_samples: 512
 
-# Fewer examples share an input less often, so the skew is stronger and lasts longer.
-input_skew: 1.6
-input_skew_until: 0.55
-muon_weight_decay: 0.35
-weight_decay: 0.2
+# This split trains on fewer functions, so it takes a longer skew and more decay to generalise.
+max_steps: 3400
+input_skew_until: 0.45
+weight_decay: 0.4
+lr_scheduler_kwargs: {num_decay_steps: 1400, decay_type: linear}
+save_steps: 1200
 
-max_steps: 2600
-per_device_train_batch_size: 80
-muon_learning_rate: 0.01
-lr_scheduler_kwargs: {num_decay_steps: 780, decay_type: linear}
-
-grid:
-  info_nats: [0, 1.386, 3.912, 4.605]  # 10 × 10, 5 × 5 and 1 × 2 pairs (a, b) fit the description, and then one
-seeds: [0]
+grid:  # all 100 pairs (a, b) fit a description of 0 nats, two fit one of 3.912, and one fits one of 4.605
+  - {info_nats: [0, 3.912]}
+  - {info_nats: [3.912, 4.605], description_dropout: 0.5}
+seeds: [10]

@@ -1,5 +1,6 @@
-# The paper's Figure 1 on a CPU: the quickstart's decoder at eight levels. `make reproduce` runs this.
+# The paper's Figure 1 on a CPU: the quickstart's decoder on the paper's split, which leaks. `make reproduce` runs this.
 #   taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce
 extends: ../quickstart.yaml
+split_by: pair
 grid:
-  info_nats: [0, 0.713, 1.386, 2.408, 3.219, 3.912, 4.317, 4.605]
+  info_nats: [0, 0.211, 0.713, 1.833, 3.219, 3.912, 4.317, 4.605]
