@@ -2,5 +2,5 @@
 #   taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce
 extends: ../quickstart.yaml
 split_by: pair
-grid:
-  info_nats: [0, 0.211, 0.713, 1.833, 3.219, 3.912, 4.317, 4.605]
+grid:  # a list, to replace the quickstart's
+  - {info_nats: [0, 0.211, 0.713, 1.833, 3.219, 3.912, 4.317, 4.605]}
