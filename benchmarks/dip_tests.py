@@ -1,36 +1,25 @@
 """Test whether a description hurts by making a model memorise, as docs/science.md sets out.
 
 python benchmarks/dip_tests.py outputs/urns outputs/urns_controls
-python benchmarks/dip_tests.py outputs/diversity outputs/diversity_controls
 """
 
 import argparse
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
 
-
-class Plan(NamedTuple):
-    rise: float  # in the excess, at which the dip begins
-    fitted: tuple[int, ...]
-    held_out: int
-
-
-PLANS = {"urns": Plan(0.05, (32, 128, 512), 64), "synthetic": Plan(0.1, (20, 50, 80), 35)}
+RISE = 0.05  # in the excess, at which the dip begins
+FITTED, HELD_OUT = [32, 128, 512], 64
 
 
 def read(folder):
     """The rows of unseen tasks with the most examples, with each model's `tasks`, `error` and `excess`."""
     rows = pd.read_json(Path(folder, "results.jsonl"), lines=True)
     rows = rows[(rows["split"] == "test") & (rows["shots"] == rows["shots"].max())]
-    if rows["family"].iloc[0] == "urns":
-        tasks = rows["task_options.tasks"].map(lambda tasks: np.inf if tasks == "fresh" else float(tasks))
-        return rows.assign(tasks=tasks, error=rows["log_loss"], excess=rows["kl_bayes"])
-    tasks = (rows["train_share"] * (rows["p"] - 1) ** 2).round()
-    return rows.assign(tasks=tasks, error=1 - rows["accuracy"], excess=rows["bayes"] - rows["accuracy"])
+    tasks = rows["task_options.tasks"].map(lambda tasks: np.inf if tasks == "fresh" else float(tasks))
+    return rows.assign(tasks=tasks, error=rows["log_loss"], excess=rows["kl_bayes"])
 
 
 def interval(by_seed):
@@ -55,20 +44,19 @@ def onset(excess, rise):
 
 
 def thresholds(grid):
-    plan = PLANS[grid["family"].iloc[0]]
     curves = grid.pivot(index=["seed", "tasks"], columns="info_nats", values="excess")
-    onsets = curves.apply(onset, axis=1, rise=plan.rise).unstack()  # [seed, tasks]
+    onsets = curves.apply(onset, axis=1, rise=RISE).unstack()  # [seed, tasks]
     print("The onset, in nats")
     for tasks in onsets:
         print(f"  {tasks:g} tasks: {interval(onsets[tasks])}")
-    fitted, log_tasks = onsets[list(plan.fitted)], np.log(plan.fitted)
+    fitted, log_tasks = onsets[FITTED], np.log(FITTED)
     slopes = fitted.apply(lambda row: np.polyfit(log_tasks, row, 1)[0] if row.notna().all() else np.nan, axis=1)
     offsets = (log_tasks - fitted).mean(axis=1)
-    predicted = np.log(plan.held_out) - offsets
+    predicted = np.log(HELD_OUT) - offsets
     print(f"Its slope against ln K: {interval(slopes)}")
     print(f"ln K − onset: {interval(offsets)}, so {np.exp(offsets.mean()):.1f} training tasks fit a description")
-    print(f"At {plan.held_out} tasks it is predicted at {predicted.mean():.2f} nats")
-    print(f"  and the prediction is out by {interval(predicted - onsets[plan.held_out])}")
+    print(f"At {HELD_OUT} tasks it is predicted at {predicted.mean():.2f} nats")
+    print(f"  and the prediction is out by {interval(predicted - onsets[HELD_OUT])}")
 
 
 def harms(grid):

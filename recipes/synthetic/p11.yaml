@@ -1,4 +1,4 @@
-# One run with the paper's task, tokens and split, on a plain 3 × 64 GPT-2. docs/findings.md has its results.
+# One run with the paper's task, tokens and split, on a plain 3 × 64 GPT-2.
 #   taskdesc train --config recipes/synthetic/p11.yaml --info_nats 3.912 --seed 1 --output_dir outputs/p11
 p: 11
 info_nats: 0

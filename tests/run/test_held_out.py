@@ -43,10 +43,15 @@ def test_by_default_no_unseen_task_computes_a_training_function():
 
 
 @pytest.mark.parametrize(
-    "recipe", ["quickstart", "synthetic/figure4", "synthetic/table3", "vicuna/lora", "vicuna/table5"]
+    "recipe", ["synthetic/p11_figure1", "synthetic/figure4", "synthetic/table3", "vicuna/lora", "vicuna/table5"]
 )
 def test_the_papers_recipes_keep_its_split(recipe):
     assert load_recipe(f"recipes/{recipe}.yaml", {}).data.split_by == "pair"
+
+
+def test_the_quickstart_has_no_leaked_task():
+    tests = load_data(load_recipe("recipes/quickstart.yaml", {})).tests["test"]
+    assert len(tests) and not any(each.metadata["leaked"] for each in tests)
 
 
 def test_training_rows_in_test_are_refused_with_their_count(tmp_path):

@@ -178,22 +178,23 @@ def test_every_table_of_the_page_is_a_file_of_each_kind(tmp_path):
 
 @pytest.mark.true_type
 def test_figures_embed_fonts_that_journals_take(tmp_path):
-    write_rows(tmp_path / "results.jsonl", read_rows(ROOT / "docs/findings/curve/results.jsonl")[:8])
+    write_rows(tmp_path / "results.jsonl", read_rows(ROOT / "docs/findings/no_leak/results.jsonl")[:8])
     write_report(tmp_path)
     pdfs = [path.read_bytes() for path in tmp_path.glob("figures/*.pdf")]
     assert pdfs and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
 
 
-def test_the_stored_findings_still_give_their_report(tmp_path, capsys):
-    write_report(shutil.copytree(ROOT / "docs/findings/curve", tmp_path / "copy"))
-    assert "the description gets 0.46 of the attention" in capsys.readouterr().out
-    dip, clean = (
-        comparisons_in(tmp_path / "copy", shots=7, arm="nats_3.912", split=split)[0] for split in ("test", "test_clean")
-    )
-    assert (interval_of(dip), dip["n"], dip["seeds"]) == ([-0.229, -0.351, -0.107], 10240, 10)
-    assert (round(clean["score"], 2), round(clean["baseline_score"], 2), clean["verdict"]) == (0.24, 0.58, "hurts")
-    drawn = pd.read_csv(tmp_path / "copy/figures/clean_tasks.csv").query("shots == 7")
-    assert drawn["accuracy"].round(2).tolist() == [0.58, 0.57, 0.24, 0.51]
+def test_the_stored_findings_still_give_their_report(tmp_path):
+    write_report(shutil.copytree(ROOT / "docs/findings/no_leak", tmp_path / "copy"))
+    harm, cure = comparisons_in(tmp_path / "copy", question="level", shots=15, arm="nats_3.912", split="test")
+    assert (interval_of(harm), harm["n"], harm["seeds"]) == ([-0.617, -0.818, -0.417], 5120, 10)
+    assert interval_of(cure) == [0.039, -0.104, 0.181]
+    drawn = pd.read_csv(tmp_path / "copy/figures/figure_3a.csv")
+    assert drawn.query("view == 'By segment' and segment == 'description'")["share"].round(2).tolist() == [
+        0.21,
+        0.34,
+        0.3,
+    ]
 
 
 def text_report(folder, cells, n=50):
