@@ -34,18 +34,18 @@ def interval(by_seed):
     return f"{values.mean():+.3f} [{values.mean() - margin:+.3f}, {values.mean() + margin:+.3f}]{scope}"
 
 
-def onset(excess, rise):
-    """The information at which the excess, by level, has first risen this much. It is NaN if it never does."""
+def onset(excess):
+    """The information at which the excess, by level, has first risen by `RISE`. It is NaN if it never does."""
     risen = excess - excess[0]
-    if not (risen >= rise).any():
+    if not (risen >= RISE).any():
         return np.nan
-    after = int(np.argmax(risen >= rise))
-    return np.interp(rise, risen.iloc[after - 1 : after + 1], risen.index[after - 1 : after + 1])
+    after = int(np.argmax(risen >= RISE))
+    return np.interp(RISE, risen.iloc[after - 1 : after + 1], risen.index[after - 1 : after + 1])
 
 
 def thresholds(grid):
     curves = grid.pivot(index=["seed", "tasks"], columns="info_nats", values="excess")
-    onsets = curves.apply(onset, axis=1, rise=RISE).unstack()  # [seed, tasks]
+    onsets = curves.apply(onset, axis=1).unstack()  # [seed, tasks]
     print("The onset, in nats")
     for tasks in onsets:
         print(f"  {tasks:g} tasks: {interval(onsets[tasks])}")

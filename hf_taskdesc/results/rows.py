@@ -107,9 +107,9 @@ def with_shared_baseline(rows: pd.DataFrame) -> pd.DataFrame:
     for _, alike in rows.groupby(["model", "dataset", "train_shots", others], sort=False):
         baseline = alike[says_nothing(alike) & (alike["train_dropout"] == 0) & ~is_of_mix(alike)]
         for _, study in alike.groupby("study", sort=False):
-            if not says_nothing(study).any():
+            if len(baseline) and not says_nothing(study).any():
                 names = {key: [study[key].iloc[0]] * len(baseline) for key in ("study", "variant", "swept")}
-                lent += [baseline.assign(**names)] if len(baseline) else []
+                lent.append(baseline.assign(**names))
     return pd.concat([rows, *lent], ignore_index=True)
 
 

@@ -189,12 +189,24 @@ def test_the_stored_findings_still_give_their_report(tmp_path):
     harm, cure = comparisons_in(tmp_path / "copy", question="level", shots=15, arm="nats_3.912", split="test")
     assert (interval_of(harm), harm["n"], harm["seeds"]) == ([-0.617, -0.818, -0.417], 5120, 10)
     assert interval_of(cure) == [0.039, -0.104, 0.181]
-    drawn = pd.read_csv(tmp_path / "copy/figures/figure_3a.csv")
-    assert drawn.query("view == 'By segment' and segment == 'description'")["share"].round(2).tolist() == [
-        0.21,
-        0.34,
-        0.3,
-    ]
+    drawn = pd.read_csv(tmp_path / "copy/figures/figure_3a.csv").query("view == 'By segment'")
+    assert drawn.query("segment == 'description'")["share"].round(2).tolist() == [0.21, 0.34, 0.3]
+
+
+def test_the_report_of_one_study_prints_its_attention(tmp_path, capsys):
+    folder = shutil.copytree(ROOT / "docs/findings/no_leak", tmp_path / "copy")
+    rows = [row for row in read_rows(folder / "results.jsonl") if not row["train_dropout"]]
+    write_rows(folder / "results.jsonl", rows)
+    write_report(folder)
+    assert "the description gets 0.30 of the attention" in capsys.readouterr().out
+
+
+def test_the_stored_findings_on_the_papers_split_set_the_clean_tasks_apart(tmp_path):
+    write_report(shutil.copytree(ROOT / "docs/findings/paper_split", tmp_path / "copy"))
+    (clean,) = comparisons_in(tmp_path / "copy", question="level", shots=15, arm="nats_4.605", split="test_clean")
+    assert (round(clean["score"], 2), round(clean["baseline_score"], 2), clean["verdict"]) == (0.3, 0.98, "hurts")
+    drawn = pd.read_csv(tmp_path / "copy/figures/clean_tasks.csv").query("shots == 15")
+    assert drawn["accuracy"].round(2).tolist() == [0.98, 1.0, 1.0, 0.74, 0.3]
 
 
 def text_report(folder, cells, n=50):
