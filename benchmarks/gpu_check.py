@@ -19,7 +19,7 @@ from common import arguments, hardware, in_processes
 from gpu_checks import CHECKS, LORA, SMALL_LLAMA, Setup, Skipped
 
 from data_builders.errors import TaskDescError, first_line, one_of
-from data_builders.support.terminal import say, status, table_text
+from data_builders.support.terminal import noticed, say, status, table_text
 from hf_taskdesc.settings.grid import load_recipe
 
 SECONDS_ALLOWED = 600  # so that a check that hangs does not hold up the rest
@@ -36,12 +36,16 @@ def run_check(name, setup, log):
     faulthandler.enable()
     faulthandler.dump_traceback_later(SECONDS_ALLOWED, exit=True)
     try:
-        speed, found = CHECKS[name](setup, name)
+        with noticed() as notices:
+            speed, found = CHECKS[name](setup, name)
     except Skipped as reason:
         return "skipped", "", "", str(reason)
     except Exception as error:
         traceback.print_exc()
         return "FAILED", "", "", f"{first_line(error)} See {log}."
+    # The result is right, but a user would wait for it longer than the docs say.
+    if left := [text for text in notices if text.startswith("Taking the stock path")]:
+        return "FAILED", speed, peak_memory(), left[0]
     return "passed", speed, peak_memory(), found
 
 

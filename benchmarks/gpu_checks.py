@@ -11,11 +11,11 @@ import pandas as pd
 import torch
 from random_llama import VICUNA_13B, llama_config, prompt_tokenizer, save_random_llama
 from safetensors.torch import load_file
-from transformers import TrainerCallback
+from transformers import AutoModelForCausalLM, TrainerCallback
 
 from data_builders.store.folder import RUN
 from data_builders.store.records import read_json, read_rows
-from hf_taskdesc import TaskDescError, run_eval, run_train
+from hf_taskdesc import TaskDescError, merge_adapter, run_audit, run_eval, run_predict, run_train
 from hf_taskdesc.models import memory
 from hf_taskdesc.models.precision import default_device, has_native_bf16
 from hf_taskdesc.models.pretrained import locate, weights_dtype
@@ -24,6 +24,8 @@ from hf_taskdesc.store import runs
 
 PAPER, PAPER_FAST = "recipes/synthetic/paper.yaml", "recipes/synthetic/paper_fast.yaml"
 LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
+EXAMPLES = Path(__file__).parent.parent / "examples"
+ROUTING, ROUTING_PROMPTS = EXAMPLES / "routing.csv", EXAMPLES / "routing_bare.yaml"
 SHORT = {"max_eval_samples": 16, "eval_strategy": "no", "save_strategy": "no", "disable_tqdm": True}
 # Large weights, so that its answers differ from prompt to prompt.
 SMALL_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -137,10 +139,58 @@ def scoring(setup, name):
         return pd.read_parquet(folder / runs.PREDICTIONS)["raw" if method == "generate" else "prediction"]
 
     here, on_cpu = (pd.concat([answers("rank", use_cpu), answers("generate", use_cpu)]) for use_cpu in (False, True))
-    agreement = f"{(here == on_cpu).sum()} of {len(here)} answers as on the CPU"
-    if (here == on_cpu).mean() < LEAST_AGREEMENT:
-        raise CheckFailed(f"Only {agreement}.")
-    return "", agreement
+    return "", agreement(here, on_cpu, "the CPU's")
+
+
+def chat_model(folder):
+    tokenizer = prompt_tokenizer()
+    tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "extra_special_tokens": ["<|im_start|>"]})
+    tokenizer.chat_template = (EXAMPLES / "tools.jinja").read_text()
+    shape = SMALL_LLAMA | {"max_position_embeddings": 4096, "eos_token_id": tokenizer.eos_token_id}
+    return save_random_llama(folder / "model", tokenizer, **shape), tokenizer
+
+
+def long_replies(setup, name):
+    """In float32, `predict` gives the replies of stock `generate`."""
+    model, tokenizer = chat_model(setup.folder / name)
+    chats = [[{"role": "user", "content": text}] for text in pd.read_csv(ROUTING)["input"][:48]]
+    settings = {"model_name_or_path": model, "dtype": "float32", "max_new_tokens": 64}
+    rows = run_predict([{"messages": chat} for chat in chats], output_dir=setup.folder / name / "replies", **settings)
+
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.unk_token, "left"
+    prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
+    stock = AutoModelForCausalLM.from_pretrained(model, dtype="float32").to(default_device())
+    tokens = stock.generate(**prompts.to(stock.device), max_new_tokens=64, pad_token_id=tokenizer.eos_token_id)
+    wanted = pd.Series(tokenizer.batch_decode(tokens[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True))
+    return "", agreement(
+        rows.get("output_raw", rows["output"]).fillna(rows["output"]).str.strip(),
+        wanted.str.strip(),
+        "stock generate's",
+    )
+
+
+def agreement(found, wanted, whose):
+    share = f"{(found == wanted).sum()} of {len(found)} replies are {whose}"
+    if (found == wanted).mean() < LEAST_AGREEMENT:
+        raise CheckFailed(f"Only {share}.")
+    return share
+
+
+def own_data(keys, setup, name):
+    """An adapter learns a file's rows, is compared with its base, and can be merged."""
+    folder = setup.folder / name
+    settings = {"model_name_or_path": chat_model(folder)[0], "use_peft": True, "learning_rate": 0.01, "max_steps": 20}
+    settings |= {"max_eval_samples": 16, "max_new_tokens": 8, "logging_steps": 5, "disable_tqdm": True}
+    outcome = train({}, folder / "adapter", settings | keys)
+    merge_adapter(folder / "adapter", folder / "merged")
+    return outcome
+
+
+def audit(setup, name):
+    """An audit of two prompts runs to its verdict."""
+    settings = {"model_name_or_path": chat_model(setup.folder / name)[0], "max_eval_samples": 16}
+    run_audit(ROUTING, ROUTING_PROMPTS, output_dir=setup.folder / name / "audit", **settings)
+    return "", "a verdict"
 
 
 def vicuna(recipe, setup, name):
@@ -177,6 +227,15 @@ CHECKS = {
     "compile": partial(decoder, PAPER_FAST, {}),
     "resume": resume,
     "scoring": scoring,
+    "long_replies": long_replies,
+    "audit": audit,
+    "conversations": partial(own_data, {"dataset_name": str(EXAMPLES / "conversations.jsonl"), "bf16": True}),
+    "float16_base": partial(own_data, {"dataset_name": str(ROUTING), "dtype": "float16", "early_stopping_patience": 2}),
+    "anchor": partial(
+        own_data,
+        {"dataset_name": str(ROUTING), "descriptions": str(ROUTING_PROMPTS), "bf16": True}
+        | {"description_dropout": 1, "anchor_weight": 1},
+    ),
     "lora": partial(vicuna, LORA),
     "qlora": partial(vicuna, QLORA),
 }
