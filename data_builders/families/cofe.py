@@ -103,7 +103,7 @@ class Cofe(TaskFamily):
     """CoFE's 12 tasks: four for training, and eight unseen ones."""
 
     levels = LEVELS
-    splits = ("train", "test")
+    splits = ("train", "test", "test_seen")
     most_shots = MAX_SHOTS
 
     def __init__(self, seed: int = 0, source: Folder | None = None, variant: str = VARIANTS[0]) -> None:
@@ -127,8 +127,8 @@ class Cofe(TaskFamily):
             "A task is a category of recombination and a slot of the first clause's semantic parse. A nested "
             "argument's answer is its preposition. `full` names the category and the slot, `partial` the category, "
             f"and `none` neither. `train` has four tasks ({trained}) and `test` the other eight, on the other half of "
-            "the queries. The labels are CoFE's, including some that confuse agent and theme, which COGS later "
-            "corrected.",
+            "the queries. `test_seen` has the four on those queries too. The labels are CoFE's, including some that "
+            "confuse agent and theme, which COGS later corrected.",
             "mit",
             UPSTREAM.credit("MIT", "CoFE is by An et al. (2023), and is built on COGS (Kim and Linzen, 2020)."),
             {
@@ -151,7 +151,8 @@ class Cofe(TaskFamily):
 def cofe_splits(cases: list[Case], shots: int, seed: int) -> dict[str, list[Episode]]:
     """Split the cases into episodes of `train` and `test`, which share no task and no query.
 
-    Training has four tasks that cover every target and category, on half of each category's queries.
+    Training has four tasks that cover every target and category, on half of each category's queries. `test_seen` has
+    them on the other half.
     """
     if shots > MAX_SHOTS:
         raise TaskDescError(f"shots = {shots} is too many: a CoFE row has {MAX_SHOTS} examples.")
@@ -166,11 +167,13 @@ def cofe_splits(cases: list[Case], shots: int, seed: int) -> dict[str, list[Epis
     # In some of CoFE's files a query is another row's example. Training must not show a test query that way either.
     held_out -= {sentence for case in cases for sentence, _ in case.examples}
 
-    splits: dict[str, list[Episode]] = {"train": [], "test": []}
+    splits: dict[str, list[Episode]] = {split: [] for split in Cofe.splits}
     for case, target in itertools.product(cases, TARGETS):
         is_training_task = (case.category, target) in training_tasks
-        if is_training_task == (case.query not in held_out):
-            splits["train" if is_training_task else "test"].append(episode_of(case, target, shots))
+        if case.query in held_out:
+            splits["test_seen" if is_training_task else "test"].append(episode_of(case, target, shots))
+        elif is_training_task:
+            splits["train"].append(episode_of(case, target, shots))
     return splits
 
 

@@ -17,7 +17,7 @@ class NineTasks(Cofe):
         }
         if split == "test":
             return [each for each in usual_test if each.task in unseen]
-        queries = {each.query for each in super().episodes("train", shots, rng)}
+        queries = {each.query for each in super().episodes(split, shots, rng)}
         cases = [case for case in read_cases(self.variant, self.source) if case.query in queries]
         episodes = [episode_of(case, target, shots) for case in cases for target in TARGETS]
         return [each for each in episodes if each.task not in unseen]

@@ -66,7 +66,7 @@ def cases(upstream):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_all_cofe_rows_convert_and_training_shows_no_test_task_or_query(cases, seed):
-    train, test = cofe.cofe_splits(cases, 10, seed).values()
+    train, test, seen = cofe.cofe_splits(cases, 10, seed).values()
     assert len(cases) == len({row.query for row in train + test}) == 2800
     assert {len(row.examples) for row in train + test} == {10}
     trained, tested = ({row.task for row in rows} for rows in (train, test))
@@ -74,19 +74,21 @@ def test_all_cofe_rows_convert_and_training_shows_no_test_task_or_query(cases, s
     assert {row.metadata["target"] for row in train} == set(cofe.TARGETS)
     shown = {row.query for row in train} | {given for row in train for given, _ in row.examples}
     assert not shown & {row.query for row in test}
+    assert ({row.task for row in seen}, {row.query for row in seen}) == (trained, {row.query for row in test})
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_nine_training_tasks_include_the_usual_four_and_leave_one_of_each_category_unseen(upstream, cases, seed):
     family = runpy.run_path(ROOT / "recipes/findings/nine_tasks.py")["NineTasks"](seed, upstream)
-    train, test = (family.episodes(split, 2, np.random.default_rng(0)) for split in ("train", "test"))
-    usual_train, usual_test = cofe.cofe_splits(cases, 2, seed).values()
+    train, test, seen = (family.episodes(split, 2, np.random.default_rng(0)) for split in family.splits)
+    usual_train, usual_test, _ = cofe.cofe_splits(cases, 2, seed).values()
     trained, tested = ({row.task for row in rows} for rows in (train, test))
     assert Counter(task.partition(",")[0] for task in trained) == dict.fromkeys(cofe.CATEGORIES, 3)
     assert len(tested) == 3 and not tested & trained
     assert {row.id for row in usual_train} < {row.id for row in train}
     assert {row.query for row in train} == {row.query for row in usual_train}
     assert test == [row for row in usual_test if row.task in tested]
+    assert ({row.task for row in seen}, {row.query for row in seen}) == (trained, {row.query for row in usual_test})
 
 
 @pytest.mark.parametrize(
