@@ -81,7 +81,9 @@ class DataSettings:
     input_skew: float = setting(
         0.0, "Synthetic task: training starts with P(x) ∝ x^−input_skew, and likewise for y. 0 is uniform.", ge=0
     )
-    input_skew_until: float = setting(0.4, "The share of max_steps over which that skew falls to 0.", gt=0, le=1)
+    input_skew_until: float | None = setting(
+        0.4, "The share of max_steps over which that skew falls to 0. With null it stays.", gt=0, le=1
+    )
     arbitrary_labels: bool = setting(
         False, "Synthetic task, as a control: describe each (a, b) as if it were another pair, always the same one."
     )

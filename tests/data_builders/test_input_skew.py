@@ -15,9 +15,12 @@ PLAIN = TINY | {"p": 11, "shots": 7, "max_steps": 1000}
 SKEW = {"input_skew": 1.5, "input_skew_until": 0.4}
 
 
-@pytest.mark.parametrize(("step", "exponent"), [(0, 1.5), (100, 1.125), (300, 0.375), (400, 0)])
-def test_x_and_y_follow_a_power_law_that_flattens_linearly(step, exponent):
-    batch = sampler_of(PLAIN, SKEW, training=True).sample("train", 50_000, step)
+@pytest.mark.parametrize(
+    ("until", "step", "exponent"),
+    [(0.4, 0, 1.5), (0.4, 100, 1.125), (0.4, 300, 0.375), (0.4, 400, 0), (None, 999, 1.5)],
+)
+def test_x_and_y_follow_a_power_law_that_flattens_linearly_or_stays(until, step, exponent):
+    batch = sampler_of(PLAIN, SKEW | {"input_skew_until": until}, training=True).sample("train", 50_000, step)
     x, y, r = batch.equations.transpose(2, 0, 1)
     weights = np.arange(1, 11.0) ** -exponent
     shares = np.bincount(((x - 1) * 10 + y - 1).ravel()) / x.size

@@ -1,5 +1,6 @@
 """Offer the synthetic task as a task family."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -39,7 +40,7 @@ class ModularArithmetic(TaskFamily):
         train_share: float = 0.5,
         repeats_in_training: bool = False,
         input_skew: float = 0.0,
-        input_skew_until: float = 0.4,
+        input_skew_until: float | None = None,
         max_steps: int = 0,
         arbitrary_labels: bool = False,
     ) -> None:
@@ -67,7 +68,7 @@ class ModularArithmetic(TaskFamily):
             train_share=train_share,
             repeats_in_training=repeats_in_training,
             skew=input_skew,
-            skew_steps=input_skew_until * max_steps,
+            skew_steps=math.inf if input_skew_until is None else input_skew_until * max_steps,
             labels=self.labels,
         )
         self._dataset: Mapping[str, Dataset] | None = None
