@@ -328,6 +328,7 @@ def test_dropout_is_judged_against_the_model_that_had_no_description_to_drop(tmp
     assert found == [(PARTIAL, 0.2, 0.7, "hurts"), (PARTIAL, 0.71, 0.7, "inconclusive"), (EXACT, 0.9, 0.7, "helps")]
     opening = page.partition("</h1>")[2].partition("<h2>")[0]
     assert "hurts in 1 of 2 variants (description_dropout = 0.0)" in opening
+    assert "That level gives 0.71 for description_dropout = 0.5." in opening and "stands in both variants" in opening
     assert re.findall(r"figures/(\w+)", opening) == ["variants_description_dropout"]
     drawn = pd.read_csv(tmp_path / "figures/variants_description_dropout.csv")
     assert drawn["accuracy"].tolist() == [0.7, 0.2, 0.7, 0.71, 0.9]
