@@ -102,9 +102,9 @@ class _Layer(DynamicLayer):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         rows, width = len(keys), self.get_seq_length() + 1
         self.make_room(rows, width)
-        columns = self._pool.columns[..., None, None].to(keys.device)
-        self.keys[:rows].scatter_(2, columns.expand_as(keys), keys)
-        self.values[:rows].scatter_(2, columns.expand_as(values), values)
+        # On a CPU, `scatter_` would copy the whole of a 16-bit cache.
+        ends = torch.arange(rows, device=keys.device), slice(None), self._pool.columns[:, 0].to(keys.device)
+        self.keys[ends], self.values[ends] = keys[:, :, 0], values[:, :, 0]
         return self.keys[:rows, :, :width], self.values[:rows, :, :width]
 
     def get_seq_length(self) -> int:
