@@ -1,6 +1,8 @@
 """Parse the `taskdesc` command line. Each command is a function of the package, imported when it is needed."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -30,6 +32,7 @@ _DATA_HELP = "inputs and outputs: CSV, TSV, .txt, JSON, JSON Lines, xlsx or Parq
 _CONFIRM_HELP = "the run's {}, if it is your own: no code runs on a folder's word alone"
 _DESCRIPTIONS_HELP = "YAML that maps names to texts, or to whole prompts as in {system: …, user: …} or {messages: […]}"
 _USUAL_MAX_LOSS = 0.05
+_ALLOCATIONS_A_COLLECTION = 20_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,6 +45,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for an audit's failed gate, and 2 for any error."""
+    # Python would walk through all of torch and transformers several times, and again at exit: two seconds in all.
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a character must not stop a run
     try:
