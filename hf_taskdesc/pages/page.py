@@ -23,6 +23,7 @@ from hf_taskdesc.pages.sections import Chart, Section, Table
 from hf_taskdesc.store import runs
 
 PAGE = "report.html"
+_COUNTS = ("shots", "n", "seeds", "corrected_for")  # which a missing value would turn into floats
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def publish(
     folder = OutputFolder.at(path)
     with folder.claimed(wait=True), folder.writing(replaces=REPORT_FILES) as staged:
         more_files(staged)
-        known = page.comparisons.replace([np.inf, -np.inf], np.nan).convert_dtypes(convert_floating=False)
+        known = page.comparisons.replace([np.inf, -np.inf], np.nan).astype(dict.fromkeys(_COUNTS, "Int64"))
         write_rows(staged / runs.COMPARISONS, known.astype(object).where(known.notna(), None).to_dict("records"))
         _write_page(staged, page)
     say("\n".join([*printed, *page.warnings, f"Report: {path / PAGE}"]))
