@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Empty for the newest releases that pyproject.toml allows.
 CONSTRAINTS ?= -c constraints.txt
 
-.PHONY: install quickstart reproduce gpu-check test test-slow lint
+.PHONY: install quickstart reproduce gpu-check speed test test-slow lint
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ reproduce: install
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py
+
+speed: install .venv/readers
+	PYTHONPATH=benchmarks:.venv/readers $(BIN)/python -m speed $(OPTIONS)
 
 # Three workers keep two cores busy, since many tests wait for a server or a process.
 test: install

@@ -1,0 +1,155 @@
+"""Time each job as users call it, in Python and on the command line, beside its fastest peer.
+
+make speed
+make speed OPTIONS='--jobs lora predict --sizes small --model HuggingFaceTB/SmolLM2-360M-Instruct'
+
+Each measurement has a fresh process. In Python the clock starts after the imports, and before a model is loaded. A
+command is timed whole, and so is the peer's script beside it. `--fast_paths` times ours without each of those instead.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from speed import ours
+from speed.inputs import Work
+from speed.jobs import JOBS
+
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # a merge's large input
+COLUMNS = ("Job", "Input", "Size", "Python", "Command", "Peer", "Time ÷ peer's", "Memory ÷ peer's", "Of the limit", "")
+
+
+@dataclass
+class Measured:
+    whole: float  # seconds
+    memory: float  # bytes at the peak, on the GPU if there is one
+    seconds: float = 0.0  # without the imports
+    returned: object = None  # any replies, or the seconds of the limit
+
+
+def limit(work):
+    """The seconds that a job's products with the weights would take, at this machine's rate for large square ones."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = AutoModelForCausalLM.from_pretrained(work.model, device_map="auto")
+    tokenizer, rows, replies = AutoTokenizer.from_pretrained(work.model), work.rows(), Path(work.folder, "replies")
+    texts = json.loads(replies.read_text()) or [row["completion"][0]["content"] for row in rows]
+    prompts = tokenizer.apply_chat_template([row["prompt"] for row in rows], add_generation_prompt=True)["input_ids"]
+    distinct = len(
+        {tuple(tokens[: end + 1]) for tokens in prompts for end in range(len(tokens))}
+    )  # openings count once
+    scored = sum(len(tokens) + 1 for tokens in tokenizer(texts)["input_ids"])
+    in_blocks = sum(each.weight.numel() for each in model.base_model.modules() if isinstance(each, torch.nn.Linear))
+    products = JOBS[work.job].passes * (in_blocks * (distinct + scored) + model.lm_head.weight.numel() * scored)
+    side, dtype = 2048 if model.device.type == "cpu" else 8192, work.dtype if work.job == "predict" else "bfloat16"
+    square = torch.randn(side, side, dtype=getattr(torch, dtype), device=model.device)
+    seconds = min(timeit.repeat(lambda: (square @ square)[0, 0].item(), number=1, repeat=10))
+    return lambda: products / (2 * side**3 / seconds)
+
+
+def sides_of(job):
+    left_out = {f"without {name}": partial(ours.without, name, job.ours) for name in job.fast_paths}
+    return {"ours": job.ours, "input": lambda work: partial(job.write, work), "limit": limit} | job.peers | left_out
+
+
+def in_this_process(side, work):
+    call = sides_of(JOBS[work.job])[side](work)
+    start = time.perf_counter()
+    returned = call()
+    found = {"seconds": time.perf_counter() - start, "returned": returned if type(returned) in (list, float) else None}
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        found["memory"] = torch.cuda.max_memory_allocated()
+    Path(work.folder, "found").write_text(json.dumps(found))
+
+
+def run(work, *arguments):
+    shutil.rmtree(work.output, ignore_errors=True)
+    with Path(work.folder, "log").open("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{log.read()[-3000:]}\nThis failed: {' '.join(arguments)}")
+    return Measured(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+
+def measure(side, work):
+    whole = run(work, "speed", "--one", side, json.dumps(asdict(work)))
+    return Measured(**asdict(whole) | json.loads(Path(work.folder, "found").read_text()))
+
+
+def beside_its_peer(work):
+    job, mine, arguments = JOBS[work.job], measure("ours", work), ours.command(work)
+    command = arguments and run(work, "hf_taskdesc", *arguments).whole
+    cells = {"Python": f"{mine.seconds:.1f} s", "Command": f"{command:.1f} s" if command else ""}
+    if others := {name: measure(name, work) for name in job.peers}:
+        name, peer = min(others.items(), key=lambda each: each[1].seconds)
+        ratios = [mine.seconds / peer.seconds, *([command / peer.whole] if command else [])]
+        cells |= {"Peer": name, "Time ÷ peer's": ", ".join(f"{ratio:.2f}" for ratio in ratios)}
+        cells["Memory ÷ peer's"] = f"{mine.memory / peer.memory:.2f}"
+        if mine.returned:
+            cells[""] = f"{sum(a == b for a, b in zip(mine.returned, peer.returned, strict=True))} equal replies"
+    if job.passes:
+        Path(work.folder, "replies").write_text(json.dumps(mine.returned))
+        cells["Of the limit"] = f"{measure('limit', work).returned / mine.seconds:.2f}"
+    yield cells
+
+
+def without_each_fast_path(work):
+    mine = measure("ours", work)
+    for side in (f"without {name}" for name in JOBS[work.job].fast_paths):
+        other = measure(side, work)
+        ratios = {"Time ÷ peer's": mine.seconds / other.seconds, "Memory ÷ peer's": mine.memory / other.memory}
+        yield {"Python": f"{mine.seconds:.1f} s", "Peer": side} | {key: f"{each:.2f}" for key, each in ratios.items()}
+
+
+def inputs_of(options):
+    for name, job in ((name, JOBS[name]) for name in options.jobs if JOBS[name].fast_paths or not options.fast_paths):
+        for shape in (shape for shape in job.shapes if not (shape and options.shapes) or shape in options.shapes):
+            if "small" in options.sizes:
+                yield name, shape, job.small, options.model
+            if "large" in options.sizes and name != "start-up":
+                yield name, shape, 10 * job.small, LARGE_MODEL if name == "merge" else options.model
+
+
+def print_table(options):
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
+    for name, shape, size, model in inputs_of(options):
+        with tempfile.TemporaryDirectory() as folder:
+            measure("input", work := Work(name, shape, size, model, options.dtype, folder))
+            for cells in (without_each_fast_path if options.fast_paths else beside_its_peer)(work):
+                cells |= {"Job": name, "Input": shape, "Size": f"{size:,}"}
+                print(f"| {' | '.join(cells.get(column, '') for column in COLUMNS)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--jobs", nargs="+", default=list(JOBS), choices=list(JOBS))
+    parser.add_argument("--shapes", nargs="+", choices=["shared", "apart", "long", "turns"])
+    parser.add_argument("--sizes", nargs="+", default=["small", "large"], choices=["small", "large"])
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument(
+        "--dtype", default="bfloat16", choices=["bfloat16", "float32"], help="of the jobs that only ask"
+    )
+    parser.add_argument("--fast_paths", action="store_true")
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        in_this_process(options.one[0], Work(**json.loads(options.one[1])))
+    else:
+        print_table(options)
+
+
+if __name__ == "__main__":
+    main()

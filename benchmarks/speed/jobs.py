@@ -1,0 +1,52 @@
+"""List the jobs, each with its inputs and its peers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from speed import inputs, ours, peers
+
+
+@dataclass(frozen=True)
+class Job:
+    ours: Callable
+    peers: dict[str, Callable]
+    small: int  # the large input is ten times this
+    shapes: tuple[str, ...] = ("",)
+    write: Callable = inputs.write_rows
+    passes: int = 0  # multiplications and additions for each weight and token, where that gives its limit
+    fast_paths: tuple[str, ...] = ()
+
+
+def nothing(work):
+    """For the jobs that read no file."""
+
+
+TRL = {"TRL": peers.trl}
+GENERATE = {f"generate, batch {size}": partial(peers.generate, size) for size in (16, 64)}
+LM_EVAL = {f"lm-eval, batch {size}": partial(peers.lm_eval, size) for size in (16, 64)}
+TRAINED, ASKED = ("shared", "long"), ("shared", "apart", "long")
+FOR_ALL_WEIGHTS = ("packed rows", "logits at scored positions only", "lean steps")
+FOR_LORA = (*FOR_ALL_WEIGHTS, "frozen weights in bfloat16", "lean LoRA layers")
+
+JOBS = {
+    "lora": Job(ours.trainer, TRL, 16, TRAINED, passes=4, fast_paths=FOR_LORA),
+    "anchor": Job(ours.trainer, TRL, 16, ("long",)),
+    "qlora": Job(ours.trainer, TRL, 16, TRAINED, passes=4),
+    "full": Job(ours.trainer, TRL, 16, TRAINED, passes=6, fast_paths=FOR_ALL_WEIGHTS),
+    "decoder": Job(
+        ours.decoder,
+        {"Trainer": peers.stock_trainer},
+        100,
+        write=nothing,
+        fast_paths=("GPT-2's shortcut", "lean steps"),
+    ),
+    "reading": Job(ours.trainer, TRL, 500, ("turns",)),
+    "scoring": Job(ours.scoring, LM_EVAL, 16, ASKED, fast_paths=("scoring in batches",)),
+    "predict": Job(ours.predict, GENERATE, 16, ASKED, passes=2),
+    "audit": Job(ours.audit, LM_EVAL, 16, write=inputs.write_tickets),
+    "build": Job(ours.build, {"datasets": peers.from_generator}, 50_000, write=nothing),
+    "merge": Job(ours.merge, {"peft": peers.merge_and_unload}, 1, write=inputs.write_adapter),
+    "report": Job(ours.report, {}, 1, write=inputs.write_results),
+    "start-up": Job(ours.start_up, {"TRL": peers.start_up}, 1, write=nothing),
+}
