@@ -1,4 +1,4 @@
-# Figure 5B's comparison on the paper's own model, with LoRA. A cell takes 35 minutes on one core with bfloat16.
+# Figure 5B's comparison on the paper's own model, with LoRA. A cell takes 40 minutes on one core with bfloat16.
 #   taskdesc sweep --config recipes/findings/cofe_large.yaml --output_dir outputs/cofe_large
 # Fixed beforehand: the accuracy of `partial` and of `full` on unseen tasks, each against `none`, on each seed.
 extends: ../cofe/gpt2_large.yaml
