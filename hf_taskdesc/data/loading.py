@@ -259,7 +259,9 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
 
 def _test_splits(recipe: Recipe, available: Sequence[str]) -> list[str]:
     present = [split for split in _TEST_SPLITS if split in available]
-    wanted: Sequence[str] = recipe.data.eval_splits or present or ["test"]
+    # As in the paper, CoFE is scored on its unseen tasks, unless the seen ones are asked for.
+    usual = present if present and recipe.data.task_family != "cofe" else ["test"]
+    wanted: Sequence[str] = recipe.data.eval_splits or usual
     return [
         one_of(f"split of {recipe.data.dataset_name or recipe.data.task_family}", split, available) for split in wanted
     ]

@@ -47,7 +47,9 @@ class DataSettings:
         0, "Pass over the first this many queries of each task, to confirm a finding on fresh ones.", ge=0
     )
     max_train_samples: int | None = setting(None, "Train on a fixed set of at most this many episodes.", ge=1)
-    eval_splits: list[Literal["test", "test_seen"]] | None = setting(None, "The splits to score. By default all.")
+    eval_splits: list[Literal["test", "test_seen"]] | None = setting(
+        None, "The splits to score. By default all, but for CoFE only `test`."
+    )
     condition: str | None = setting(None, "The description's level, by name. By default a family's fullest.")
     tasks: list[str] | None = setting(None, "Score only these tasks.")
     scoring: str | None = setting(

@@ -2,6 +2,7 @@
 #   taskdesc sweep --config recipes/findings/cofe.yaml --output_dir outputs/cofe_dip
 extends: ../cofe/figure5b_gpt2.yaml
 bf16: true
+eval_splits: [test, test_seen]
 task_prediction: false
 eval_conditions: [none]  # each model is also tested with its description withheld
 grid:

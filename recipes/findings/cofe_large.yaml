@@ -4,6 +4,7 @@
 extends: ../cofe/gpt2_large.yaml
 shots: 2
 max_eval_samples: 400
+eval_splits: [test, test_seen]
 
 use_peft: true
 lora_r: 16

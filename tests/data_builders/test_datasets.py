@@ -48,7 +48,7 @@ def test_plain_datasets_loads_and_streams_each_family(family, configs, credit, t
 
     first = configs.split()[0]
     loaded, streamed = load_dataset(str(tmp_path), first), load_dataset(str(tmp_path), first, streaming=True)
-    assert list(loaded) == ["train", "test", *["test_seen"] * (family == "synthetic")]
+    assert list(loaded) == ["train", "test", *["test_seen"] * (family != "spelling")]
     sample = json.loads(re.search(r"```json\n(.*?)```", card.text, re.DOTALL)[1])
     assert sample == loaded["test"][0] == next(iter(streamed["test"]))
     assert set(sample) >= set(SCHEMA.names) and len(sample["examples"]) == 3

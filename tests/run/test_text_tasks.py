@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from data_builders.episodes import majority
 from data_builders.families import cofe, spelling
 from data_builders.user_files.pairs import Pair, Pool
+from hf_taskdesc.data.loading import load_data
+from hf_taskdesc.settings.grid import load_recipe
 
 
 @pytest.mark.parametrize(
@@ -75,6 +77,12 @@ def test_all_cofe_rows_convert_and_training_shows_no_test_task_or_query(cases, s
     shown = {row.query for row in train} | {given for row in train for given, _ in row.examples}
     assert not shown & {row.query for row in test}
     assert ({row.task for row in seen}, {row.query for row in seen}) == (trained, {row.query for row in test})
+
+
+def test_cofes_seen_tasks_are_scored_only_on_request(upstream):
+    settings = {"task_family": "cofe", "source": upstream, "max_eval_samples": 8}
+    usual, both = (load_data(load_recipe(settings, more)) for more in ({}, {"eval_splits": ["test", "test_seen"]}))
+    assert (list(usual.tests), list(both.tests)) == (["test"], ["test", "test_seen"])
 
 
 @pytest.mark.parametrize("seed", range(3))
