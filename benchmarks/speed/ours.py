@@ -3,7 +3,7 @@
 from functools import partial
 
 from speed.inputs import PROMPTS, ROOT
-from speed.training import LORA, TRAINING, in_4_bits, on_this_device
+from speed.training import LORA, TRAINING, in_4_bits, on_this_device, timed_part
 
 DECODER = str(ROOT / "recipes/synthetic/p11.yaml")
 
@@ -59,12 +59,7 @@ def trainer(work):
         adapter = None if work.job == "full" else LoraConfig(**LORA)
         return TaskDescTrainer(work.model, args, train_dataset=Dataset.from_list(work.rows()), peft_config=adapter)
 
-    def train():
-        trainer = make()
-        trainer.train()
-        trainer.save_model()
-
-    return make if work.job == "reading" else train
+    return timed_part(make, work)
 
 
 def decoder(work):

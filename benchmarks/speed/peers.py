@@ -5,7 +5,7 @@ from functools import partial
 
 import yaml
 from speed.inputs import PROMPTS, message
-from speed.training import LORA, in_4_bits, on_this_device
+from speed.training import LORA, in_4_bits, on_this_device, timed_part
 
 
 def trl(work):
@@ -25,12 +25,7 @@ def trl(work):
             quantization_config=in_4_bits() if work.job == "qlora" else None,
         )
 
-    def train():
-        trainer = make()
-        trainer.train()
-        trainer.save_model()
-
-    return make if work.job == "reading" else train
+    return timed_part(make, work)
 
 
 def stock_trainer(work):

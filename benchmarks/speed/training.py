@@ -1,4 +1,4 @@
-"""The settings of training that both sides share."""
+"""What both sides of a training job share: the settings, and the work that is timed."""
 
 TRAINING = {"num_train_epochs": 1, "per_device_train_batch_size": 8, "learning_rate": 2e-4, "save_strategy": "no"}
 TRAINING |= {"bf16": True}
@@ -9,6 +9,17 @@ def on_this_device():
     import torch
 
     return TRAINING | {"use_cpu": not torch.cuda.is_available()}
+
+
+def timed_part(make, work):
+    """Reading ends once the trainer is made. The other jobs train and save too."""
+
+    def train():
+        trainer = make()
+        trainer.train()
+        trainer.save_model()
+
+    return make if work.job == "reading" else train
 
 
 def in_4_bits():
