@@ -109,6 +109,11 @@ def most_shots_of(family: TaskFamily) -> int:
     return getattr(family, "most_shots", None) or 0
 
 
+def scored_splits_of(family: TaskFamily) -> Sequence[str]:
+    """Read `scored_splits`: the splits that are scored unless `eval_splits` names others."""
+    return getattr(family, "scored_splits", ("test", "test_seen"))
+
+
 def encodings_of(family: TaskFamily | type[TaskFamily]) -> Sequence[type | str]:
     """Read `encodings`: the family's own `Encoding` classes, or their names. A new decoder reads the first."""
     return getattr(family, "encodings", ())

@@ -104,6 +104,7 @@ class Cofe(TaskFamily):
 
     levels = LEVELS
     splits = ("train", "test", "test_seen")
+    scored_splits = ("test",)  # as in the paper
     most_shots = MAX_SHOTS
 
     def __init__(self, seed: int = 0, source: Folder | None = None, variant: str = VARIANTS[0]) -> None:

@@ -8,7 +8,7 @@ from typing import cast
 import pandas as pd
 
 from data_builders import wording
-from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of
+from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of, scored_splits_of
 from data_builders.episodes import Episode, metadata_columns
 from data_builders.errors import TaskDescError, one_of
 from data_builders.families import sampling
@@ -30,7 +30,6 @@ from hf_taskdesc.settings.built_ins import FAMILY_KEYS
 from hf_taskdesc.settings.families import OTHER_LEVEL, Designs, designs_for, family_class, make_family
 from hf_taskdesc.settings.recipe import Recipe
 
-_TEST_SPLITS = ("test", "test_seen")
 _VOCABULARY_SAMPLE = 2000  # episodes of each endless split and level
 
 SplitAt = Callable[[str, Level], Sequence[Episode]]  # a whole split at a level
@@ -59,7 +58,7 @@ def load_data(recipe: Recipe) -> Data:
 def _from_sampler(recipe: Recipe) -> Data:
     family, settings, seed = recipe.family, recipe.data, recipe.data_seed
     designs = recipe.designs(family)
-    splits = _test_splits(recipe, family.splits)
+    splits = _test_splits(recipe, family, family.splits)
 
     def tests_of(design: Design) -> Tests:
         sampler = sampling.sampler_for(family, design, seed)
@@ -240,7 +239,7 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
 
     def tests_of(design: Design) -> Tests:
         tests = {}
-        for split in _test_splits(recipe, splits):
+        for split in _test_splits(recipe, data.family, splits):
             if wanted := _wanted_tasks(settings.tasks, split, splits, lambda each: split_at(each, design.level)):
                 tests[split] = list(varied(split, design, settings.max_eval_samples, wanted))
             elif not settings.tasks:
@@ -257,11 +256,9 @@ def _finite(recipe: Recipe, data: Data, designs: Designs, splits: Sequence[str],
     return data
 
 
-def _test_splits(recipe: Recipe, available: Sequence[str]) -> list[str]:
-    present = [split for split in _TEST_SPLITS if split in available]
-    # As in the paper, CoFE is scored on its unseen tasks, unless the seen ones are asked for.
-    usual = present if present and recipe.data.task_family != "cofe" else ["test"]
-    wanted: Sequence[str] = recipe.data.eval_splits or usual
+def _test_splits(recipe: Recipe, family: TaskFamily, available: Sequence[str]) -> list[str]:
+    usual = [split for split in scored_splits_of(family) if split in available]
+    wanted: Sequence[str] = recipe.data.eval_splits or usual or ["test"]
     return [
         one_of(f"split of {recipe.data.dataset_name or recipe.data.task_family}", split, available) for split in wanted
     ]
@@ -286,7 +283,7 @@ def _wanted_tasks(
     """Return those of the `wanted` tasks that are in this split. Each must be in some test split."""
     if not wanted:
         return []
-    known = {each: set(_tasks_of(episodes_of(each))) for each in _TEST_SPLITS if each in splits}
+    known = {each: set(_tasks_of(episodes_of(each))) for each in ("test", "test_seen") if each in splits}
     every_task = sorted(set().union(*known.values()))
     return [task for task in wanted if one_of("task", task, every_task) in known[split]]
 
