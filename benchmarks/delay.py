@@ -47,5 +47,5 @@ if __name__ == "__main__":
     parser.add_argument("sweep")
     for skew, models in read(parser.parse_args().sweep).groupby("skew"):
         for (is_control, nats), arm in models.groupby(["is_control", "info_nats"]):
-            print(f"Skew {skew}, {nats:.3f} nats{', uninformative' * is_control}")
+            print(f"Skew {skew:g}, {nats:.3f} nats{', uninformative' * is_control}")
             compare(arm, models.query("info_nats == 0"))
