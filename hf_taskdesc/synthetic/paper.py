@@ -84,4 +84,6 @@ def beside_the_paper(title: str, results: pd.DataFrame) -> Iterator[Section]:
     ]
     if charts:
         said = "The paper holds out pairs (a, b), so about two thirds of its unseen tasks are leaked."
+        if scored := trained["n_leaked"].sum() + trained["n_clean"].sum():
+            said += f" Of our unseen episodes, {trained['n_leaked'].sum() / scored:.0%} are."
         yield Section(f"Beside the paper: {title}", [said], charts)

@@ -43,7 +43,11 @@ def sections(title: str, results: pd.DataFrame, attention: pd.DataFrame) -> Iter
 
 
 def _leakage(rows: pd.DataFrame) -> list[str]:
-    if not rows["n_leaked"].sum() or not rows["n_clean"].sum() or rows["memoriser"].isna().all():
+    if not rows["n_clean"].sum():
+        return []
+    if not rows["n_leaked"].sum():
+        return ["No unseen task is leaked: none computes the same function as a training task."]
+    if rows["memoriser"].isna().all():
         return []
     mean = rows.filter(regex="_(leaked|clean)$").mean()
     return [

@@ -328,10 +328,16 @@ def test_dropout_is_judged_against_the_model_that_had_no_description_to_drop(tmp
     assert found == [(PARTIAL, 0.2, 0.7, "hurts"), (PARTIAL, 0.71, 0.7, "inconclusive"), (EXACT, 0.9, 0.7, "helps")]
     opening = page.partition("</h1>")[2].partition("<h2>")[0]
     assert "hurts in 1 of 2 variants (description_dropout = 0.0)" in opening
-    assert "That level gives 0.71 for description_dropout = 0.5." in opening and "stands in both variants" in opening
+    assert "That level gives 0.71 against 0.70 for description_dropout = 0.5." in opening
+    assert "share that baseline" in opening and "each value of description_dropout, with n_embd = 8." in opening
     assert re.findall(r"figures/(\w+)", opening) == ["variants_description_dropout"]
     drawn = pd.read_csv(tmp_path / "figures/variants_description_dropout.csv")
     assert drawn["accuracy"].tolist() == [0.7, 0.2, 0.7, 0.71, 0.9]
+
+
+def test_a_variant_that_learns_nothing_is_not_offered_as_the_cure(tmp_path):
+    page, _ = with_variants(tmp_path, {(0.0, 8, 0): 0.1, (0.0, 8, 1): 0.1, (0.0, 16, 0): 0.9, (0.0, 16, 1): 0.3})
+    assert "hurts in 1 of 2 variants (n_embd = 16)" in page and "That level gives" not in page
 
 
 def test_a_baseline_is_not_lent_to_another_model_or_to_a_variant_that_has_its_own(tmp_path):

@@ -61,7 +61,7 @@ def caveats(rows: pd.DataFrame, metric: str) -> Iterator[str]:
         seeds = " ".join(str(rows["seed"].iloc[0] + more) for more in range(5))
         yield f"Other seeds can give another answer. To add some, run taskdesc sweep with --seeds {seeds}."
     if len(with_shared_baseline(rows)) > len(rows):
-        yield "Dropout changes nothing where there is no information, so that model stands in both variants."
+        yield "Dropout changes nothing where there is no information, so the variants share that baseline."
     has_logprobs = rows["answer_logprob"].notna().all()  # an endpoint gives none
     if rows["condition"].nunique() > 1 and not has_nats(rows) and rows["shots"].min() > 0 and has_logprobs:
         yield "To draw accuracy against the information in each description, add 0 to eval_shots."
@@ -93,8 +93,12 @@ def _of_many(names: dict[str, str], found: pd.DataFrame, measure: str, is_whole:
     if not harmed:  # one seed may give no interval, and a setting that is left out may be the worst
         is_judged = is_whole and (found["high"] - found["low"] < float("inf")).any()
         said = f"no description clearly hurts in any of {studies}" if is_judged else "no description can be judged"
-    spared = found[(found["arm"] == worst["arm"]) & (found["verdict"] != "hurts") & (worst["verdict"] == "hurts")]
-    cure = [f" That level gives {line.score:.2f} for {names[line.study]}." for line in spared[-1:].itertuples()]
+    better = found[(found["arm"] == worst["arm"]) & (found["score"] > worst["score"]) & (found["verdict"] != "hurts")]
+    cure = [
+        f" That level gives {line.score:.2f} against {line.baseline_score:.2f} for {names[line.study]}."
+        for line in better[-1:].itertuples()
+        if worst["verdict"] == "hurts"
+    ]
     return (
         f"{_scope(found['seeds'])}, {said}. At worst, {measure} is {worst['score']:.2f} {_at(worst['arm'])} against "
         f"{worst['baseline_score']:.2f} with no information, for {names[worst['study']]}.{''.join(cure)}"

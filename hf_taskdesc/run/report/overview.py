@@ -21,6 +21,7 @@ from hf_taskdesc.store import columns
 from hf_taskdesc.store.columns import ACCURACY, MEMORISING
 
 _LEVEL_AXES = ("info_nats", "condition")
+_FEW_LEVELS = 3  # on a scale of nats, the lines between so few would pass for measurements
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,10 @@ def variant_charts(rows: pd.DataFrame) -> Iterator[Chart]:
     for key in swept_keys(rows):
         part = rows[[{name for name, _ in set(swept) - first} <= {key} for swept in rows["swept"]]]
         if part["swept"].nunique() > 1:
-            part, caption = part.assign(**{key: swept_values(part, key)}), f"Accuracy for each value of {key}."
-            yield lines(f"variants_{key}", caption, part, level_axis(part), key, tiers="shots", references=False)
+            held = "".join(f", with {name} = {value}" for name, value in sorted(first) if name != key)
+            part, caption = part.assign(**{key: swept_values(part, key)}), f"Accuracy for each value of {key}{held}."
+            across = level_axis(part) if part["condition"].nunique() > _FEW_LEVELS else "condition"
+            yield lines(f"variants_{key}", caption, part, across, key, tiers="shots", references=False)
 
 
 def _diagram(rows: pd.DataFrame, harms: pd.DataFrame, axes: list[str], view: View, about: str) -> Iterator[Chart]:
