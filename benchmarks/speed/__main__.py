@@ -76,7 +76,7 @@ def run(work, *arguments):
     shutil.rmtree(work.output, ignore_errors=True)
     with Path(work.folder, "log").open("w+") as log:
         start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=log, stderr=log)
+        process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             log.seek(0)
@@ -85,17 +85,18 @@ def run(work, *arguments):
 
 
 def measure(side, work):
-    whole = run(work, "speed", "--one", side, json.dumps(asdict(work)))
+    whole = run(work, "-m", "speed", "--one", side, json.dumps(asdict(work)))
     return Measured(**asdict(whole) | json.loads(Path(work.folder, "found").read_text()))
 
 
 def beside_its_peer(work):
     job, mine, arguments = JOBS[work.job], measure("ours", work), ours.command(work)
-    command = arguments and run(work, "hf_taskdesc", *arguments).whole
+    command = arguments and run(work, "-m", "hf_taskdesc", *arguments).whole
     cells = {"Python": f"{mine.seconds:.1f} s", "Command": f"{command:.1f} s" if command else ""}
     if others := {name: measure(name, work) for name in job.peers}:
         name, peer = min(others.items(), key=lambda each: each[1].seconds)
-        ratios = [mine.seconds / peer.seconds, *([command / peer.whole] if command else [])]
+        whole = run(work, *job.peer_command).whole if job.peer_command else peer.whole
+        ratios = [mine.seconds / peer.seconds, *([command / whole] if command else [])]
         cells |= {"Peer": name, "Time ÷ peer's": ", ".join(f"{ratio:.2f}" for ratio in ratios)}
         cells["Memory ÷ peer's"] = f"{mine.memory / peer.memory:.2f}"
         if mine.returned:

@@ -16,6 +16,7 @@ class Job:
     write: Callable = inputs.write_rows
     passes: int = 0  # multiplications and additions for each weight and token, where that gives its limit
     fast_paths: tuple[str, ...] = ()
+    peer_command: tuple[str, ...] = ()  # Python's arguments, where the peer's script would do other work
 
 
 def nothing(work):
@@ -23,6 +24,7 @@ def nothing(work):
 
 
 TRL = {"TRL": peers.trl}
+TRL_HELP = ("-c", "from trl.cli import main; main()", "sft", "--help")
 GENERATE = {f"generate, batch {size}": partial(peers.generate, size) for size in (16, 64)}
 LM_EVAL = {f"lm-eval, batch {size}": partial(peers.lm_eval, size) for size in (16, 64)}
 TRAINED, ASKED = ("shared", "long"), ("shared", "apart", "long")
@@ -48,5 +50,5 @@ JOBS = {
     "build": Job(ours.build, {"datasets": peers.from_generator}, 50_000, write=nothing),
     "merge": Job(ours.merge, {"peft": peers.merge_and_unload}, 1, write=inputs.write_adapter),
     "report": Job(ours.report, {}, 1, write=inputs.write_results),
-    "start-up": Job(ours.start_up, {"TRL": peers.start_up}, 1, write=nothing),
+    "start-up": Job(ours.start_up, {"TRL": peers.start_up}, 1, write=nothing, peer_command=TRL_HELP),
 }

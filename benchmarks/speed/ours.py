@@ -39,7 +39,7 @@ def command(work):
         "build": ["build", "synthetic"],
         "merge": ["merge", work.data],
         "report": ["report", work.data],
-        "start-up": ["--help"],
+        "start-up": ["train", "--help"],
     }.get(work.job)
     options = [[f"--{key}", *(value if isinstance(value, list) else [value])] for key, value in settings(work).items()]
     return words and [str(word) for each in (words, *options) for word in each]
