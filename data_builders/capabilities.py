@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from data_builders.episodes import Episode, WorkedReply
+from data_builders.episodes import TEST_SPLITS, Episode, WorkedReply
 from data_builders.family import Design, Level, TaskFamily
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def most_shots_of(family: TaskFamily) -> int:
 
 def scored_splits_of(family: TaskFamily) -> Sequence[str]:
     """Read `scored_splits`: the splits that are scored unless `eval_splits` names others."""
-    return getattr(family, "scored_splits", ("test", "test_seen"))
+    return getattr(family, "scored_splits", TEST_SPLITS)
 
 
 def encodings_of(family: TaskFamily | type[TaskFamily]) -> Sequence[type | str]:

@@ -15,7 +15,8 @@ from data_builders.messages import TOOL_CALL, Message, Tool
 MATCHINGS = ("exact", "normalised", "word_set", "contains")  # right or wrong, by the `evaluate` metric's rules
 SCORINGS = (*MATCHINGS, "json", "number", "regex", "rouge_l", "chrf", TOOL_CALL)
 SPELLINGS = {"normalized": "normalised", "word-set": "word_set"}
-SPLITS = ("train", "test", "test_seen")
+TEST_SPLITS = ("test", "test_seen")
+SPLITS = ("train", *TEST_SPLITS)
 INPUT = "Input: "  # what the user says before an input, unless the episode has messages of its own
 
 # The columns that every dataset of episodes has. Any others are the episodes' metadata.

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 
+from data_builders.episodes import TEST_SPLITS
 from data_builders.publishing.cards import Written, fenced
 
 FOLDER = "lm_eval"
 FILES = f"{FOLDER}/*.yaml"
 
-_TEST_SPLITS = ("test", "test_seen")
 _ONE_LINE_SCORINGS = {"exact", "normalised", "word_set"}
 _SPARE_TOKENS = 16
 
@@ -75,7 +75,7 @@ def write_tasks(dataset: Path, configs: Mapping[str, Written]) -> None:
     """Write a task for each test split of each config, into the folder that holds their Parquet files."""
     (dataset / FOLDER).mkdir(exist_ok=True)  # a config may have that name
     for config, written in configs.items():
-        for split in _TEST_SPLITS:
+        for split in TEST_SPLITS:
             if written.rows.get(split):
                 task = _task(config, split, written.files[split], _survey(dataset, written.files[split]))
                 text = yaml.dump(task, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)

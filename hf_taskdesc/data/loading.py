@@ -9,7 +9,7 @@ import pandas as pd
 
 from data_builders import wording
 from data_builders.capabilities import HasSampler, HasWorkedReplies, KnowsItsDatasets, most_shots_of, scored_splits_of
-from data_builders.episodes import Episode, metadata_columns
+from data_builders.episodes import TEST_SPLITS, Episode, metadata_columns
 from data_builders.errors import TaskDescError, one_of
 from data_builders.families import sampling
 from data_builders.families.controls import Varied, donors_among, without_description
@@ -283,7 +283,7 @@ def _wanted_tasks(
     """Return those of the `wanted` tasks that are in this split. Each must be in some test split."""
     if not wanted:
         return []
-    known = {each: set(_tasks_of(episodes_of(each))) for each in ("test", "test_seen") if each in splits}
+    known = {each: set(_tasks_of(episodes_of(each))) for each in TEST_SPLITS if each in splits}
     every_task = sorted(set().union(*known.values()))
     return [task for task in wanted if one_of("task", task, every_task) in known[split]]
 

@@ -48,7 +48,7 @@ class DataSettings:
     )
     max_train_samples: int | None = setting(None, "Train on a fixed set of at most this many episodes.", ge=1)
     eval_splits: list[Literal["test", "test_seen"]] | None = setting(
-        None, "The splits to score. By default all, but for CoFE only `test`."
+        None, "The splits to score. By default the family's `scored_splits`, or else all."
     )
     condition: str | None = setting(None, "The description's level, by name. By default a family's fullest.")
     tasks: list[str] | None = setting(None, "Score only these tasks.")

@@ -7,6 +7,7 @@ import pandas as pd
 from hf_taskdesc.pages.paper import Printed
 from hf_taskdesc.pages.sections import Section
 from hf_taskdesc.results.rows import at_most_shots, without_task_prediction
+from hf_taskdesc.synthetic.results import leaked_share
 
 _P = 11
 
@@ -84,6 +85,6 @@ def beside_the_paper(title: str, results: pd.DataFrame) -> Iterator[Section]:
     ]
     if charts:
         said = "The paper holds out pairs (a, b), so about two thirds of its unseen tasks are leaked."
-        if scored := trained["n_leaked"].sum() + trained["n_clean"].sum():
-            said += f" Of our unseen episodes, {trained['n_leaked'].sum() / scored:.0%} are."
+        if trained["n_leaked"].notna().any():
+            said += f" Of our unseen episodes, {leaked_share(trained):.0%} are."
         yield Section(f"Beside the paper: {title}", [said], charts)

@@ -14,7 +14,7 @@ from hf_taskdesc.pages.sections import Chart, Section, Table, count
 from hf_taskdesc.results.rows import at_most_shots, without_task_prediction
 from hf_taskdesc.synthetic import theory
 from hf_taskdesc.synthetic.paper import beside_the_paper
-from hf_taskdesc.synthetic.results import on_clean_tasks
+from hf_taskdesc.synthetic.results import leaked_share, on_clean_tasks
 
 _MAX_P = 23  # beyond it, the sums take minutes
 _SIDES = {
@@ -51,7 +51,7 @@ def _leakage(rows: pd.DataFrame) -> list[str]:
         return []
     mean = rows.filter(regex="_(leaked|clean)$").mean()
     return [
-        f"{rows['n_leaked'].sum() / rows['n'].sum():.0%} of the unseen episodes are leaked: a training task computes "
+        f"{leaked_share(rows):.0%} of the unseen episodes are leaked: a training task computes "
         f"the same function under another label. Accuracy over all levels is {mean['accuracy_leaked']:.2f} on those "
         f"and {mean['accuracy_clean']:.2f} on the clean ones. A pure memoriser of the training tasks scores "
         f"{mean['memoriser_leaked']:.2f} and {mean['memoriser_clean']:.2f}."

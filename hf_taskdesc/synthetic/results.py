@@ -53,6 +53,11 @@ def complete(results: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def leaked_share(rows: pd.DataFrame) -> float:
+    """Return the share of these results' unseen episodes that are leaked."""
+    return rows["n_leaked"].sum() / rows["n"].sum()
+
+
 def on_clean_tasks(rows: pd.DataFrame) -> pd.DataFrame:
     """Return trained models' results as they would be with no leaked task. There are none if no task is leaked."""
     rows = rows[rows["train_shots"].notna() & (rows["n_leaked"] > 0) & (rows["n_clean"] >= _FEWEST_CLEAN)]
