@@ -10,7 +10,9 @@ from data_builders.wording import Role
 from hf_taskdesc import TaskDescError, build_pairs, run_attention, run_eval
 from hf_taskdesc.attention import _weights, attention_shares
 from hf_taskdesc.cli import main
+from hf_taskdesc.models.encodings import encoding_for
 from hf_taskdesc.models.loading import model_to_score
+from hf_taskdesc.models.pretrained import locate
 from hf_taskdesc.predictors.local import LocalPredictor
 from hf_taskdesc.settings.predictor_parts import ModelSettings, PromptSettings
 
@@ -53,7 +55,8 @@ def test_the_command_measures_what_plain_transformers_shows(trained, tmp_path):
 @torch.no_grad()
 def test_padded_weights_and_the_knockout_equal_one_prompt_with_an_explicit_mask(name, request):
     settings = ModelSettings(model_name_or_path=request.getfixturevalue(name), attn_implementation="eager")
-    model, encoding = model_to_score(settings, PromptSettings(), "cpu")
+    source = locate(settings)
+    model, encoding = model_to_score(source, "cpu"), encoding_for(source.tokenizer(), source.config, PromptSettings())
     episodes = [
         text_episode(query, description=text) for query in ("cat", "a long one") for text in ("", "Do it. " * 50)
     ]
@@ -61,7 +64,7 @@ def test_padded_weights_and_the_knockout_equal_one_prompt_with_an_explicit_mask(
     weights, roles = _weights(predictor, episodes)
     prompts = [encoding.prompt(episode) for episode in episodes]
     for rows, state in predictor._batches(episodes, prompts):
-        for row, logprobs in zip(rows, state.logprobs[:, -1], strict=True):
+        for row, logprobs in zip(rows, state.logits[:, -1].log_softmax(dim=-1), strict=True):
             tokens, described = torch.tensor([prompts[row].input_ids]), torch.tensor(roles[row]) == Role.DESCRIPTION
             plain = torch.stack(model(tokens, output_attentions=True).attentions)[:, 0, :, -1].mean(1)
             assert weights[row] == pytest.approx(plain.numpy(), abs=1e-5)

@@ -4,7 +4,8 @@ make speed
 make speed OPTIONS='--jobs lora predict --sizes small --model HuggingFaceTB/SmolLM2-360M-Instruct'
 
 Each measurement has a fresh process. In Python the clock starts after the imports, and before a model is loaded. A
-command is timed whole, and so is the peer's script beside it. `--fast_paths` times ours without each of those instead.
+command is timed whole, and so is the peer's script beside it. `--patches` times ours without each of our
+patches to peft and transformers instead. Models are downloaded first, and no timed work uses the network.
 """
 
 import argparse
@@ -20,11 +21,13 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
 from speed import ours
 from speed.inputs import Work
 from speed.jobs import JOBS
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # a merge's large input
+OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1"}
 COLUMNS = ("Job", "Input", "Size", "Python", "Command", "Peer", "Time ÷ peer's", "Memory ÷ peer's", "Of the limit", "")
 
 
@@ -58,7 +61,7 @@ def limit(work):
 
 
 def sides_of(job):
-    left_out = {f"without {name}": partial(ours.without, name, job.ours) for name in job.fast_paths}
+    left_out = {f"without {name}": partial(ours.without, name.split(" + "), job.ours) for name in job.patches}
     return {"ours": job.ours, "input": lambda work: partial(job.write, work), "limit": limit} | job.peers | left_out
 
 
@@ -76,7 +79,7 @@ def run(work, *arguments):
     shutil.rmtree(work.output, ignore_errors=True)
     with Path(work.folder, "log").open("w+") as log:
         start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log)
+        process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log, env=OFFLINE)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             log.seek(0)
@@ -93,7 +96,8 @@ def beside_its_peer(work):
     job, mine, arguments = JOBS[work.job], measure("ours", work), ours.command(work)
     command = arguments and run(work, "-m", "hf_taskdesc", *arguments).whole
     cells = {"Python": f"{mine.seconds:.1f} s", "Command": f"{command:.1f} s" if command else ""}
-    if others := {name: measure(name, work) for name in job.peers}:
+    names = list(job.peers)[: None if work.size > job.small else 1]  # a small input is one batch at either size
+    if others := {name: measure(name, work) for name in names}:
         name, peer = min(others.items(), key=lambda each: each[1].seconds)
         whole = run(work, *job.peer_command).whole if job.peer_command else peer.whole
         ratios = [mine.seconds / peer.seconds, *([command / whole] if command else [])]
@@ -107,16 +111,16 @@ def beside_its_peer(work):
     yield cells
 
 
-def without_each_fast_path(work):
+def without_each_patch(work):
     mine = measure("ours", work)
-    for side in (f"without {name}" for name in JOBS[work.job].fast_paths):
+    for side in (f"without {name}" for name in JOBS[work.job].patches):
         other = measure(side, work)
         ratios = {"Time ÷ peer's": mine.seconds / other.seconds, "Memory ÷ peer's": mine.memory / other.memory}
         yield {"Python": f"{mine.seconds:.1f} s", "Peer": side} | {key: f"{each:.2f}" for key, each in ratios.items()}
 
 
 def inputs_of(options):
-    for name, job in ((name, JOBS[name]) for name in options.jobs if JOBS[name].fast_paths or not options.fast_paths):
+    for name, job in ((name, JOBS[name]) for name in options.jobs if JOBS[name].patches or not options.patches):
         for shape in (shape for shape in job.shapes if not (shape and options.shapes) or shape in options.shapes):
             if "small" in options.sizes:
                 yield name, shape, job.small, options.model
@@ -126,10 +130,12 @@ def inputs_of(options):
 
 def print_table(options):
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
+    for model in {model for *_, model in inputs_of(options) if not Path(model).is_dir()}:
+        snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
     for name, shape, size, model in inputs_of(options):
         with tempfile.TemporaryDirectory() as folder:
             measure("input", work := Work(name, shape, size, model, options.dtype, folder))
-            for cells in (without_each_fast_path if options.fast_paths else beside_its_peer)(work):
+            for cells in (without_each_patch if options.patches else beside_its_peer)(work):
                 cells |= {"Job": name, "Input": shape, "Size": f"{size:,}"}
                 print(f"| {' | '.join(cells.get(column, '') for column in COLUMNS)} |", flush=True)
 
@@ -143,7 +149,7 @@ def main():
     parser.add_argument(
         "--dtype", default="bfloat16", choices=["bfloat16", "float32"], help="of the jobs that only ask"
     )
-    parser.add_argument("--fast_paths", action="store_true")
+    parser.add_argument("--patches", action="store_true")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:

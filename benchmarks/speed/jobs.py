@@ -15,7 +15,7 @@ class Job:
     shapes: tuple[str, ...] = ("",)
     write: Callable = inputs.write_rows
     passes: int = 0  # multiplications and additions for each weight and token, where that gives its limit
-    fast_paths: tuple[str, ...] = ()
+    patches: tuple[str, ...] = ()
     peer_command: tuple[str, ...] = ()  # Python's arguments, where the peer's script would do other work
 
 
@@ -23,28 +23,23 @@ def nothing(work):
     """For the jobs that read no file."""
 
 
+BATCH_SIZES = (16, 64)
 TRL = {"TRL": peers.trl}
 TRL_HELP = ("-c", "from trl.cli import main; main()", "sft", "--help")
-GENERATE = {f"generate, batch {size}": partial(peers.generate, size) for size in (16, 64)}
-LM_EVAL = {f"lm-eval, batch {size}": partial(peers.lm_eval, size) for size in (16, 64)}
+GENERATE = {f"generate, batch {size}": partial(peers.generate, size) for size in BATCH_SIZES}
+LM_EVAL = {f"lm-eval, batch {size}": partial(peers.lm_eval, size) for size in BATCH_SIZES}
 TRAINED, ASKED = ("shared", "long"), ("shared", "apart", "long")
-FOR_ALL_WEIGHTS = ("packed rows", "logits at scored positions only", "lean steps")
-FOR_LORA = (*FOR_ALL_WEIGHTS, "frozen weights in bfloat16", "lean LoRA layers")
+FOR_LORA = ("packed rows", "packed rows + logits at scored positions only", "attention row by row")
+FOR_LORA += ("the loss in slices", "frozen weights in bfloat16", "lean LoRA layers")
+FOR_DECODERS = ("GPT-2's shortcut", "keeping freed memory")
 
 JOBS = {
-    "lora": Job(ours.trainer, TRL, 16, TRAINED, passes=4, fast_paths=FOR_LORA),
-    "anchor": Job(ours.trainer, TRL, 16, ("long",)),
-    "qlora": Job(ours.trainer, TRL, 16, TRAINED, passes=4),
-    "full": Job(ours.trainer, TRL, 16, TRAINED, passes=6, fast_paths=FOR_ALL_WEIGHTS),
-    "decoder": Job(
-        ours.decoder,
-        {"Trainer": peers.stock_trainer},
-        100,
-        write=nothing,
-        fast_paths=("GPT-2's shortcut", "lean steps"),
-    ),
+    "lora": Job(ours.trainer, TRL, 8, TRAINED, passes=4, patches=FOR_LORA),
+    "qlora": Job(ours.trainer, TRL, 8, TRAINED, passes=4),
+    "full": Job(ours.trainer, TRL, 8, TRAINED, passes=6),
+    "decoder": Job(ours.decoder, {"Trainer": peers.stock_trainer}, 40, write=nothing, patches=FOR_DECODERS),
     "reading": Job(ours.trainer, TRL, 500, ("turns",)),
-    "scoring": Job(ours.scoring, LM_EVAL, 16, ASKED, fast_paths=("scoring in batches",)),
+    "scoring": Job(ours.scoring, LM_EVAL, 16, ASKED),
     "predict": Job(ours.predict, GENERATE, 16, ASKED, passes=2),
     "audit": Job(ours.audit, LM_EVAL, 16, write=inputs.write_tickets),
     "build": Job(ours.build, {"datasets": peers.from_generator}, 50_000, write=nothing),

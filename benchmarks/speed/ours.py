@@ -1,6 +1,8 @@
 """Each job as our users call it in Python. A function imports what it needs, and returns the work that is timed."""
 
+from contextlib import nullcontext
 from functools import partial
+from unittest import mock
 
 from speed.inputs import PROMPTS, ROOT
 from speed.training import LORA, TRAINING, in_4_bits, on_this_device, timed_part
@@ -16,7 +18,6 @@ def settings(work):
     lora = training | {"use_peft": True}
     return {
         "lora": lora,
-        "anchor": lora | {"anchor_weight": 1},
         "qlora": lora | {"load_in_4bit": True},
         "full": training,
         "decoder": {"config": DECODER, "output_dir": work.output, "max_steps": work.size, "max_eval_samples": 16}
@@ -32,7 +33,7 @@ def settings(work):
 def command(work):
     """The arguments of `taskdesc`, or None if the job has no command of its own."""
     words = {
-        **{job: ["train"] for job in ("lora", "anchor", "qlora", "full", "decoder")},
+        **{job: ["train"] for job in ("lora", "qlora", "full", "decoder")},
         "scoring": ["eval"],
         "predict": ["predict", work.file],
         "audit": ["audit", work.file, "--descriptions", PROMPTS],
@@ -53,9 +54,7 @@ def trainer(work):
 
     def make():
         loading = {"quantization_config": in_4_bits(), "dtype": "bfloat16"} if work.job == "qlora" else {}
-        args = TaskDescConfig(
-            work.output, model_init_kwargs=loading, anchor_weight=work.job == "anchor", **on_this_device()
-        )
+        args = TaskDescConfig(work.output, model_init_kwargs=loading, **on_this_device())
         adapter = None if work.job == "full" else LoraConfig(**LORA)
         return TaskDescTrainer(work.model, args, train_dataset=Dataset.from_list(work.rows()), peft_config=adapter)
 
@@ -70,8 +69,11 @@ def decoder(work):
 
 
 def import_as_peers_do():
-    """Ours imports these only once it has a local model to ask, which would be on the clock."""
-    from transformers import AutoModelForCausalLM, AutoTokenizer  # noqa: F401
+    """Ours imports these only once it has a local model to ask or a report to draw, which would be on the clock."""
+    import hf_taskdesc.predictors.local
+    import hf_taskdesc.run.execution
+    import hf_taskdesc.run.report.page
+    import hf_taskdesc.training.config  # noqa: F401
 
 
 def scoring(work):
@@ -117,13 +119,25 @@ def start_up(work):
     return partial(__import__, "hf_taskdesc.training.trainer")
 
 
-def without(fast_path, call, work):
-    """One of the calls above, with one fast path left as if it had failed its trial."""
-    from hf_taskdesc.predictors import exactness
-    from hf_taskdesc.training import fast
+# Each of our patches, and what leaves it out.
+PATCHES = {
+    "packed rows": {"training.trainer.trains_packed": lambda _: False},
+    "logits at scored positions only": {"training.fast_paths.takes_logits_to_keep": lambda _: False},
+    "attention row by row": {"training.packed_attention._SHORT_ROW": 0},
+    "the loss in slices": {
+        "models.loss._slice_size": len,
+        "training.fast_paths.FastPaths.narrow_logits": nullcontext,
+    },
+    "frozen weights in bfloat16": {"training.fast_paths.narrowable_layers": lambda _: []},
+    "lean LoRA layers": {"training.fast_paths.replaces_known_code": lambda _: False},
+    "GPT-2's shortcut": {"training.fast.has_shortcut": lambda _: False},
+    "keeping freed memory": {"training.fast.keep_freed_memory": lambda: None},
+}
 
-    def unless_named(decide):
-        return lambda name, *args, **kwargs: name != fast_path and decide(name, *args, **kwargs)
 
-    exactness.agrees, fast.is_as_reviewed = unless_named(exactness.agrees), unless_named(fast.is_as_reviewed)
+def without(names, call, work):
+    """One of the calls above, without these patches."""
+    for name in names:
+        for target, stand_in in PATCHES[name].items():
+            mock.patch(f"hf_taskdesc.{target}", stand_in).start()
     return call(work)

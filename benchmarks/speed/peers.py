@@ -52,7 +52,7 @@ def prompts_of(work):
 
 def generate(batch_size, work):
     """Stock `generate`, on batches of similar length."""
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401 (off the clock)
 
     def answer():
         model = AutoModelForCausalLM.from_pretrained(work.model, dtype=work.dtype, device_map="auto")

@@ -15,7 +15,6 @@ from hf_taskdesc.models.adapters import add_adapter_like, add_lora, check_target
 from hf_taskdesc.models.encodings import as_written, encoding_for, new_encoding
 from hf_taskdesc.models.pretrained import Device, ModelSource, load_pretrained, locate
 from hf_taskdesc.prompts.encoding import Encoding
-from hf_taskdesc.settings.predictor_parts import ModelSettings, PromptSettings
 from hf_taskdesc.settings.recipe import Recipe, output_folder
 
 _BYTES_PER_TRAINED_WEIGHT = 16  # with its gradient and Adam's moments
@@ -122,11 +121,7 @@ def _last_names(modules: object) -> set[str]:
     return {name.rpartition(".")[2] for name in modules} if isinstance(modules, list) else {str(modules)}
 
 
-def model_to_score(
-    settings: ModelSettings, prompt: PromptSettings, device: Device, data: Data | None = None
-) -> tuple[PreTrainedModel, Encoding]:
-    """Load a whole model onto one device, even in a sharded launch, and return it with its encoding."""
-    source = locate(settings)
-    encoding = encoding_for(source.tokenizer(), source.config, prompt, data)
+def model_to_score(source: ModelSource, device: Device) -> PreTrainedModel:
+    """Load a whole model onto one device, even in a sharded launch."""
     with memory.unsharded():
-        return load_pretrained(source, device).eval(), encoding
+        return load_pretrained(source, device).eval()

@@ -7,6 +7,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import groupby
 from os.path import commonprefix
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import torch
 from transformers import Cache, PreTrainedModel
 
 from data_builders.errors import TaskDescError
+from hf_taskdesc.models.loss import cross_entropy
 from hf_taskdesc.predictors import exactness
 from hf_taskdesc.predictors.pool import Pool
 
@@ -48,7 +50,7 @@ class State:
     cache: Cache
     mask: torch.Tensor  # [rows, tokens read]: 0 at padding, at hidden tokens and at other rows' tokens
     lengths: torch.Tensor  # [rows, 1]: the tokens read, without padding
-    logprobs: torch.Tensor  # [rows, positions kept, vocabulary]
+    logits: torch.Tensor  # [rows, positions kept, vocabulary]
     attentions: Sequence[torch.Tensor] | None = None  # of the last pass, if they were asked for
     packed: bool = False
 
@@ -76,14 +78,19 @@ def agrees_with_model(model: PreTrainedModel) -> bool:
     whole[1, :shared] = whole[0, :shared]
     rows = [whole[0].tolist(), whole[1, :-shared].tolist()]
     logits = model(input_ids=whole, use_cache=False).logits
-    own = torch.stack([logits[at, [len(row) - 2, len(row) - 1, len(row) - 1]] for at, row in enumerate(rows)])
+    own = torch.stack([logits[at, [len(row) - 2, len(row) - 1]] for at, row in enumerate(rows)])
+
+    prefix = cache(partial(read, model, None, [rows[0][:shared]]))
 
     def from_a_prefix(packed: bool) -> torch.Tensor:
-        state = replace(read(model, None, [rows[0][:shared]]), packed=packed).with_rows([0, 0])
+        state = replace(prefix().fork(), packed=packed).with_rows([0, 0])
         state = read(model, state, [row[shared:-1] for row in rows])
-        state.add_to(pool := Pool(model, 2), [0, 1], [0, 1])
-        pooled = pool.step([row[-1] for row in rows])[:, None]
-        return torch.cat([state.logprobs, read(model, state, [row[-1:] for row in rows]).logprobs, pooled], dim=1)
+        if packed:
+            last = read(model, state, [row[-1:] for row in rows]).logits
+        else:
+            state.add_to(pool := Pool(model, batch_size=2, limit=1, to_come=2), [0, 1], [0, 1])
+            last = pool.step([row[-1] for row in rows])[:, None]
+        return torch.cat([state.logits, last], dim=1)
 
     ways = (False, True) if may_pack(model) else (False,)
     # accelerate replaces `forward` in mixed precision, of which bfloat16 is the coarser kind.
@@ -181,7 +188,8 @@ def read(
         logits_to_keep=torch.arange(input_ids.shape[1], device=model.device)[-keep:],
         **options,
     )
-    return State(output.cache, mask, lengths[:, -1:], _logprobs(output.logits), output.attentions)
+    check_finite(output.logits[:, -1])
+    return State(output.cache, mask, lengths[:, -1:], output.logits, output.attentions)
 
 
 def _read_packed(
@@ -201,14 +209,9 @@ def _read_packed(
         use_cache=True,
         logits_to_keep=places[:, -keep:].flatten(),
     )
-    logprobs = _logprobs(output.logits[0].unflatten(0, (len(mask), -1)))
-    return State(output.cache, torch.cat([state.mask, owned], dim=1), lengths[:, -1:], logprobs, packed=True)
-
-
-def _logprobs(logits: torch.Tensor) -> torch.Tensor:
-    logprobs = logits.float().log_softmax(dim=-1)
-    check_finite(logprobs[:, -1])
-    return logprobs
+    logits = output.logits[0].unflatten(0, (len(mask), -1))
+    check_finite(logits[:, -1])
+    return State(output.cache, torch.cat([state.mask, owned], dim=1), lengths[:, -1:], logits, packed=True)
 
 
 def check_finite(logits: torch.Tensor) -> None:
@@ -230,7 +233,8 @@ def generate(
     No reply outgrows `limit`. With a `batch_size`, long replies are decoded side by side in a pool.
     `drafts` are those that the batches were read with. They save steps, and never change a reply.
     """
-    pool, replies, ended = Pool(model, batch_size or 1), dict[int, Generated](), list[tuple[int, Generated]]()
+    pool = Pool(model, batch_size or 1, limit, to_come=len(drafts))
+    replies, ended = dict[int, Generated](), list[tuple[int, Generated]]()
 
     def goes_on(row: int, tokens: Tokens) -> bool:
         for token in tokens:
@@ -256,16 +260,17 @@ def generate(
         state, starts = _checked_drafts(state, [drafts[row] for row in rows])
         replies |= {row: Generated([], start.draft_logprob) for row, start in zip(rows, starts, strict=True)}
         going = [place for place, row in enumerate(rows) if goes_on(row, starts[place].tokens)]
-        # A few steps do not repay a copy of a long prompt's cache.
-        stays_apart = not batch_size or state.lengths.min() > 4 * limit
+        # A few steps do not repay a copy of a long prefix for each row.
+        stays_apart = not batch_size or (state.packed and state.lengths.min() > 4 * limit)
+        pool.to_come -= len(rows) if stays_apart else len(rows) - len(going)
         while going and stays_apart:
             if len(going) < len(rows):
                 state, rows = state.with_rows(going), [rows[place] for place in going]
             state = read(model, state, [replies[row].tokens[-1:] for row in rows])
-            going = going_on(rows, state.logprobs[:, -1])
+            going = going_on(rows, state.logits[:, -1])
         lengths = state.mask.sum(dim=1).tolist()
         while going:
-            if free := pool.places_for([lengths[place] for place in going], limit):
+            if free := pool.places_for([lengths[place] for place in going], state.cache):
                 state.add_to(pool, going[:free], [rows[place] for place in going[:free]])
                 going = going[free:]
             else:
@@ -279,11 +284,11 @@ def generate(
 
 def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list[Generated]]:
     """Take each row's greedy tokens, up to the first that differs from its draft, and hide the rest of the draft."""
-    kept, device = state.logprobs.shape[1], state.mask.device
+    kept, device = state.logits.shape[1], state.mask.device
     padded = torch.tensor([[0] * (kept - len(draft)) + draft for draft in drafts], device=device)
-    drafted = state.logprobs.gather(2, padded[..., None])[..., 0].tolist()
+    drafted = (-cross_entropy(state.logits, padded)).tolist()
     starts, unwanted = [], []
-    for draft, likeliest, logprobs in zip(drafts, state.logprobs.argmax(dim=-1).tolist(), drafted, strict=True):
+    for draft, likeliest, logprobs in zip(drafts, state.logits.max(dim=-1).indices.tolist(), drafted, strict=True):
         likeliest = likeliest[-max(len(draft), 1) :]
         tokens = likeliest[: len(commonprefix([likeliest, draft])) + 1]
         starts.append(Generated(tokens, sum(logprobs[-len(draft) :]) if draft else None))
@@ -296,12 +301,13 @@ def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list
 def score(model: PreTrainedModel, state: State, candidates: Sequence[Sequence[Tokens]]) -> torch.Tensor:
     """Return each candidate's log-probability, as [row, candidate]. Rows with fewer candidates are filled with −inf."""
     counts = torch.tensor([len(options) for options in candidates])
-    columns = []
+    first, columns = state.logits[:, -1].float().log_softmax(dim=-1), []
     for column in range(int(counts.max())):
         tokens = [options[min(column, len(options) - 1)] for options in candidates]
-        total = state.logprobs[range(len(tokens)), -1, [option[0] for option in tokens]].cpu()
+        total = first[range(len(tokens)), [option[0] for option in tokens]].cpu()
         if (longest := max(map(len, tokens)) - 1) > 0:
-            later = read(model, state.fork(), [option[:-1] for option in tokens], keep=longest).logprobs
+            later = read(model, state.fork(), [option[:-1] for option in tokens], keep=longest).logits
+            later = later.float().log_softmax(dim=-1)
             for row, option in enumerate(tokens):
                 total[row] += later[row, range(longest - len(option) + 1, longest), option[1:]].sum().cpu()
         columns.append(total.masked_fill(counts <= column, -torch.inf))

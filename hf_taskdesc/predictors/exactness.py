@@ -66,11 +66,9 @@ def _left(name: str, reason: str) -> bool:
     return False
 
 
-def is_as_reviewed(name: str, owner: type, **checksums: int) -> bool:
-    """Return whether the methods that a fast path replaces are as when it was written, and say so if not."""
-    changed = [method for method, known in checksums.items() if source_checksum(getattr(owner, method, None)) != known]
-    library = owner.__module__.partition(".")[0]
-    return not changed or _left(name, f"{library}'s {owner.__name__}.{changed[0]} has changed.")
+def is_as_reviewed(name: str, layer: type[torch.nn.Module], checksum: int) -> bool:
+    """Return whether the `forward` that a fast path replaces is as when that was written, and say so if not."""
+    return source_checksum(layer.forward) == checksum or _left(name, f"{layer.__name__}.forward has changed.")
 
 
 def source_checksum(function: object) -> int | None:

@@ -13,7 +13,7 @@ from hf_taskdesc.settings.predictor_parts import PredictorSettings
 
 if TYPE_CHECKING:
     from hf_taskdesc.data.run_data import Data
-    from hf_taskdesc.models.pretrained import Device
+    from hf_taskdesc.models.pretrained import Device, ModelSource
     from hf_taskdesc.predictors.local import LocalPredictor
     from hf_taskdesc.prompts.encoding import Encoding
 
@@ -32,8 +32,8 @@ class LocalModel(Predictor):
         from hf_taskdesc.models.precision import default_device
         from hf_taskdesc.predictors.local import LocalPredictor
 
-        device = self._device or default_device()
-        model, encoding = model_to_score(self._settings.model, self._settings.prompt, device, self._data)
+        encoding = self._encoding  # its faults should not wait for the weights
+        model = model_to_score(self._source, self._device or default_device())
         return LocalPredictor(model, encoding, self._settings.batch_size)
 
     def predict(self, episodes: Sequence[Episode], task_label: bool = False) -> Iterator[tuple[int, Prediction]]:
@@ -65,7 +65,11 @@ class LocalModel(Predictor):
     def _encoding(self) -> "Encoding":
         """The model's encoding, found without loading its weights."""
         from hf_taskdesc.models.encodings import encoding_for
+
+        return encoding_for(self._source.tokenizer(), self._source.config, self._settings.prompt, self._data)
+
+    @cached_property
+    def _source(self) -> "ModelSource":
         from hf_taskdesc.models.pretrained import locate
 
-        source = locate(self._settings.model)
-        return encoding_for(source.tokenizer(), source.config, self._settings.prompt, self._data)
+        return locate(self._settings.model)

@@ -7,7 +7,7 @@ from transformers import Cache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 _SPARE = 64  # tokens that the cache grows by. A reply seldom reaches its limit, so that much is not set aside.
-_LONG, _SHORT_FOR_ONE = 2048, 4  # up to so many short rows are decoded in the memory of one row of so many tokens
+_BYTES_ON_A_CPU, _BYTES_ON_A_GPU = 2**27, 2**29  # of cache for each row of a batch, which several short rows may share
 _LEAST_FILL = 0.25  # every row attends over the longest one's width, so unlike rows are kept apart
 
 
@@ -17,21 +17,22 @@ class Pool:
     The gaps that it closes would count towards a sliding window, so no row may outgrow one.
     """
 
-    def __init__(self, model: PreTrainedModel, batch_size: int) -> None:
-        self.model, self.batch_size = model, batch_size
+    def __init__(self, model: PreTrainedModel, batch_size: int, limit: int, to_come: int) -> None:
+        """Each row may grow by `limit` tokens. `to_come` is the most rows that may still join."""
+        self.model, self.batch_size, self.limit, self.to_come = model, batch_size, limit, to_come
+        self.places = 0  # to set aside, so that the cache is not copied for each batch that joins
         self.rows: list[int] = []  # the caller's name for the row in each place
         self.held: list[int] = []  # the tokens in each place
         self.columns = torch.empty(0)  # the same, on the device, during a pass
         self._positions: list[int] = []  # of each next token. Hidden tokens have positions too.
         self._layers: list[_Layer] = []
 
-    def places_for(self, lengths: list[int], limit: int) -> int:
-        """Return how many rows of these lengths may join now, from the first on. Each may grow by `limit` tokens."""
+    def places_for(self, lengths: list[int], cache: Cache) -> int:
+        """Return how many of a cache's rows, of these lengths, may join now, from the first on."""
         held = list(self.held)
         for count, length in enumerate(lengths):
             held.append(length)
-            most = self.batch_size * min(max(_LONG // (max(held) + limit), 1), _SHORT_FOR_ONE)
-            if len(held) > most or sum(held) < _LEAST_FILL * len(held) * max(held):
+            if len(held) > self._most_rows(max(held), cache) or sum(held) < _LEAST_FILL * len(held) * max(held):
                 return count
         return len(lengths)
 
@@ -41,6 +42,8 @@ class Pool:
         self.rows += rows
         self.held += mask.sum(dim=1).tolist()
         self._positions += lengths.tolist()
+        self.to_come -= len(rows)
+        self.places = min(len(self.rows) + self.to_come, self._most_rows(max(self.held), cache))
         columns = mask.argsort(dim=1, descending=True, stable=True)[:, : max(self.held[places])]
         self._layers = self._layers or [_Layer(self, layer) for layer in cache.layers]
         for own, given in zip(self._layers, cache.layers, strict=True):
@@ -59,6 +62,7 @@ class Pool:
                 layer.keys[gap], layer.values[gap] = layer.keys[mover], layer.values[mover]
         for values in lists:
             del values[len(places) :]
+        self.places = min(self.places, len(places) + self.to_come)
 
     def step(self, tokens: list[int]) -> torch.Tensor:
         """Read one more token of each row, and return the logits for the next, as [row, vocabulary]."""
@@ -76,6 +80,11 @@ class Pool:
         self.held, self._positions = ([count + 1 for count in counts] for counts in (self.held, self._positions))
         return output.logits[:, -1]
 
+    def _most_rows(self, length: int, cache: Cache) -> int:
+        token = sum(each[0, :, 0].nbytes for layer in cache.layers for each in (layer.keys, layer.values))
+        room = _BYTES_ON_A_CPU if self.model.device.type == "cpu" else _BYTES_ON_A_GPU
+        return max(self.batch_size, self.batch_size * room // (token * (length + self.limit)))
+
 
 class _Layer(DynamicLayer):
     """One layer's keys and values for all of a pool's places."""
@@ -87,9 +96,10 @@ class _Layer(DynamicLayer):
 
     def make_room(self, rows: int, tokens: int) -> None:
         """If there is too little room, make it anew for what is needed now, which frees what has gone unused."""
+        places, spare = max(rows, self._pool.places), min(_SPARE, self._pool.limit)
 
         def resized(old: torch.Tensor) -> torch.Tensor:
-            new = old.new_zeros(rows + rows // 4, old.shape[1], tokens + _SPARE, old.shape[3])
+            new = old.new_zeros(places, old.shape[1], tokens + spare, old.shape[3])
             kept = old[:rows, :, :tokens]
             new[: kept.shape[0], :, : kept.shape[2]] = kept
             return new

@@ -86,7 +86,7 @@ class TextEncoding(Encoding):
         return replace(encoded, rewritten=whole.rewritten)
 
     def parts(self, episode: Episode, task_label: bool = False) -> list[Episode]:
-        if self._surely_fits(episode):
+        if self._surely_fits(episode) or (not task_label and self._fits_whole(episode)):
             return [episode]
         found, own, encoded = [episode], wording.own_messages(episode), self.encode(episode, task_label)
         waiting, room = list(encoded.rewritten), self.max_length - len(encoded) - self.template.markup
@@ -161,6 +161,15 @@ class TextEncoding(Encoding):
             return False
         texts = [episode.description, episode.task, episode.query, *episode.user_messages, episode.answers[0]]
         return bool(texts[-1].strip()) and len("".join(texts).encode()) + 2 * self.template.markup <= self.max_length
+
+    def _fits_whole(self, episode: Episode) -> bool:
+        """Tell without tokenising, in the same way, that a conversation fits and that no reply of it is rewritten."""
+        if len(str(episode).encode()) > self.max_length:  # it would probably be rendered in vain
+            return False
+        whole = self._rendered(episode, self._messages(episode))
+        text, start = whole.reply.text + whole.reply.trailer, whole.reply.start
+        has_both = text[:start].strip() and whole.reply.text[start:].strip()
+        return bool(has_both) and not whole.rewritten and len(text.encode()) < self.max_length
 
     def _ids(self, escaped: str) -> list[int]:
         return self._tokenise(escaped, []).input_ids

@@ -77,8 +77,10 @@ def _serve() -> None:
             print(json.dumps(message), file=replies, flush=True)
 
     threading.Thread(target=listen, daemon=True).start()
+    gc.disable()  # importing makes little garbage, and many collections
     import_module("hf_taskdesc.run.execution")
     gc.freeze()  # each cell collects garbage several times, and would walk through all the libraries
+    gc.enable()
     while True:
         report = lru_cache(maxsize=1)(lambda fraction: send(progress=fraction))  # only when it changes
         send(error=run_cell(**cells.get(), report=report))

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from data_builders.episodes import Episode, Row
 from data_builders.wording import Role
+from hf_taskdesc.models.loss import cross_entropy
 from hf_taskdesc.prompts.encoding import Encoding
 
 Batch = dict[str, torch.Tensor]
@@ -84,7 +85,5 @@ def at_every_position(batch: Batch) -> Batch:
 
 def summed_losses(logits: torch.Tensor, batch: Batch, smoothing: float = 0.0) -> torch.Tensor:
     """Sum the answers' and the task label's cross-entropy, as [row, 2]. `logits` are at the batch's `positions`."""
-    losses = functional.cross_entropy(
-        logits.float().flatten(0, 1), batch["targets"].flatten(), reduction="none", label_smoothing=smoothing
-    )
-    return (losses.view_as(batch["targets"])[..., None] * batch["in_loss"][..., :ANCHORED]).sum(dim=1)
+    losses = cross_entropy(logits, batch["targets"], smoothing)
+    return (losses[..., None] * batch["in_loss"][..., :ANCHORED]).sum(dim=1)

@@ -1,7 +1,4 @@
-"""Make `TaskDescTrainer`'s updates sooner, in the trainer that recipes use. It matters for small decoders on a CPU.
-
-It stands in for private methods of `Trainer`, and only while those are as they were when it was written.
-"""
+"""Make a small decoder's updates sooner on a CPU, in the trainer that recipes use."""
 
 import ctypes
 import platform
@@ -11,18 +8,15 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from transformers import PreTrainedModel, Trainer
+from transformers import PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutput
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import ModelOutput
 
-from hf_taskdesc.predictors.exactness import is_as_reviewed
 from hf_taskdesc.training.collate import Batch
 from hf_taskdesc.training.trainer import TaskDescTrainer
 
-_PLAIN_OPTIMISERS = ("muon", "adamw_torch", "adamw_torch_fused")
 _NEED_FORWARD = ("activation_checkpointing", "neftune_noise_alpha", "fp16", "debug")
-_REPLACED = {"training_step": 0x16098611, "_clip_grad_norm": 0xB8FC70BA, "_get_grad_norm": 0x17ECF98C}
 _SMALL_MODEL = 2_000_000  # weights
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
@@ -39,53 +33,8 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-class _LeanSteps(Trainer):
-    """A Trainer that does not walk over all modules several times a step, which takes a tenth of a small model's.
-
-    It makes the same updates, and falls back to Trainer's code wherever that has more to do.
-    """
-
-    def training_step(
-        self, model: PreTrainedModel, inputs: Batch, num_items_in_batch: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        if not (self._is_plain and self.model.training):
-            return super().training_step(model, inputs, num_items_in_batch)
-        loss = self.compute_loss(model, self._prepare_inputs(inputs), num_items_in_batch=num_items_in_batch)
-        self.accelerator.backward(loss)
-        return loss.detach()
-
-    def floating_point_ops(self, inputs: Batch) -> int:
-        return 6 * inputs["input_ids"].numel() * self._parameter_count
-
-    def _clip_grad_norm(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if not self._is_plain:
-            return super()._clip_grad_norm(*args, **kwargs)
-        return torch.nn.utils.clip_grad_norm_(self._weights, self.args.max_grad_norm)
-
-    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> torch.Tensor | None:
-        """Without clipping, the norm is only for the log."""
-        if self._is_plain and self.state.logging_steps and (self.state.global_step + 1) % self.state.logging_steps:
-            return kwargs.get("grad_norm")
-        return super()._get_grad_norm(*args, **kwargs)
-
-    @cached_property
-    def _is_plain(self) -> bool:
-        args, sharded = self.args, self.is_fsdp_enabled or self.is_deepspeed_enabled
-        special = args.fp16 or args.n_gpu > 1 or args.torch_empty_cache_steps or self.accelerator.parallelism_config
-        suits = args.optim in _PLAIN_OPTIMISERS and not (sharded or special or self.accelerator.scaler)
-        return suits and is_as_reviewed("lean steps", Trainer, **_REPLACED)
-
-    @cached_property
-    def _weights(self) -> list[torch.Tensor]:
-        return [weight for weight in self.model.parameters() if weight.requires_grad]
-
-    @cached_property
-    def _parameter_count(self) -> int:
-        return self.model.num_parameters(exclude_embeddings=True)
-
-
-class FastTrainer(TaskDescTrainer, _LeanSteps):
-    """A trainer with lean steps, GPT-2's shortcut and glibc's allocator setting. It trains one model, once."""
+class FastTrainer(TaskDescTrainer):
+    """A trainer with GPT-2's shortcut and glibc's allocator setting. It trains one model, once."""
 
     _suits_shortcut = False
 
@@ -93,12 +42,11 @@ class FastTrainer(TaskDescTrainer, _LeanSteps):
         if self.args.device.type == "cpu" and self.model.num_parameters() <= _SMALL_MODEL:
             keep_freed_memory()
         self._suits_shortcut = has_shortcut(self.model) and not any(getattr(self.args, key) for key in _NEED_FORWARD)
-        self.model.eval()  # the first step is then Trainer's own, which puts every module into training mode
         return super().train(*args, **kwargs)
 
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
         # Across ranks, the wrapper's own forward pass has to run.
-        if not (self._suits_shortcut and self.args.world_size == 1 and model.training and self._shortcut_agrees):
+        if not (self._suits_shortcut and self.args.world_size == 1 and self._shortcut_agrees):
             return super().scored_outputs(model, inputs)
         with self.accelerator.autocast():
             return CausalLMOutput(logits=self._shortcut(self.model, inputs["input_ids"], inputs["positions"]))

@@ -46,7 +46,7 @@ class FastPaths(TrainerCallback):
             layers, frozen = set(filter(is_plain_lora, model.modules())), narrowable_layers(model)
             if frozen:
                 self._keep_if_same("frozen weights in bfloat16", lambda: in_bfloat16(frozen), self._stock_logits)
-            if layers and replaces_known_code():
+            if layers and replaces_known_code(layers):
                 self._keep_if_same("lean LoRA layers", lambda: lean_lora(model, layers), self._adapter_gradients)
 
     def undo(self) -> None:
@@ -75,6 +75,17 @@ class FastPaths(TrainerCallback):
                 return packed_outputs(model, *packed(rows)).logits.view(*rows["positions"].shape, -1)
 
         return self.agrees("packed rows", logits)
+
+    @contextmanager
+    def narrow_logits(self) -> Iterator[None]:
+        """Leave logits in 16 bits. accelerate's wrapper would copy them all to float32, and their gradient back."""
+        own = vars(self._trainer.model)
+        with ExitStack() as changes:
+            if "_original_forward" in own:
+                changes.callback(own.update, forward=own["forward"])
+                changes.enter_context(self._trainer.accelerator.autocast())
+                own["forward"] = own["_original_forward"]
+            yield
 
     def agrees(self, name: str, logits: Callable[[PreTrainedModel, Batch], torch.Tensor]) -> bool:
         """Return whether a function gives the model's own logits at a batch's `positions`."""

@@ -4,6 +4,7 @@ peft converts a layer's inputs to the adapter's float32, autocast converts them 
 is scaled and added at the layer's full width. Outside a training pass, the layers run their own code.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +19,13 @@ from hf_taskdesc.predictors.exactness import GATED_ARCHITECTURES, is_as_reviewed
 
 if TYPE_CHECKING:
     from peft.tuners.lora import Linear
+
+# peft's layer → its base layer, and the checksum of its `forward`. They are named, since bitsandbytes may be missing.
+_REPLACED = {
+    "peft.tuners.lora.layer.Linear": ("torch.nn.modules.linear.Linear", 0x76CBCC19),
+    "peft.tuners.lora.bnb.Linear4bit": ("bitsandbytes.nn.modules.Linear4bit", 0xC4CCC3BB),
+}
+_SPARSE = 0.2  # the most dropout whose places take less memory than a mask
 
 
 @contextmanager
@@ -37,11 +45,10 @@ def lean_lora(model: PreTrainedModel, layers: Collection["Linear"]) -> Iterator[
         yield
 
 
-def replaces_known_code() -> bool:
-    """Return whether peft's own forward pass is still the one that `_lora_forward` stands for."""
-    from peft.tuners.lora import Linear
-
-    return is_as_reviewed("lean LoRA layers", Linear, forward=0x76CBCC19)
+def replaces_known_code(layers: Collection["Linear"]) -> bool:
+    """Return whether peft's own forward passes are still those that `_lora_forward` stands for."""
+    kinds = set(map(type, layers))
+    return all(is_as_reviewed("lean LoRA layers", kind, _REPLACED[_name_of(kind)][1]) for kind in kinds)
 
 
 @contextmanager
@@ -60,17 +67,19 @@ def is_stock(module: torch.nn.Module) -> bool:
 
 
 def is_plain_lora(layer: Any) -> bool:
-    """Return whether this is an unquantised linear layer with one update of the form B A, and nothing else."""
-    from peft.tuners.lora import Linear
-
+    """Return whether this is a linear layer, whole or in 4 bits, with one update of the form B A and nothing else."""
     return (
-        type(layer) is Linear
-        and type(layer.base_layer) is torch.nn.Linear
-        and type(layer.base_layer.weight) is torch.nn.Parameter
+        _name_of(type(layer)) in _REPLACED
+        and _name_of(type(layer.base_layer)) == _REPLACED[_name_of(type(layer))][0]
+        and type(layer.base_layer.weight).__name__ in ("Parameter", "Params4bit")
         and len(layer.lora_B) == 1
         and not (layer.lora_variant or any(layer.lora_bias.values()))
         and all(map(is_stock, [layer, layer.base_layer, *layer.lora_B.values()]))
     )
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
 
 
 def _lora_forward(layer: "Linear", inputs: torch.Tensor, **options: Any) -> torch.Tensor:
@@ -104,13 +113,20 @@ def _convert_once(attention: torch.nn.Module, args: tuple, kwargs: dict[str, Any
 
 def _reduced(layer: "Linear", tokens: torch.Tensor) -> torch.Tensor:
     (name,) = layer.active_adapters
-    return layer.lora_A[name](layer.lora_dropout[name](tokens))
+    dropout, reduce = layer.lora_dropout[name], layer.lora_A[name]
+    if not (tokens.is_cpu and type(dropout) is torch.nn.Dropout and dropout.training and 0 < dropout.p <= _SPARSE):
+        return reduce(dropout(tokens))
+    # A CPU draws numbers slowly, so only the dropped places are drawn. So many draws hit each place with chance p.
+    places = torch.randint(tokens.numel(), [round(-tokens.numel() * math.log1p(-dropout.p))])
+    return reduce(tokens.flatten().index_fill(0, places, 0).view_as(tokens)) / (1 - dropout.p)
 
 
 def _updated(layer: "Linear", tokens: torch.Tensor, reduced: torch.Tensor) -> torch.Tensor:
     """Return the base layer's outputs, with the update scaled and added inside its own product."""
     (name,) = layer.active_adapters
-    return layer.base_layer(tokens).addmm_(reduced, _converted(layer.lora_B[name].weight).T, alpha=layer.scaling[name])
+    outputs = layer.base_layer(tokens)
+    add = outputs.addmm_ if type(layer.base_layer) is torch.nn.Linear else outputs.addmm  # bitsandbytes returns a view
+    return add(reduced, _converted(layer.lora_B[name].weight).T, alpha=layer.scaling[name])
 
 
 def _is_training(layer: Any, inputs: torch.Tensor) -> bool:

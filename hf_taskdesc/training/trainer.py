@@ -1,6 +1,6 @@
 """Define a Trainer for episodes, with the answer loss, the task-prediction loss and the anchor's KL.
 
-This file overrides only public methods of `Trainer`. The private overrides for small decoders are in `fast.py`.
+It overrides only public methods of `Trainer`.
 """
 
 import math
@@ -278,7 +278,8 @@ class TaskDescTrainer(Evaluating, Pushing):
         if not takes_packs(self.model.config):
             return inputs, self.scored_outputs(model, inputs)
         row, pack = packed(inputs)
-        return row, packed_outputs(model, row, pack)
+        with self.fast_paths.narrow_logits():
+            return row, packed_outputs(model, row, pack)
 
     def scored_outputs(self, model: PreTrainedModel, inputs: Batch) -> ModelOutput:
         """Run the model, and return its outputs with logits at the scored positions only."""

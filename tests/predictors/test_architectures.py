@@ -144,9 +144,12 @@ def test_long_replies_are_decoded_in_full_batches_whatever_the_prompts_and_right
     assert predictor.is_exact
     monkeypatch.setattr(decoding, "_MOST_LOGITS", 80 * 64)  # the long answer is read alone
     monkeypatch.setattr(Pool, "step", lambda pool, tokens: sizes.append(len(tokens)) or step(pool, tokens))
+    token = 2 * model.config.num_hidden_layers * model.model.layers[0].self_attn.k_proj.out_features * 4
+    longest = max(len(each.input_ids) for each in prompts) + max(each.reply_length for each in prompts)
+    monkeypatch.setattr("hf_taskdesc.predictors.pool._BYTES_ON_A_CPU", 3 * token * longest)  # 6 of the longest rows
     found = dict(predictor.replies([text_episode()] * 20, prompts))
     assert [found[row].tokens for row in range(20)] == [own_reply(model, prompt) for prompt in prompts]
-    assert sizes[0] == 8
+    assert 6 <= sizes[0] <= max(sizes) <= 12
     assert sum(sizes) > 4 * len(sizes)
 
 

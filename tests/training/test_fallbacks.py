@@ -7,12 +7,11 @@ import torch
 from helpers import text_episode
 from peft.tuners.lora import Linear
 from tiny_models import EPISODES, tiny_model, trainer_of
-from transformers import Trainer
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 from transformers.models.llama.modeling_llama import LlamaAttention, LlamaForCausalLM, LlamaMLP, LlamaModel
 
 from hf_taskdesc.predictors import exactness, local, plain
-from hf_taskdesc.training import fast, fast_paths, frozen_weights
+from hf_taskdesc.training import fast_paths, frozen_weights
 from hf_taskdesc.training.fast import FastTrainer
 
 
@@ -45,7 +44,7 @@ def with_a_doubled_update(original, layer, inputs):
 
 
 def unseen_in_the_source(monkeypatch):
-    monkeypatch.setattr(fast_paths, "replaces_known_code", lambda: True)
+    monkeypatch.setattr(fast_paths, "replaces_known_code", lambda _: True)
     wrapped(Linear, "forward", with_a_doubled_update)(monkeypatch)
 
 
@@ -71,7 +70,6 @@ BREAKS = [
         {},
         wrapped(GPT2Block, "forward", lambda run, *a, **k: run(*a, **k).tanh()),
     ),
-    ("lean steps", {}, {}, wrapped(Trainer, "training_step", doubled)),
 ]
 
 
@@ -90,7 +88,6 @@ def test_a_broken_path_ends_with_the_stock_loss(path, model, options, break_it, 
     ours = losses()
     assert f"in place of {path}" in caplog.text
     monkeypatch.setattr(exactness, "agrees", lambda *_: False)
-    monkeypatch.setattr(fast, "is_as_reviewed", lambda *_, **__: False)
     assert ours == pytest.approx(losses(), rel=0.01 if options.get("bf16") else 1e-5)
 
 

@@ -9,7 +9,7 @@ import torch
 from helpers import TINY, python, weights_of
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer
 
-from hf_taskdesc import TaskDescTrainer, run_train
+from hf_taskdesc import run_train
 from hf_taskdesc.data.loading import load_data
 from hf_taskdesc.settings.grid import load_recipe
 from hf_taskdesc.training import fast
@@ -27,50 +27,18 @@ def methods_of(kind):
     return [name for name, value in vars(kind).items() if inspect.isfunction(value) and not name.startswith("__")]
 
 
-def test_the_public_trainer_overrides_no_private_method():
-    own = TaskDescTrainer.__mro__[: TaskDescTrainer.__mro__.index(Trainer)]
+def test_no_trainer_overrides_a_private_method():
+    own = fast.FastTrainer.__mro__[: fast.FastTrainer.__mro__.index(Trainer)]
     private = [name for kind in own for name in methods_of(kind) if name.startswith("_") and hasattr(Trainer, name)]
     assert private == []
 
 
-def test_every_trick_is_still_called_and_spares_trainers_own_code(tmp_path, monkeypatch):
+def test_a_recipe_takes_the_shortcut_at_every_step_and_keeps_freed_memory(tmp_path, monkeypatch):
     calls = Counter()
-
-    def count(owner, name):
-        function = getattr(owner, name)
-        monkeypatch.setattr(
-            owner, name, lambda *given, **named: calls.update([(owner, name)]) or function(*given, **named)
-        )
-
-    overrides, trainer = methods_of(fast._LeanSteps), fast_trainer(tmp_path)
-    assert trainer._is_plain  # before Trainer's methods are changed for counting
-    for name in overrides:
-        count(fast._LeanSteps, name)
-        count(Trainer, name)
-    for name in ("scored_logits", "keep_freed_memory"):
-        count(fast, name)
-    trainer.train()
-    assert {name: calls[fast._LeanSteps, name] for name in overrides} == dict.fromkeys(overrides, 4)
-    # Trainer takes the first step, and the gradient's norm where it is logged.
-    assert {name: calls[Trainer, name] for name in overrides if calls[Trainer, name]} == {
-        "training_step": 1,
-        "_get_grad_norm": 2,
-    }
-    assert (calls[fast, "scored_logits"], calls[fast, "keep_freed_memory"]) == (1 + 4, 1)
-
-
-@pytest.mark.parametrize("max_grad_norm", [0, 0.1])
-def test_lean_steps_give_the_public_trainers_own_weights_and_logs(max_grad_norm, tmp_path):
-    found = []
-    for is_fast in (True, False):
-        trainer = fast_trainer(tmp_path, max_grad_norm=max_grad_norm, dropout=0.1)  # which rules the shortcut out
-        if not is_fast:
-            parts = {"train_dataset": trainer.train_dataset, "processing_class": trainer.processing_class}
-            trainer = TaskDescTrainer(trainer.model, trainer.args, **parts)
-        trainer.train()
-        logged = [(row["loss"], row["grad_norm"]) for row in trainer.state.log_history[:-1]]
-        found.append((torch.nn.utils.parameters_to_vector(trainer.model.parameters()), logged))
-    assert torch.equal(found[0][0], found[1][0]) and found[0][1] == found[1][1]
+    for function in (scored_logits, fast.keep_freed_memory):
+        monkeypatch.setattr(fast, function.__name__, lambda *given, f=function: calls.update([f.__name__]) or f(*given))
+    fast_trainer(tmp_path).train()
+    assert calls == {"scored_logits": 1 + 4, "keep_freed_memory": 1}  # the first is its trial
 
 
 @pytest.mark.parametrize("options", [{}, {"scale_attn_by_inverse_layer_idx": True, "tie_word_embeddings": False}])

@@ -5,11 +5,12 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model, inject_adapter_in_model
 from tiny_models import gradients_of, tiny_model, trainer_of
-from transformers import TrainerCallback
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, TrainerCallback
 
 from hf_taskdesc.predictors.exactness import ARCHITECTURES
-from hf_taskdesc.training import fast_paths
+from hf_taskdesc.training import fast_paths, lean_lora
 
 INPUT_IDS = torch.tensor([[2, 3, 4, 5]])
 
@@ -61,6 +62,38 @@ def test_the_gradients_are_pefts_own(model, options, tmp_path, monkeypatch, capl
     own = gradients()
     assert torch.equal(narrowed, own)
     assert (ours - own).norm() < 0.04 * own.norm()  # a sum that is rounded once, and not twice
+
+
+def test_the_gradients_over_4_bits_are_pefts_own(tmp_path, monkeypatch, caplog):
+    tiny_model(hidden_size=64, intermediate_size=128, initializer_range=0.05).save_pretrained(tmp_path / "base")
+
+    def gradients():
+        quantised = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_compute_dtype="bfloat16")
+        base = AutoModelForCausalLM.from_pretrained(tmp_path / "base", quantization_config=quantised)
+        torch.manual_seed(0)
+        config = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False)
+        return gradients_of(trainer_of(get_peft_model(base, config), tmp_path, bf16=True))
+
+    ours = gradients()
+    assert "stock path" not in caplog.text
+    monkeypatch.setattr(fast_paths, "lean_lora", lambda *_: nullcontext())
+    own = gradients()
+    assert 0 < (ours - own).norm() < 0.04 * own.norm()
+
+
+@pytest.mark.parametrize("p", [0.05, 0.2])
+def test_sparse_dropout_drops_its_share_anew_each_time_and_keeps_the_mean(p):
+    config = LoraConfig(r=64, lora_dropout=p, target_modules=["0"])
+    (layer,) = inject_adapter_in_model(config, torch.nn.Sequential(torch.nn.Linear(64, 64)))
+    torch.nn.init.eye_(layer.lora_A["default"].weight)
+    torch.manual_seed(0)
+    tokens = torch.ones(4000, 64, requires_grad=True)
+    first, second = (lean_lora._reduced(layer, tokens) for _ in range(2))
+    assert (first == 0).float().mean().item() == pytest.approx(p, rel=0.03)
+    assert (first + second == 0).float().mean().item() == pytest.approx(p * p, rel=0.15)
+    assert first.mean().item() == pytest.approx(1, abs=0.003)
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), tokens)[0], first)
+    assert lean_lora._reduced(layer.eval(), tokens).all()
 
 
 def test_the_backward_pass_needs_less_memory(tmp_path, monkeypatch):
