@@ -18,8 +18,8 @@ quickstart: install
 reproduce: install
 	$(BIN)/taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce
 
-gpu-check: install
-	$(BIN)/python benchmarks/gpu_check.py
+gpu-check: install .venv/readers
+	PYTHONPATH=.venv/readers $(BIN)/python benchmarks/gpu_check.py
 
 speed: install .venv/readers
 	PYTHONPATH=benchmarks:.venv/readers $(BIN)/python -m speed $(OPTIONS)

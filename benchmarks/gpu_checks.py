@@ -1,10 +1,14 @@
 """The checks that `gpu_check.py` runs. Each returns its speed and what it found, or raises an error."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -26,10 +30,13 @@ PAPER, PAPER_FAST = "recipes/synthetic/paper.yaml", "recipes/synthetic/paper_fas
 LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ROUTING, ROUTING_PROMPTS = EXAMPLES / "routing.csv", EXAMPLES / "routing_bare.yaml"
+PEERS = {"predict": "transformers", "scoring": "lm_eval", "lora": "trl"}
 SHORT = {"max_eval_samples": 16, "eval_strategy": "no", "save_strategy": "no", "disable_tqdm": True}
 # Large weights, so that its answers differ from prompt to prompt.
 SMALL_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
 SMALL_LLAMA |= {"initializer_range": 0.2}
+SMOL_135M = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}
+SMOL_135M |= {"num_key_value_heads": 3}
 LOSS_TOLERANCE = 0.01  # at any point of the curve, as a share of float32's loss
 LEAST_FALL = 0.01  # as a share of the first loss
 LEAST_AGREEMENT = 0.95  # of answers. Rounding may break a near tie the other way.
@@ -142,11 +149,12 @@ def scoring(setup, name):
     return "", agreement(here, on_cpu, "the CPU's")
 
 
-def chat_model(folder):
+def chat_model(folder, shape=SMALL_LLAMA):
     tokenizer = prompt_tokenizer()
     tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "extra_special_tokens": ["<|im_start|>"]})
+    tokenizer.pad_token = tokenizer.unk_token
     tokenizer.chat_template = (EXAMPLES / "tools.jinja").read_text()
-    shape = SMALL_LLAMA | {"max_position_embeddings": 4096, "eos_token_id": tokenizer.eos_token_id}
+    shape = shape | {"max_position_embeddings": 4096, "eos_token_id": tokenizer.eos_token_id}
     return save_random_llama(folder / "model", tokenizer, **shape), tokenizer
 
 
@@ -157,7 +165,7 @@ def long_replies(setup, name):
     settings = {"model_name_or_path": model, "dtype": "float32", "max_new_tokens": 64}
     rows = run_predict([{"messages": chat} for chat in chats], output_dir=setup.folder / name / "replies", **settings)
 
-    tokenizer.pad_token, tokenizer.padding_side = tokenizer.unk_token, "left"
+    tokenizer.padding_side = "left"
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
     stock = AutoModelForCausalLM.from_pretrained(model, dtype="float32").to(default_device())
     tokens = stock.generate(**prompts.to(stock.device), max_new_tokens=64, pad_token_id=tokenizer.eos_token_id)
@@ -191,6 +199,28 @@ def audit(setup, name):
     settings = {"model_name_or_path": chat_model(setup.folder / name)[0], "max_eval_samples": 16}
     run_audit(ROUTING, ROUTING_PROMPTS, output_dir=setup.folder / name / "audit", **settings)
     return "", "a verdict"
+
+
+def speed(setup, name):
+    """`make speed` times long replies beside each peer that is installed."""
+    shape, size = (SMALL_LLAMA, "small") if setup.llama_shape == SMALL_LLAMA else (SMOL_135M, "large")
+    jobs = [job for job, peer in PEERS.items() if find_spec(peer)]
+    options = [
+        "--jobs",
+        *jobs,
+        "--shapes",
+        "long",
+        "--sizes",
+        size,
+        "--model",
+        chat_model(setup.folder / name, shape)[0],
+    ]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    table = subprocess.check_output([sys.executable, "-m", "speed", *options], env=environment, text=True)
+    print(table)
+    titles, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    job, ratios = titles.index("Job"), titles.index("Time ÷ peer's")
+    return "", "of the peer's time: " + "; ".join(f"{row[job]} {row[ratios]}" for row in rows)
 
 
 def vicuna(recipe, setup, name):
@@ -236,6 +266,7 @@ CHECKS = {
         {"dataset_name": str(ROUTING), "descriptions": str(ROUTING_PROMPTS), "bf16": True}
         | {"description_dropout": 1, "anchor_weight": 1},
     ),
+    "speed": speed,
     "lora": partial(vicuna, LORA),
     "qlora": partial(vicuna, QLORA),
 }

@@ -4,9 +4,10 @@ OMP_NUM_THREADS=1 python benchmarks/listening_cost.py [--dataset_name FILE] [--m
 """
 
 import argparse
+import tempfile
 import time
 
-from common import SCRATCH, hardware
+from common import hardware
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
@@ -26,14 +27,14 @@ if __name__ == "__main__":
 
     family = read_own_data(options.dataset_name, Options(), None, None, seed=100)
     train, test = ([row.episode([], "exact") for row in family.parts[split]] for split in ("train", "test"))
-    seconds = {}
+    seconds, scratch = {}, tempfile.TemporaryDirectory()
     print(hardware())
     for weight in (1, 0):  # the first pays for warming up
         settings = {"num_train_epochs": 1, "learning_rate": 3e-4, "save_strategy": "no", "disable_tqdm": True}
         settings |= {"use_cpu": True, "bf16": options.dtype == "bfloat16", "anchor_weight": weight}
         trainer = TaskDescTrainer(
             options.model_name_or_path,
-            TaskDescConfig(SCRATCH.name, **settings),
+            TaskDescConfig(scratch.name, **settings),
             train_dataset=train,
             peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
         )

@@ -21,7 +21,7 @@ def gpu_check(folder, *arguments):
 def test_every_check_passes_at_a_tiny_size_with_no_download_and_leaves_only_its_log(tmp_path):
     status, outcomes, printed = gpu_check(tmp_path, "--size", "tiny")
     names = ["float32", "fp16", "bf16", "fused_adam", "compile", "resume", "scoring", "long_replies", "audit"]
-    names += ["conversations", "float16_base", "anchor", "lora", "qlora"]
+    names += ["conversations", "float16_base", "anchor", "speed", "lora", "qlora"]
     assert (status, outcomes) == (0, dict.fromkeys(names, "passed")), printed
     assert {path.name for path in (tmp_path / "logs").iterdir()} == {f"{name}.log" for name in names}
 

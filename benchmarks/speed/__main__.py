@@ -9,7 +9,9 @@ patches to peft and transformers instead. Models are downloaded first, and no ti
 """
 
 import argparse
+import gc
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -28,6 +30,7 @@ from speed.jobs import JOBS
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # a merge's large input
 OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1"}
+SHORT = 15  # seconds
 COLUMNS = ("Job", "Input", "Size", "Python", "Command", "Peer", "Time ÷ peer's", "Memory ÷ peer's", "Of the limit", "")
 
 
@@ -67,6 +70,7 @@ def sides_of(job):
 
 def in_this_process(side, work):
     call = sides_of(JOBS[work.job])[side](work)
+    gc.freeze()  # a walk through the libraries takes a third of a second, and would fall on either side by chance
     start = time.perf_counter()
     returned = call()
     found = {"seconds": time.perf_counter() - start, "returned": returned if type(returned) in (list, float) else None}
@@ -92,14 +96,20 @@ def measure(side, work):
     return Measured(**asdict(whole) | json.loads(Path(work.folder, "found").read_text()))
 
 
+def fastest(once, short=SHORT):
+    """Repeat a short measurement, which a cold cache or a busy moment would decide."""
+    first = once()
+    return min(first, once(), key=lambda each: each.seconds or each.whole) if first.whole < short else first
+
+
 def beside_its_peer(work):
-    job, mine, arguments = JOBS[work.job], measure("ours", work), ours.command(work)
-    command = arguments and run(work, "-m", "hf_taskdesc", *arguments).whole
+    job, mine, arguments = JOBS[work.job], fastest(partial(measure, "ours", work)), ours.command(work)
+    command = arguments and fastest(partial(run, work, "-m", "hf_taskdesc", *arguments)).whole
     cells = {"Python": f"{mine.seconds:.1f} s", "Command": f"{command:.1f} s" if command else ""}
     names = list(job.peers)[: None if work.size > job.small else 1]  # a small input is one batch at either size
-    if others := {name: measure(name, work) for name in names}:
+    if others := {name: fastest(partial(measure, name, work)) for name in names}:
         name, peer = min(others.items(), key=lambda each: each[1].seconds)
-        whole = run(work, *job.peer_command).whole if job.peer_command else peer.whole
+        whole = fastest(partial(run, work, *job.peer_command)).whole if job.peer_command else peer.whole
         ratios = [mine.seconds / peer.seconds, *([command / whole] if command else [])]
         cells |= {"Peer": name, "Time ÷ peer's": ", ".join(f"{ratio:.2f}" for ratio in ratios)}
         cells["Memory ÷ peer's"] = f"{mine.memory / peer.memory:.2f}"
@@ -112,9 +122,9 @@ def beside_its_peer(work):
 
 
 def without_each_patch(work):
-    mine = measure("ours", work)
+    mine = fastest(partial(measure, "ours", work), math.inf)
     for side in (f"without {name}" for name in JOBS[work.job].patches):
-        other = measure(side, work)
+        other = fastest(partial(measure, side, work), math.inf)
         ratios = {"Time ÷ peer's": mine.seconds / other.seconds, "Memory ÷ peer's": mine.memory / other.memory}
         yield {"Python": f"{mine.seconds:.1f} s", "Peer": side} | {key: f"{each:.2f}" for key, each in ratios.items()}
 

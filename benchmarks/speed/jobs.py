@@ -37,7 +37,7 @@ JOBS = {
     "lora": Job(ours.trainer, TRL, 8, TRAINED, passes=4, patches=FOR_LORA),
     "qlora": Job(ours.trainer, TRL, 8, TRAINED, passes=4),
     "full": Job(ours.trainer, TRL, 8, TRAINED, passes=6),
-    "decoder": Job(ours.decoder, {"Trainer": peers.stock_trainer}, 40, write=nothing, patches=FOR_DECODERS),
+    "decoder": Job(ours.decoder, {"Trainer": peers.stock_trainer}, 100, write=nothing, patches=FOR_DECODERS),
     "reading": Job(ours.trainer, TRL, 500, ("turns",)),
     "scoring": Job(ours.scoring, LM_EVAL, 16, ASKED),
     "predict": Job(ours.predict, GENERATE, 16, ASKED, passes=2),

@@ -64,6 +64,7 @@ def trainer(work):
 def decoder(work):
     from hf_taskdesc import run_train
 
+    import_as_peers_do()
     keys = settings(work)
     return partial(run_train, keys.pop("config"), **keys)
 
