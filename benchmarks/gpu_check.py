@@ -50,7 +50,7 @@ def run_check(name, setup, log):
 
 
 def peak_memory():
-    if not torch.cuda.is_available():
+    if not (torch.cuda.is_available() and torch.cuda.max_memory_allocated()):
         return ""
     return f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB, {torch.cuda.max_memory_reserved() / 1e9:.1f} reserved"
 

@@ -31,6 +31,7 @@ LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ROUTING, ROUTING_PROMPTS = EXAMPLES / "routing.csv", EXAMPLES / "routing_bare.yaml"
 PEERS = {"predict": "transformers", "scoring": "lm_eval", "lora": "trl"}
+SPEED_SECONDS = 500  # less than a check may take, so that the benchmark is not left running
 SHORT = {"max_eval_samples": 16, "eval_strategy": "no", "save_strategy": "no", "disable_tqdm": True}
 # Large weights, so that its answers differ from prompt to prompt.
 SMALL_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -203,6 +204,8 @@ def audit(setup, name):
 
 def speed(setup, name):
     """`make speed` times long replies beside each peer that is installed."""
+    if torch.cuda.is_available() and not has_native_bf16(default_device()):
+        raise Skipped("This GPU has no bfloat16.")
     shape, size = (SMALL_LLAMA, "small") if setup.llama_shape == SMALL_LLAMA else (SMOL_135M, "large")
     jobs = [job for job, peer in PEERS.items() if find_spec(peer)]
     options = [
@@ -216,7 +219,9 @@ def speed(setup, name):
         chat_model(setup.folder / name, shape)[0],
     ]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    table = subprocess.check_output([sys.executable, "-m", "speed", *options], env=environment, text=True)
+    table = subprocess.check_output(
+        [sys.executable, "-m", "speed", *options], env=environment, text=True, timeout=SPEED_SECONDS
+    )
     print(table)
     titles, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
     job, ratios = titles.index("Job"), titles.index("Time ÷ peer's")

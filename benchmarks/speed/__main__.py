@@ -11,7 +11,6 @@ patches to peft and transformers instead. Models are downloaded first, and no ti
 import argparse
 import gc
 import json
-import math
 import os
 import shutil
 import subprocess
@@ -30,7 +29,6 @@ from speed.jobs import JOBS
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # a merge's large input
 OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1"}
-SHORT = 15  # seconds
 COLUMNS = ("Job", "Input", "Size", "Python", "Command", "Peer", "Time ÷ peer's", "Memory ÷ peer's", "Of the limit", "")
 
 
@@ -85,9 +83,9 @@ def run(work, *arguments):
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log, env=OFFLINE)
         _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(f"{log.read()[-3000:]}\nThis failed: {' '.join(arguments)}")
+        log.seek(0)
+        if "Taking the stock path" in (printed := log.read()) or status:
+            sys.exit(f"{printed[-3000:]}\nThis failed, or left a fast path: {' '.join(arguments)}")
     return Measured(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
@@ -96,13 +94,13 @@ def measure(side, work):
     return Measured(**asdict(whole) | json.loads(Path(work.folder, "found").read_text()))
 
 
-def fastest(once, short=SHORT):
-    """Repeat a short measurement, which a cold cache or a busy moment would decide."""
-    first = once()
-    return min(first, once(), key=lambda each: each.seconds or each.whole) if first.whole < short else first
+def best_of(rounds, once):
+    return min((once() for _ in range(rounds)), key=lambda each: each.seconds or each.whole)
 
 
 def beside_its_peer(work):
+    # A cold cache or a busy moment would decide a small input's ratio.
+    fastest = partial(best_of, 2 if work.size == JOBS[work.job].small else 1)
     job, mine, arguments = JOBS[work.job], fastest(partial(measure, "ours", work)), ours.command(work)
     command = arguments and fastest(partial(run, work, "-m", "hf_taskdesc", *arguments)).whole
     cells = {"Python": f"{mine.seconds:.1f} s", "Command": f"{command:.1f} s" if command else ""}
@@ -122,9 +120,9 @@ def beside_its_peer(work):
 
 
 def without_each_patch(work):
-    mine = fastest(partial(measure, "ours", work), math.inf)
+    mine = best_of(2, partial(measure, "ours", work))
     for side in (f"without {name}" for name in JOBS[work.job].patches):
-        other = fastest(partial(measure, side, work), math.inf)
+        other = best_of(2, partial(measure, side, work))
         ratios = {"Time ÷ peer's": mine.seconds / other.seconds, "Memory ÷ peer's": mine.memory / other.memory}
         yield {"Python": f"{mine.seconds:.1f} s", "Peer": side} | {key: f"{each:.2f}" for key, each in ratios.items()}
 

@@ -78,19 +78,16 @@ def agrees_with_model(model: PreTrainedModel) -> bool:
     whole[1, :shared] = whole[0, :shared]
     rows = [whole[0].tolist(), whole[1, :-shared].tolist()]
     logits = model(input_ids=whole, use_cache=False).logits
-    own = torch.stack([logits[at, [len(row) - 2, len(row) - 1]] for at, row in enumerate(rows)])
+    own = torch.stack([logits[at, [len(row) - 2, len(row) - 1, len(row) - 1]] for at, row in enumerate(rows)])
 
     prefix = cache(partial(read, model, None, [rows[0][:shared]]))
 
     def from_a_prefix(packed: bool) -> torch.Tensor:
         state = replace(prefix().fork(), packed=packed).with_rows([0, 0])
         state = read(model, state, [row[shared:-1] for row in rows])
-        if packed:
-            last = read(model, state, [row[-1:] for row in rows]).logits
-        else:
-            state.add_to(pool := Pool(model, batch_size=2, limit=1, to_come=2), [0, 1], [0, 1])
-            last = pool.step([row[-1] for row in rows])[:, None]
-        return torch.cat([state.logits, last], dim=1)
+        state.add_to(pool := Pool(model, batch_size=2, limit=1, to_come=2), [0, 1], [0, 1])
+        pooled = pool.step([row[-1] for row in rows])[:, None]
+        return torch.cat([state.logits, read(model, state, [row[-1:] for row in rows]).logits, pooled], dim=1)
 
     ways = (False, True) if may_pack(model) else (False,)
     # accelerate replaces `forward` in mixed precision, of which bfloat16 is the coarser kind.
@@ -260,8 +257,10 @@ def generate(
         state, starts = _checked_drafts(state, [drafts[row] for row in rows])
         replies |= {row: Generated([], start.draft_logprob) for row, start in zip(rows, starts, strict=True)}
         going = [place for place, row in enumerate(rows) if goes_on(row, starts[place].tokens)]
-        # A few steps do not repay a copy of a long prefix for each row.
-        stays_apart = not batch_size or (state.packed and state.lengths.min() > 4 * limit)
+        # A few steps repay a copy of long prompts only if several batches then take them together.
+        shortest = int(state.lengths.min())
+        gathers = not state.packed and pool.most_rows(shortest, state.cache) > pool.batch_size
+        stays_apart = not batch_size or (shortest > 4 * limit and not gathers)
         pool.to_come -= len(rows) if stays_apart else len(rows) - len(going)
         while going and stays_apart:
             if len(going) < len(rows):

@@ -7,7 +7,8 @@ from transformers import Cache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 _SPARE = 64  # tokens that the cache grows by. A reply seldom reaches its limit, so that much is not set aside.
-_BYTES_ON_A_CPU, _BYTES_ON_A_GPU = 2**27, 2**29  # of cache for each row of a batch, which several short rows may share
+# A pool has more rows than a batch only while its cache is within both: for each row of a batch, and in all.
+_BYTES_A_ROW, _MOST_BYTES = 2**27, 2**30
 _LEAST_FILL = 0.25  # every row attends over the longest one's width, so unlike rows are kept apart
 
 
@@ -32,7 +33,7 @@ class Pool:
         held = list(self.held)
         for count, length in enumerate(lengths):
             held.append(length)
-            if len(held) > self._most_rows(max(held), cache) or sum(held) < _LEAST_FILL * len(held) * max(held):
+            if len(held) > self.most_rows(max(held), cache) or sum(held) < _LEAST_FILL * len(held) * max(held):
                 return count
         return len(lengths)
 
@@ -43,7 +44,7 @@ class Pool:
         self.held += mask.sum(dim=1).tolist()
         self._positions += lengths.tolist()
         self.to_come -= len(rows)
-        self.places = min(len(self.rows) + self.to_come, self._most_rows(max(self.held), cache))
+        self.places = min(len(self.rows) + self.to_come, self.most_rows(max(self.held), cache))
         columns = mask.argsort(dim=1, descending=True, stable=True)[:, : max(self.held[places])]
         self._layers = self._layers or [_Layer(self, layer) for layer in cache.layers]
         for own, given in zip(self._layers, cache.layers, strict=True):
@@ -80,10 +81,11 @@ class Pool:
         self.held, self._positions = ([count + 1 for count in counts] for counts in (self.held, self._positions))
         return output.logits[:, -1]
 
-    def _most_rows(self, length: int, cache: Cache) -> int:
+    def most_rows(self, length: int, cache: Cache) -> int:
+        """Return how many rows of this length the pool may hold, with keys and values like this cache's."""
         token = sum(each[0, :, 0].nbytes for layer in cache.layers for each in (layer.keys, layer.values))
-        room = _BYTES_ON_A_CPU if self.model.device.type == "cpu" else _BYTES_ON_A_GPU
-        return max(self.batch_size, self.batch_size * room // (token * (length + self.limit)))
+        room = min(self.batch_size * _BYTES_A_ROW, _MOST_BYTES)
+        return max(self.batch_size, room // (token * (length + self.limit)))
 
 
 class _Layer(DynamicLayer):

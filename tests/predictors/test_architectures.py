@@ -146,11 +146,26 @@ def test_long_replies_are_decoded_in_full_batches_whatever_the_prompts_and_right
     monkeypatch.setattr(Pool, "step", lambda pool, tokens: sizes.append(len(tokens)) or step(pool, tokens))
     token = 2 * model.config.num_hidden_layers * model.model.layers[0].self_attn.k_proj.out_features * 4
     longest = max(len(each.input_ids) for each in prompts) + max(each.reply_length for each in prompts)
-    monkeypatch.setattr("hf_taskdesc.predictors.pool._BYTES_ON_A_CPU", 3 * token * longest)  # 6 of the longest rows
+    monkeypatch.setattr("hf_taskdesc.predictors.pool._BYTES_A_ROW", 3 * token * longest)  # 6 of the longest rows
     found = dict(predictor.replies([text_episode()] * 20, prompts))
     assert [found[row].tokens for row in range(20)] == [own_reply(model, prompt) for prompt in prompts]
     assert 6 <= sizes[0] <= max(sizes) <= 12
     assert sum(sizes) > 4 * len(sizes)
+
+
+@pytest.mark.parametrize(("room", "most"), [(1, 0), (6, 6)])
+@torch.no_grad()
+def test_short_replies_are_pooled_only_within_the_budget(room, most, monkeypatch):
+    model, places, step = tiny_model("llama"), [0], Pool.step
+    predictor, rng = predictor_of(model, batch_size=4), random.Random(0)
+    assert predictor.is_exact
+    token = 2 * model.config.num_hidden_layers * model.model.layers[0].self_attn.k_proj.out_features * 4
+    monkeypatch.setattr("hf_taskdesc.predictors.pool._MOST_BYTES", room * token * (40 + 4))
+    monkeypatch.setattr(Pool, "step", lambda pool, each: places.append(len(pool._layers[0].keys)) or step(pool, each))
+    prompts = [Prompt([rng.randrange(2, 64) for _ in range(40)], 4) for _ in range(20)]
+    found = dict(predictor.replies([text_episode()] * 20, prompts))
+    assert [found[row].tokens for row in range(20)] == [own_reply(model, prompt) for prompt in prompts]
+    assert max(places) == most
 
 
 @pytest.mark.parametrize(("lengths", "limits"), [([900, *[10] * 31], [300, *[20] * 31]), ([10] * 32, [900, *[4] * 31])])
