@@ -40,7 +40,9 @@ def prompt_tokenizer():
 
 
 def llama_config(tokenizer, **shape):
-    return LlamaConfig(**{"vocab_size": len(tokenizer), "dtype": "bfloat16", **shape})
+    return LlamaConfig(
+        architectures=["LlamaForCausalLM"], **{"vocab_size": len(tokenizer), "dtype": "bfloat16", **shape}
+    )
 
 
 def save_random_llama(folder, tokenizer, **shape):
