@@ -123,7 +123,12 @@ def merged(model: PreTrainedModel) -> PreTrainedModel:
             if isinstance(part, torch.nn.Linear) and part.out_features == base.config.get_text_config().vocab_size:
                 part.weight = torch.nn.Parameter(part.weight.detach().clone())
         base.config.tie_word_embeddings = base.config.get_text_config().tie_word_embeddings = False
-    return model.merge_and_unload(safe_merge=True)
+    whole = model.merge_and_unload()  # `safe_merge` copies each weight twice, and rounds it twice
+    if not all(end.isfinite() for each in whole.parameters() if each.numel() for end in each.detach().aminmax()):
+        raise TaskDescError(
+            "The merged weights are not finite: the training diverged, or dtype is too narrow for them."
+        )
+    return whole
 
 
 def without_adapter(model: PreTrainedModel) -> PreTrainedModel:

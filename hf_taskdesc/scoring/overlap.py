@@ -2,9 +2,9 @@
 
 import unicodedata
 from collections.abc import Callable
-from types import SimpleNamespace
 
 import regex
+from rapidfuzz.distance import LCSseq
 
 # Scripts that put no spaces between words. Line_Break=SA is Thai, Lao, Khmer, Burmese and their like.
 _UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Yi}\p{Line_Break=SA}]"
@@ -38,12 +38,10 @@ def _composed(text: str) -> str:
 
 
 def _rouge_l(prediction: str, answer: str) -> float:
-    from rouge_score.rouge_scorer import RougeScorer
-
-    # The library's own tokenizer drops all but ASCII letters and digits.
     token = _WORD if _WORD.search(answer) else _CHARACTER
-    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=token.findall))
-    return scorer.score(answer.casefold(), prediction.casefold())["rougeL"].fmeasure
+    said, wanted = token.findall(prediction.casefold()), token.findall(answer.casefold())
+    common = LCSseq.similarity(said, wanted)
+    return 2 * common / (len(said) + len(wanted)) if common else 0.0
 
 
 def _chrf(prediction: str, answer: str) -> float:

@@ -7,6 +7,7 @@ import torch
 from helpers import on_two_ranks, rows_of, weights_of
 from huggingface_hub import ModelCard
 from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file, save_file
 from servers import serving
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
@@ -49,6 +50,18 @@ def test_plain_peft_loads_the_adapter_and_merging_keeps_its_logits(adapter, tiny
         merge_adapter(merged, tmp_path / "again")
     with pytest.raises(TaskDescError, match="already holds"):
         merge_adapter(adapter, merged)
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(torch.nan, "float32"), (-torch.inf, "bfloat16"), (1e9, "float16")])
+def test_weights_that_are_not_finite_are_not_merged(value, dtype, adapter, tmp_path):
+    file = shutil.copytree(adapter, tmp_path / "run") / "adapter_model.safetensors"
+    file.with_name("run.json").unlink()  # or the file would be refused as damaged
+    weights = load_file(file)
+    weights[max(name for name in weights if "lora_B" in name)][-1, -1] = value
+    save_file(weights, file)
+    with pytest.raises(TaskDescError, match="not finite"):
+        merge_adapter(file.parent, tmp_path / "merged", dtype=dtype)
+    assert not list(tmp_path.glob("merged/*.safetensors"))
 
 
 def test_an_adapter_is_scored_on_its_own_data_and_in_its_own_format(adapter, tmp_path):

@@ -1,5 +1,7 @@
 """The scorers rouge_l and chrf, against values worked out from their definitions."""
 
+import random
+
 import pytest
 from helpers import text_episode
 from rouge_score.rouge_scorer import RougeScorer
@@ -38,9 +40,16 @@ def test_rouge_l_has_the_known_value_in_any_script(reply, answer, value):
     assert rouge_l(reply, [answer]) == pytest.approx(value)
 
 
-def test_rouge_l_is_the_librarys_own_on_ascii():
-    reply, answer = "It's 3.5 km to\nSt. Mary_s well-known inn!", "The well known inn is 3.5km from St Mary's."
-    assert rouge_l(reply, [answer]) == RougeScorer(["rougeL"]).score(answer, reply)["rougeL"].fmeasure > 0
+def test_rouge_l_equals_rouge_scores_on_ascii():
+    rng, words = (
+        random.Random(0),
+        ["It's", "3.5", "3.5km", "km", "to\nSt.", "Mary_s", "a", "A", "well-known", "inn!", "The", "the"],
+    )
+    for _ in range(200):
+        reply, answer = (" ".join(rng.choices(words, k=rng.randint(1, 90))) for _ in range(2))
+        assert rouge_l(reply, [answer]) == pytest.approx(
+            RougeScorer(["rougeL"]).score(answer, reply)["rougeL"].fmeasure
+        )
 
 
 @pytest.mark.parametrize(
