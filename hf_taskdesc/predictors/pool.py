@@ -9,6 +9,7 @@ from transformers.cache_utils import DynamicLayer
 _SPARE = 64  # tokens that the cache grows by. A reply seldom reaches its limit, so that much is not set aside.
 # A pool has more rows than a batch only while its cache is within both: for each row of a batch, and in all.
 _BYTES_A_ROW, _MOST_BYTES = 2**27, 2**30
+_STEPS_A_BATCH = 16  # beyond two batches, it takes this many steps to repay the memory of each further one
 _LEAST_FILL = 0.25  # every row attends over the longest one's width, so unlike rows are kept apart
 
 
@@ -85,7 +86,8 @@ class Pool:
         """Return how many rows of this length the pool may hold, with keys and values like this cache's."""
         token = sum(each[0, :, 0].nbytes for layer in cache.layers for each in (layer.keys, layer.values))
         room = min(self.batch_size * _BYTES_A_ROW, _MOST_BYTES)
-        return max(self.batch_size, room // (token * (length + self.limit)))
+        repaid = self.batch_size * (2 + self.limit // _STEPS_A_BATCH)
+        return max(self.batch_size, min(repaid, room // (token * (length + self.limit))))
 
 
 class _Layer(DynamicLayer):

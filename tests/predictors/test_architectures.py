@@ -153,7 +153,7 @@ def test_long_replies_are_decoded_in_full_batches_whatever_the_prompts_and_right
     assert sum(sizes) > 4 * len(sizes)
 
 
-@pytest.mark.parametrize(("room", "most"), [(1, 0), (6, 6)])
+@pytest.mark.parametrize(("room", "most"), [(1, 0), (6, 6), (20, 8)])
 @torch.no_grad()
 def test_short_replies_are_pooled_only_within_the_budget(room, most, monkeypatch):
     model, places, step = tiny_model("llama"), [0], Pool.step
