@@ -204,20 +204,10 @@ def audit(setup, name):
 
 def speed(setup, name):
     """`make speed` times long replies beside each peer that is installed."""
-    if torch.cuda.is_available() and not has_native_bf16(default_device()):
-        raise Skipped("This GPU has no bfloat16.")
     shape, size = (SMALL_LLAMA, "small") if setup.llama_shape == SMALL_LLAMA else (SMOL_135M, "large")
     jobs = [job for job, peer in PEERS.items() if find_spec(peer)]
-    options = [
-        "--jobs",
-        *jobs,
-        "--shapes",
-        "long",
-        "--sizes",
-        size,
-        "--model",
-        chat_model(setup.folder / name, shape)[0],
-    ]
+    model = chat_model(setup.folder / name, shape)[0]
+    options = ["--jobs", *jobs, "--shapes", "long", "--sizes", size, "--model", model]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     table = subprocess.check_output(
         [sys.executable, "-m", "speed", *options], env=environment, text=True, timeout=SPEED_SECONDS

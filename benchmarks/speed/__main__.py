@@ -55,8 +55,8 @@ def limit(work):
     scored = sum(len(tokens) + 1 for tokens in tokenizer(texts)["input_ids"])
     in_blocks = sum(each.weight.numel() for each in model.base_model.modules() if isinstance(each, torch.nn.Linear))
     products = JOBS[work.job].passes * (in_blocks * (distinct + scored) + model.lm_head.weight.numel() * scored)
-    side, dtype = 2048 if model.device.type == "cpu" else 8192, work.dtype if work.job == "predict" else "bfloat16"
-    square = torch.randn(side, side, dtype=getattr(torch, dtype), device=model.device)
+    side = 2048 if model.device.type == "cpu" else 8192
+    square = torch.randn(side, side, dtype=getattr(torch, work.dtype), device=model.device)
     seconds = min(timeit.repeat(lambda: (square @ square)[0, 0].item(), number=1, repeat=10))
     return lambda: products / (2 * side**3 / seconds)
 
@@ -136,13 +136,21 @@ def inputs_of(options):
                 yield name, shape, 10 * job.small, LARGE_MODEL if name == "merge" else options.model
 
 
+def fastest_dtype():
+    """Another process is asked, since the peak memory of each child starts at this one's."""
+    script = "from hf_taskdesc.models.precision import *; print(has_native_bf16(default_device()))"
+    return "bfloat16" if "True" in subprocess.check_output([sys.executable, "-c", script], text=True) else "float32"
+
+
 def print_table(options):
+    dtype = options.dtype or fastest_dtype()
+    print(f"Timing {options.model} in {dtype}.", file=sys.stderr)
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
     for model in {model for *_, model in inputs_of(options) if not Path(model).is_dir()}:
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
     for name, shape, size, model in inputs_of(options):
         with tempfile.TemporaryDirectory() as folder:
-            measure("input", work := Work(name, shape, size, model, options.dtype, folder))
+            measure("input", work := Work(name, shape, size, model, dtype, folder))
             for cells in (without_each_patch if options.patches else beside_its_peer)(work):
                 cells |= {"Job": name, "Input": shape, "Size": f"{size:,}"}
                 print(f"| {' | '.join(cells.get(column, '') for column in COLUMNS)} |", flush=True)
@@ -155,7 +163,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=["small", "large"], choices=["small", "large"])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument(
-        "--dtype", default="bfloat16", choices=["bfloat16", "float32"], help="of the jobs that only ask"
+        "--dtype", choices=["bfloat16", "float32"], help="bfloat16 if the device has instructions for it"
     )
     parser.add_argument("--patches", action="store_true")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)

@@ -42,6 +42,10 @@ class Work:
     def new_tokens(self):
         return 128 if self.shape == "long" else 8
 
+    @property
+    def bf16(self):
+        return self.dtype == "bfloat16"
+
     def rows(self):
         return list(map(json.loads, Path(self.file).read_text().splitlines()))
 

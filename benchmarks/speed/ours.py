@@ -15,13 +15,14 @@ def settings(work):
     model = {"model_name_or_path": work.model, "output_dir": work.output}
     asking = model | {"dtype": work.dtype, "max_new_tokens": work.new_tokens}
     training = model | TRAINING | {"dataset_name": work.data, "max_new_tokens": 8, "compare_with_base": False}
+    training["bf16"] = work.bf16
     lora = training | {"use_peft": True}
     return {
         "lora": lora,
         "qlora": lora | {"load_in_4bit": True},
         "full": training,
         "decoder": {"config": DECODER, "output_dir": work.output, "max_steps": work.size, "max_eval_samples": 16}
-        | {"eval_strategy": "no", "save_strategy": "no"},
+        | {"eval_strategy": "no", "save_strategy": "no", "bf16": work.bf16},
         "scoring": asking | {"dataset_name": work.file, "test_share": 1},
         "predict": asking,
         "audit": asking | {"baseline": "production", "shots": [0]},
@@ -53,8 +54,8 @@ def trainer(work):
     from hf_taskdesc import TaskDescConfig, TaskDescTrainer
 
     def make():
-        loading = {"quantization_config": in_4_bits(), "dtype": "bfloat16"} if work.job == "qlora" else {}
-        args = TaskDescConfig(work.output, model_init_kwargs=loading, **on_this_device())
+        loading = {"quantization_config": in_4_bits(work), "dtype": work.dtype} if work.job == "qlora" else {}
+        args = TaskDescConfig(work.output, model_init_kwargs=loading, **on_this_device(work))
         adapter = None if work.job == "full" else LoraConfig(**LORA)
         return TaskDescTrainer(work.model, args, train_dataset=Dataset.from_list(work.rows()), peft_config=adapter)
 

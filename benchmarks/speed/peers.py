@@ -9,20 +9,20 @@ from speed.training import LORA, in_4_bits, on_this_device, timed_part
 
 
 def trl(work):
-    """Of eight settings, the fastest has no padding, no checkpointing, and an adapter's base in bfloat16."""
+    """Of eight settings, the fastest has no padding, no checkpointing, and an adapter's base in the job's dtype."""
     from datasets import Dataset
     from peft import LoraConfig
     from trl import SFTConfig, SFTTrainer
 
     def make():
         fastest = {"padding_free": True, "activation_checkpointing": False, "max_length": None}
-        fastest["model_init_kwargs"] = {"dtype": "float32" if work.job == "full" else "bfloat16"}
+        fastest["model_init_kwargs"] = {"dtype": "float32" if work.job == "full" else work.dtype}
         return SFTTrainer(
             work.model,
-            SFTConfig(work.output, **fastest, **on_this_device()),
+            SFTConfig(work.output, **fastest, **on_this_device(work)),
             train_dataset=Dataset.from_list(work.rows()),
             peft_config=None if work.job == "full" else LoraConfig(**LORA),
-            quantization_config=in_4_bits() if work.job == "qlora" else None,
+            quantization_config=in_4_bits(work) if work.job == "qlora" else None,
         )
 
     return timed_part(make, work)
@@ -36,8 +36,8 @@ def stock_trainer(work):
     def train():
         model = GPT2LMHeadModel(GPT2Config(vocab_size=14, n_positions=53, n_layer=3, n_embd=64, n_head=4))
         rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(14, (4096, 53))]
-        options = {"max_steps": work.size, "per_device_train_batch_size": 64, "bf16": True, "save_strategy": "no"}
-        args = TrainingArguments(work.output, use_cpu=not torch.cuda.is_available(), **options)
+        options = {"max_steps": work.size, "per_device_train_batch_size": 64, "save_strategy": "no"}
+        args = TrainingArguments(work.output, bf16=work.bf16, use_cpu=not torch.cuda.is_available(), **options)
         Trainer(model, args, train_dataset=rows).train()
 
     return train

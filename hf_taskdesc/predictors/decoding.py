@@ -294,7 +294,9 @@ def _checked_drafts(state: State, drafts: Sequence[Tokens]) -> tuple[State, list
         unwanted.append([len(likeliest) - len(tokens)])
     hidden = torch.tensor(unwanted, device=device)
     from_end = state.mask.flip(1).cumsum(dim=1).flip(1)
-    return replace(state, mask=state.mask * (from_end > hidden), lengths=state.lengths - hidden), starts
+    mask, lengths = state.mask * (from_end > hidden), state.lengths - hidden
+    # The drafts' logits would otherwise stay in memory until the next batch's had been made.
+    return replace(state, mask=mask, lengths=lengths, logits=torch.empty(0)), starts
 
 
 def score(model: PreTrainedModel, state: State, candidates: Sequence[Sequence[Tokens]]) -> torch.Tensor:
