@@ -19,7 +19,7 @@ reproduce: install
 	$(BIN)/taskdesc sweep --config recipes/synthetic/p11_figure1.yaml --output_dir outputs/reproduce
 
 gpu-check: install .venv/readers
-	PYTHONPATH=.venv/readers $(BIN)/python benchmarks/gpu_check.py
+	PYTHONPATH=.venv/readers $(BIN)/python benchmarks/gpu_check.py $(OPTIONS)
 
 speed: install .venv/readers
 	PYTHONPATH=benchmarks:.venv/readers $(BIN)/python -m speed $(OPTIONS)

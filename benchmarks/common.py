@@ -13,7 +13,9 @@ from hf_taskdesc.store.runs import provenance
 
 def arguments(description, **defaults):
     """The script's own options, and any recipe keys as overrides."""
-    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        description=description, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     for name, value in defaults.items():
         many = isinstance(value, list)
         parser.add_argument(

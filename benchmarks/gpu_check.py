@@ -1,6 +1,6 @@
-"""Try the paths that a GPU takes, on random weights and with no downloads. It is what `make gpu-check` runs.
+"""Try the paths that a GPU takes, on random weights and with no downloads.
 
-python benchmarks/gpu_check.py [--checks NAME ...] [--output_dir DIR] [--size tiny] [--key value ...]
+make gpu-check OPTIONS='[--checks NAME ...] [--output_dir DIR] [--size tiny] [--key value ...]'
 
 Recipe keys apply to the two Vicuna recipes. `--size tiny` runs on a CPU too.
 """

@@ -31,7 +31,7 @@ LORA, QLORA = "recipes/vicuna/lora.yaml", "recipes/vicuna/qlora.yaml"
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ROUTING, ROUTING_PROMPTS = EXAMPLES / "routing.csv", EXAMPLES / "routing_bare.yaml"
 PEERS = {"predict": "transformers", "scoring": "lm_eval", "lora": "trl"}
-SPEED_SECONDS = 500  # less than a check may take, so that the benchmark is not left running
+SPEED_SECONDS = 500  # less than a check may take, so that the benchmark starts no more measurements after it
 SHORT = {"max_eval_samples": 16, "eval_strategy": "no", "save_strategy": "no", "disable_tqdm": True}
 # Large weights, so that its answers differ from prompt to prompt.
 SMALL_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -215,7 +215,9 @@ def speed(setup, name):
     print(table)
     titles, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
     job, ratios = titles.index("Job"), titles.index("Time ÷ peer's")
-    return "", "of the peer's time: " + "; ".join(f"{row[job]} {row[ratios]}" for row in rows)
+    found = [f"{row[job]} {row[ratios]}" for row in rows]
+    found += [f"{each} untimed, since {peer} is not installed" for each, peer in PEERS.items() if each not in jobs]
+    return "", f"of the peer's time: {'; '.join(found)}"
 
 
 def vicuna(recipe, setup, name):

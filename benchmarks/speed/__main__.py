@@ -23,9 +23,9 @@ from functools import partial
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from speed import ours
+from speed import ours, peers
 from speed.inputs import Work
-from speed.jobs import JOBS
+from speed.jobs import BATCH_SIZES, FOR_BFLOAT16, JOBS
 
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # a merge's large input
 OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1"}
@@ -49,9 +49,8 @@ def limit(work):
     tokenizer, rows, replies = AutoTokenizer.from_pretrained(work.model), work.rows(), Path(work.folder, "replies")
     texts = json.loads(replies.read_text()) or [row["completion"][0]["content"] for row in rows]
     prompts = tokenizer.apply_chat_template([row["prompt"] for row in rows], add_generation_prompt=True)["input_ids"]
-    distinct = len(
-        {tuple(tokens[: end + 1]) for tokens in prompts for end in range(len(tokens))}
-    )  # openings count once
+    # A shared opening counts once.
+    distinct = len({tuple(tokens[: end + 1]) for tokens in prompts for end in range(len(tokens))})
     scored = sum(len(tokens) + 1 for tokens in tokenizer(texts)["input_ids"])
     in_blocks = sum(each.weight.numel() for each in model.base_model.modules() if isinstance(each, torch.nn.Linear))
     products = JOBS[work.job].passes * (in_blocks * (distinct + scored) + model.lm_head.weight.numel() * scored)
@@ -98,15 +97,27 @@ def best_of(rounds, once):
     return min((once() for _ in range(rounds)), key=lambda each: each.seconds or each.whole)
 
 
+def fastest_peer(work, fastest):
+    """Larger batches are tried until one is no faster, or holds every prompt."""
+    names, best = list(JOBS[work.job].peers), None
+    for name, batch_size in zip(names, BATCH_SIZES, strict=False):
+        peer = fastest(partial(measure, name, work))
+        if best and peer.seconds >= best[1].seconds:
+            break
+        best = name, peer
+        if name == names[-1] or batch_size >= len(peers.prompts_of(work)):
+            break
+    return best
+
+
 def beside_its_peer(work):
     # A cold cache or a busy moment would decide a small input's ratio.
     fastest = partial(best_of, 2 if work.size == JOBS[work.job].small else 1)
     job, mine, arguments = JOBS[work.job], fastest(partial(measure, "ours", work)), ours.command(work)
     command = arguments and fastest(partial(run, work, "-m", "hf_taskdesc", *arguments)).whole
     cells = {"Python": f"{mine.seconds:.1f} s", "Command": f"{command:.1f} s" if command else ""}
-    names = list(job.peers)[: None if work.size > job.small else 1]  # a small input is one batch at either size
-    if others := {name: fastest(partial(measure, name, work)) for name in names}:
-        name, peer = min(others.items(), key=lambda each: each[1].seconds)
+    if job.peers:
+        name, peer = fastest_peer(work, fastest)
         whole = fastest(partial(run, work, *job.peer_command)).whole if job.peer_command else peer.whole
         ratios = [mine.seconds / peer.seconds, *([command / whole] if command else [])]
         cells |= {"Peer": name, "Time ÷ peer's": ", ".join(f"{ratio:.2f}" for ratio in ratios)}
@@ -121,7 +132,7 @@ def beside_its_peer(work):
 
 def without_each_patch(work):
     mine = best_of(2, partial(measure, "ours", work))
-    for side in (f"without {name}" for name in JOBS[work.job].patches):
+    for side in (f"without {name}" for name in JOBS[work.job].patches if work.bf16 or name not in FOR_BFLOAT16):
         other = best_of(2, partial(measure, side, work))
         ratios = {"Time ÷ peer's": mine.seconds / other.seconds, "Memory ÷ peer's": mine.memory / other.memory}
         yield {"Python": f"{mine.seconds:.1f} s", "Peer": side} | {key: f"{each:.2f}" for key, each in ratios.items()}
@@ -142,13 +153,25 @@ def fastest_dtype():
     return "bfloat16" if "True" in subprocess.check_output([sys.executable, "-c", script], text=True) else "float32"
 
 
+def download(model):
+    try:
+        snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
+    except (OSError, ValueError) as error:
+        sys.exit(f"{model} is no folder, and could not be downloaded: {error}")
+
+
 def print_table(options):
+    if not (chosen := list(inputs_of(options))):
+        shapes = "; ".join(f"{name} has {', '.join(job.shapes)}" for name, job in JOBS.items() if any(job.shapes))
+        patched = " and ".join(name for name, job in JOBS.items() if job.patches)
+        others = f"Only {patched} have patches, and start-up has no large input."
+        sys.exit(f"These options leave nothing to time. Of the shapes, {shapes}. {others}")
+    for model in {model for *_, model in chosen if not Path(model).is_dir()}:
+        download(model)
     dtype = options.dtype or fastest_dtype()
     print(f"Timing {options.model} in {dtype}.", file=sys.stderr)
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
-    for model in {model for *_, model in inputs_of(options) if not Path(model).is_dir()}:
-        snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
-    for name, shape, size, model in inputs_of(options):
+    for name, shape, size, model in chosen:
         with tempfile.TemporaryDirectory() as folder:
             measure("input", work := Work(name, shape, size, model, dtype, folder))
             for cells in (without_each_patch if options.patches else beside_its_peer)(work):

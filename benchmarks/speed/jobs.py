@@ -23,14 +23,15 @@ def nothing(work):
     """For the jobs that read no file."""
 
 
-BATCH_SIZES = (16, 64)
+BATCH_SIZES = (16, 64, 256)
 TRL = {"TRL": peers.trl}
 TRL_HELP = ("-c", "from trl.cli import main; main()", "sft", "--help")
 GENERATE = {f"generate, batch {size}": partial(peers.generate, size) for size in BATCH_SIZES}
 LM_EVAL = {f"lm-eval, batch {size}": partial(peers.lm_eval, size) for size in BATCH_SIZES}
 TRAINED, ASKED = ("shared", "long"), ("shared", "apart", "long")
+FOR_BFLOAT16 = ("frozen weights in bfloat16", "lean LoRA layers")
 FOR_LORA = ("packed rows", "packed rows + logits at scored positions only", "attention row by row")
-FOR_LORA += ("the loss in slices", "frozen weights in bfloat16", "lean LoRA layers")
+FOR_LORA += ("the loss in slices", *FOR_BFLOAT16)
 FOR_DECODERS = ("GPT-2's shortcut", "keeping freed memory")
 
 JOBS = {

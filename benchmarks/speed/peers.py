@@ -29,12 +29,13 @@ def trl(work):
 
 
 def stock_trainer(work):
-    """p11.yaml's shape and batch size, on random tokens, with transformers' defaults for all else."""
+    """p11.yaml's shape, batch size and lack of dropout, on random tokens, with transformers' defaults for all else."""
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
     def train():
-        model = GPT2LMHeadModel(GPT2Config(vocab_size=14, n_positions=53, n_layer=3, n_embd=64, n_head=4))
+        shape = {"vocab_size": 14, "n_positions": 53, "n_layer": 3, "n_embd": 64, "n_head": 4}
+        model = GPT2LMHeadModel(GPT2Config(**shape, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0))
         rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(14, (4096, 53))]
         options = {"max_steps": work.size, "per_device_train_batch_size": 64, "save_strategy": "no"}
         args = TrainingArguments(work.output, bf16=work.bf16, use_cpu=not torch.cuda.is_available(), **options)

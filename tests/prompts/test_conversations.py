@@ -104,6 +104,23 @@ def test_an_earlier_reply_that_is_too_long_with_its_reasoning_is_refused():
         marked(encoding_of(FORGETFUL, max_length=300), messages)
 
 
+@pytest.mark.parametrize("source", [TEMPLATE, FORGETFUL, template(TURN.replace("{{ m.role }}", "{{ m.role * 60 }}"))])
+@pytest.mark.parametrize("reasoning", ["", "hm"])
+def test_a_conversation_is_split_or_refused_alike_whether_or_not_it_is_tokenised(source, reasoning, monkeypatch):
+    def parts(max_length):
+        try:
+            return encoding_of(source, max_length=max_length).parts(episode_of(messages))
+        except ValueError as error:
+            return str(error)
+
+    messages, limits = chat("é" * 20, "A", "b", "B"), (50, 100, 1000, 1500, 5000)
+    messages[1]["reasoning_content"] = reasoning
+    quick = list(map(parts, limits))
+    monkeypatch.setattr(TextEncoding, "_fits_whole", lambda *_: False)
+    assert quick == list(map(parts, limits))
+    assert "the limit is 50" in quick[0] and len(quick[-1]) == 1 + (source == FORGETFUL and bool(reasoning))
+
+
 def test_reasoning_that_the_template_never_shows_is_remarked_on():
     encoding = encoding_of()
     assert marked(encoding, [said("user", "a"), said("assistant", "A", thinking="hm")])[0].endswith(f"⟦A{END}⟧")

@@ -96,6 +96,22 @@ def test_sparse_dropout_drops_its_share_anew_each_time_and_keeps_the_mean(p):
     assert lean_lora._reduced(layer.eval(), tokens).all()
 
 
+def test_a_gated_layer_drops_the_same_places_when_the_backward_pass_computes_it_again(monkeypatch):
+    def gradients():
+        model = tiny_model(lora={"lora_dropout": 0.2}).train()
+        mlp = model.get_base_model().model.layers[0].mlp
+        torch.manual_seed(0)
+        inputs = torch.randn(2, 50, model.config.hidden_size, requires_grad=True)
+        with torch.autocast("cpu"):
+            outputs = lean_lora._mlp_forward(mlp, inputs)
+        return torch.autograd.grad(outputs.float().square().sum(), [inputs, mlp.down_proj.lora_A["default"].weight])
+
+    recomputed = gradients()
+    monkeypatch.setattr(lean_lora, "checkpoint", lambda call, *inputs, **_: call(*inputs))
+    assert all(each.any() for each in recomputed)
+    torch.testing.assert_close(recomputed, gradients(), rtol=0, atol=0)
+
+
 def test_the_backward_pass_needs_less_memory(tmp_path, monkeypatch):
     def kept_bytes():
         kept = {}  # it holds on to them, so that no address is used twice
