@@ -22,7 +22,6 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
 from speed import ours, peers
 from speed.inputs import Work
 from speed.jobs import BATCH_SIZES, FOR_BFLOAT16, JOBS
@@ -154,10 +153,10 @@ def fastest_dtype():
 
 
 def download(model):
-    try:
-        snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
-    except (OSError, ValueError) as error:
-        sys.exit(f"{model} is no folder, and could not be downloaded: {error}")
+    """Loading fetches just the files that the jobs read, and works on a mirror that lists none."""
+    script = "import sys, transformers; transformers.pipeline('text-generation', sys.argv[1], device='cpu')"
+    if (loaded := subprocess.run([sys.executable, "-c", script, model], capture_output=True, text=True)).returncode:
+        sys.exit(f"{loaded.stderr[-1000:]}\n{model} is no folder, and could not be downloaded.")
 
 
 def print_table(options):

@@ -29,12 +29,13 @@ def trl(work):
 
 
 def stock_trainer(work):
-    """p11.yaml's shape, batch size and lack of dropout, on random tokens, with transformers' defaults for all else."""
+    """p11.yaml's shape, batch size and lack of dropout, on random tokens, with the device's faster attention."""
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
     def train():
         shape = {"vocab_size": 14, "n_positions": 53, "n_layer": 3, "n_embd": 64, "n_head": 4}
+        shape["attn_implementation"] = "sdpa" if torch.cuda.is_available() else "eager"
         model = GPT2LMHeadModel(GPT2Config(**shape, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0))
         rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(14, (4096, 53))]
         options = {"max_steps": work.size, "per_device_train_batch_size": 64, "save_strategy": "no"}
