@@ -36,9 +36,7 @@ def test_a_sweep_that_has_not_stored_a_run_yet_keeps_a_different_one_out_while_i
 
 def test_ctrl_c_saves_the_running_cell_and_leaves_no_worker(tmp_path):
     recipe = TINY | {"max_steps": 10**6, "save_steps": 10**6, "seeds": [1, 2]}
-    process = sweep(
-        tmp_path, recipe, "--workers", 1, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
-    )
+    process = sweep(tmp_path, recipe, "--workers", 1)
     wait_until(lambda: any("'loss'" in log.read_text() for log in tmp_path.glob("out/runs/*/run.log")))
     workers = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
