@@ -172,10 +172,10 @@ def on_two_ranks(*arguments):
     return python(*launch, *arguments)
 
 
-def started(*arguments, log, **options):
+def started(*arguments, log):
     """A real process that runs in the background."""
     with log.open("a") as file:
-        return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=file, stderr=file, **options)
+        return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=file, stderr=file)
 
 
 def wait_until(condition, seconds=240):

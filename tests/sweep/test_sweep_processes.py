@@ -12,9 +12,9 @@ from hf_taskdesc.sweep import slurm
 from hf_taskdesc.sweep.record import SweepRecord
 
 
-def sweep(tmp_path, recipe, *options, **process):
+def sweep(tmp_path, recipe, *options):
     arguments = ["--config", recipe_file(tmp_path, recipe), "--output_dir", tmp_path / "out", *options]
-    return started("-m", "hf_taskdesc", "sweep", *arguments, log=tmp_path / "log", **process)
+    return started("-m", "hf_taskdesc", "sweep", *arguments, log=tmp_path / "log")
 
 
 def test_two_sweeps_on_one_folder_run_each_cell_once(tmp_path):
